@@ -1,0 +1,38 @@
+// The programs of assisted capture. After a change, run build.sh beside this file.
+#include "copy.h"
+
+// The helpers that read memory are only offered under a licence that is compatible with the GPL.
+char licence[] SECTION("license") = "Dual MIT/GPL";
+
+// Of the stacks that are up to 2^n times the budget, one in 2^n is taken. Zero for the others.
+INLINE u64 weight_for_depth(struct workspace *space, u64 bytes)
+{
+    u32 class = 0;
+#pragma nounroll
+    while (class < WEIGHT_CLASSES - 1 && bytes > settings.bytes_per_sample << class)
+        class++;
+    u32 weight = 1u << class;
+    // Taking the middle one of each run favours neither the start nor the end of the recording.
+    return (space->seen_in_class[class]++ & (weight - 1)) == weight / 2 ? weight : 0;
+}
+
+// Returns zero, so that the perf event writes no sample of its own.
+SECTION("perf_event") int on_sample(void *program_context)
+{
+    u32 pid = pid_of(current_task()), context = IN_SAMPLE, first = 0;
+    if (!is_target(pid))
+        return 0;
+    struct workspace *space = map_lookup(&workspaces, &context);
+    struct switches *now = map_lookup(&switches, &first);
+    if (!space || !now)
+        return 0;
+    u64 bytes = measure_stack(context, pid), weight = 1;
+    if (now->cap_copies && bytes > CAP)
+        cap_copy(space);
+    else
+        weight = weight_for_depth(space, bytes);
+    space->record.weight = weight;
+    if (weight && !send_stack(program_context, context, space, RECORD_SAMPLE, monotonic_ns()))
+        count_lost(weight);
+    return 0;
+}

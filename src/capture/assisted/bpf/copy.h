@@ -1,0 +1,146 @@
+// Copying the running thread's stacks to the ring. Unwinding is left to the profiler.
+#pragma once
+#include "extent.h"
+#include "targets.h"
+
+// Programs that can interrupt each other on a CPU need a workspace each.
+enum context { IN_SAMPLE, CONTEXTS };
+
+#define WEIGHT_CLASSES 16
+struct workspace {
+    struct piece piece;
+    struct stack_record record;
+    struct extent extent;
+    u32 seen_in_class[WEIGHT_CLASSES];
+};
+MAP(workspaces, MAP_PERCPU_ARRAY, u32, struct workspace, CONTEXTS);
+
+// Leaf functions may keep data this far below the stack pointer.
+#define RED_ZONE 128
+#define CAP (64ull << 10)
+
+enum sent { SENT, UNREADABLE, RING_FULL };
+
+VERIFIED_ONCE int send_piece(u32 context, u64 from, u64 length)
+{
+    struct workspace *space = map_lookup(&workspaces, &context);
+    if (!space || length > PIECE_BYTES || read_user(space->piece.bytes, length, from))
+        return UNREADABLE;
+    space->piece.address = from;
+    u64 size = __builtin_offsetof(struct piece, bytes) + length;
+    return ring_output(&records, &space->piece, size, RING_NO_WAKEUP) ? RING_FULL : SENT;
+}
+
+INLINE u64 smaller(u64 one, u64 other)
+{
+    return one < other ? one : other;
+}
+
+// Sends what is resident of the few pages that start with the one that holds `from`.
+VERIFIED_ONCE int send_pages(u32 context, u64 from, u64 to)
+{
+    u64 page = from & -PAGE;
+    to = smaller(to, page + PIECE_BYTES);
+    int sent = send_piece(context, from, to - from);
+    if (sent != UNREADABLE)
+        return sent;
+#pragma nounroll
+    for (u32 pages = 0; pages < PIECE_BYTES / PAGE && from < to; pages++) {
+        page += PAGE;
+        if (send_piece(context, from, smaller(to, page) - from) == RING_FULL)
+            return RING_FULL;
+        from = page;
+    }
+    return SENT;
+}
+
+#define BLOCK_PIECES 24
+VERIFIED_ONCE int send_block(u32 context, u64 from, u64 to)
+{
+#pragma nounroll
+    for (u32 pieces = 0; pieces < BLOCK_PIECES && from < to; pieces++) {
+        if (send_pages(context, from, to) == RING_FULL)
+            return RING_FULL;
+        from = (from & -PAGE) + PIECE_BYTES;
+    }
+    return SENT;
+}
+
+// Two short loops are verified much sooner than one long one.
+VERIFIED_ONCE int send_span(u32 context, u64 from, u64 to)
+{
+#pragma nounroll
+    for (u32 blocks = 0; blocks <= DEEPEST / PIECE_BYTES / BLOCK_PIECES && from < to; blocks++) {
+        if (send_block(context, from, to) == RING_FULL)
+            return RING_FULL;
+        from = (from & -PAGE) + BLOCK_PIECES * PIECE_BYTES;
+    }
+    return SENT;
+}
+
+// Fills in the record's task and registers, and the extent. Returns how many bytes there are to copy.
+VERIFIED_ONCE u64 measure_stack(u32 context, u32 pid)
+{
+    struct workspace *space = map_lookup(&workspaces, &context);
+    if (!space)
+        return 0;
+    struct task_struct *task = current_task();
+    struct stack_record *record = &space->record;
+    struct extent *extent = &space->extent;
+    *extent = (struct extent){};
+    record->pid = pid;
+    record->tid = tid_of(task);
+    record->flags = 0;
+    // In exec, the new memory has no code until the registers are about to point to it.
+    if (task->flags & PF_KTHREAD || !task->mm || !task->mm->start_code)
+        return 0;
+    // The kernel's workers for io_uring are threads of the process that never run its code.
+    if (read_kernel(&record->regs, sizeof(record->regs), task_user_regs(task)) || !record->regs.sp)
+        return 0;
+    record->flags = HAS_USER_STACK;
+    if (settings.copy_user_stacks)
+        find_extent(extent, task, pid, record->regs.sp);
+    return extent->running.to - extent->running.from + extent->left.to - extent->left.from;
+}
+
+INLINE void cap_copy(struct workspace *space)
+{
+    struct extent *extent = &space->extent;
+    extent->running.to = smaller(extent->running.to, extent->running.from + CAP);
+    extent->left.to = extent->left.from;
+    extent->may_be_cut = true;
+    space->record.flags |= CAPPED;
+}
+
+// Sends the stack that `measure_stack` found. False if the ring is full.
+INLINE bool send_stack(void *program_context, u32 context, struct workspace *space, u32 kind, u64 time)
+{
+    struct stack_record *record = &space->record;
+    struct extent *extent = &space->extent;
+    u32 writer = current_cpu() * CONTEXTS + context;
+    space->piece.header = (struct header){RECORD_PIECE, writer, time};
+    record->header = (struct header){kind, writer, time};
+    record->parked_sp = extent->parked_sp;
+    record->flags |= extent->may_be_cut * MAY_BE_CUT;
+    if (extent->running.to && send_span(context, extent->running.from - RED_ZONE, extent->running.to) == RING_FULL)
+        return false;
+    if (extent->left.from < extent->left.to &&
+        send_span(context, extent->left.from - RED_ZONE, extent->left.to) == RING_FULL)
+        return false;
+    u64 kernel_bytes = get_stack(program_context, record->kernel, sizeof(record->kernel), 0);
+    OPAQUE(kernel_bytes);
+    if (kernel_bytes > sizeof(record->kernel))
+        kernel_bytes = 0;
+    // The profiler comes by often enough by itself, unless the ring is filling up.
+    bool urgent = record->flags & CAPPED || ring_query(&records, RING_UNREAD_BYTES) > ring_query(&records, RING_SIZE) / 8;
+    u64 size = __builtin_offsetof(struct stack_record, kernel) + kernel_bytes;
+    return !ring_output(&records, record, size, urgent ? RING_FORCE_WAKEUP : RING_NO_WAKEUP);
+}
+
+INLINE void count_lost(u64 weight)
+{
+    u32 first = 0;
+    u64 *count = map_lookup(&lost, &first);
+    if (count)
+        __sync_fetch_and_add(count, weight);
+}

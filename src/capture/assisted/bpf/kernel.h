@@ -1,0 +1,102 @@
+// The little of the kernel's interface that we use, so that building needs no headers.
+// The loader moves each field to where the running kernel has it.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef _Bool bool;
+#define true 1
+#define false 0
+#define NULL ((void *)0)
+
+#define SECTION(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline))
+// Verified once, however often it is called. Takes and returns only numbers.
+#define VERIFIED_ONCE __attribute__((noinline))
+// Keeps the compiler from reasoning away a bound that the verifier needs to see.
+#define OPAQUE(variable) asm volatile("" : "+r"(variable))
+
+#define PAGE 4096ull
+
+struct pt_regs {
+    u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, flags, sp, ss;
+};
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct ns_common {
+    unsigned int inum;
+};
+struct pid_namespace {
+    struct ns_common ns;
+};
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+struct mm_struct {
+    unsigned long start_code;
+    unsigned long start_stack;
+};
+struct thread_struct {
+    unsigned long fsbase;
+};
+struct task_struct {
+    unsigned int flags;
+    int pid;
+    int tgid;
+    struct mm_struct *mm;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    unsigned long sas_ss_sp;
+    unsigned long sas_ss_size;
+    struct thread_struct thread;
+};
+#pragma clang attribute pop
+
+#define PF_KTHREAD 0x00200000
+
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_CGROUP_ARRAY = 8, MAP_RINGBUF = 27 };
+enum { RING_NO_WAKEUP = 1, RING_FORCE_WAKEUP = 2 };
+enum { RING_UNREAD_BYTES = 0, RING_SIZE = 1 };
+
+#define MAP(name, kind, key_type, value_type, entries)                                                       \
+    struct {                                                                                                 \
+        int (*type)[kind];                                                                                   \
+        int (*max_entries)[entries];                                                                         \
+        int (*key_size)[sizeof(key_type)];                                                                   \
+        int (*value_size)[sizeof(value_type)];                                                               \
+    } name SECTION(".maps")
+
+static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
+static long (*const map_delete)(void *map, const void *key) = (void *)3;
+static u64 (*const monotonic_ns)(void) = (void *)5;
+static u32 (*const current_cpu)(void) = (void *)8;
+static long (*const current_under_cgroup)(void *map, u32 index) = (void *)37;
+static long (*const get_stack)(void *context, void *to, u32 size, u64 flags) = (void *)67;
+static long (*const read_user)(void *to, u32 size, u64 from) = (void *)112;
+static long (*const read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static long (*const ring_output)(void *ring, void *from, u64 size, u64 flags) = (void *)130;
+static u64 (*const ring_query)(void *ring, u64 what) = (void *)134;
+static struct task_struct *(*const current_task)(void) = (void *)158;
+static struct pt_regs *(*const task_user_regs)(struct task_struct *task) = (void *)175;
+
+// Zero if the field cannot be read.
+#define KERNEL(field)                                                                                        \
+    ({                                                                                                       \
+        __typeof__(field) value_;                                                                            \
+        read_kernel(&value_, sizeof(value_), &(field));                                                      \
+        value_;                                                                                              \
+    })
+
+// Zero if the word cannot be read.
+INLINE u64 user_word(u64 address)
+{
+    u64 word;
+    read_user(&word, sizeof(word), address);
+    return word;
+}

@@ -1,0 +1,61 @@
+// What the programs and the profiler tell each other. `wire.rs` is the other side.
+#pragma once
+#include "kernel.h"
+
+enum scope { SCOPE_PROCESSES, SCOPE_CGROUP, SCOPE_MACHINE };
+
+// Fixed before loading, so the verifier drops the code that a recording does not need.
+struct settings {
+    u32 scope;
+    u32 follow_children;
+    u32 pid_namespace;
+    u32 copy_user_stacks;
+    // A deeper stack is taken less often, at a higher weight.
+    u64 bytes_per_sample;
+};
+const volatile struct settings settings = {};
+
+struct switches {
+    // Set while a hardware event samples, in an interrupt that has to be short.
+    u64 cap_copies;
+};
+MAP(switches, MAP_ARRAY, u32, struct switches, 1);
+
+// The weight of the samples that did not fit in the ring.
+MAP(lost, MAP_PERCPU_ARRAY, u32, u64, 1);
+
+struct {
+    int (*type)[MAP_RINGBUF];
+    int (*max_entries)[1 << 24];
+} records SECTION(".maps");
+
+enum record_kind { RECORD_PIECE, RECORD_SAMPLE };
+
+// A stack goes out as pieces, then one record that says whose they were. All have the same header,
+// but for the kind.
+struct header {
+    u32 kind;
+    u32 writer;
+    u64 time;
+};
+
+#define PIECE_BYTES (4 * PAGE)
+struct piece {
+    struct header header;
+    u64 address;
+    u8 bytes[PIECE_BYTES];
+};
+
+enum { HAS_USER_STACK = 1, MAY_BE_CUT = 2, CAPPED = 4 };
+
+#define KERNEL_FRAMES 127
+struct stack_record {
+    struct header header;
+    u32 pid, tid;
+    u64 weight;
+    u64 flags;
+    u64 parked_sp;
+    struct pt_regs regs;
+    // Only the part in use is sent.
+    u64 kernel[KERNEL_FRAMES];
+};

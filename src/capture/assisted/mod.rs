@@ -1,0 +1,144 @@
+//! Capture by an event on each CPU, whose BPF program copies the stack in use of the target's threads.
+
+mod programs;
+mod ring;
+pub mod wire;
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result, anyhow};
+use rustc_hash::FxHashSet;
+
+pub use self::programs::DEEPEST;
+use self::programs::Programs;
+use self::ring::StackRing;
+use super::perf::attr;
+use super::perf::clock::Clock;
+use super::perf::rings::Rings;
+use super::{CapturePlan, CaptureReport, Event, Feedback, Method, Pace, Source};
+use crate::sys::perf_event::{PerfEvent, Watched};
+use crate::target::Scope;
+use crate::target::machine::Machine;
+use crate::units::{Bytes, Pid};
+
+pub struct Assisted {
+    programs: Programs,
+    stacks: StackRing,
+    decoder: wire::Decoder,
+    /// Changes to processes come the plain way, in rings that samples cannot fill.
+    rings: Rings,
+    changes: Vec<PerfEvent>,
+    clock: Clock,
+    samplers: Vec<PerfEvent>,
+    is_sampling: bool,
+    cut_short: FxHashSet<Pid>,
+}
+
+impl Assisted {
+    pub fn open(scope: &Scope, plan: &CapturePlan, machine: &Machine, clock: Clock) -> Result<Self> {
+        let cpus = machine.online_cpus();
+        let rings =
+            Rings::open(&cpus, Bytes::kib(512)).map_err(|error| error.explain(|error| anyhow!("{error}")))?;
+        let mut programs =
+            Programs::load(scope, plan, clock.rate, cpus.len()).map_err(first_line_of_cause)?;
+        let mut attr = attr::dummy();
+        attr::add_process_changes(&mut attr);
+        let watched = match scope {
+            Scope::Cgroup(directory, _) => Watched::Cgroup(directory.as_fd()),
+            Scope::Processes(_) | Scope::Machine => Watched::Everything,
+        };
+        let changes = rings.iter().map(|ring| ring.add(&attr, watched)).collect::<Result<_, _>>()?;
+        if let Some(set) = scope.processes() {
+            // Twice, for a child that is born before its parent is followed.
+            for pid in std::iter::repeat_with(|| set.members_now()).take(2).flatten() {
+                programs.follow(pid)?;
+            }
+        }
+        let samplers = open_samplers(&mut programs, &rings, &clock)?;
+        let stacks = programs.ring()?;
+        let (decoder, cut_short) = Default::default();
+        Ok(Self { programs, stacks, decoder, rings, changes, clock, samplers, is_sampling: false, cut_short })
+    }
+
+    /// A slow handler for a hardware event makes the kernel lower the sampling limit of the whole
+    /// machine for good. A timer's handler may take its time.
+    fn move_to_timer(&mut self) -> Result<()> {
+        let timer = Clock::timer(self.clock.rate);
+        self.samplers.clear();
+        self.samplers = open_samplers(&mut self.programs, &self.rings, &timer)?;
+        self.clock = timer;
+        Ok(self.samplers.iter().try_for_each(PerfEvent::enable)?)
+    }
+}
+
+fn open_samplers(programs: &mut Programs, rings: &Rings, clock: &Clock) -> Result<Vec<PerfEvent>> {
+    programs.cap_copies(clock.is_hardware())?;
+    let mut samplers = Vec::new();
+    for ring in rings.iter() {
+        let mut attr = clock.attr(ring.cpu);
+        attr.set_exclude_idle(u64::from(!clock.is_hardware()));
+        // The ring gets only its notices of throttling.
+        let sampler = ring.add(&attr, Watched::Everything)?;
+        sampler.run_on_overflow(programs.sampler()?)?;
+        samplers.push(sampler);
+    }
+    Ok(samplers)
+}
+
+/// The loader's errors repeat each other, and may hold a verifier's whole log.
+fn first_line_of_cause(error: anyhow::Error) -> anyhow::Error {
+    let line = |text: String| text.lines().next().unwrap_or_default().to_owned();
+    match error.chain().count() {
+        1 => anyhow!(line(error.to_string())),
+        _ => anyhow!("{}: {}", line(error.to_string()), line(error.root_cause().to_string())),
+    }
+}
+
+impl Source for Assisted {
+    fn start(&mut self) -> Result<()> {
+        self.is_sampling = true;
+        self.changes
+            .iter()
+            .chain(&self.samplers)
+            .try_for_each(PerfEvent::enable)
+            .context("cannot start sampling")
+    }
+
+    fn alarms(&self) -> Vec<BorrowedFd<'_>> {
+        self.rings.alarms().chain([self.stacks.alarm()]).collect()
+    }
+
+    fn drain(&mut self, events: &mut Vec<Event>) {
+        self.stacks.drain(|record| events.extend(self.decoder.decode(record)));
+        self.rings.drain(events, |_, _, _, _| true);
+        // A full map leaves those stacks cut, which the profile shows.
+        self.cut_short.drain().for_each(|pid| _ = self.programs.widen_guess(pid));
+        if self.decoder.saw_capped_copy && self.clock.is_hardware() && self.is_sampling {
+            // If this fails, the time that follows shows as unsampled.
+            let _ = self.move_to_timer();
+        }
+    }
+
+    fn stop(&mut self) {
+        self.is_sampling = false;
+        // An event that cannot be disabled ends when it is closed.
+        self.samplers.iter().chain(&self.changes).for_each(|event| _ = event.disable());
+    }
+
+    fn feedback(&mut self, Feedback::CopyMoreStack(pid): Feedback) {
+        self.cut_short.insert(pid);
+    }
+
+    fn report(&self) -> CaptureReport {
+        CaptureReport {
+            method: Method::Assisted,
+            event: self.clock.name(),
+            rate: self.clock.rate,
+            sees_kernel: true,
+            // A core that slows down gives fewer cycles, which is no shortfall.
+            pace: (!self.clock.is_hardware()).then(|| Pace::OfAllTime(self.clock.rate.interval())),
+            lost: self.programs.lost().unwrap_or_default(),
+            throttles: self.rings.throttles,
+        }
+    }
+}

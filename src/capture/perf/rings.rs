@@ -1,0 +1,123 @@
+//! One ring for each CPU, which all of a capture's events on that CPU write to.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use super::attr;
+use super::decode::{self, EventId, Record};
+use crate::capture::{Event, EventKind};
+use crate::sys::perf_event::{PerfEvent, Watched};
+use crate::sys::perf_ring::PerfRing;
+use crate::units::{Bytes, Cpu, Task};
+
+pub struct Rings {
+    rings: Vec<Ring>,
+    pub size: Bytes,
+    /// Records that did not fit, as far as the kernel has announced them.
+    pub lost: u64,
+    pub throttles: u64,
+    joined: Vec<u8>,
+}
+
+pub struct Ring {
+    pub cpu: Cpu,
+    /// An idle event on the profiler itself. One on a target's thread would hang up when that exits.
+    pub owner: PerfEvent,
+    memory: PerfRing,
+}
+
+pub enum RingError {
+    Refused(io::Error),
+    NoLockedMemory,
+}
+
+impl Rings {
+    const SMALLEST: Bytes = Bytes::kib(32);
+
+    /// As near to `size`, a power of two, as the limit on locked memory allows.
+    pub fn open(cpus: &[Cpu], mut size: Bytes) -> Result<Self, RingError> {
+        while size >= Self::SMALLEST {
+            match cpus.iter().map(|&cpu| Ring::open(cpu, size)).collect() {
+                Ok(rings) => return Ok(Self { rings, size, lost: 0, throttles: 0, joined: Vec::new() }),
+                Err(RingError::NoLockedMemory) => size.0 /= 2,
+                Err(refused) => return Err(refused),
+            }
+        }
+        Err(RingError::NoLockedMemory)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Ring> {
+        self.rings.iter()
+    }
+
+    pub fn alarms(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.iter().map(|ring| ring.owner.as_fd())
+    }
+
+    /// `admit` sees each event with the thread, CPU and perf event that wrote it.
+    pub fn drain(
+        &mut self,
+        events: &mut Vec<Event>,
+        mut admit: impl FnMut(&Event, Task, Cpu, EventId) -> bool,
+    ) {
+        for Ring { cpu, memory, .. } in &mut self.rings {
+            let mut take = |bytes: &[u8]| match decode::record(bytes) {
+                Some(Record::Event { event, writer, id }) => {
+                    if is_visible(event.task) && admit(&event, writer, *cpu, id) {
+                        events.push(event);
+                    }
+                }
+                Some(Record::Lost { count, time }) => {
+                    self.lost = self.lost.saturating_add(count);
+                    events.push(Event { time, task: Task::new(0, 0), kind: EventKind::Gap });
+                }
+                Some(Record::Throttled) => self.throttles += 1,
+                None => {}
+            };
+            memory.consume(|first, second| decode::split(first, second, &mut self.joined, &mut take));
+        }
+    }
+}
+
+/// Not the idle task, nor one outside our PID namespace, nor one that has been reaped.
+fn is_visible(task: Task) -> bool {
+    task.pid.0 != 0 && task.pid.0 != u32::MAX
+}
+
+impl Ring {
+    fn open(cpu: Cpu, size: Bytes) -> Result<Self, RingError> {
+        let mut attr = attr::dummy();
+        attr.set_watermark(1);
+        attr.wakeup_watermark = (size.0 / 4) as u32;
+        let owner = PerfEvent::open(&attr, Watched::CallingThread, Some(cpu)).map_err(RingError::Refused)?;
+        match PerfRing::map(&owner, size) {
+            Ok(memory) => Ok(Self { cpu, owner, memory }),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
+                Err(RingError::NoLockedMemory)
+            }
+            Err(error) => Err(RingError::Refused(error)),
+        }
+    }
+
+    pub fn add(
+        &self,
+        attr: &perf_event_open_sys::bindings::perf_event_attr,
+        watched: Watched<'_>,
+    ) -> io::Result<PerfEvent> {
+        let event = PerfEvent::open(attr, watched, Some(self.cpu))?;
+        event.write_to_ring_of(&self.owner)?;
+        Ok(event)
+    }
+}
+
+impl RingError {
+    pub fn explain(self, refusal: impl FnOnce(&io::Error) -> anyhow::Error) -> anyhow::Error {
+        match self {
+            Self::Refused(error) => refusal(&error),
+            Self::NoLockedMemory => anyhow::anyhow!(
+                "no locked memory is left for the sample buffers\n\
+                 Stop this user's other profilers, raise the limit (ulimit -l), or run with sudo."
+            ),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Capture with nothing but perf events: the kernel copies a fixed amount of each stack.
+
+mod attach;
+mod overlap;
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use perf_event_open_sys::bindings::PERF_FORMAT_LOST;
+
+use self::attach::Attachment;
+use self::overlap::OneEventEach;
+use super::perf::clock::Clock;
+use super::perf::rings::Rings;
+use super::perf::{attr, refusal};
+use super::{CapturePlan, CaptureReport, Event, Method, Pace, Source};
+use crate::sys::perf_event::{PerfEvent, Watched};
+use crate::target::Scope;
+use crate::target::machine::Machine;
+use crate::units::{Bytes, Cpu, Weight};
+
+/// The most that the kernel will copy.
+pub const MAX_STACK_SIZE: Bytes = Bytes(65_528);
+
+pub struct Plain {
+    rings: Rings,
+    attachment: Attachment,
+    overlap: Option<OneEventEach>,
+    clock: Clock,
+    stack_size: Bytes,
+    sees_kernel: bool,
+    /// A launched command's events start by themselves, at its exec.
+    starts_at_exec: bool,
+}
+
+impl Plain {
+    pub fn open(scope: &Scope, plan: &CapturePlan, machine: &Machine, clock: Clock) -> Result<Self> {
+        let explain = |error: &_| refusal::explain(error, scope, machine.permissions());
+        let cpus = machine.online_cpus();
+        let rings = Rings::open(&cpus, ring_size(cpus.len())).map_err(|error| error.explain(explain))?;
+        let stack_size =
+            if plan.copy_user_stacks { stack_size(plan.stack_size, rings.size) } else { Bytes(0) };
+        let sees_kernel = is_accepted(|attr| attr.set_exclude_kernel(0));
+        let counts_losses = is_accepted(|attr| attr.read_format |= u64::from(PERF_FORMAT_LOST));
+        let starts_at_exec = scope.processes().is_some_and(|set| set.from_exec);
+        let attr_on = |cpu: Cpu| {
+            let mut attr = clock.attr(cpu);
+            attr::add_process_changes(&mut attr);
+            attr::add_stacks(&mut attr, stack_size);
+            if !sees_kernel {
+                attr::exclude_kernel(&mut attr);
+            }
+            if counts_losses {
+                attr.read_format |= u64::from(PERF_FORMAT_LOST);
+            }
+            attr.set_exclude_idle(u64::from(!clock.is_hardware()));
+            attr.set_enable_on_exec(starts_at_exec.into());
+            attr
+        };
+        let attachment = Attachment::open(scope, &rings, attr_on).map_err(|error| explain(&error))?;
+        let overlap = attachment.may_overlap.then(OneEventEach::default);
+        Ok(Self { rings, attachment, overlap, clock, stack_size, sees_kernel, starts_at_exec })
+    }
+}
+
+/// Whether the kernel takes an event on ourselves with this change.
+fn is_accepted(change: impl FnOnce(&mut perf_event_open_sys::bindings::perf_event_attr)) -> bool {
+    let mut attr = attr::dummy();
+    change(&mut attr);
+    PerfEvent::open(&attr, Watched::CallingThread, None).is_ok()
+}
+
+fn ring_size(cpus: usize) -> Bytes {
+    Bytes(Bytes::mib(256).0 / cpus.next_power_of_two() as u64).clamp(Bytes::mib(1), Bytes::mib(8))
+}
+
+/// A sample takes its full size in the ring however little stack is in use, so small rings want
+/// small copies.
+fn stack_size(wanted: Option<Bytes>, ring: Bytes) -> Bytes {
+    let samples_in_ring = if wanted.is_some() { 4 } else { 32 };
+    let fitting = Bytes(ring.0 / samples_in_ring).max(Bytes::kib(8));
+    Bytes(wanted.unwrap_or(MAX_STACK_SIZE).min(fitting).min(MAX_STACK_SIZE).0.next_multiple_of(8))
+}
+
+impl Source for Plain {
+    fn start(&mut self) -> Result<()> {
+        if self.starts_at_exec {
+            return Ok(());
+        }
+        self.attachment.events().try_for_each(PerfEvent::enable).context("cannot start sampling")
+    }
+
+    fn alarms(&self) -> Vec<BorrowedFd<'_>> {
+        self.rings.alarms().collect()
+    }
+
+    fn drain(&mut self, events: &mut Vec<Event>) {
+        self.rings.drain(events, |event, writer, cpu, id| {
+            self.overlap.as_mut().is_none_or(|overlap| overlap.admits(event, writer, cpu, id))
+        });
+    }
+
+    fn stop(&mut self) {
+        // An event that cannot be disabled ends when it is closed.
+        self.attachment.events().for_each(|event| _ = event.disable());
+    }
+
+    fn report(&self) -> CaptureReport {
+        let (mut periods, mut running, mut lost) = (0.0, 0.0, 0);
+        for (cpu, event) in &self.attachment.by_cpu {
+            let [count, nanos, lost_here, _] = event.read().unwrap_or_default();
+            periods += count as f64 / self.clock.attr(*cpu).sample_period.max(1) as f64;
+            running += nanos as f64 / 1e9;
+            lost += lost_here;
+        }
+        let interval = self.clock.rate.interval();
+        let pace = match (self.clock.is_hardware(), self.sees_kernel) {
+            // Cores change speed, so take the pace that the counters really had.
+            (true, _) => Duration::try_from_secs_f64(running / periods).ok().map(Pace::OfAllTime),
+            (false, true) => Some(Pace::OfAllTime(interval)),
+            (false, false) => Some(Pace::OfUserTime(interval)),
+        };
+        CaptureReport {
+            method: Method::Plain { stack_size: self.stack_size },
+            event: self.clock.name(),
+            rate: self.clock.rate,
+            sees_kernel: self.sees_kernel,
+            pace,
+            // The last losses are never announced in a ring, and older kernels keep no count.
+            lost: Weight(lost.max(self.rings.lost)),
+            throttles: self.rings.throttles,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The flags.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser};
+
+use super::values;
+use crate::format::Format;
+use crate::target::Selection;
+use crate::units::{Bytes, Hertz, Pid};
+use crate::unwind::CallGraph;
+
+const ABOUT: &str = "\
+Draws flame graphs of running programs, without stopping or rebuilding them.
+
+Examples:
+  profile -p 1234 -t 5 > out.svg               where a process spends its CPU time
+  profile -p 1234 --children -t 5 -o out.svg   a server with all of its workers
+  profile -o out.svg -- make -j8               a command, from start to end
+  profile -p 1234 -f -- wrk http://localhost/  folded stacks, for as long as a load runs";
+
+#[derive(Parser)]
+#[command(
+    name = "profile",
+    version,
+    about = ABOUT,
+    override_usage = "profile [OPTIONS] <-p PID | --name NAME | --cgroup PATH | -a | -- COMMAND...>",
+    arg_required_else_help = true,
+    max_term_width = 110
+)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub target: TargetFlags,
+    #[command(flatten)]
+    pub sampling: SamplingFlags,
+    #[command(flatten)]
+    pub frames: FrameFlags,
+    #[command(flatten)]
+    pub output: OutputFlags,
+
+    /// Print only errors
+    #[arg(short, long, conflicts_with = "verbose", help_heading = "Output")]
+    pub quiet: bool,
+    /// Also print why stacks were truncated, and where names are missing
+    #[arg(short, long, help_heading = "Output")]
+    pub verbose: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Target", group(ArgGroup::new("running").args(["pid", "name", "cgroup", "all"])))]
+pub struct TargetFlags {
+    /// Running processes, with the threads and children that they start
+    #[arg(short, long, value_name = "PID[,PID]", value_delimiter = ',', value_parser = values::pid)]
+    pub pid: Vec<Pid>,
+    /// All processes with this name
+    #[arg(long)]
+    pub name: Option<String>,
+    /// All processes in this cgroup and those below it
+    #[arg(long, value_name = "PATH")]
+    pub cgroup: Option<PathBuf>,
+    /// The whole machine
+    #[arg(short, long)]
+    pub all: bool,
+    /// Also the descendants that exist already, such as a server's workers
+    #[arg(long, conflicts_with_all = ["cgroup", "all"])]
+    pub children: bool,
+    /// Leave out child processes that start during the recording
+    #[arg(long, conflicts_with_all = ["cgroup", "all"])]
+    pub no_inherit: bool,
+    /// A command to run and profile. After another target, it only sets the duration
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+impl TargetFlags {
+    pub fn selection(&self) -> Option<Selection> {
+        let pids = (!self.pid.is_empty()).then(|| Selection::Pids(self.pid.clone()));
+        pids.or(self.name.clone().map(Selection::Name))
+            .or(self.cgroup.clone().map(Selection::Cgroup))
+            .or(self.all.then_some(Selection::Machine))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Sampling")]
+pub struct SamplingFlags {
+    /// How long to record: 5, 2.5, 500ms, 2m [default: until Ctrl-C or the target's end]
+    #[arg(short, long, value_name = "DURATION", value_parser = values::recording_time)]
+    pub time: Option<Duration>,
+    /// Samples a second [default: 999, or 99 with -a]
+    #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = values::rate)]
+    pub rate: Option<Hertz>,
+    /// How to find callers
+    #[arg(long, value_enum, default_value_t, value_name = "METHOD")]
+    pub call_graph: CallGraph,
+    /// Use plain capture even where BPF is allowed
+    #[arg(long)]
+    pub no_bpf: bool,
+    /// How much of each stack plain capture copies: 8192, 32k [default: up to 64k, as memory allows]
+    #[arg(long, value_name = "BYTES", value_parser = values::stack_size)]
+    pub stack_size: Option<Bytes>,
+    /// Accepted for those used to perf; stacks are always recorded
+    #[arg(short = 'g')]
+    _call_graphs: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Frames")]
+pub struct FrameFlags {
+    /// User frames only
+    #[arg(short, long)]
+    pub user: bool,
+    /// Kernel frames only
+    #[arg(short, long)]
+    pub kernel: bool,
+    /// Add a frame for each thread name
+    #[arg(long)]
+    pub threads: bool,
+    /// Root each process at name-PID, with its arguments
+    #[arg(long)]
+    pub pids: bool,
+    /// Add the source file and line to each frame
+    #[arg(long)]
+    pub lines: bool,
+    /// Leave out inlined functions
+    #[arg(long)]
+    pub no_inline: bool,
+    /// Look for debug files here too; may be repeated
+    #[arg(long, value_name = "DIR", value_parser = values::directory)]
+    pub debug_dir: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// Write to this file, in the format that its extension names; may be repeated
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Vec<PathBuf>,
+    /// Write folded stacks
+    #[arg(short, long, conflicts_with = "format")]
+    pub folded: bool,
+    /// The format to write [default: svg]
+    #[arg(long, value_enum, value_name = "NAME")]
+    pub format: Option<Format>,
+}

@@ -1,0 +1,71 @@
+//! Signals end a recording early, and never lose it.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+
+use crate::sys::process::is_signal_ignored;
+
+pub struct Signals {
+    asked_to_stop: Arc<AtomicBool>,
+    /// Readable after any signal that we care about.
+    alarm: UnixStream,
+    stopped: OnceLock<Instant>,
+}
+
+impl Signals {
+    /// A second Ctrl-C within this time is the same request as the first.
+    const DOUBLE_PRESS: Duration = Duration::from_secs(1);
+
+    pub fn catch() -> io::Result<Self> {
+        let (alarm, ringer) = UnixStream::pair()?;
+        alarm.set_nonblocking(true)?;
+        let asked_to_stop = Arc::<AtomicBool>::default();
+        // Under nohup, a hang-up is not meant for us.
+        for signal in [SIGINT, SIGTERM, SIGHUP]
+            .into_iter()
+            .filter(|&signal| signal != SIGHUP || !is_signal_ignored(signal))
+        {
+            signal_hook::flag::register(signal, asked_to_stop.clone())?;
+            signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
+        }
+        // Catching the second turns a file that grows too large from a death into an error.
+        for signal in [SIGCHLD, SIGXFSZ] {
+            signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
+        }
+        Ok(Self { asked_to_stop, alarm, stopped: OnceLock::new() })
+    }
+
+    pub fn alarm(&self) -> BorrowedFd<'_> {
+        self.alarm.as_fd()
+    }
+
+    /// Also resets the alarm.
+    pub fn asked_to_stop(&self) -> bool {
+        let _ = (&self.alarm).read(&mut [0; 64]);
+        self.asked_to_stop.load(Ordering::Relaxed)
+    }
+
+    pub fn recording_has_stopped(&self) {
+        self.stopped.get_or_init(Instant::now);
+    }
+
+    /// Whether the user has asked again, while we were finishing.
+    pub fn asked_to_hurry(&self) -> bool {
+        match self.stopped.get() {
+            Some(stopped) if stopped.elapsed() > Self::DOUBLE_PRESS => {
+                self.asked_to_stop.load(Ordering::Relaxed)
+            }
+            Some(_) => {
+                self.asked_to_stop.store(false, Ordering::Relaxed);
+                false
+            }
+            None => false,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The values of flags.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::capture::plain::MAX_STACK_SIZE;
+use crate::units::{Bytes, Hertz, Pid};
+
+type Parsed<T> = Result<T, String>;
+
+pub fn pid(text: &str) -> Parsed<Pid> {
+    let number = text.trim().parse::<i32>().ok().filter(|&number| number > 0);
+    number.map(|number| Pid(number as u32)).ok_or("give a process id, such as 1234, or use --name".into())
+}
+
+pub fn rate(text: &str) -> Parsed<Hertz> {
+    text.parse()
+        .ok()
+        .filter(|&rate| rate > 0)
+        .map(Hertz::new)
+        .ok_or("give a whole number of samples a second, such as 999".into())
+}
+
+pub fn recording_time(text: &str) -> Parsed<Duration> {
+    duration(text, "s")
+        .filter(|time| !time.is_zero())
+        .ok_or("give a time above zero, such as 5, 2.5, 500ms or 2m".into())
+}
+
+fn split_unit(text: &str) -> (&str, &str) {
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    (number, unit.trim())
+}
+
+fn duration(text: &str, default_unit: &str) -> Option<Duration> {
+    let (number, unit) = split_unit(text);
+    let nanos = match if unit.is_empty() { default_unit } else { unit } {
+        "ns" => 1.0,
+        "us" | "µs" => 1e3,
+        "ms" => 1e6,
+        "s" => 1e9,
+        "m" | "min" => 60e9,
+        "h" => 3600e9,
+        _ => return None,
+    };
+    let nanos = (number.parse::<f64>().ok()? * nanos).round();
+    (nanos < i64::MAX as f64).then(|| Duration::from_nanos(nanos as u64))
+}
+
+pub fn stack_size(text: &str) -> Parsed<Bytes> {
+    let (number, unit) = split_unit(text);
+    let scale = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => Some(1),
+        "k" | "kb" | "kib" => Some(1024),
+        _ => None,
+    };
+    let size = number
+        .parse::<u64>()
+        .ok()
+        .zip(scale)
+        .and_then(|(number, scale)| number.checked_mul(scale))
+        .map(Bytes);
+    let size = size.filter(|size| (Bytes(8)..=Bytes::kib(64)).contains(size));
+    size.map(|size| size.min(MAX_STACK_SIZE)).ok_or(
+        "give a size from 8 to 64k, the most that the kernel copies; assisted capture goes deeper".into(),
+    )
+}
+
+pub fn directory(text: &str) -> Parsed<PathBuf> {
+    std::fs::canonicalize(text).ok().filter(|path| path.is_dir()).ok_or("give a directory that exists".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_time_is_in_seconds() {
+        let millis = |text| recording_time(text).ok().map(|time| time.as_millis());
+        assert_eq!(
+            ["5", "2.5", "500ms", "2m", "1h"].map(millis),
+            [5000, 2500, 500, 120_000, 3_600_000].map(Some)
+        );
+        assert_eq!(["0", "-1", "", "5x", "nan", "1e9", "99999999999999999999"].map(millis), [None; 7]);
+    }
+}

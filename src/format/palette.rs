@@ -1,0 +1,34 @@
+//! The colour of a box: its family from what the thread was doing, its hue from the kind of code,
+//! and its shade from the name alone, so that it is the same in every graph.
+
+use inferno::flamegraph::color::Color;
+
+use crate::profile::FrameKind;
+
+pub fn colour(name: &str, kind: FrameKind, is_waiting: bool) -> Color {
+    // The first hue and the spread of hues in degrees, the saturation, and the least lightness.
+    let (hue, spread, saturation, lightness) = match (kind, is_waiting) {
+        (FrameKind::Task, _) => (40.0, 0.0, 0.25, 0.74),
+        (FrameKind::Marker, _) => (0.0, 0.0, 0.0, 0.66),
+        (FrameKind::Native, false) => (0.0, 18.0, 0.85, 0.60),
+        (FrameKind::Kernel, false) => (31.0, 7.0, 0.95, 0.48),
+        (FrameKind::Inlined, false) => (50.0, 7.0, 0.85, 0.66),
+        (FrameKind::Jit, false) => (90.0, 35.0, 0.55, 0.52),
+        (FrameKind::Native, true) => (203.0, 15.0, 0.80, 0.60),
+        (FrameKind::Kernel, true) => (238.0, 14.0, 0.65, 0.72),
+        (FrameKind::Inlined, true) => (184.0, 9.0, 0.65, 0.72),
+        (FrameKind::Jit, true) => (162.0, 10.0, 0.55, 0.48),
+    };
+    let [first, second, ..] =
+        crc32fast::hash(name.as_bytes()).to_le_bytes().map(|byte| f64::from(byte) / 255.0);
+    from_hsl(hue + spread * first, saturation, lightness + 0.1 * second)
+}
+
+fn from_hsl(hue: f64, saturation: f64, lightness: f64) -> Color {
+    let reach = saturation * lightness.min(1.0 - lightness);
+    let channel = |phase: f64| {
+        let turn = (phase + hue / 30.0) % 12.0;
+        (255.0 * (lightness - reach * (turn - 3.0).min(9.0 - turn).clamp(-1.0, 1.0))).round() as u8
+    };
+    Color { r: channel(0.0), g: channel(8.0), b: channel(4.0) }
+}

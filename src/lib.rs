@@ -1,0 +1,22 @@
+//! The parts of the `profile` program, for its tests and benchmarks. This is not an offered API.
+#![doc(hidden)]
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("profile runs on Linux on x86-64");
+
+pub mod binary;
+pub mod capture;
+pub mod cli;
+mod cursor;
+pub mod format;
+pub mod measure;
+pub mod profile;
+pub mod record;
+pub mod report;
+pub mod stack;
+pub mod symbolize;
+mod sys;
+pub mod target;
+mod text;
+pub mod units;
+pub mod unwind;

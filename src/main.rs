@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    flame_profile::cli::main()
+}

@@ -1,0 +1,70 @@
+//! Holding the samples against the CPU time that they should add up to.
+
+use std::time::Duration;
+
+use crate::capture::Pace;
+use crate::target::cpu_time::CpuTime;
+use crate::units::Weight;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SampleCount {
+    pub weight: Weight,
+    /// The variance of the weight, if samples fall at random.
+    sum_of_squares: f64,
+}
+
+impl SampleCount {
+    pub fn add(&mut self, weight: Weight) {
+        self.weight += weight;
+        self.sum_of_squares += (weight.0 as f64).powi(2);
+    }
+
+    /// The samples that `used` should have given and did not; zero if chance can explain them.
+    pub fn shortfall(&self, lost: Weight, used: CpuTime, pace: Pace) -> Weight {
+        const DEVIATIONS: f64 = 4.0;
+        /// Time is also charged for interrupts and switches that no sample can fall in.
+        const BIAS: f64 = 0.02;
+        /// The kernel counts the time of reaped children, and splits user from system time, in these.
+        const TICK: Duration = Duration::from_millis(10);
+        let (time, interval, split_error) = match pace {
+            Pace::OfAllTime(interval) => (used.total, interval, 0.0),
+            Pace::OfUserTime(interval) => {
+                let lesser_part = used.user.min(used.total.saturating_sub(used.user));
+                (used.user, interval, (lesser_part.as_secs_f64() * TICK.as_secs_f64()).sqrt())
+            }
+        };
+        let in_samples = |seconds: f64| seconds / interval.as_secs_f64().max(1e-9);
+        let due = in_samples(time.as_secs_f64());
+        let chance = self.sum_of_squares.sqrt() + in_samples(split_error);
+        let noise = DEVIATIONS * chance + BIAS * due + in_samples(2.0 * TICK.as_secs_f64()).max(3.0);
+        let missing = due - (self.weight + lost).0 as f64;
+        if missing > noise { Weight(missing.round() as u64) } else { Weight::ZERO }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    fn shortfall(samples: u64, lost: u64, user_ms: u32, pace: Pace) -> u64 {
+        let mut count = SampleCount::default();
+        (0..samples).for_each(|_| count.add(Weight::ONE));
+        count.shortfall(Weight(lost), CpuTime { total: MS * 800, user: MS * user_ms }, pace).0
+    }
+
+    #[test]
+    fn only_a_shortfall_beyond_noise_is_shown() {
+        assert_eq!(shortfall(11, 0, 800, Pace::OfAllTime(MS)), 789);
+        assert_eq!(shortfall(770, 0, 800, Pace::OfAllTime(MS)), 0);
+        assert_eq!(shortfall(900, 0, 800, Pace::OfAllTime(MS)), 0);
+    }
+
+    #[test]
+    fn what_is_known_to_be_lost_or_hidden_is_not_counted_again() {
+        assert_eq!(shortfall(11, 789, 800, Pace::OfAllTime(MS)), 0);
+        assert_eq!(shortfall(200, 0, 200, Pace::OfUserTime(MS)), 0);
+        assert_eq!(shortfall(10, 0, 700, Pace::OfUserTime(MS)), 690);
+    }
+}

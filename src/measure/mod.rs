@@ -1,0 +1,3 @@
+//! Which stacks count, and how much. These are pure state machines.
+
+pub mod cpu;

@@ -1,0 +1,62 @@
+//! What a recording found, and how far it can be trusted.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::binary::jit::Runtime;
+use crate::capture::CaptureReport;
+use crate::profile::{Frame, Tree, Unit};
+use crate::target::cpu_time::CpuTime;
+use crate::units::{Pid, Weight};
+use crate::unwind::Failure;
+
+pub struct Recording {
+    pub stacks: Tree<Frame>,
+    pub unit: Unit,
+    pub length: Duration,
+    pub capture: CaptureReport,
+    pub used: Option<CpuTime>,
+    /// The weight that has a stack: that of the whole ones, and of the failures.
+    pub measured: Weight,
+    pub whole: Weight,
+    pub failures: BTreeMap<Failure, Weight>,
+    /// Frames of code, each counted by the weight of its stack.
+    pub frames: Weight,
+    /// Those of them that have no name, by cause, heaviest first.
+    pub name_gaps: Vec<(NameGap, Weight)>,
+    pub lost: Weight,
+    pub unsampled: Weight,
+    pub heaviest: Heaviest,
+    pub runtimes: Vec<Runtime>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum NameGap {
+    File { path: String, is_readable: bool },
+    Jit { pid: Pid, runtime: Option<Runtime>, has_log: bool },
+    Kernel { is_hidden: bool },
+    Unmapped,
+}
+
+/// The few processes with the most weight.
+#[derive(Default)]
+pub struct Heaviest {
+    pub processes: Vec<(String, Pid, Weight)>,
+    /// Of all those that had any.
+    pub count: u64,
+}
+
+impl Heaviest {
+    const KEPT: usize = 5;
+
+    pub fn add(&mut self, pid: Pid, name: &str, weight: Weight) {
+        if weight > Weight::ZERO {
+            self.count += 1;
+            self.processes.push((name.into(), pid, weight));
+            self.processes.sort_by_key(|&(_, pid, weight)| (Reverse(weight), pid));
+            self.processes.truncate(Self::KEPT);
+        }
+    }
+}

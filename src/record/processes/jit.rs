@@ -1,0 +1,66 @@
+//! The logs of generated code, for every sampled process that has some.
+
+use std::sync::{Arc, RwLock};
+
+use rustc_hash::FxHashMap;
+
+use crate::binary::jit::{JitLogs, JitSymbols, Runtime};
+use crate::binary::{AddressSpace, Binary, Root};
+use crate::record::frames::JitId;
+use crate::units::Pid;
+
+#[derive(Default)]
+pub struct Jits {
+    all: Vec<Jit>,
+    open: FxHashMap<JitId, JitLogs>,
+}
+
+struct Jit {
+    pid: Pid,
+    runtime: Option<Runtime>,
+    symbols: Arc<RwLock<JitSymbols>>,
+}
+
+impl Jits {
+    pub fn open(&mut self, pid: Pid, root: &Arc<Root>, space: &AddressSpace) -> JitId {
+        let (id, logs) = (JitId(self.all.len()), JitLogs::new(pid, root.clone()));
+        let runtime = space.binaries().find_map(|binary| Runtime::of_file(&binary.name()));
+        self.all.push(Jit { pid, runtime, symbols: logs.symbols.clone() });
+        self.open.entry(id).or_insert(logs).refresh();
+        space
+            .binaries()
+            .filter(|binary| JitLogs::is_dump(&binary.path))
+            .for_each(|dump| self.follow_dump(id, dump));
+        id
+    }
+
+    pub fn follow_dump(&mut self, id: JitId, dump: &Binary) {
+        if let Some((logs, file)) = self.open.get_mut(&id).zip(dump.file.clone()) {
+            logs.follow_dump(file);
+            logs.refresh();
+        }
+    }
+
+    pub fn refresh(&mut self) {
+        self.open.values_mut().for_each(|logs| _ = logs.refresh());
+    }
+
+    /// Reads the logs to their end; some runtimes write them only as they exit.
+    pub fn close(&mut self, id: Option<JitId>) {
+        if let Some(mut logs) = id.and_then(|id| self.open.remove(&id)) {
+            while logs.refresh() {}
+        }
+    }
+
+    pub fn symbols(&self, id: JitId) -> &Arc<RwLock<JitSymbols>> {
+        &self.all[id.0].symbols
+    }
+
+    pub fn runtimes(&self) -> impl Iterator<Item = Runtime> {
+        self.all.iter().filter_map(|jit| jit.runtime)
+    }
+
+    pub fn origin(&self, id: JitId) -> (Pid, Option<Runtime>) {
+        (self.all[id.0].pid, self.all[id.0].runtime)
+    }
+}

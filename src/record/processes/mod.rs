@@ -1,0 +1,205 @@
+//! The target's processes as they were at the time of the event in hand.
+
+mod jit;
+mod process;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+pub use self::jit::Jits;
+use self::process::{Process, Thread};
+use super::RecordPlan;
+use super::frames::{LabelId, Labels, Ticket};
+use super::outcome::Heaviest;
+use crate::binary::jit::JitLogs;
+use crate::binary::{Binaries, Contents};
+use crate::capture::{Event, EventKind};
+use crate::stack::RawStack;
+use crate::target::Scope;
+use crate::target::maps::MapEntry;
+use crate::target::procfs;
+use crate::units::{Pid, Task, Timestamp, Weight};
+
+/// A thread is still sampled for a while after it is said to have exited, as it frees its memory.
+const AFTERLIFE: Duration = Duration::from_secs(1);
+
+pub struct Processes {
+    known: FxHashMap<Pid, Process>,
+    binaries: Binaries,
+    exited: VecDeque<(Timestamp, Task)>,
+    /// Any process that an event speaks of may be sampled, and not just the known ones.
+    is_open: bool,
+    follows_children: bool,
+    thread_names: bool,
+    pids: bool,
+    /// How many processes have been known.
+    count: u64,
+    pub labels: Labels,
+    pub jits: Jits,
+    pub heaviest: Heaviest,
+}
+
+impl Processes {
+    pub fn new(scope: &Scope, plan: &RecordPlan) -> std::io::Result<Self> {
+        let (known, exited, labels, jits, heaviest) = Default::default();
+        Ok(Self {
+            binaries: Binaries::new(plan.names.debug_dirs.clone())?,
+            is_open: scope.processes().is_none(),
+            follows_children: scope.processes().is_none_or(|set| set.follow_children),
+            thread_names: plan.thread_names,
+            pids: plan.pids,
+            count: 0,
+            known,
+            exited,
+            labels,
+            jits,
+            heaviest,
+        })
+    }
+
+    pub fn read_members(&mut self, scope: &Scope) {
+        let Some(set) = scope.processes() else { return };
+        set.members_now().into_iter().for_each(|pid| self.adopt(pid).awaits_exec = set.from_exec);
+    }
+
+    pub fn living(&self) -> impl Iterator<Item = Pid> {
+        self.known.iter().filter(|(_, process)| process.is_alive()).map(|(&pid, _)| pid)
+    }
+
+    /// A process that we were not told of is read from `/proc`.
+    fn adopt(&mut self, pid: Pid) -> &mut Process {
+        self.known.entry(pid).or_insert_with(|| {
+            self.count += 1;
+            Process::read(pid, &mut self.binaries, self.thread_names)
+        })
+    }
+
+    pub fn apply(&mut self, Event { time, task, kind }: Event) {
+        match kind {
+            EventKind::Born { parent } => self.born(task, parent),
+            EventKind::Executed { name } if self.is_open || self.known.contains_key(&task.pid) => {
+                if let Some(process) = self.known.get_mut(&task.pid) {
+                    self.jits.close(process.jit.take());
+                }
+                let process = self
+                    .known
+                    .entry(task.pid)
+                    .or_insert_with(|| Process::empty(task.pid, self.binaries.own_root()));
+                process.execute(name, &mut self.binaries, self.pids);
+            }
+            EventKind::MappedCode(entry) => self.mapped(task, &entry),
+            EventKind::Renamed(name) => {
+                self.known.get_mut(&task.pid).into_iter().for_each(|process| process.rename(task, &name))
+            }
+            EventKind::Exited => {
+                if let Some(thread) =
+                    self.known.get_mut(&task.pid).and_then(|process| process.threads.get_mut(&task.tid))
+                {
+                    thread.has_exited = true;
+                    self.exited.push_back((time, task));
+                }
+            }
+            EventKind::Gap => self.known.values_mut().for_each(|process| process.is_stale = true),
+            _ => {}
+        }
+        while let Some((_, task)) = self.exited.pop_front_if(|(exit, _)| time.since(*exit) > AFTERLIFE) {
+            self.bury(task);
+        }
+    }
+
+    fn born(&mut self, task: Task, parent: Task) {
+        let is_thread = task.pid == parent.pid;
+        if !is_thread {
+            // If its PID is known, that was another process.
+            self.forget(task.pid);
+            if self.is_open {
+                self.adopt(parent.pid);
+            }
+        }
+        let Some(process) = self.known.get_mut(&parent.pid) else { return };
+        let name = process
+            .threads
+            .get(&parent.tid)
+            .and_then(|thread| thread.name.clone())
+            .unwrap_or_else(|| process.name.clone());
+        if is_thread {
+            process.threads.insert(task.tid, Thread::named(name));
+        } else if self.follows_children {
+            let child = process.fork(task.pid, name);
+            self.known.insert(task.pid, child);
+            self.count += 1;
+        }
+    }
+
+    fn mapped(&mut self, task: Task, entry: &MapEntry) {
+        if let Some(process) = self.known.get_mut(&task.pid)
+            && let Some(Contents::File(binary, _)) = process.map(task, entry, &mut self.binaries)
+            && JitLogs::is_dump(&binary.path)
+            && let Some(id) = process.jit
+        {
+            self.jits.follow_dump(id, &binary);
+        }
+    }
+
+    fn bury(&mut self, task: Task) {
+        let Some(process) = self.known.get_mut(&task.pid) else { return };
+        if process.threads.get(&task.tid).is_some_and(|thread| thread.has_exited) {
+            process.threads.remove(&task.tid);
+        }
+        if process.threads.is_empty() {
+            self.forget(task.pid);
+        }
+    }
+
+    fn forget(&mut self, pid: Pid) {
+        if let Some(process) = self.known.remove(&pid) {
+            self.jits.close(process.jit);
+            self.heaviest.add(pid, &process.name, process.weight);
+        }
+    }
+
+    /// `None` while a launched command is still a copy of the profiler.
+    pub fn ticket(&mut self, task: Task, time: Timestamp, stack: Box<RawStack>) -> Option<Ticket> {
+        self.adopt(task.pid);
+        let process = self.known.get_mut(&task.pid).filter(|process| !process.awaits_exec)?;
+        if std::mem::take(&mut process.is_stale) {
+            process.read_again(&mut self.binaries);
+        }
+        if process.has_generated_code && process.jit.is_none() {
+            process.jit = Some(self.jits.open(task.pid, &process.root, &process.space));
+        }
+        let thread = self.thread_names.then(|| {
+            let thread = process.threads.entry(task.tid).or_default();
+            let name = thread.name.get_or_insert_with(|| {
+                procfs::thread_name(task).map_or_else(|| process.name.clone(), Arc::from)
+            });
+            *thread.label.get_or_insert_with(|| self.labels.id(name))
+        });
+        Some(Ticket {
+            stack,
+            time,
+            pid: task.pid,
+            process: process.label(&mut self.labels, self.pids),
+            thread,
+            space: process.space.clone(),
+            jit: process.jit.map(|id| (id, self.jits.symbols(id).clone())),
+        })
+    }
+
+    pub fn charge(&mut self, pid: Pid, weight: Weight) {
+        self.known.get_mut(&pid).into_iter().for_each(|process| process.weight += weight);
+    }
+
+    /// The label of the target, if it has only ever been one process.
+    pub fn only_label(&mut self) -> Option<LabelId> {
+        let process = self.known.values_mut().next().filter(|_| self.count == 1 && !self.is_open)?;
+        Some(process.label(&mut self.labels, self.pids))
+    }
+
+    pub fn forget_all(&mut self) {
+        Vec::from_iter(self.known.keys().copied()).into_iter().for_each(|pid| self.forget(pid));
+    }
+}

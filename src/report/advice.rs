@@ -1,0 +1,141 @@
+//! The one thing that would most improve a profile.
+
+use crate::binary::jit::Runtime;
+use crate::capture::assisted::DEEPEST;
+use crate::capture::plain::MAX_STACK_SIZE;
+use crate::capture::{Method, Pace};
+use crate::record::{NameGap, Recording};
+use crate::text::percent;
+use crate::units::Weight;
+use crate::unwind::Failure;
+
+/// Advice, with the share of the profile that it would mend.
+type Advice = (f64, String);
+
+/// Missing weight and missing callers mislead, where a missing name only hides.
+const NAMES_MATTER: f64 = 0.1;
+const TOO_LITTLE_TO_MENTION: f64 = 0.001;
+const ASSISTED: &str = "run as root without --no-bpf, for assisted capture";
+
+pub fn best(recording: &Recording) -> Option<String> {
+    let failures =
+        recording.failures.iter().map(|(&failure, &weight)| on_failure(recording, failure, weight));
+    let gaps = recording
+        .name_gaps
+        .iter()
+        .filter_map(|(gap, weight)| on_name_gap(gap, weight.share_of(recording.frames)));
+    let all = failures
+        .chain(gaps)
+        .chain(on_missing_weight(recording))
+        .chain(on_kernel_time(recording))
+        .chain(on_few_samples(recording));
+    let worth_it = all.filter(|(share, _)| *share >= TOO_LITTLE_TO_MENTION);
+    worth_it.max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, advice)| advice)
+}
+
+fn on_missing_weight(recording: &Recording) -> [Advice; 2] {
+    let total = recording.stacks.total();
+    let unsampled = match recording.capture.method {
+        _ if recording.capture.throttles > 0 => {
+            "the kernel throttled sampling; lower the rate with -F".into()
+        }
+        Method::Plain { .. } => {
+            format!("tasks that live less than one sampling period are missed; {ASSISTED}, or raise -F")
+        }
+        Method::Assisted => {
+            "the timer fired less often than it should, as in a busy virtual machine; lower -F".into()
+        }
+    };
+    [
+        (
+            recording.lost.share_of(total),
+            "samples came faster than they could be read; lower the rate with -F".into(),
+        ),
+        (recording.unsampled.share_of(total), unsampled),
+    ]
+}
+
+fn on_failure(recording: &Recording, failure: Failure, weight: Weight) -> Advice {
+    let has_jvm = recording.runtimes.contains(&Runtime::Jvm);
+    let remedy = match (failure, recording.capture.method) {
+        (Failure::BrokenFramePointer | Failure::BadReturnAddress, _) if has_jvm => {
+            "start java with -XX:+PreserveFramePointer".into()
+        }
+        (Failure::StackCut, Method::Plain { stack_size }) if stack_size < MAX_STACK_SIZE => {
+            format!("raise --stack-size from {stack_size} (at most {MAX_STACK_SIZE}), or {ASSISTED}")
+        }
+        (Failure::StackCut | Failure::OffTheStack, Method::Plain { .. }) => ASSISTED.into(),
+        (Failure::StackCut, Method::Assisted) => format!("the limit is {} MiB", DEEPEST.0 >> 20),
+        (Failure::NoUnwindTable, _) => "use --call-graph auto, which falls back on frame pointers".into(),
+        (Failure::BrokenFramePointer, _) => {
+            "use --call-graph auto, and build with -fasynchronous-unwind-tables or -fno-omit-frame-pointer"
+                .into()
+        }
+        (Failure::UnreadableFile, _) => "run with sudo".into(),
+        _ => "-v lists all causes".into(),
+    };
+    let share = weight.share_of(recording.measured);
+    (share, format!("{} of stacks are truncated because {}; {remedy}", percent(share), failure.describe().1))
+}
+
+fn on_name_gap(gap: &NameGap, share: f64) -> Option<Advice> {
+    let (urgency, advice) = match gap {
+        NameGap::File { path, .. } if path.starts_with('[') => return None,
+        NameGap::File { path, is_readable: false } => {
+            (NAMES_MATTER, format!("{path} could not be read; run with sudo"))
+        }
+        NameGap::File { path, .. } => (
+            NAMES_MATTER,
+            format!(
+                "{path} lacks symbols for {} of frames; install its debug package, set DEBUGINFOD_URLS, or give --debug-dir",
+                percent(share)
+            ),
+        ),
+        NameGap::Kernel { is_hidden: true } => (
+            NAMES_MATTER,
+            "the kernel's names are hidden; run as root, with: sysctl kernel.kptr_restrict=1".into(),
+        ),
+        // A few frames of generated code are all of the user's own program.
+        NameGap::Jit { pid, runtime: Some(Runtime::Jvm), has_log } => (
+            if *has_log { NAMES_MATTER } else { 10.0 },
+            format!("Java methods lack names; while recording, run: jcmd {pid} Compiler.perfmap"),
+        ),
+        NameGap::Jit { runtime, has_log: false, pid } => match runtime {
+            Some(Runtime::Node) => {
+                (10.0, "JavaScript functions have no names; start node with --perf-basic-prof".into())
+            }
+            Some(Runtime::DotNet) => {
+                (10.0, ".NET methods have no names; start it with DOTNET_PerfMapEnabled=1".into())
+            }
+            _ => (
+                NAMES_MATTER,
+                format!("process {pid} runs generated code, and has no perf map or jitdump file to name it"),
+            ),
+        },
+        NameGap::Jit { .. } | NameGap::Kernel { .. } | NameGap::Unmapped => return None,
+    };
+    Some((share * urgency, advice))
+}
+
+fn on_kernel_time(recording: &Recording) -> Option<Advice> {
+    let used = recording.used.filter(|_| matches!(recording.capture.pace, Some(Pace::OfUserTime(_))))?;
+    let unseen = used.total.saturating_sub(used.user);
+    let share = unseen.div_duration_f64(used.total);
+    // The split is only known to within a few ticks.
+    (unseen.as_millis() > 50).then(|| {
+        (
+            share,
+            format!(
+                "about {:.0}% of the CPU time was in the kernel, and is not shown; run with sudo",
+                share * 100.0
+            ),
+        )
+    })
+}
+
+fn on_few_samples(recording: &Recording) -> Option<Advice> {
+    const ENOUGH: Weight = Weight(100);
+    let error = 0.5 / (recording.measured.0 as f64).sqrt();
+    (Weight::ZERO < recording.measured && recording.measured < ENOUGH)
+        .then(|| (error, "so few samples give rough shares; record for longer, raise -F, or see the waiting with --off-cpu".into()))
+}

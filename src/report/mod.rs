@@ -1,0 +1,4 @@
+//! Text for people about a recording.
+
+mod advice;
+pub mod summary;

@@ -1,0 +1,32 @@
+//! A thread's state at one instant, as capture hands it to the unwinder.
+
+mod memory;
+mod x86_64;
+
+pub use memory::{Missing, StackMemory};
+pub use x86_64::{Register, Registers};
+
+use crate::units::Address;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RawStack {
+    /// Leaf first; empty if the thread was in user mode.
+    pub kernel: Vec<Address>,
+    /// Absent in kernel threads, and while a process has no program: in exec and exit.
+    pub user: Option<UserStack>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct UserStack {
+    pub registers: Registers,
+    pub memory: StackMemory,
+    pub is_32_bit: bool,
+    /// Where a goroutine left its own stack, if its thread is on the system stack.
+    pub parked_sp: Option<Address>,
+}
+
+impl RawStack {
+    pub fn copied_bytes(&self) -> usize {
+        self.user.as_ref().map_or(0, |user| user.memory.len())
+    }
+}

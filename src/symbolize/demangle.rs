@@ -1,0 +1,82 @@
+//! From a linker's symbol to the name that a programmer wrote.
+
+use std::fmt::{self, Write};
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+use crate::text::printable;
+
+/// Without parameters, hash, version, or the suffixes of the compiler's copies of a function.
+pub fn function_name(symbol: &[u8]) -> String {
+    let symbol = String::from_utf8_lossy(symbol);
+    let symbol = without_suffixes(&symbol);
+    let mut name = Bounded::default();
+    // A name that outgrows the bound is kept as far as it got.
+    if let Ok(rust) = rustc_demangle::try_demangle(symbol)
+        && is_rust(symbol)
+    {
+        let _ = write!(name, "{rust:#}");
+    } else if let Some(cpp) = symbol.starts_with("_Z").then(|| Symbol::new(symbol).ok()).flatten() {
+        let options = DemangleOptions::new().no_params().no_return_type();
+        if cpp.structured_demangle(&mut name, &options).is_err() && !name.is_full {
+            name.text.clear();
+        }
+    }
+    printable(if name.text.is_empty() { symbol } else { &name.text })
+}
+
+/// Rust's older scheme is C++'s, with a hash as the last part of the path.
+fn is_rust(symbol: &str) -> bool {
+    symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.ends_with('E') && symbol.contains("17h")
+}
+
+fn without_suffixes(symbol: &str) -> &str {
+    const COPIES: [&str; 9] =
+        ["cold", "part", "isra", "constprop", "lto_priv", "localalias", "llvm", "__uniq", "specialized"];
+    let mut symbol = symbol.split_once('@').map_or(symbol, |(name, _version)| name);
+    loop {
+        let numberless =
+            symbol.rsplit_once('.').filter(|(_, number)| number.bytes().all(|byte| byte.is_ascii_digit()));
+        match numberless.map_or(symbol, |(rest, _)| rest).rsplit_once('.') {
+            Some((name, suffix)) if COPIES.contains(&suffix) && !name.is_empty() => symbol = name,
+            _ => return numberless.filter(|_| symbol.starts_with("_Z")).map_or(symbol, |(rest, _)| rest),
+        }
+    }
+}
+
+/// A short symbol can stand for a name of any length.
+#[derive(Default)]
+struct Bounded {
+    text: String,
+    is_full: bool,
+}
+
+impl Write for Bounded {
+    fn write_str(&mut self, part: &str) -> fmt::Result {
+        self.text.push_str(part);
+        self.is_full = self.text.len() > 1 << 14;
+        if self.is_full { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_lose_their_parameters_and_nothing_else() {
+        for (symbol, name) in [
+            ("_ZNKSt8functionIFviEEclEi", "std::function<void (int)>::operator()"),
+            ("_ZN12_GLOBAL__N_14workEi.isra.0.cold", "(anonymous namespace)::work"),
+            ("_Z3maxIiET_S0_S0_", "max<int>"),
+            ("_ZN4core3ptr13drop_in_place17h0123456789abcdefE.llvm.42", "core::ptr::drop_in_place"),
+            ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),
+            ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("parse.part.0.constprop.3", "parse"),
+            ("main.init.0", "main.init.0"),
+            ("_Zbroken", "_Zbroken"),
+        ] {
+            assert_eq!(function_name(symbol.as_bytes()), name);
+        }
+    }
+}

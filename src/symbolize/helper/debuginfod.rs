@@ -1,0 +1,150 @@
+//! Debug files from the servers in `DEBUGINFOD_URLS`, kept in the cache that other tools use too.
+
+use std::env;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, ensure};
+use ureq::Agent;
+use ureq::tls::{RootCerts, TlsConfig};
+
+use super::Context;
+use crate::binary::debug_file::DebugFile;
+use crate::binary::elf::{BuildId, Elf};
+use crate::binary::open_regular;
+use crate::symbolize::protocol::Reply;
+use crate::text::{printable, printable_path};
+use crate::units::Bytes;
+
+/// For this long, an empty file in the cache means that no server has the real one.
+const REMEMBER_MISSES: Duration = Duration::from_secs(600);
+
+pub struct Debuginfod {
+    /// Those that have not failed yet.
+    servers: Vec<String>,
+    cache: Option<PathBuf>,
+    agent: Option<Agent>,
+}
+
+fn number_in(variable: &str) -> Option<u64> {
+    env::var(variable).ok()?.parse().ok().filter(|&number| number > 0)
+}
+
+impl Debuginfod {
+    pub fn from_environment() -> Self {
+        let path_in = |variable| env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let caches = path_in("XDG_CACHE_HOME").or_else(|| Some(path_in("HOME")?.join(".cache")));
+        let urls = env::var("DEBUGINFOD_URLS").unwrap_or_default();
+        Self {
+            servers: urls
+                .split_whitespace()
+                .filter(|url| !url.starts_with("ima:"))
+                .map(|url| url.trim_end_matches('/').into())
+                .collect(),
+            cache: path_in("DEBUGINFOD_CACHE_PATH")
+                .or_else(|| Some(caches?.join("debuginfod_client")))
+                .filter(|_| !urls.trim().is_empty()),
+            agent: None,
+        }
+    }
+
+    /// `wanted_by` is only for messages.
+    pub fn fetch(&mut self, id: &BuildId, wanted_by: &Path, context: &Context) -> Option<DebugFile> {
+        let path = self.cache.as_ref().map(|cache| cache.join(id.hex()).join("debuginfo"));
+        let checked = |file| {
+            let elf = Elf::open(Arc::new(file)).filter(|elf| elf.build_id().as_ref() == Some(id))?;
+            Some(DebugFile { elf, path: path.clone().unwrap_or_default() })
+        };
+        let cached = path.as_ref().and_then(|path| open_regular(path).ok());
+        let is_recent_miss = cached.as_ref().and_then(|file| file.metadata().ok()).is_some_and(|found| {
+            found.len() == 0
+                && found.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < REMEMBER_MISSES))
+        });
+        if let Some(found) = cached.and_then(checked) {
+            return Some(found);
+        }
+        if is_recent_miss || self.servers.is_empty() {
+            return None;
+        }
+        let activity = format!("downloading debug information for {}", printable_path(wanted_by));
+        let servers = self.servers.clone();
+        for server in &servers {
+            let url = format!("{server}/buildid/{}/debuginfo", id.hex());
+            match self.download(&url, path.as_deref(), |size| {
+                context.tell(&Reply::Progress(format!("{activity}: {} MiB", size.0 >> 20)))
+            }) {
+                Ok(file) => match file.and_then(checked) {
+                    Some(found) => return Some(found),
+                    None => continue,
+                },
+                Err(error) => context.tell(&Reply::Note(printable(format!(
+                    "gave up on the debuginfod server {server}: {error:#}"
+                )))),
+            }
+            self.servers.retain(|other| other != server);
+        }
+        if let Some(path) = path.filter(|_| self.servers == servers) {
+            let _ = path.parent().map(fs::create_dir_all);
+            let _ = File::create(path);
+        }
+        None
+    }
+
+    fn agent(&mut self) -> &Agent {
+        self.agent.get_or_insert_with(|| {
+            // Both are shorter than the silence after which the profiler gives up on a helper.
+            let answer = Duration::from_secs(number_in("DEBUGINFOD_TIMEOUT").unwrap_or(10).min(14));
+            let whole = Duration::from_secs(number_in("DEBUGINFOD_MAXTIME").unwrap_or(120).min(86_400));
+            #[allow(deprecated, reason = "the other provider is much slower to build")]
+            let tls = TlsConfig::builder()
+                .root_certs(RootCerts::PlatformVerifier)
+                .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+            let config = Agent::config_builder()
+                .tls_config(tls.build())
+                .user_agent(concat!("profile/", env!("CARGO_PKG_VERSION")));
+            config
+                .timeout_connect(Some(answer))
+                .timeout_recv_response(Some(answer))
+                .timeout_global(Some(whole))
+                .build()
+                .into()
+        })
+    }
+
+    /// `None` if the server does not have it.
+    fn download(
+        &mut self,
+        url: &str,
+        keep_at: Option<&Path>,
+        progress: impl Fn(Bytes),
+    ) -> Result<Option<File>> {
+        const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+        let largest = number_in("DEBUGINFOD_MAXSIZE").map_or(Bytes::mib(8192), Bytes);
+        progress(Bytes(0));
+        let mut body = match self.agent().get(url).call() {
+            Err(ureq::Error::StatusCode(404)) => return Ok(None),
+            response => response?.into_body().into_reader(),
+        };
+        let directory =
+            keep_at.and_then(Path::parent).filter(|directory| fs::create_dir_all(directory).is_ok());
+        let partial = directory.and_then(|directory| tempfile::NamedTempFile::new_in(directory).ok());
+        let mut partial = partial.map_or_else(tempfile::NamedTempFile::new, Ok).context("nowhere to save")?;
+        let (mut buffer, mut size, mut shown) = (vec![0; 1 << 16], Bytes(0), Instant::now());
+        while let length @ 1.. = body.read(&mut buffer)? {
+            size.0 += length as u64;
+            ensure!(size <= largest, "a file is larger than DEBUGINFOD_MAXSIZE");
+            partial.write_all(&buffer[..length])?;
+            if shown.elapsed() > PROGRESS_INTERVAL {
+                progress(size);
+                shown = Instant::now();
+            }
+        }
+        let file = partial.reopen()?;
+        // Without a cache, it serves this once.
+        let _ = keep_at.map(|path| partial.persist(path));
+        Ok(Some(file))
+    }
+}

@@ -1,0 +1,100 @@
+//! All the sources of names for one binary, and which of them is believed.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Context;
+use super::debuginfod::Debuginfod;
+use super::dwarf::Dwarf;
+use super::symbols::Symbols;
+use crate::binary::Root;
+use crate::binary::debug_file::{DebugFile, DebugSearch};
+use crate::binary::elf::Elf;
+use crate::binary::go::GoTable;
+use crate::symbolize::protocol::{Introduction, NameOptions, Place, Reply};
+use crate::text::{printable, printable_path};
+use crate::units::{FileOffset, LinkAddress};
+
+pub struct Object {
+    elf: Elf,
+    symbols: Symbols,
+    go: Option<GoTable>,
+    dwarf: Option<Dwarf>,
+    options: NameOptions,
+}
+
+impl Object {
+    pub fn open(
+        file: File,
+        root: &Root,
+        about: &Introduction,
+        debuginfod: &mut Debuginfod,
+        context: &mut Context,
+    ) -> Option<Self> {
+        context.allow_memory_for(&file);
+        let elf = Elf::open(Arc::new(file))?;
+        let path = Path::new(OsStr::from_bytes(&about.path));
+        let extra_dirs: Vec<PathBuf> =
+            about.debug_dirs.iter().map(|bytes| OsStr::from_bytes(bytes).into()).collect();
+        let search = DebugSearch { root, extra_dirs: &extra_dirs };
+        let mut notes = Vec::new();
+        let separate = if elf.has_dwarf() { None } else { search.debug_file(&elf, path, &mut notes) };
+        let separate = separate.or_else(|| {
+            let id = elf.build_id().filter(|_| about.thorough && !elf.has_dwarf())?;
+            debuginfod.fetch(&id, path, context)
+        });
+        separate.iter().for_each(|debug| context.allow_memory_for(&debug.elf.file));
+        let symbols =
+            Symbols::read(&elf, separate.as_ref().map(|debug| &debug.elf), path == Path::new("[vdso]"));
+        let debug =
+            separate.or_else(|| Some(DebugFile { elf: Elf::open(elf.file.clone())?, path: path.into() }));
+        let is_needed = about.options.inlined || about.options.lines || !symbols.is_complete;
+        let dwarf =
+            debug.filter(|debug| about.thorough && is_needed && debug.elf.has_dwarf()).and_then(|debug| {
+                let note = |error| {
+                    notes.push(format!(
+                        "cannot use the debug information of {}: {error:#}",
+                        printable_path(path)
+                    ))
+                };
+                Dwarf::open(debug, path, &search, debuginfod, context).map_err(note).ok()
+            });
+        notes.into_iter().for_each(|note| context.tell(&Reply::Note(printable(note))));
+        Some(Self { go: GoTable::read(&elf), elf, symbols, dwarf, options: about.options })
+    }
+
+    pub fn look_up(&mut self, offsets: &[FileOffset]) -> Vec<Vec<Place>> {
+        self.dwarf.take_if(|dwarf| dwarf.has_changed());
+        offsets
+            .iter()
+            .map(|&offset| {
+                self.elf.link_address(offset).map_or_else(Vec::new, |address| self.places(address))
+            })
+            .collect()
+    }
+
+    /// The symbol table names the function itself: it has the public name, where DWARF may have an
+    /// internal alias or a name without its scope.
+    fn places(&self, address: LinkAddress) -> Vec<Place> {
+        let go = self.go.as_ref().and_then(|table| table.function(address));
+        let function = go
+            .as_ref()
+            .and_then(|go| go.name().map(printable))
+            .or_else(|| self.symbols.name(address, &self.elf));
+        let mut places =
+            self.dwarf.as_ref().map_or_else(Vec::new, |dwarf| dwarf.places(address, self.options));
+        match (function, places.first_mut()) {
+            (Some(function), Some(outermost)) => outermost.function = function,
+            (Some(function), None) => {
+                let source = go.filter(|_| self.options.lines).and_then(|go| go.file_and_line(address));
+                places.push(Place { function, source: source.map(|(file, line)| (printable(file), line)) });
+            }
+            (None, Some(outermost)) if outermost.function.is_empty() => places.clear(),
+            (None, _) => {}
+        }
+        places
+    }
+}

@@ -1,0 +1,240 @@
+//! A binary's functions, by its symbol tables.
+
+use std::cell::OnceCell;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use object::LittleEndian as Le;
+use object::elf::{self, Dyn64, FileHeader64, Sym64};
+use object::read::elf::GnuHashTable;
+
+use super::plt;
+use crate::binary::elf::{Elf, LARGEST_PART, entries};
+use crate::binary::{memory_file, read_eh_frame};
+use crate::cursor::Cursor;
+use crate::symbolize::demangle::function_name;
+use crate::text::until_nul;
+use crate::units::{Bytes, LinkAddress};
+use crate::unwind::FrameTable;
+
+#[derive(Default)]
+pub struct Symbols {
+    /// In order of address, one for each.
+    functions: Vec<Function>,
+    strings: Vec<Vec<u8>>,
+    stubs: Vec<(Range<LinkAddress>, String)>,
+    /// Local functions are listed too, and not just the exported ones.
+    pub is_complete: bool,
+    /// Tells where a function ends when its symbol does not.
+    eh_frame: OnceCell<Option<FrameTable>>,
+}
+
+#[derive(Clone, Copy)]
+struct Function {
+    start: LinkAddress,
+    size: u32,
+    /// Which of `strings`, and where in it.
+    name: (u8, u32),
+    is_local: bool,
+}
+
+/// A symbol table and its strings.
+pub struct Table {
+    pub symbols: Vec<u8>,
+    pub strings: Vec<u8>,
+}
+
+impl Table {
+    pub fn name_at(strings: &[u8], offset: u32) -> &[u8] {
+        until_nul(strings.get(offset as usize..).unwrap_or_default())
+    }
+
+    fn of_kind(elf: &Elf, kind: u32) -> Option<Self> {
+        let section = elf.sections.iter().find(|section| section.kind == kind)?;
+        Some(Self {
+            symbols: elf.contents(section)?,
+            strings: elf.contents(elf.sections.get(section.link)?)?,
+        })
+    }
+
+    /// As the dynamic linker finds it, for a file without section headers.
+    fn of_dynamic_segment(elf: &Elf) -> Option<Self> {
+        let dynamic = elf.segment_contents(elf.segment(elf::PT_DYNAMIC)?)?;
+        let value = |tag| {
+            entries::<Dyn64<Le>>(&dynamic)
+                .iter()
+                .find(|entry| entry.d_tag.get(Le) == tag)
+                .map(|entry| entry.d_val.get(Le))
+        };
+        let part = |tag, size| elf.loaded_contents(LinkAddress(value(tag)?), size);
+        let count =
+            part(elf::DT_HASH, Bytes(8)).and_then(|hash| Cursor::at(&hash, 4)?.u32()).or_else(|| {
+                GnuHashTable::<FileHeader64<Le>>::parse(Le, &part(elf::DT_GNU_HASH, Bytes::mib(16))?)
+                    .ok()?
+                    .symbol_table_length(Le)
+            })?;
+        let symbols = part(elf::DT_SYMTAB, Bytes(u64::from(count) * size_of::<Sym64<Le>>() as u64))?;
+        Some(Self { symbols, strings: part(elf::DT_STRTAB, Bytes(value(elf::DT_STRSZ)?))? })
+    }
+}
+
+impl Symbols {
+    pub fn read(elf: &Elf, debug: Option<&Elf>, is_vdso: bool) -> Self {
+        let mut symbols = Self::default();
+        let exported = Table::of_kind(elf, elf::SHT_DYNSYM).or_else(|| Table::of_dynamic_segment(elf));
+        let stubs = plt::stubs(elf, exported.as_ref());
+        let mini = OnceCell::new();
+        let with_table = |elf| Some((elf, Table::of_kind(elf, elf::SHT_SYMTAB)?));
+        let full = debug.and_then(with_table).or_else(|| with_table(elf));
+        let full = full.or_else(|| with_table(mini.get_or_init(|| mini_debug_info(elf)).as_ref()?));
+        symbols.is_complete = full.is_some();
+        full.into_iter()
+            .chain(exported.map(|table| (elf, table)))
+            .for_each(|(elf, table)| symbols.add(elf, table));
+        symbols.keep_best_aliases(is_vdso);
+        if is_vdso {
+            symbols.name_jump_targets(elf);
+        }
+        let name_stub = |(range, target)| {
+            let name = match target {
+                plt::Target::Symbol(name) => function_name(&name),
+                plt::Target::ChosenBy(resolver) => symbols.name(resolver, elf)?,
+            };
+            Some((range, name + "@plt"))
+        };
+        symbols.stubs = stubs.into_iter().filter_map(name_stub).collect();
+        symbols
+    }
+
+    fn add(&mut self, elf: &Elf, table: Table) {
+        let is_function = |symbol: &&Sym64<Le>| {
+            let section = usize::from(symbol.st_shndx.get(Le));
+            let is_in_code = || elf.sections.get(section).is_some_and(|section| section.is_code());
+            match symbol.st_type() {
+                elf::STT_FUNC | elf::STT_GNU_IFUNC => section != 0,
+                // Assembly often leaves out the type.
+                elf::STT_NOTYPE => symbol.st_bind() != elf::STB_LOCAL && is_in_code(),
+                _ => false,
+            }
+        };
+        self.functions.extend(entries::<Sym64<Le>>(&table.symbols).iter().filter(is_function).map(
+            |symbol| Function {
+                start: LinkAddress(symbol.st_value.get(Le)),
+                size: symbol.st_size.get(Le).try_into().unwrap_or(0),
+                name: (self.strings.len() as u8, symbol.st_name.get(Le)),
+                is_local: symbol.st_bind() == elf::STB_LOCAL,
+            },
+        ));
+        self.strings.push(table.strings);
+    }
+
+    /// Of `write`, `__write` and `__GI___libc_write`, people know the first.
+    fn keep_best_aliases(&mut self, is_vdso: bool) {
+        let mut functions = std::mem::take(&mut self.functions);
+        functions.sort_unstable_by_key(|function| function.start);
+        let rank = |function: &Function| {
+            let symbol = self.symbol(function);
+            let (name, version) =
+                symbol.split_at(symbol.iter().position(|&byte| byte == b'@').unwrap_or(symbol.len()));
+            let is_obsolete = !version.is_empty() && !version.starts_with(b"@@");
+            let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+            // The C library has the vDSO's plain names too, and would seem to call itself.
+            let is_ambiguous = is_vdso && underscores == 0;
+            (
+                name.is_empty(),
+                function.size == 0,
+                is_ambiguous,
+                function.is_local,
+                underscores,
+                is_obsolete,
+                name.len(),
+                name,
+            )
+        };
+        functions.dedup_by(|alias, kept| {
+            if alias.start == kept.start && rank(alias) < rank(kept) {
+                *kept = *alias;
+            }
+            alias.start == kept.start
+        });
+        self.functions = functions;
+    }
+
+    /// The vDSO's exported functions are often one jump to a function without a name.
+    fn name_jump_targets(&mut self, elf: &Elf) {
+        let targets = self.functions.iter().filter_map(|function| {
+            let code = elf.loaded_contents(function.start, Bytes(function.size.min(16).into()))?;
+            let mut instructions = iced_x86::Decoder::with_ip(64, &code, function.start.0, 0).into_iter();
+            let jump = instructions
+                .find(|first| first.mnemonic() != iced_x86::Mnemonic::Endbr64)
+                .filter(|first| first.is_jmp_short_or_near())?;
+            let start = LinkAddress(jump.near_branch_target());
+            self.name(start, elf).is_none().then_some(Function { start, size: 0, ..*function })
+        });
+        self.functions.extend(Vec::from_iter(targets));
+        self.keep_best_aliases(true);
+    }
+
+    fn symbol(&self, function: &Function) -> &[u8] {
+        Table::name_at(&self.strings[usize::from(function.name.0)], function.name.1)
+    }
+
+    pub fn name(&self, address: LinkAddress, elf: &Elf) -> Option<String> {
+        /// A function may have other entry points, or smaller functions, inside it.
+        const MOST_NESTED: usize = 8;
+        let stubs = &self.stubs[..self.stubs.partition_point(|(range, _)| range.start <= address)];
+        if let Some((_, name)) = stubs.last().filter(|(range, _)| range.contains(&address)) {
+            return Some(name.clone());
+        }
+        let before = &self.functions[..self.functions.partition_point(|function| function.start <= address)];
+        let sized = before
+            .iter()
+            .rev()
+            .take(MOST_NESTED)
+            .find(|function| address.0 - function.start.0 < function.size.into());
+        let function = sized.or_else(|| {
+            before.last().filter(|last| last.size == 0 && self.reaches(last.start, address, elf))
+        })?;
+        Some(function_name(self.symbol(function))).filter(|name| !name.is_empty())
+    }
+
+    /// Whether a symbol without a size can be trusted as far as `address`. In a stripped file, the
+    /// next function may have no symbol to end it.
+    fn reaches(&self, start: LinkAddress, address: LinkAddress, elf: &Elf) -> bool {
+        let table = self.eh_frame.get_or_init(|| read_eh_frame(elf));
+        let function_at = |address| table.as_ref()?.function(address);
+        match (function_at(start), function_at(address)) {
+            (Some(function), _) => function.contains(&address),
+            (None, Some(_)) => false,
+            (None, None) => {
+                let holds_both = |range: Range<_>| range.contains(&start) && range.contains(&address);
+                start == address
+                    || self.is_complete
+                        && elf
+                            .sections
+                            .iter()
+                            .any(|section| section.is_code() && holds_both(section.addresses()))
+            }
+        }
+    }
+}
+
+/// The xz-packed ELF file of local symbols that Fedora and others put inside stripped files.
+fn mini_debug_info(elf: &Elf) -> Option<Elf> {
+    struct Limited<W>(W, usize);
+    impl<W: Write> Write for Limited<W> {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.1 = self.1.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+            self.0.write_all(bytes).map(|()| bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let packed = elf.contents_of(".gnu_debugdata")?;
+    let file = memory_file().ok()?;
+    lzma_rs::xz_decompress(&mut packed.as_slice(), &mut Limited(&file, LARGEST_PART.0 as usize)).ok()?;
+    Elf::open(Arc::new(file))
+}

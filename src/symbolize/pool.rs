@@ -1,0 +1,126 @@
+//! Workers that find names while the recording goes on.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
+use rustc_hash::FxHashMap;
+
+use super::KernelSymbols;
+use super::protocol::Place;
+use super::supervisor::{NamePlan, Supervisor};
+use crate::binary::Binary;
+use crate::units::{BinaryId, FileOffset};
+
+pub struct NamePool {
+    pub wanted: Wanted,
+    /// Dropped to say that the recording is over.
+    finishing: Sender<()>,
+    workers: Vec<JoinHandle<Names>>,
+    kernel: JoinHandle<KernelSymbols>,
+}
+
+/// Takes the addresses that will need names.
+#[derive(Clone)]
+pub struct Wanted {
+    /// A file always goes to the same worker, which alone parses it. The queues hold distinct
+    /// addresses, so they are no larger than the profile.
+    workers: Vec<Sender<(Arc<Binary>, Vec<FileOffset>)>>,
+    kernel: Sender<()>,
+}
+
+#[derive(Default)]
+pub struct Names {
+    pub files: FxHashMap<BinaryId, FileNames>,
+    pub kernel: KernelSymbols,
+    pub notes: Vec<String>,
+}
+
+pub struct FileNames {
+    pub binary: Arc<Binary>,
+    /// A function, then those inlined in it; empty if the offset has no name.
+    pub places: FxHashMap<FileOffset, Vec<Place>>,
+}
+
+impl Wanted {
+    pub fn in_file(&self, binary: Arc<Binary>, offsets: Vec<FileOffset>) {
+        // If the worker has died, these stay without names.
+        let _ = self.workers[binary.id.0 as usize % self.workers.len()].send((binary, offsets));
+    }
+
+    pub fn in_kernel(&self) {
+        let _ = self.kernel.try_send(());
+    }
+}
+
+impl NamePool {
+    pub fn start(plan: &NamePlan, workers: usize) -> io::Result<Self> {
+        let (finishing, finished) = bounded(0);
+        let (mut queues, mut threads) = (Vec::new(), Vec::new());
+        for _ in 0..workers.max(1) {
+            let (queue, wanted) = unbounded();
+            let (supervisor, finished) = (Supervisor::new(plan.clone()), finished.clone());
+            threads.push(
+                thread::Builder::new()
+                    .name("names".into())
+                    .spawn(move || work(supervisor, &wanted, &finished))?,
+            );
+            queues.push(queue);
+        }
+        let (kernel, kernel_wanted) = bounded(1);
+        let read_kernel = move || kernel_wanted.recv().map(|()| KernelSymbols::read()).unwrap_or_default();
+        Ok(Self {
+            wanted: Wanted { workers: queues, kernel },
+            finishing,
+            workers: threads,
+            kernel: thread::Builder::new().name("kernel names".into()).spawn(read_kernel)?,
+        })
+    }
+
+    /// Every clone of `wanted` must have been dropped.
+    pub fn finish(self) -> Names {
+        drop((self.wanted, self.finishing));
+        let mut names = Names { kernel: self.kernel.join().unwrap_or_default(), ..Names::default() };
+        for part in self.workers.into_iter().flat_map(JoinHandle::join) {
+            names.files.extend(part.files);
+            names.notes.extend(part.notes);
+        }
+        names
+    }
+}
+
+fn work(
+    mut supervisor: Supervisor,
+    wanted: &Receiver<(Arc<Binary>, Vec<FileOffset>)>,
+    finished: &Receiver<()>,
+) -> Names {
+    /// Lets addresses gather, since each question wakes a helper.
+    const PAUSE: Duration = Duration::from_millis(200);
+    /// Keeps each answer well within the time for which a helper may be silent.
+    const MOST_IN_A_QUESTION: usize = 1024;
+    let mut files = FxHashMap::<BinaryId, FileNames>::default();
+    while let Ok(first) = wanted.recv() {
+        let mut questions = FxHashMap::<BinaryId, Vec<FileOffset>>::default();
+        for (binary, offsets) in std::iter::once(first).chain(wanted.try_iter()) {
+            let question = questions.entry(binary.id).or_default();
+            let file =
+                files.entry(binary.id).or_insert_with(|| FileNames { binary, places: FxHashMap::default() });
+            for offset in offsets {
+                file.places.entry(offset).or_insert_with(|| {
+                    question.push(offset);
+                    Vec::new()
+                });
+            }
+        }
+        for (id, offsets) in questions {
+            let Some(file) = files.get_mut(&id) else { continue };
+            for offsets in offsets.chunks(MOST_IN_A_QUESTION) {
+                file.places.extend(offsets.iter().copied().zip(supervisor.look_up(&file.binary, offsets)));
+            }
+        }
+        let _: Result<(), RecvTimeoutError> = finished.recv_timeout(PAUSE);
+    }
+    Names { files, notes: std::mem::take(&mut supervisor.notes), ..Names::default() }
+}

@@ -1,0 +1,98 @@
+//! What the profiler and its naming helpers say to each other.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::units::{BinaryId, FileOffset};
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct NameOptions {
+    pub inlined: bool,
+    pub lines: bool,
+}
+
+/// A function, and where in it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub function: String,
+    pub source: Option<(String, u32)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub binary: BinaryId,
+    /// Comes with two descriptors, the file and its root, the first time that a helper hears of it.
+    pub introduction: Option<Introduction>,
+    pub offsets: Vec<FileOffset>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Introduction {
+    pub path: Vec<u8>,
+    pub debug_dirs: Vec<Vec<u8>>,
+    pub options: NameOptions,
+    /// Off after DWARF or a download has proved too much.
+    pub thorough: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    /// The helper is alive, and this is what takes the time.
+    Progress(String),
+    Note(String),
+    /// For each offset: its function, then those inlined in it. Empty if it has no name.
+    Names(Vec<Vec<Place>>),
+}
+
+const MOST_DESCRIPTORS: usize = 2;
+const LONGEST_MESSAGE: usize = 256 << 20;
+
+pub fn send(
+    mut socket: &UnixStream,
+    message: &impl Serialize,
+    descriptors: &[BorrowedFd<'_>],
+) -> io::Result<()> {
+    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(descriptors));
+    }
+    let length = (body.len() as u64).to_le_bytes();
+    rustix::io::retry_on_intr(|| {
+        rustix::net::sendmsg(socket, &[IoSlice::new(&length)], &mut control, SendFlags::NOSIGNAL)
+    })?;
+    socket.write_all(&body)
+}
+
+pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut length = [0; 8];
+    let flags = RecvFlags::WAITALL | RecvFlags::CMSG_CLOEXEC;
+    let received = rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, flags)
+    })?;
+    let length = usize::from_le_bytes(length);
+    if received.bytes < 8 || length > LONGEST_MESSAGE {
+        return Err(ErrorKind::UnexpectedEof.into());
+    }
+    let mut descriptors = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            descriptors.extend(rights);
+        }
+    }
+    let mut body = vec![0; length];
+    socket.read_exact(&mut body)?;
+    Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, descriptors))
+}

@@ -1,0 +1,156 @@
+//! Running a naming helper, and carrying on when a file kills it.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::helper;
+use super::protocol::{self, Introduction, NameOptions, Place, Reply, Request};
+use crate::binary::Binary;
+use crate::text::printable_path;
+use crate::units::{BinaryId, FileOffset};
+
+#[derive(Clone)]
+pub struct NamePlan {
+    pub options: NameOptions,
+    pub debug_dirs: Arc<[PathBuf]>,
+    /// This program, to be run as a helper.
+    pub program: PathBuf,
+    pub patience: Arc<dyn Patience>,
+}
+
+/// The user's side of work that may take long.
+pub trait Patience: Send + Sync {
+    fn show_progress(&self, activity: &str);
+
+    /// Once it has, symbol tables alone give the names.
+    fn has_run_out(&self) -> bool;
+}
+
+pub struct Supervisor {
+    plan: NamePlan,
+    helper: Option<Helper>,
+    /// How many helpers each file has cost.
+    failures: FxHashMap<BinaryId, u32>,
+    pub notes: Vec<String>,
+}
+
+struct Helper {
+    process: Child,
+    socket: UnixStream,
+    introduced: FxHashSet<BinaryId>,
+}
+
+impl Supervisor {
+    const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+
+    pub fn new(plan: NamePlan) -> Self {
+        Self { plan, helper: None, failures: FxHashMap::default(), notes: Vec::new() }
+    }
+
+    /// Tries with all the file's debug information, then with its symbol tables alone.
+    pub fn look_up(&mut self, binary: &Binary, offsets: &[FileOffset]) -> Vec<Vec<Place>> {
+        while let failures @ 0..2 = self.failures.get(&binary.id).copied().unwrap_or(0) {
+            let thorough = failures == 0 && !self.plan.patience.has_run_out();
+            match self.ask(binary, offsets, thorough) {
+                Ok(names) => return names,
+                Err(error) => {
+                    self.helper = None;
+                    self.failures.insert(binary.id, failures + 1);
+                    let part = if thorough { "debug information" } else { "symbols" };
+                    let cause = match error.kind() {
+                        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
+                            "it is corrupt or too large".into()
+                        }
+                        _ => error.to_string(),
+                    };
+                    self.notes
+                        .push(format!("gave up on the {part} of {}: {cause}", printable_path(&binary.path)));
+                }
+            }
+        }
+        Vec::new()
+    }
+
+    fn ask(
+        &mut self,
+        binary: &Binary,
+        offsets: &[FileOffset],
+        thorough: bool,
+    ) -> io::Result<Vec<Vec<Place>>> {
+        let Some(file) = &binary.file else { return Ok(Vec::new()) };
+        let helper = match &mut self.helper {
+            Some(helper) => helper,
+            none => none.insert(Helper::start(&self.plan.program)?),
+        };
+        let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
+        let introduction = helper.introduced.insert(binary.id).then(|| Introduction {
+            path: bytes(&binary.path),
+            debug_dirs: self.plan.debug_dirs.iter().map(|directory| bytes(directory)).collect(),
+            options: self.plan.options,
+            thorough,
+        });
+        let descriptors = if introduction.is_some() { &[file.as_fd(), binary.root.as_fd()][..] } else { &[] };
+        protocol::send(
+            &helper.socket,
+            &Request { binary: binary.id, introduction, offsets: offsets.to_vec() },
+            descriptors,
+        )?;
+        loop {
+            helper.wait_for_reply(|| thorough && self.plan.patience.has_run_out())?;
+            match protocol::receive(&helper.socket)?.0 {
+                Reply::Progress(activity) => self.plan.patience.show_progress(&activity),
+                Reply::Note(note) => self.notes.push(note),
+                Reply::Names(names) => return Ok(names),
+            }
+        }
+    }
+}
+
+impl Helper {
+    fn start(program: &Path) -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let mut command = Command::new(program);
+        command
+            .arg0("profile")
+            .arg(helper::ARGUMENT)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        // In a group of its own, it does not get the terminal's Ctrl-C, after which it is needed most.
+        Ok(Self { process: command.process_group(0).spawn()?, socket, introduced: FxHashSet::default() })
+    }
+
+    fn wait_for_reply(&self, is_interrupted: impl Fn() -> bool) -> io::Result<()> {
+        const GLANCE: Duration = Duration::from_millis(100);
+        let glance = Timespec::try_from(GLANCE).ok();
+        let mut silence = Duration::ZERO;
+        while silence < Supervisor::LONGEST_SILENCE {
+            if is_interrupted() {
+                return Err(io::Error::other("interrupted"));
+            }
+            let start = Instant::now();
+            if poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], glance.as_ref()) == Ok(1) {
+                return Ok(());
+            }
+            // Time for which we were ourselves stopped does not count against it.
+            silence += start.elapsed().min(GLANCE);
+        }
+        Err(io::Error::other(format!("no answer in {} s", silence.as_secs())))
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

@@ -1,0 +1,82 @@
+//! The memory of a BPF ring buffer.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use crate::units::Bytes;
+
+const HEADER_BYTES: usize = 8;
+const BUSY: u32 = 1 << 31;
+const DISCARDED: u32 = 1 << 30;
+
+/// The data is mapped once. The usual second mapping, for records that wrap, would count twice
+/// towards the profiler's memory.
+pub struct BpfRing {
+    consumer: MmapRaw,
+    /// One page with the producers' position, then the data.
+    producer: MmapRaw,
+    page: usize,
+    joined: Vec<u8>,
+}
+
+impl BpfRing {
+    /// `size` must be that of the map.
+    pub fn map(ring: BorrowedFd<'_>, size: Bytes) -> io::Result<Self> {
+        let page = rustix::param::page_size();
+        let consumer = MmapOptions::new().len(page).map_raw(ring.as_raw_fd())?;
+        let producer = MmapOptions::new()
+            .offset(page as u64)
+            .len(page + size.0 as usize)
+            .map_raw_read_only(ring.as_raw_fd())?;
+        Ok(Self { consumer, producer, page, joined: Vec::new() })
+    }
+
+    /// Lends out each record that was finished before this call, and frees its space.
+    pub fn consume(&mut self, mut read: impl FnMut(&[u8])) {
+        let size = self.producer.len() - self.page;
+        // SAFETY: each mapping starts with an aligned u64 that is only accessed atomically. A
+        // load of that size does not write, so it may be from read-only memory.
+        let (consumed, produced) = unsafe {
+            (
+                AtomicU64::from_ptr(self.consumer.as_mut_ptr().cast()),
+                AtomicU64::from_ptr(self.producer.as_mut_ptr().cast()),
+            )
+        };
+        let (mut position, end) = (consumed.load(Ordering::Relaxed), produced.load(Ordering::Acquire));
+        let data = self.producer.as_mut_ptr().wrapping_add(self.page);
+        while position < end {
+            // SAFETY: records start on multiples of eight inside the data, with an atomic u32.
+            let header = unsafe { AtomicU32::from_ptr(data.add(position as usize % size).cast()) }
+                .load(Ordering::Acquire);
+            if header & BUSY != 0 {
+                break;
+            }
+            let length = ((header & !DISCARDED) as usize).min(size);
+            let start = (position as usize + HEADER_BYTES) % size;
+            let first = length.min(size - start);
+            // SAFETY: both parts lie in the data, and nothing writes to a finished record until
+            // the consumer's position passes it, which is after the borrows end.
+            let (first, second) = unsafe {
+                (
+                    std::slice::from_raw_parts(data.add(start), first),
+                    std::slice::from_raw_parts(data, length - first),
+                )
+            };
+            match (header & DISCARDED, second) {
+                (DISCARDED, _) => {}
+                (_, []) => read(first),
+                _ => {
+                    self.joined.clear();
+                    self.joined.extend_from_slice(first);
+                    self.joined.extend_from_slice(second);
+                    read(&self.joined);
+                }
+            }
+            position += (HEADER_BYTES + length).next_multiple_of(8) as u64;
+            consumed.store(position, Ordering::Release);
+        }
+    }
+}

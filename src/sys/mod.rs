@@ -1,0 +1,13 @@
+//! Safe wrappers for what the kernel offers only through `unsafe`.
+#![allow(unsafe_code)]
+
+pub mod bpf_ring;
+pub mod perf_event;
+pub mod perf_ring;
+pub mod process;
+
+use std::io;
+
+fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

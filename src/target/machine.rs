@@ -1,0 +1,136 @@
+//! What this machine has and allows, from `/sys` and `/proc/sys`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::OnceLock;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::procfs::Status;
+use crate::units::{Cpu, Hertz};
+
+pub struct Machine {
+    /// Where `sys` and `proc` are; tests have their own.
+    root: PathBuf,
+}
+
+/// The performance unit of one type of core.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CoreType {
+    /// Its number for `perf_event_open`, on a CPU that has several types.
+    pub pmu: Option<u32>,
+    pub cpus: Vec<Cpu>,
+}
+
+/// The facts that decide why the kernel refuses a perf event.
+#[derive(Clone, Copy, Debug)]
+pub struct Permissions {
+    pub paranoid: Option<i32>,
+    pub has_perfmon: bool,
+    pub has_sys_admin: bool,
+    pub under_seccomp: bool,
+}
+
+impl Machine {
+    pub fn this() -> Self {
+        Self::at(Path::new("/"))
+    }
+
+    pub fn at(root: &Path) -> Self {
+        Self { root: root.to_owned() }
+    }
+
+    fn read<T: FromStr>(&self, path: &str) -> Option<T> {
+        fs::read_to_string(self.root.join(path)).ok()?.trim().parse().ok()
+    }
+
+    fn cpu_list(&self, path: &str) -> Option<Vec<Cpu>> {
+        let mut cpus = Vec::new();
+        for part in self.read::<String>(path)?.split(',') {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            cpus.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(|cpu| Cpu(cpu.into())));
+        }
+        Some(cpus)
+    }
+
+    /// All of them, whichever the profiler itself may run on.
+    pub fn online_cpus(&self) -> Vec<Cpu> {
+        self.cpu_list("sys/devices/system/cpu/online").unwrap_or_else(|| {
+            let stat = self.read::<String>("proc/stat").unwrap_or_default();
+            let names = stat.lines().filter_map(|line| line.split(' ').next()?.strip_prefix("cpu"));
+            names.flat_map(str::parse).map(Cpu).collect()
+        })
+    }
+
+    pub fn core_types(&self) -> Vec<CoreType> {
+        let online = self.online_cpus();
+        let hybrid = ["cpu_core", "cpu_atom", "cpu_lowpower"].into_iter().filter_map(|name| {
+            let mut cpus = self.cpu_list(&format!("sys/bus/event_source/devices/{name}/cpus"))?;
+            cpus.retain(|cpu| online.contains(cpu));
+            Some(CoreType {
+                pmu: Some(self.read(&format!("sys/bus/event_source/devices/{name}/type"))?),
+                cpus,
+            })
+        });
+        let hybrid: Vec<_> = hybrid.filter(|core| !core.cpus.is_empty()).collect();
+        if hybrid.is_empty() { vec![CoreType { pmu: None, cpus: online }] } else { hybrid }
+    }
+
+    pub fn max_sample_rate(&self) -> Option<Hertz> {
+        self.read("proc/sys/kernel/perf_event_max_sample_rate").map(Hertz::new)
+    }
+
+    pub fn permissions(&self) -> Permissions {
+        const CAP_SYS_ADMIN: u32 = 21;
+        const CAP_PERFMON: u32 = 38;
+        let status = Status::own().ok();
+        let field = |key| status.as_ref()?.last::<String>(key);
+        let capabilities = field("CapEff").and_then(|hex| u64::from_str_radix(&hex, 16).ok()).unwrap_or(0);
+        Permissions {
+            paranoid: self.read("proc/sys/kernel/perf_event_paranoid"),
+            has_perfmon: capabilities >> CAP_PERFMON & 1 == 1,
+            has_sys_admin: capabilities >> CAP_SYS_ADMIN & 1 == 1,
+            under_seccomp: field("Seccomp").is_some_and(|mode| mode != "0"),
+        }
+    }
+}
+
+/// Raises the soft limit on open files to the hard one, and returns the limit that we were given.
+pub fn raise_open_file_limit() -> Rlimit {
+    static GIVEN: OnceLock<Rlimit> = OnceLock::new();
+    *GIVEN.get_or_init(|| {
+        let given = getrlimit(Resource::Nofile);
+        // If this fails, running out of files is reported where it happens.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: given.maximum, ..given });
+        given
+    })
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn fake(files: &[(&str, &str)]) -> (tempfile::TempDir, Machine) {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        }
+        let machine = Machine::at(root.path());
+        (root, machine)
+    }
+
+    #[test]
+    fn offline_cpus_are_left_out() {
+        let (_root, machine) = fake(&[("sys/devices/system/cpu/online", "0-1,3")]);
+        assert_eq!(machine.online_cpus(), [Cpu(0), Cpu(1), Cpu(3)]);
+    }
+
+    #[test]
+    fn cpus_are_found_without_sysfs() {
+        let (_root, machine) = fake(&[("proc/stat", "cpu  1 2\ncpu0 1 2\ncpu2 0 0\nintr 5")]);
+        assert_eq!(machine.online_cpus(), [Cpu(0), Cpu(2)]);
+    }
+}

@@ -1,0 +1,89 @@
+//! Text for people: numbers that are easy to read, and names that are safe to show.
+
+/// Longer names are cut, so that one name cannot swell every stack that it is in.
+const MAX_NAME_CHARS: usize = 4096;
+
+/// Text that is safe in XML, in a line of a file and on a terminal.
+pub fn printable(bytes: impl AsRef<[u8]>) -> String {
+    let text = String::from_utf8_lossy(bytes.as_ref());
+    let shown = text.chars().map(|c| if is_unprintable(c) { '?' } else { c });
+    shown.take(MAX_NAME_CHARS).collect()
+}
+
+fn is_unprintable(c: char) -> bool {
+    let breaks_xml = matches!(c, '\u{fffe}' | '\u{ffff}');
+    let breaks_lines_or_reverses_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    c.is_control() || breaks_xml || breaks_lines_or_reverses_text
+}
+
+pub fn printable_path(path: &std::path::Path) -> String {
+    printable(path.as_os_str().as_encoded_bytes())
+}
+
+/// The bytes before the first NUL.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+/// `1234567` as `1,234,567`.
+pub fn grouped(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// Only the whole is shown as `100%`, and only nothing as `0%`.
+pub fn percent(share: f64) -> String {
+    match share * 100.0 {
+        100.0.. => "100%".into(),
+        value @ 99.9.. => format!("{:.2}%", value.min(99.99)),
+        value @ 0.05.. => format!("{value:.1}%"),
+        value if value > 0.0 => "<0.1%".into(),
+        _ => "0%".into(),
+    }
+}
+
+/// Three significant digits, in the unit that suits.
+pub fn duration(length: std::time::Duration) -> String {
+    let (value, unit) = match length.as_secs_f64() {
+        seconds @ 1.0.. => (seconds, "s"),
+        seconds @ 0.001.. => (seconds * 1e3, "ms"),
+        seconds => (seconds * 1e6, "us"),
+    };
+    let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
+    let number = format!("{value:.decimals$}");
+    format!(
+        "{} {unit}",
+        if decimals > 0 { number.trim_end_matches('0').trim_end_matches('.') } else { &number }
+    )
+}
+
+/// At most `most` characters, with an ellipsis if some are left out.
+pub fn shortened(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_hides_neither_a_fault_nor_a_trace() {
+        assert_eq!(
+            [1.0, 0.99999, 0.5, 0.00001, 0.0].map(percent),
+            ["100%", "99.99%", "50.0%", "<0.1%", "0%"]
+        );
+        assert_eq!([7, 1234, 100_000].map(grouped), ["7", "1,234", "100,000"]);
+        let lengths = [5_000_000, 120_000_000, 20_500, 7].map(std::time::Duration::from_micros);
+        assert_eq!(lengths.map(duration), ["5 s", "120 s", "20.5 ms", "7 us"]);
+    }
+
+    #[test]
+    fn control_characters_and_broken_utf8_are_replaced() {
+        assert_eq!(printable(b"a\0b\x1b[0m\n\xc3"), "a?b?[0m?\u{fffd}");
+        assert_eq!(printable("\u{9b}\u{ffff}\u{202e}é<&"), "???é<&");
+    }
+}

@@ -1,0 +1,174 @@
+//! Ids, addresses and quantities, each with a type of its own.
+
+use std::fmt;
+use std::iter::Sum;
+use std::num::NonZeroU32;
+use std::ops::{Add, AddAssign};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! integer_types {
+    ($($(#[$doc:meta])* $name:ident($inner:ty) as $format:literal;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, $format, self.0)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}({self})", stringify!($name))
+            }
+        }
+    )*};
+}
+
+integer_types! {
+    /// A process, as numbered in the profiler's PID namespace.
+    Pid(u32) as "{}";
+    /// A thread, as numbered in the profiler's PID namespace.
+    Tid(u32) as "{}";
+    Cpu(u32) as "{}";
+    /// A place in a process's memory, or in the kernel's.
+    Address(u64) as "{:#x}";
+    /// A position in a file on disk.
+    FileOffset(u64) as "{:#x}";
+    /// The address that an ELF file's own tables use, before it is moved by loading.
+    LinkAddress(u64) as "{:#x}";
+    /// One version of one mapped file.
+    BinaryId(u32) as "{}";
+    Inode(u64) as "{}";
+    /// Nanoseconds on `CLOCK_MONOTONIC`.
+    Timestamp(u64) as "{}";
+    /// An amount in the unit of its profile.
+    Weight(u64) as "{}";
+    Bytes(u64) as "{}";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Task {
+    pub pid: Pid,
+    pub tid: Tid,
+}
+
+impl Task {
+    pub fn new(pid: u32, tid: u32) -> Self {
+        Self { pid: Pid(pid), tid: Tid(tid) }
+    }
+
+    pub fn is_main_thread(self) -> bool {
+        self.pid.0 == self.tid.0
+    }
+}
+
+impl Pid {
+    pub fn own() -> Self {
+        Self(std::process::id())
+    }
+
+    pub fn main_thread(self) -> Task {
+        Task::new(self.0, self.0)
+    }
+}
+
+impl Address {
+    pub fn offset(self, by: i64) -> Self {
+        Self(self.0.wrapping_add_signed(by))
+    }
+}
+
+impl Bytes {
+    pub const fn kib(count: u64) -> Self {
+        Self(count << 10)
+    }
+
+    pub const fn mib(count: u64) -> Self {
+        Self(count << 20)
+    }
+}
+
+impl Timestamp {
+    pub const END_OF_TIME: Self = Self(u64::MAX);
+
+    pub fn now() -> Self {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        Self(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
+    }
+
+    /// Zero if `earlier` is in fact later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, length: Duration) -> Self {
+        Self(self.0.saturating_add(u64::try_from(length.as_nanos()).unwrap_or(u64::MAX)))
+    }
+}
+
+impl Weight {
+    pub const ZERO: Self = Self(0);
+    pub const ONE: Self = Self(1);
+
+    /// From 0 to 1; nothing is no share of nothing.
+    pub fn share_of(self, whole: Self) -> f64 {
+        if whole == Self::ZERO { 0.0 } else { self.0 as f64 / whole.0 as f64 }
+    }
+
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Add for Weight {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Sum for Weight {
+    fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
+        weights.fold(Self::ZERO, Add::add)
+    }
+}
+
+/// Samples a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hertz(NonZeroU32);
+
+impl Hertz {
+    /// Zero becomes one.
+    pub fn new(rate: u32) -> Self {
+        Self(NonZeroU32::new(rate).unwrap_or(NonZeroU32::MIN))
+    }
+
+    pub fn get(self) -> u32 {
+        self.0.get()
+    }
+
+    pub fn interval(self) -> Duration {
+        Duration::from_secs(1) / self.get()
+    }
+}
+
+impl fmt::Display for Hertz {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} Hz", self.0)
+    }
+}

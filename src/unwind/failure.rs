@@ -1,0 +1,50 @@
+//! The ways in which a stack can fail to reach its root.
+
+use crate::stack::{Missing, StackMemory};
+use crate::units::Address;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Failure {
+    StackCut,
+    PageMissing,
+    OffTheStack,
+    UnmappedCode,
+    BadReturnAddress,
+    UnreadableFile,
+    NoUnwindTable,
+    BrokenFramePointer,
+    BadUnwindRule,
+    UnknownRegister,
+    NoProgress,
+    OtherArchitecture,
+}
+
+impl Failure {
+    pub(super) fn reading(memory: &StackMemory, address: Address) -> Self {
+        match memory.why_missing(address) {
+            Missing::PastTheCut => Self::StackCut,
+            Missing::InAHole => Self::PageMissing,
+            Missing::Elsewhere => Self::OffTheStack,
+        }
+    }
+
+    /// A short name, and what it means.
+    pub fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::StackCut => ("stack-cut", "the stack goes on beyond the copy"),
+            Self::PageMissing => ("page-missing", "a page of the stack was not in memory"),
+            Self::OffTheStack => ("off-the-stack", "a caller is on a stack that was not copied"),
+            Self::UnmappedCode => ("unmapped-code", "the thread was in code that no known mapping holds"),
+            Self::BadReturnAddress => ("bad-return-address", "a return address does not point to code"),
+            Self::UnreadableFile => ("unreadable-file", "the code's file could not be read"),
+            Self::NoUnwindTable => ("no-unwind-table", "the code has no unwind table"),
+            Self::BrokenFramePointer => ("broken-frame-pointer", "the code keeps no frame pointer"),
+            Self::BadUnwindRule => ("bad-unwind-rule", "an unwind rule is corrupt or unsupported"),
+            Self::UnknownRegister => {
+                ("unknown-register", "an unwind rule needs a register whose value is unknown")
+            }
+            Self::NoProgress => ("no-progress", "the callers go round in a circle"),
+            Self::OtherArchitecture => ("other-architecture", "32-bit programs are not unwound"),
+        }
+    }
+}

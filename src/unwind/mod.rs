@@ -1,0 +1,85 @@
+//! From registers and stack bytes to frames. It does no I/O, and knows no names.
+
+mod failure;
+mod rule;
+mod step;
+mod table;
+mod walk;
+mod x86_64;
+
+pub use failure::Failure;
+pub use table::{FrameTable, Section};
+pub use walk::Unwinder;
+
+use crate::units::{Address, BinaryId, Bytes, FileOffset, LinkAddress};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum CallGraph {
+    /// Unwind tables, and frame pointers for code that has none
+    #[default]
+    Auto,
+    /// Unwind tables only
+    Dwarf,
+    /// Frame pointers only
+    Fp,
+}
+
+/// For a caller, the place is inside its call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UserFrame {
+    File(BinaryId, FileOffset),
+    Jit(Address),
+    Unmapped,
+}
+
+/// The code that a process had at one moment.
+pub trait CodeMap {
+    type File: CodeFile;
+
+    fn locate(&self, address: Address) -> Option<Code<'_, Self::File>>;
+}
+
+pub enum Code<'a, File> {
+    File(&'a File, FileOffset),
+    /// Made at run time; walked by frame pointer.
+    Jit,
+}
+
+/// What a file can tell about its code. Asked once for each address.
+pub trait CodeFile {
+    fn id(&self) -> BinaryId;
+
+    fn link_address(&self, offset: FileOffset) -> Option<LinkAddress>;
+
+    fn entry_point(&self) -> Option<LinkAddress>;
+
+    fn eh_frame(&self) -> Option<&FrameTable>;
+
+    /// Only asked for if nothing else covers an address.
+    fn debug_frame(&self) -> Option<&FrameTable>;
+
+    /// From the tables that a language keeps for its own runtime.
+    fn runtime_rule(&self, address: LinkAddress) -> Option<RuntimeRule>;
+
+    /// Fills as much of `buffer` as it can.
+    fn read_code<'b>(&self, address: LinkAddress, buffer: &'b mut [u8]) -> &'b [u8];
+}
+
+/// A frame's size leaves out its return address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuntimeRule {
+    Root,
+    Frame {
+        size: Bytes,
+    },
+    /// The runtime faked a call to this function at an arbitrary instruction.
+    InjectedFrame {
+        size: Bytes,
+    },
+    /// Its callees run on another stack; its own frame is where the stack pointer was parked.
+    ParkedFrame {
+        size: Bytes,
+    },
+    /// It moves the stack pointer in some other way, and keeps the frame pointer.
+    Irregular,
+}

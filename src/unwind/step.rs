@@ -1,0 +1,121 @@
+//! Deciding, once for each address, how to get from there to the caller.
+
+use gimli::UnwindContext;
+
+use super::rule::Rule;
+use super::x86_64::{self, Layout, OrdinaryFrames};
+use super::{CallGraph, CodeFile, Failure, FrameTable, RuntimeRule};
+use crate::units::LinkAddress;
+
+/// How a thread came to be at an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Arrival {
+    /// It was stopped before this instruction, by a sample or a signal.
+    Interrupted,
+    /// It is in a system call, or faulted; the address may be just past its function's end.
+    EnteredKernel,
+    /// It will return here, so the instruction that matters is the one before.
+    Returning,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Step {
+    Root,
+    /// By framehop, which is given the start of the table's row so that its small cache goes far.
+    Ordinary {
+        row: LinkAddress,
+    },
+    /// By a rule that framehop cannot follow.
+    Hard {
+        at: LinkAddress,
+    },
+    Runtime(RuntimeRule),
+    /// There is no table, but the instructions show where the caller is.
+    Inspected(Layout),
+    /// A signal trampoline without a table.
+    SignalReturn,
+    FramePointer,
+    Fail(Failure),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Decision {
+    pub step: Step,
+    /// The frame is named after the byte before the address.
+    pub looks_back: bool,
+    /// A new thread's first instructions are here, where it has no caller.
+    pub may_start_thread: bool,
+}
+
+impl Decision {
+    pub fn new(step: Step, looks_back: bool) -> Self {
+        Self { step, looks_back, may_start_thread: false }
+    }
+}
+
+/// The rule for `address`, and the table that it is from.
+pub(super) fn table_rule<'f>(
+    file: &'f impl CodeFile,
+    address: LinkAddress,
+    scratch: &mut UnwindContext<usize>,
+) -> Option<(&'f FrameTable, Result<Rule, Failure>)> {
+    let mut look_in = |table: Option<&'f FrameTable>| Some((table?, table?.rule(address, scratch)?));
+    look_in(file.eh_frame()).or_else(|| look_in(file.debug_frame()))
+}
+
+pub(super) fn decide(
+    file: &impl CodeFile,
+    address: LinkAddress,
+    arrival: Arrival,
+    call_graph: CallGraph,
+    scratch: &mut UnwindContext<usize>,
+) -> Decision {
+    let before = LinkAddress(address.0.saturating_sub(1));
+    let looks_back = arrival == Arrival::Returning;
+    let place = if looks_back { before } else { address };
+    if call_graph == CallGraph::Fp {
+        let layout = if looks_back { None } else { x86_64::inspect(file, address, false) };
+        return Decision::new(layout.map_or(Step::FramePointer, Step::Inspected), looks_back);
+    }
+    if let Some(rule) = file.runtime_rule(place) {
+        return Decision::new(Step::Runtime(rule), looks_back);
+    }
+    if let Some(decision) = by_table(file, place, looks_back, scratch) {
+        return decision;
+    }
+    if x86_64::is_signal_return(file, address, arrival == Arrival::EnteredKernel) {
+        return Decision::new(Step::SignalReturn, arrival == Arrival::EnteredKernel);
+    }
+    // No call is behind a return address at a function's very start: it was planted there, as
+    // makecontext does at the bottom of a new stack.
+    if looks_back && file.eh_frame().and_then(|table| table.function(address)).is_some() {
+        return Decision::new(Step::Root, false);
+    }
+    if x86_64::is_in_entry_code(file, place) {
+        return Decision::new(Step::Root, looks_back);
+    }
+    let step = match call_graph {
+        CallGraph::Dwarf => Step::Fail(Failure::NoUnwindTable),
+        _ => x86_64::inspect(file, address, looks_back).map_or(Step::FramePointer, Step::Inspected),
+    };
+    Decision { step, looks_back, may_start_thread: !looks_back && x86_64::follows_system_call(file, address) }
+}
+
+fn by_table(
+    file: &impl CodeFile,
+    place: LinkAddress,
+    looks_back: bool,
+    scratch: &mut UnwindContext<usize>,
+) -> Option<Decision> {
+    let (table, rule) = table_rule(file, place, scratch)?;
+    let step = match &rule {
+        Ok(rule) if rule.is_root() => Step::Root,
+        Ok(rule) if table.ordinary.is_some() && OrdinaryFrames::can_follow(rule) => {
+            Step::Ordinary { row: rule.start }
+        }
+        Ok(rule) => Step::Hard { at: rule.start },
+        Err(failure) => Step::Fail(*failure),
+    };
+    // A handler returns to the trampoline's first instruction, whose table starts a byte early.
+    Some(Decision::new(step, looks_back && !rule.is_ok_and(|rule| rule.is_signal_frame)))
+}

@@ -1,0 +1,170 @@
+//! One file's `.eh_frame` or `.debug_frame`, searchable by address.
+
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use gimli::{
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, UnwindContext, UnwindSection,
+};
+
+use super::Failure;
+use super::rule::Rule;
+use super::x86_64::OrdinaryFrames;
+use crate::units::LinkAddress;
+
+pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+#[derive(Clone, Default)]
+pub struct Section {
+    pub address: LinkAddress,
+    pub bytes: Arc<Vec<u8>>,
+}
+
+impl Section {
+    pub(super) fn range(&self) -> Range<u64> {
+        self.address.0..self.address.0.saturating_add(self.bytes.len() as u64)
+    }
+}
+
+impl Deref for Section {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+pub struct FrameTable {
+    section: Section,
+    bases: BaseAddresses,
+    search: Search,
+    pub(super) ordinary: Option<OrdinaryFrames>,
+}
+
+/// Each function's start, and where its entry is in the section; in order of address.
+type Index = Vec<(LinkAddress, usize)>;
+
+enum Search {
+    EhFrameByHeader(Section),
+    EhFrame(Index),
+    DebugFrame(Index),
+}
+
+impl FrameTable {
+    pub fn eh_frame(section: Section, header: Option<Section>) -> Self {
+        let bases = BaseAddresses::default().set_eh_frame(section.address.0);
+        let with_header = header.map(|header| (bases.clone().set_eh_frame_hdr(header.address.0), header));
+        let is_searchable = |(bases, header): &(_, Section)| {
+            EhFrameHdr::new(header, LittleEndian).parse(bases, 8).is_ok_and(|parsed| parsed.table().is_some())
+        };
+        match with_header.filter(is_searchable) {
+            Some((bases, header)) => {
+                let ordinary = OrdinaryFrames::new(&section, &header);
+                Self { section, bases, search: Search::EhFrameByHeader(header), ordinary }
+            }
+            None => {
+                let search = Search::EhFrame(index(&EhFrame::new(&section, LittleEndian), &bases));
+                Self { section, bases, search, ordinary: None }
+            }
+        }
+    }
+
+    pub fn debug_frame(bytes: Vec<u8>) -> Self {
+        let (section, bases) =
+            (Section { bytes: bytes.into(), ..Section::default() }, BaseAddresses::default());
+        let search = Search::DebugFrame(index(&DebugFrame::new(&section, LittleEndian), &bases));
+        Self { section, bases, search, ordinary: None }
+    }
+
+    /// Where `.eh_frame` starts, for a file that has only this header to say so.
+    pub fn eh_frame_address(header: &Section) -> Option<LinkAddress> {
+        let bases = BaseAddresses::default().set_eh_frame_hdr(header.address.0);
+        EhFrameHdr::new(header, LittleEndian)
+            .parse(&bases, 8)
+            .ok()?
+            .eh_frame_ptr()
+            .direct()
+            .ok()
+            .map(LinkAddress)
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.section
+    }
+
+    /// The function that holds `address`.
+    pub fn function(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
+        self.entry(address)
+            .map(|entry| LinkAddress(entry.initial_address())..LinkAddress(entry.end_address()))
+    }
+
+    /// `None` if the table does not cover the address.
+    pub(super) fn rule(
+        &self,
+        address: LinkAddress,
+        scratch: &mut UnwindContext<usize>,
+    ) -> Option<Result<Rule, Failure>> {
+        let entry = self.entry(address)?;
+        let row = match self.search {
+            Search::DebugFrame(_) => entry.unwind_info_for_address(
+                &DebugFrame::new(&self.section, LittleEndian),
+                &self.bases,
+                scratch,
+                address.0,
+            ),
+            _ => entry.unwind_info_for_address(
+                &EhFrame::new(&self.section, LittleEndian),
+                &self.bases,
+                scratch,
+                address.0,
+            ),
+        };
+        Some(row.map(|row| Rule::new(row, entry.cie())).map_err(|_| Failure::BadUnwindRule))
+    }
+
+    fn entry(&self, address: LinkAddress) -> Option<FrameDescriptionEntry<Reader<'_>>> {
+        let eh_frame = EhFrame::new(&self.section, LittleEndian);
+        let entry = match &self.search {
+            Search::EhFrameByHeader(header) => {
+                let header = EhFrameHdr::new(header, LittleEndian).parse(&self.bases, 8).ok()?;
+                let entry = header.table()?.lookup(address.0, &self.bases).ok()?.direct().ok()?;
+                self.entry_at(&eh_frame, usize::try_from(entry.checked_sub(self.section.address.0)?).ok()?)
+            }
+            Search::EhFrame(index) => self.entry_at(&eh_frame, search(index, address)?),
+            Search::DebugFrame(index) => {
+                self.entry_at(&DebugFrame::new(&self.section, LittleEndian), search(index, address)?)
+            }
+        };
+        entry.filter(|entry| entry.contains(address.0))
+    }
+
+    fn entry_at<'a, S: UnwindSection<Reader<'a>>>(
+        &self,
+        section: &S,
+        offset: usize,
+    ) -> Option<FrameDescriptionEntry<Reader<'a>>> {
+        section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()
+    }
+}
+
+fn search(index: &Index, address: LinkAddress) -> Option<usize> {
+    index[..index.partition_point(|&(start, _)| start <= address)].last().map(|&(_, offset)| offset)
+}
+
+/// A bad entry costs only itself, and those after it if its length is wrong.
+fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> Index {
+    let (mut index, mut entries) = (Index::new(), section.entries(bases));
+    while let Ok(Some(entry)) = entries.next() {
+        // The linker leaves address zero in the entries of functions that it dropped.
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(entry) = partial.parse(S::cie_from_offset)
+            && entry.initial_address() != 0
+            && entry.len() != 0
+        {
+            index.push((LinkAddress(entry.initial_address()), entry.offset()));
+        }
+    }
+    index.sort_unstable();
+    index
+}

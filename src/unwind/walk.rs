@@ -1,0 +1,291 @@
+//! The walk from a leaf to its root.
+
+use std::collections::hash_map::Entry;
+
+use gimli::UnwindContext;
+use rustc_hash::FxHashMap;
+
+use super::rule::Rule;
+use super::step::{self, Arrival, Decision, Step};
+use super::x86_64::{self, Layout, OrdinaryCache};
+use super::{CallGraph, Code, CodeFile, CodeMap, Failure, RuntimeRule, UserFrame};
+use crate::stack::{Register, Registers, UserStack};
+use crate::units::{Address, BinaryId, FileOffset, LinkAddress};
+
+/// Signal handlers and runtimes move between stacks, but not without end.
+const MAX_STACK_SWITCHES: u32 = 64;
+/// The C library's frames under `main` or a thread's function, which keep no frame pointer.
+const START_UP_FRAMES: usize = 3;
+
+/// One for each worker; it remembers what it learns about addresses.
+pub struct Unwinder {
+    call_graph: CallGraph,
+    decisions: FxHashMap<(BinaryId, FileOffset, Arrival, bool), Decision>,
+    /// With whether the rule is from `.eh_frame`.
+    rules: FxHashMap<(BinaryId, LinkAddress), (Rule, bool)>,
+    ordinary: OrdinaryCache,
+    scratch: Box<UnwindContext<usize>>,
+}
+
+/// Where a walk has got to.
+#[derive(Clone, Copy)]
+struct Position {
+    registers: Registers,
+    arrival: Arrival,
+    /// The last step was by frame pointer. Such code may pop its own arguments, and so leave the
+    /// stack pointer in doubt.
+    by_frame_pointer: bool,
+    stack_switches: u32,
+}
+
+type Caller<'m, Map> = (Position, Code<'m, <Map as CodeMap>::File>);
+
+/// What stays the same during a walk.
+struct Walk<'a, Map> {
+    stack: &'a UserStack,
+    map: &'a Map,
+    call_graph: CallGraph,
+    /// Slower, but a caller's rule may need any register that its callees saved.
+    tracks_all_registers: bool,
+}
+
+impl Unwinder {
+    pub fn new(call_graph: CallGraph) -> Self {
+        let (decisions, rules, ordinary, scratch) = Default::default();
+        Self { call_graph, decisions, rules, ordinary, scratch }
+    }
+
+    /// Sets `frames` to those that it finds, leaf first. `Ok` means that the last is a real root.
+    pub fn unwind(
+        &mut self,
+        stack: &UserStack,
+        in_kernel: bool,
+        map: &impl CodeMap,
+        frames: &mut Vec<UserFrame>,
+    ) -> Result<(), Failure> {
+        let arrival = if in_kernel { Arrival::EnteredKernel } else { Arrival::Interrupted };
+        let leaf =
+            Position { registers: stack.registers, arrival, by_frame_pointer: false, stack_switches: 0 };
+        let mut walk = Walk { stack, map, call_graph: self.call_graph, tracks_all_registers: false };
+        let mut position = leaf;
+        frames.clear();
+        let mut outcome = self.walk(&walk, &mut position, frames, usize::MAX);
+        if outcome == Err(Failure::UnknownRegister) {
+            (walk.tracks_all_registers, position) = (true, leaf);
+            frames.clear();
+            outcome = self.walk(&walk, &mut position, frames, usize::MAX);
+        }
+        if outcome.is_err() && self.call_graph == CallGraph::Fp && frames.len() > 1 {
+            // Only the tables can tell whether the chain ended because it had reached start-up code.
+            let mut rest = Vec::new();
+            walk.call_graph = CallGraph::Dwarf;
+            if self.walk(&walk, &mut position, &mut rest, START_UP_FRAMES).is_ok() {
+                frames.extend(rest.into_iter().skip(1));
+                return Ok(());
+            }
+        }
+        outcome
+    }
+
+    fn walk<Map: CodeMap>(
+        &mut self,
+        walk: &Walk<'_, Map>,
+        position: &mut Position,
+        frames: &mut Vec<UserFrame>,
+        most_frames: usize,
+    ) -> Result<(), Failure> {
+        let Some(mut code) = walk.locate(position) else {
+            frames.push(UserFrame::Unmapped);
+            return Err(Failure::UnmappedCode);
+        };
+        while frames.len() < most_frames {
+            let (decision, frame) = self.decide(walk, &code, position);
+            frames.push(frame);
+            match self.step(walk, &code, decision.step, position) {
+                Ok(Some((caller, caller_code))) => (*position, code) = (caller, caller_code),
+                Ok(None) => return Ok(()),
+                Err(_) if decision.may_start_thread && position.registers.get(Register::AX) == Some(0) => {
+                    return Ok(());
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        Err(Failure::NoProgress)
+    }
+
+    fn decide<Map: CodeMap>(
+        &mut self,
+        walk: &Walk<'_, Map>,
+        code: &Code<'_, Map::File>,
+        position: &Position,
+    ) -> (Decision, UserFrame) {
+        let returning = position.arrival == Arrival::Returning;
+        let (file, offset) = match *code {
+            Code::File(file, offset) => (file, FileOffset(offset.0.wrapping_add(returning.into()))),
+            Code::Jit => {
+                let step = match walk.call_graph {
+                    _ if walk.stack.is_32_bit => Step::Fail(Failure::OtherArchitecture),
+                    CallGraph::Dwarf => Step::Fail(Failure::NoUnwindTable),
+                    CallGraph::Auto | CallGraph::Fp => Step::FramePointer,
+                };
+                return (Decision::new(step, returning), UserFrame::Jit(position.place()));
+            }
+        };
+        let key = (file.id(), offset, position.arrival, walk.call_graph == CallGraph::Fp);
+        let decision = *self.decisions.entry(key).or_insert_with(|| {
+            let place = file.link_address(FileOffset(offset.0.wrapping_sub(returning.into())));
+            match place.map(|place| LinkAddress(place.0.wrapping_add(returning.into()))) {
+                _ if walk.stack.is_32_bit => Decision::new(Step::Fail(Failure::OtherArchitecture), returning),
+                Some(address) => {
+                    step::decide(file, address, position.arrival, walk.call_graph, &mut self.scratch)
+                }
+                None if walk.call_graph == CallGraph::Fp => Decision::new(Step::FramePointer, returning),
+                // Whether it keeps a frame pointer is unknown, and a guess could skip callers.
+                None => Decision::new(Step::Fail(Failure::UnreadableFile), returning),
+            }
+        });
+        (decision, UserFrame::File(file.id(), FileOffset(offset.0.wrapping_sub(decision.looks_back.into()))))
+    }
+
+    /// `None` at a root.
+    fn step<'m, Map: CodeMap>(
+        &mut self,
+        walk: &Walk<'m, Map>,
+        code: &Code<'m, Map::File>,
+        step: Step,
+        from: &Position,
+    ) -> Result<Option<Caller<'m, Map>>, Failure> {
+        let memory = &walk.stack.memory;
+        let mut to = Position { arrival: Arrival::Returning, by_frame_pointer: false, ..*from };
+        let mut may_switch_stacks = false;
+        match (step, code) {
+            (Step::Root | Step::Runtime(RuntimeRule::Root), _) => return Ok(None),
+            (Step::Fail(failure), _) => return Err(failure),
+            (Step::Ordinary { row }, Code::File(file, _))
+                if !walk.tracks_all_registers && from.registers.get(Register::BP).is_some() =>
+            {
+                let table = file
+                    .eh_frame()
+                    .and_then(|table| table.ordinary.as_ref())
+                    .ok_or(Failure::BadUnwindRule)?;
+                table.step(row, &mut to.registers, memory, &mut self.ordinary)?;
+            }
+            (Step::Ordinary { row: at } | Step::Hard { at }, Code::File(file, _)) => {
+                let (rule, table) = self.rule(*file, at)?;
+                to.registers = rule.caller(&from.registers, memory, table)?;
+                if rule.is_signal_frame {
+                    to.arrival = Arrival::Interrupted;
+                }
+                // As in longjmp and swapcontext, whose tables describe the place that they go to.
+                may_switch_stacks = true;
+            }
+            (Step::SignalReturn, _) => {
+                to.registers = x86_64::interrupted_registers(from.registers.sp(), memory)?;
+                (to.arrival, may_switch_stacks) = (Arrival::Interrupted, true);
+            }
+            (Step::Runtime(RuntimeRule::Frame { size }), _) => {
+                Layout::of_size(size).step(&mut to.registers, memory)?
+            }
+            (Step::Runtime(RuntimeRule::InjectedFrame { size }), _) => {
+                Layout::of_size(size).step(&mut to.registers, memory)?;
+                to.arrival = Arrival::Interrupted;
+            }
+            (Step::Runtime(RuntimeRule::ParkedFrame { size }), _) => {
+                match walk.stack.parked_sp {
+                    Some(parked) if from.stack_switches == 0 => {
+                        to.registers.set(Register::SP, Some(parked.0))
+                    }
+                    _ if from.arrival == Arrival::Returning => return Err(Failure::OffTheStack),
+                    _ => {}
+                }
+                Layout::of_size(size).step(&mut to.registers, memory)?;
+                may_switch_stacks = true;
+            }
+            (Step::Runtime(RuntimeRule::Irregular), _) => {
+                Layout::FRAME_POINTER.step(&mut to.registers, memory)?;
+                may_switch_stacks = true;
+            }
+            (Step::Inspected(layout), _) if !(from.by_frame_pointer && layout.may_keep_frame_pointer()) => {
+                let outcome = layout.step(&mut to.registers, memory);
+                match outcome.and_then(|()| walk.arrive(from, to, false)) {
+                    Err(failure @ (Failure::StackCut | Failure::UnknownRegister)) => return Err(failure),
+                    Err(_) => return walk.by_frame_pointer(from).map(Some),
+                    Ok(arrived) => return Ok(Some(arrived)),
+                }
+            }
+            // Zero marks the outermost frame, but only in a chain: other code has any number in rbp.
+            (Step::FramePointer, Code::File(..))
+                if from.by_frame_pointer
+                    && walk.call_graph == CallGraph::Auto
+                    && from.registers.get(Register::BP) == Some(0) =>
+            {
+                return Ok(None);
+            }
+            _ => return walk.by_frame_pointer(from).map(Some),
+        }
+        // Coroutine libraries mark the bottom of a stack with a null return address.
+        if to.registers.ip() == Address(0) && from.arrival == Arrival::Returning && !from.by_frame_pointer {
+            return Ok(None);
+        }
+        walk.arrive(from, to, may_switch_stacks).map(Some)
+    }
+
+    fn rule<'f>(&mut self, file: &'f impl CodeFile, at: LinkAddress) -> Result<(&Rule, &'f [u8]), Failure> {
+        let (rule, in_eh_frame) = match self.rules.entry((file.id(), at)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let (table, rule) =
+                    step::table_rule(file, at, &mut self.scratch).ok_or(Failure::BadUnwindRule)?;
+                new.insert((rule?, file.eh_frame().is_some_and(|eh_frame| std::ptr::eq(eh_frame, table))))
+            }
+        };
+        let table = if *in_eh_frame { file.eh_frame() } else { file.debug_frame() };
+        Ok((rule, table.ok_or(Failure::BadUnwindRule)?.bytes()))
+    }
+}
+
+impl Position {
+    /// A call may be the last instruction of its function, or of its mapping.
+    fn place(&self) -> Address {
+        self.registers.ip().offset(-i64::from(self.arrival == Arrival::Returning))
+    }
+}
+
+impl<'m, Map: CodeMap> Walk<'m, Map> {
+    fn locate(&self, position: &Position) -> Option<Code<'m, Map::File>> {
+        self.map.locate(position.place())
+    }
+
+    /// Checks that `to` can be the caller of `from`.
+    fn arrive(
+        &self,
+        from: &Position,
+        mut to: Position,
+        may_switch_stacks: bool,
+    ) -> Result<Caller<'m, Map>, Failure> {
+        let rise = to.registers.sp().0.checked_sub(from.registers.sp().0).filter(|&rise| rise > 0);
+        // A rule that reads nothing could climb for ever, so leaving the copy counts as a switch.
+        if rise.is_none()
+            || may_switch_stacks && self.stack.memory.word(to.registers.sp().offset(-8)).is_none()
+        {
+            to.stack_switches += 1;
+            if !may_switch_stacks || to.stack_switches > MAX_STACK_SWITCHES {
+                return Err(Failure::NoProgress);
+            }
+        }
+        Ok((to, self.locate(&to).ok_or(Failure::BadReturnAddress)?))
+    }
+
+    fn by_frame_pointer(&self, from: &Position) -> Result<Caller<'m, Map>, Failure> {
+        let frame = from.registers.get(Register::BP).ok_or(Failure::UnknownRegister)?;
+        if frame < from.registers.sp().0 || frame % 8 != 0 {
+            return Err(Failure::BrokenFramePointer);
+        }
+        let mut to = Position { arrival: Arrival::Returning, by_frame_pointer: true, ..*from };
+        let outcome = Layout::FRAME_POINTER.step(&mut to.registers, &self.stack.memory);
+        match outcome.and_then(|()| self.arrive(from, to, false)) {
+            outcome @ (Ok(_) | Err(Failure::StackCut | Failure::PageMissing)) => outcome,
+            Err(_) => Err(Failure::BrokenFramePointer),
+        }
+    }
+}

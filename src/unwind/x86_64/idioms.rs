@@ -1,0 +1,59 @@
+//! Pieces of C libraries that often have no unwind table, recognised by their instructions.
+
+use iced_x86::{Decoder, FlowControl, Mnemonic};
+
+use crate::stack::{Register, Registers, StackMemory};
+use crate::units::{Address, LinkAddress};
+use crate::unwind::{CodeFile, Failure};
+
+const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];
+
+/// Whether `address` is in the straight run of instructions at which the kernel starts a program.
+pub fn is_in_entry_code(file: &impl CodeFile, address: LinkAddress) -> bool {
+    const LONGEST: usize = 128;
+    let Some(entry) = file.entry_point().filter(|entry| address.0.wrapping_sub(entry.0) < LONGEST as u64)
+    else {
+        return false;
+    };
+    let mut buffer = [0; LONGEST];
+    for instruction in Decoder::with_ip(64, file.read_code(entry, &mut buffer), entry.0, 0) {
+        if address.0 < instruction.next_ip() {
+            return true;
+        }
+        let goes_on = matches!(
+            instruction.flow_control(),
+            FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall
+        );
+        if !goes_on || matches!(instruction.mnemonic(), Mnemonic::Hlt | Mnemonic::Syscall) {
+            break;
+        }
+    }
+    false
+}
+
+/// Whether `address` starts a call of `rt_sigreturn`, or follows one that is under way.
+pub fn is_signal_return(file: &impl CodeFile, address: LinkAddress, is_past: bool) -> bool {
+    const CODE: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, SYSTEM_CALL[0], SYSTEM_CALL[1]];
+    let start = LinkAddress(address.0.saturating_sub(if is_past { CODE.len() as u64 } else { 0 }));
+    file.read_code(start, &mut [0; CODE.len()]) == CODE
+}
+
+/// From the `ucontext` that the stack pointer points to in a signal trampoline.
+pub fn interrupted_registers(context: Address, memory: &StackMemory) -> Result<Registers, Failure> {
+    const FIRST_REGISTER: i64 = 40;
+    let mut registers = Registers::default();
+    for (index, number) in (0..).zip(Register::SIGNAL_ORDER) {
+        let slot = context.offset(FIRST_REGISTER + 8 * index);
+        registers
+            .set(Register(number), Some(memory.word(slot).ok_or_else(|| Failure::reading(memory, slot))?));
+    }
+    Ok(registers)
+}
+
+/// The C library leaves the instructions after `clone` out of its table, since the caller is
+/// different for the two threads that come out of it.
+pub fn follows_system_call(file: &impl CodeFile, address: LinkAddress) -> bool {
+    const REACH: usize = 12;
+    let start = LinkAddress(address.0.saturating_sub(REACH as u64));
+    file.read_code(start, &mut [0; REACH]).windows(2).any(|pair| pair == SYSTEM_CALL)
+}

@@ -1,0 +1,11 @@
+//! What unwinding needs to know about x86-64.
+
+mod idioms;
+mod inspect;
+mod layout;
+mod ordinary;
+
+pub use idioms::{follows_system_call, interrupted_registers, is_in_entry_code, is_signal_return};
+pub use inspect::inspect;
+pub use layout::Layout;
+pub use ordinary::{OrdinaryCache, OrdinaryFrames};
