@@ -46,8 +46,6 @@ pub struct SectionHeader {
     pub offset: FileOffset,
     pub size: Bytes,
     pub link: usize,
-    /// Where this header is in the file.
-    pub position: FileOffset,
 }
 
 impl SectionHeader {
@@ -88,7 +86,7 @@ impl Elf {
             size: Bytes(raw.p_filesz.get(Le)),
             alignment: raw.p_align.get(Le),
         };
-        let section = |(raw, index): (SectionHeader64<Le>, u64)| SectionHeader {
+        let section = |raw: SectionHeader64<Le>| SectionHeader {
             name: raw.sh_name.get(Le),
             kind: raw.sh_type.get(Le),
             flags: raw.sh_flags.get(Le),
@@ -96,7 +94,6 @@ impl Elf {
             offset: FileOffset(raw.sh_offset.get(Le)),
             size: Bytes(raw.sh_size.get(Le)),
             link: raw.sh_link.get(Le) as usize,
-            position: FileOffset(header.e_shoff.get(Le) + index * size_of_val(&raw) as u64),
         };
         let segments = read_table(&file, header.e_phoff.get(Le), header.e_phnum.get(Le)).unwrap_or_default();
         let sections = read_table(&file, header.e_shoff.get(Le), header.e_shnum.get(Le)).unwrap_or_default();
@@ -104,7 +101,7 @@ impl Elf {
             file,
             entry: LinkAddress(header.e_entry.get(Le)),
             segments: segments.into_iter().map(segment).collect(),
-            sections: sections.into_iter().zip(0..).map(section).collect(),
+            sections: sections.into_iter().map(section).collect(),
             names: Vec::new(),
         };
         let names = elf

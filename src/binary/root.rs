@@ -23,6 +23,10 @@ impl Root {
         Ok(Self(rustix::fs::open(directory, LOCATE | OFlags::DIRECTORY, Mode::empty())?))
     }
 
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
     /// A regular file, which neither `..` nor a symbolic link can place outside this root.
     pub fn open(&self, path: &Path) -> io::Result<File> {
         self.open_with(path, OFlags::empty())

@@ -27,10 +27,19 @@ pub struct Pipeline {
     kernel_only: bool,
 }
 
+/// A ring that waits behind hundreds of the target's threads overflows. This changes when we run,
+/// and not how much. It holds for this thread and those that it starts, and needs privileges.
+fn raise_priority() {
+    const URGENT: i32 = -15;
+    let _ = rustix::process::setpriority_process(None, URGENT);
+}
+
 impl Pipeline {
     pub fn start(scope: &Scope, plan: &RecordPlan) -> Result<Self> {
         let start = || {
             let names = NamePool::start(&plan.names, plan.cpus.clamp(1, 4))?;
+            // Only from here on: parsing debug information is heavy, and can wait.
+            raise_priority();
             let workers = Workers::start(plan, (plan.cpus / 8).clamp(2, 16), &names.wanted)?;
             let (samples, submitted) = Default::default();
             let processes = Processes::new(scope, plan)?;

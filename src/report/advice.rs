@@ -65,7 +65,9 @@ fn on_failure(recording: &Recording, failure: Failure, weight: Weight) -> Advice
             format!("raise --stack-size from {stack_size} (at most {MAX_STACK_SIZE}), or {ASSISTED}")
         }
         (Failure::StackCut | Failure::OffTheStack, Method::Plain { .. }) => ASSISTED.into(),
-        (Failure::StackCut, Method::Assisted) => format!("the limit is {} MiB", DEEPEST.0 >> 20),
+        (Failure::StackCut, Method::Assisted) => {
+            format!("the copy grows as stacks need it, up to {} MiB", DEEPEST.0 >> 20)
+        }
         (Failure::NoUnwindTable, _) => "use --call-graph auto, which falls back on frame pointers".into(),
         (Failure::BrokenFramePointer, _) => {
             "use --call-graph auto, and build with -fasynchronous-unwind-tables or -fno-omit-frame-pointer"

@@ -77,7 +77,9 @@ impl StackMemory {
         let (below, above) = self.runs.split_at(self.runs_from_or_below(address));
         let near_below = below.last().is_some_and(|run| address.0.saturating_sub(run.end()) < Self::NEAR);
         let near_above = above.first().is_some_and(|run| run.start.0 - address.0 < Self::NEAR);
-        if near_below && near_above {
+        // The page at the stack pointer can be missing too, as while it is copied after a fork.
+        let just_above = above.first().is_some_and(|run| run.start.0 - address.0 <= 4096);
+        if near_below && near_above || just_above {
             Missing::InAHole
         } else if near_below && self.may_be_cut {
             Missing::PastTheCut
@@ -109,6 +111,6 @@ mod tests {
         assert_eq!(memory.why_missing(Address(0x2000)), Missing::InAHole);
         assert_eq!(memory.why_missing(Address(0x3008)), Missing::PastTheCut);
         assert_eq!(memory.why_missing(Address(1 << 40)), Missing::Elsewhere);
-        assert_eq!(memory.why_missing(Address(8)), Missing::Elsewhere);
+        assert_eq!(memory.why_missing(Address(u64::MAX)), Missing::Elsewhere);
     }
 }

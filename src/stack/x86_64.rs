@@ -30,8 +30,6 @@ pub struct Registers {
 }
 
 impl Registers {
-    const CALLEE_SAVED: u32 = 1 << 3 | 1 << 6 | 0xf << 12;
-
     pub fn new(ip: Address, sp: Address, bp: Option<u64>) -> Self {
         let mut registers = Self::default();
         registers.set(Register::IP, Some(ip.0));
@@ -75,10 +73,5 @@ impl Registers {
         self.set(Register::IP, Some(ip.0));
         self.set(Register::SP, Some(sp.0));
         self.set(Register::BP, bp);
-    }
-
-    /// Those that a call leaves as they were, unless the callee says where it saved them.
-    pub fn preserved_by_call(&self) -> Self {
-        Self { values: self.values, known: self.known & Self::CALLEE_SAVED }
     }
 }

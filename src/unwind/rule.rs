@@ -63,7 +63,9 @@ impl Rule {
             }
             CfaRule::Expression(expression) => callee.evaluate(expression, self.encoding, None)?,
         };
-        let mut caller = registers.preserved_by_call();
+        // A register without a rule is taken to be unchanged, even one that calls may clobber. If a
+        // caller's rule relies on it, as in OpenSSL, its author knew that this callee keeps it.
+        let mut caller = *registers;
         caller.set(Register::SP, Some(cfa));
         for (register, rule) in &self.saved {
             let value = self.restore(&callee, *register, rule, cfa);

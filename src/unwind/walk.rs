@@ -263,6 +263,7 @@ impl<'m, Map: CodeMap> Walk<'m, Map> {
         mut to: Position,
         may_switch_stacks: bool,
     ) -> Result<Caller<'m, Map>, Failure> {
+        let code = self.locate(&to).ok_or(Failure::BadReturnAddress)?;
         let rise = to.registers.sp().0.checked_sub(from.registers.sp().0).filter(|&rise| rise > 0);
         // A rule that reads nothing could climb for ever, so leaving the copy counts as a switch.
         if rise.is_none()
@@ -273,7 +274,7 @@ impl<'m, Map: CodeMap> Walk<'m, Map> {
                 return Err(Failure::NoProgress);
             }
         }
-        Ok((to, self.locate(&to).ok_or(Failure::BadReturnAddress)?))
+        Ok((to, code))
     }
 
     fn by_frame_pointer(&self, from: &Position) -> Result<Caller<'m, Map>, Failure> {

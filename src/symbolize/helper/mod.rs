@@ -8,7 +8,6 @@ mod debuginfod;
 mod dwarf;
 mod object;
 mod plt;
-mod split;
 pub mod symbols;
 
 use std::fs::File;

@@ -114,7 +114,7 @@ impl Symbols {
             match symbol.st_type() {
                 elf::STT_FUNC | elf::STT_GNU_IFUNC => section != 0,
                 // Assembly often leaves out the type.
-                elf::STT_NOTYPE => symbol.st_bind() != elf::STB_LOCAL && is_in_code(),
+                elf::STT_NOTYPE => is_in_code(),
                 _ => false,
             }
         };

@@ -10,7 +10,7 @@ INLINE u64 weight_for_depth(struct workspace *space, u64 bytes)
     u32 class = 0;
 #pragma nounroll
     while (class < WEIGHT_CLASSES - 1 && bytes > settings.bytes_per_sample << class)
-        class++;
+        class ++;
     u32 weight = 1u << class;
     // Taking the middle one of each run favours neither the start nor the end of the recording.
     return (space->seen_in_class[class]++ & (weight - 1)) == weight / 2 ? weight : 0;

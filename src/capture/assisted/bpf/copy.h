@@ -122,7 +122,8 @@ INLINE bool send_stack(void *program_context, u32 context, struct workspace *spa
     record->header = (struct header){kind, writer, time};
     record->parked_sp = extent->parked_sp;
     record->flags |= extent->may_be_cut * MAY_BE_CUT;
-    if (extent->running.to && send_span(context, extent->running.from - RED_ZONE, extent->running.to) == RING_FULL)
+    if (extent->running.to &&
+        send_span(context, extent->running.from - RED_ZONE, extent->running.to) == RING_FULL)
         return false;
     if (extent->left.from < extent->left.to &&
         send_span(context, extent->left.from - RED_ZONE, extent->left.to) == RING_FULL)
@@ -132,7 +133,8 @@ INLINE bool send_stack(void *program_context, u32 context, struct workspace *spa
     if (kernel_bytes > sizeof(record->kernel))
         kernel_bytes = 0;
     // The profiler comes by often enough by itself, unless the ring is filling up.
-    bool urgent = record->flags & CAPPED || ring_query(&records, RING_UNREAD_BYTES) > ring_query(&records, RING_SIZE) / 8;
+    bool urgent = record->flags & CAPPED ||
+                  ring_query(&records, RING_UNREAD_BYTES) > ring_query(&records, RING_SIZE) / 8;
     u64 size = __builtin_offsetof(struct stack_record, kernel) + kernel_bytes;
     return !ring_output(&records, record, size, urgent ? RING_FORCE_WAKEUP : RING_NO_WAKEUP);
 }

@@ -1,0 +1,102 @@
+//! Inlined functions and source lines: by blazesym, unless the DWARF is spread over several files.
+
+mod spread;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use blazesym::helper::ElfResolver;
+use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
+
+use self::spread::Spread;
+use super::Context;
+use super::debuginfod::Debuginfod;
+use crate::binary::debug_file::{DebugFile, DebugSearch};
+use crate::binary::own_path;
+use crate::symbolize::demangle::function_name;
+use crate::symbolize::protocol::{NameOptions, Place};
+use crate::text::printable_path;
+use crate::units::LinkAddress;
+
+pub struct Dwarf {
+    reader: Reader,
+    file: Arc<File>,
+    modified: Option<SystemTime>,
+}
+
+enum Reader {
+    OneFile(ElfResolver),
+    Spread(Box<Spread>),
+}
+
+/// A function as DWARF has it. The symbol is empty if it has none.
+struct Found {
+    symbol: Vec<u8>,
+    source: Option<(PathBuf, u32)>,
+}
+
+impl Dwarf {
+    pub fn open(
+        debug: DebugFile,
+        binary: &Path,
+        search: &DebugSearch<'_>,
+        debuginfod: &mut Debuginfod,
+        context: &mut Context,
+    ) -> Result<Self> {
+        let modified = modified(&debug.elf.file);
+        let reader = if spread::is_spread(&debug.elf) {
+            Reader::Spread(Spread::open(&debug, binary, search, debuginfod, context)?.into())
+        } else {
+            Reader::OneFile(ElfResolver::open_with_debug_dirs(own_path(&debug.elf.file), [""; 0])?)
+        };
+        Ok(Self { reader, modified, file: debug.elf.file })
+    }
+
+    /// Whether the file has been overwritten, and so describes other code now.
+    pub fn has_changed(&self) -> bool {
+        modified(&self.file) != self.modified
+    }
+
+    /// A function, whose name is empty if DWARF gives it none, then those inlined in it.
+    pub fn places(&self, address: LinkAddress, options: NameOptions) -> Vec<Place> {
+        let found = match &self.reader {
+            Reader::OneFile(resolver) => find(resolver, address),
+            Reader::Spread(spread) => spread.find(address),
+        };
+        let place = |(depth, Found { symbol, source })| Place {
+            function: if symbol.is_empty() && depth > 0 {
+                "[inlined]".into()
+            } else {
+                function_name(&symbol)
+            },
+            source: source.filter(|_| options.lines).map(|(file, line)| (printable_path(&file), line)),
+        };
+        found
+            .into_iter()
+            .flatten()
+            .take(if options.inlined { usize::MAX } else { 1 })
+            .enumerate()
+            .map(place)
+            .collect()
+    }
+}
+
+fn find(resolver: &ElfResolver, address: LinkAddress) -> Option<Vec<Found>> {
+    let function = resolver.find_sym(address.0, &FindSymOpts::CodeInfoAndInlined).ok()?.ok()?;
+    let found = |symbol: &str, source: Option<&CodeInfo<'_>>| Found {
+        symbol: symbol.into(),
+        source: source.and_then(|source| Some((source.to_path().into_owned(), source.line?))),
+    };
+    // Where DWARF has nothing, it falls back on the last symbol, however far back that is.
+    let is_a_guess = function.size.is_none() && function.addr != 0;
+    let outermost = found(if is_a_guess { "" } else { function.name }, function.code_info.as_deref());
+    let inlined = function.inlined.iter().map(|inlined| found(&inlined.name, inlined.code_info.as_ref()));
+    Some([outermost].into_iter().chain(inlined).collect())
+}
+
+fn modified(file: &File) -> Option<SystemTime> {
+    file.metadata().and_then(|found| found.modified()).ok()
+}

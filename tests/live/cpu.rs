@@ -1,0 +1,133 @@
+//! Whether the amounts are true, and how they are shown.
+
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::lab;
+use crate::support::{Capture, Finished, Running, assert_within, succeed};
+
+fn assert_true_split(profile: &Finished) {
+    let stacks = profile.stacks();
+    let sampled = stacks.total() - stacks.weight("[unsampled]");
+    for function in ["large", "medium", "small"] {
+        let (share, truth) = (
+            stacks.weight(&format!("main;{function}")) / sampled,
+            profile.measured(function) / profile.measured("cpu"),
+        );
+        assert!((share - truth).abs() < 0.02, "{function} has {share:.3}, not {truth:.3}, in {stacks:?}");
+    }
+    assert_within(sampled, profile.samples_due("cpu"), 0.05, &stacks);
+}
+
+#[test]
+fn a_known_split_is_reported_with_the_right_count() {
+    let lab = lab!();
+    lab.build("split");
+    for capture in lab.captures() {
+        assert_true_split(&lab.profile(capture, "-- ./split 2"));
+    }
+}
+
+#[test]
+fn a_user_without_privileges_or_locked_memory_profiles_their_own_process() {
+    let lab = lab!();
+    lab.build("split");
+    if lab.is_at_paranoid_2() {
+        let profile = succeed(&mut lab.unprivileged_shell("ulimit -l 0; $PROFILE -f -- ./split 2"));
+        assert_true_split(&profile);
+        profile.assert_says("kernel is not seen");
+        assert!(!profile.stdout.contains("_[k]"));
+    }
+}
+
+#[test]
+fn the_event_is_cycles_where_there_is_a_unit_that_can_sample() {
+    use flame_profile::capture::perf::clock::Clock;
+    use flame_profile::{target::machine::Machine, units::Hertz};
+    let lab = lab!();
+    lab.build("chain");
+    let has_unit = ["cpu", "cpu_core"]
+        .iter()
+        .any(|unit| std::path::Path::new("/sys/bus/event_source/devices").join(unit).exists());
+    let clock = Clock::best(&Machine::this(), Hertz::new(999));
+    assert!(has_unit || !clock.is_hardware());
+    lab.profile(Capture::Plain, "-- ./chain 0.2").assert_says(&format!("({} at 999 Hz", clock.name()));
+}
+
+#[test]
+fn short_lived_tasks_are_sampled_or_shown_as_missed() {
+    let lab = lab!();
+    lab.build("threads");
+    let script = "for i in {1..1500}; do /bin/true; done; times > times; cat times | tr -d s | tr ' m' '\\n ' | awk '{ t += 60 * $1 + $2 } END { print \"cpu\", t * 1e6 }'";
+    std::fs::write(lab.path("loop"), script).unwrap();
+    for capture in lab.captures() {
+        for command in ["./threads brief 3000", "bash loop"] {
+            let profile = lab.profile(capture, &format!("-- {command}"));
+            let (stacks, due) = (profile.stacks(), profile.samples_due("cpu"));
+            if capture == Capture::Assisted {
+                assert_within(stacks.total() - stacks.weight("[unsampled]"), due, 0.1, &stacks);
+                stacks.assert_none("[unknown]");
+            } else if lab.sees_kernel() {
+                assert_within(stacks.total(), due, 0.1, &stacks);
+                profile.assert_says("unsampled");
+            }
+        }
+    }
+}
+
+#[test]
+fn samples_lost_while_the_profiler_is_paused_are_counted_and_drawn() {
+    let lab = lab!();
+    lab.build("deep");
+    for capture in lab.captures() {
+        let recording = Running::until_recording(&mut lab.profiler(capture, "-- ./deep 50 2"));
+        std::thread::sleep(Duration::from_millis(200));
+        recording.signal(Signal::STOP);
+        std::thread::sleep(Duration::from_secs(1));
+        recording.signal(Signal::CONT);
+        let profile = recording.finish();
+        let stacks = profile.stacks();
+        stacks.assert_share("deep;[lost]", 0.1);
+        assert_within(stacks.total(), profile.samples_due("cpu"), 0.05, &stacks);
+        profile.assert_says(" lost (");
+    }
+}
+
+#[test]
+fn kernel_frames_sit_on_user_frames_and_either_can_be_left_out() {
+    let lab = lab!();
+    lab.build("hard");
+    if !lab.sees_kernel() {
+        return;
+    }
+    for capture in lab.captures() {
+        let profile = |flags| lab.profile(capture, &format!("{flags} -- ./hard kernel 0.4"));
+        for both in ["", "-u -k"] {
+            profile(both).stacks().assert_share("main;in_kernel;*;do_syscall_64_[k];*;vfs_read_[k]", 0.9);
+        }
+        let (user, kernel) = (profile("-u"), profile("-k"));
+        user.stacks().assert_share("main;in_kernel", 0.9);
+        assert!(!user.stdout.contains("_[k]"));
+        kernel.stacks().assert_share("vfs_read_[k]", 0.9);
+        kernel.stacks().assert_none("in_kernel");
+    }
+}
+
+#[test]
+fn frames_can_show_lines_pids_and_no_inlining() {
+    let lab = lab!();
+    lab.build("chain");
+    let profile = |flags| lab.profile(lab.captures()[0], &format!("{flags} -- ./chain 0.3"));
+    let plain = profile("-g");
+    plain.stacks().assert_share("chain;_start;*;main;outer;middle;inlined_[i];leaf;spin_[i]", 0.95);
+    assert!(plain.stdout.lines().is_sorted());
+    profile("--no-inline").stacks().assert_share("main;outer;middle;leaf", 0.95);
+    profile("--lines").stacks().assert_share(
+        "outer (chain.c:25);middle (chain.c:19);inlined (chain.c:11)_[i];leaf (chain.c:6)",
+        0.95,
+    );
+    let target = lab.start("./chain 30");
+    let with_pids = lab.profile(Capture::Plain, &format!("--pids -t 0.3 -p {}", target.pid()));
+    with_pids.stacks().assert_share(&format!("chain-{} 30;_start", target.pid()), 0.99);
+}

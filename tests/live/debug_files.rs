@@ -1,0 +1,171 @@
+//! Debug information in all the places and forms that it comes in, and in bad states.
+
+use std::fs;
+use std::net::TcpListener;
+
+use crate::lab;
+use crate::support::programs::free_port;
+use crate::support::{Finished, Lab, Running};
+
+const WITH_DWARF: &str = "main;outer;middle;inlined_[i];leaf";
+const BUILD: &str = "cc -O2 -g -Wl,--build-id $FIXTURES/chain.c -o chain";
+const SEPARATE: &str = "objcopy --only-keep-debug chain symbols; strip chain";
+const LINK: &str = "objcopy --add-gnu-debuglink=symbols chain";
+const FILE_BY_ID: &str = r#"id=$(readelf -n chain | sed -n 's/.*Build ID: //p'); mkdir -p debug/.build-id/${id:0:2}; mv symbols debug/.build-id/${id:0:2}/${id:2}.debug"#;
+
+fn profile_after(lab: &Lab, steps: &[&str]) -> Finished {
+    lab.sh(&format!(
+        "rm -rf ./*; mkdir debug; {}; $PROFILE -f --no-bpf --debug-dir debug -- ./chain 0.2",
+        steps.join("; ")
+    ))
+}
+
+#[track_caller]
+fn assert_gives(lab: &Lab, frames: &str, steps: &[&str]) {
+    let stacks = profile_after(lab, steps).stacks();
+    assert!(stacks.share(frames) > 0.8, "{steps:?}: {stacks:?}");
+}
+
+#[test]
+fn a_separate_file_is_found_by_link_or_by_build_id() {
+    let lab = lab!();
+    assert_gives(&lab, WITH_DWARF, &[BUILD, SEPARATE, LINK]);
+    assert_gives(
+        &lab,
+        WITH_DWARF,
+        &[&format!("{BUILD} -Wl,--build-id=none"), SEPARATE, LINK, "mkdir .debug; mv symbols .debug"],
+    );
+    assert_gives(&lab, WITH_DWARF, &[BUILD, SEPARATE, FILE_BY_ID]);
+    assert_gives(&lab, WITH_DWARF, &[BUILD, "cp chain debug; strip chain"]);
+    assert_gives(
+        &lab,
+        WITH_DWARF,
+        &[BUILD, SEPARATE, "objcopy --compress-debug-sections=zlib symbols", FILE_BY_ID],
+    );
+}
+
+#[test]
+fn a_stale_file_is_skipped_with_a_note() {
+    let lab = lab!();
+    for build in [BUILD.into(), format!("{BUILD} -Wl,--build-id=none")] {
+        let profile =
+            profile_after(&lab, &[&build, SEPARATE, LINK, "cc -O2 -g $FIXTURES/split.c -o symbols"]);
+        profile.stacks().assert_share("[chain];[chain];[chain];[chain]", 0.8);
+        profile.assert_says("stale debug file");
+    }
+}
+
+#[test]
+#[ignore = "needs dwz, xz, llvm-dwp and binutils with zstd"]
+fn packed_shared_and_split_forms_are_read() {
+    let lab = lab!();
+    assert_gives(
+        &lab,
+        WITH_DWARF,
+        &[BUILD, SEPARATE, "objcopy --compress-debug-sections=zstd symbols", LINK],
+    );
+    let twin = "cp symbols twin";
+    assert_gives(&lab, WITH_DWARF, &[BUILD, SEPARATE, twin, "dwz -m $PWD/common symbols twin", LINK]);
+    assert_gives(
+        &lab,
+        WITH_DWARF,
+        &[BUILD, SEPARATE, twin, "dwz -m debug/common -M /usr/lib/debug/common symbols twin", FILE_BY_ID],
+    );
+    assert_gives(&lab, WITH_DWARF, &[BUILD, SEPARATE, twin, "dwz -5 -m common symbols twin", LINK]);
+    assert_gives(
+        &lab,
+        "main;outer;middle;leaf",
+        &[
+            BUILD,
+            SEPARATE,
+            "strip -g symbols; xz symbols; objcopy --add-section .gnu_debugdata=symbols.xz chain",
+        ],
+    );
+    for version in [4, 5] {
+        assert_gives(&lab, WITH_DWARF, &[&format!("{BUILD} -gsplit-dwarf -gdwarf-{version}")]);
+    }
+    let split = "clang -O2 -g -gsplit-dwarf -c $FIXTURES/chain.c; clang chain.o -o chain";
+    assert_gives(&lab, WITH_DWARF, &[split]);
+    assert_gives(&lab, WITH_DWARF, &[split, "llvm-dwp chain.dwo -o chain.dwp; rm chain.dwo"]);
+}
+
+#[test]
+fn a_bad_file_costs_only_its_own_names() {
+    let lab = lab!();
+    let without_dwarf = "main;outer;middle;leaf";
+    assert_gives(
+        &lab,
+        without_dwarf,
+        &[BUILD, "head -c 3000 chain > junk; objcopy --update-section .debug_info=junk chain"],
+    );
+    assert_gives(
+        &lab,
+        without_dwarf,
+        &[
+            BUILD,
+            "mkfifo fifo; printf '%s/fifo\\0buildid-buildid' $PWD > link; objcopy --add-section .gnu_debugaltlink=link chain",
+        ],
+    );
+    assert_gives(&lab, WITH_DWARF, &[BUILD, "touch symbols", LINK, "rm symbols; mkfifo symbols chain.dwp"]);
+    for trap in ["mkfifo symbols", "ln -s /dev/zero symbols", "truncate -s 1T symbols"] {
+        assert_gives(&lab, "__libc_start_main;*;[chain]", &[BUILD, SEPARATE, LINK, "rm symbols", trap]);
+    }
+}
+
+#[test]
+fn seeded_damage_to_a_debug_file_never_spoils_the_recording() {
+    let lab = lab!();
+    lab.sh(&[BUILD, SEPARATE, "mkdir debug"].join("; "));
+    let sound = fs::read(lab.path("symbols")).unwrap();
+    let target = lab.start("./chain");
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..25 {
+        let mut damaged = sound.clone();
+        (0..40).for_each(|_| damaged[random.usize(1024..sound.len())] = random.u8(..));
+        fs::write(lab.path("debug/chain.debug"), damaged).unwrap();
+        let profile =
+            lab.sh(&format!("$PROFILE -f --no-bpf --lines --debug-dir debug -t 0.05 -p {}", target.pid()));
+        assert!(
+            profile.stdout.contains(";__libc_start_main") && !profile.stderr.contains("panicked"),
+            "{}",
+            profile.stderr
+        );
+    }
+}
+
+fn profile_with_server(lab: &Lab, wrapper: &str, port: u16) -> Finished {
+    let settings = format!(
+        "DEBUGINFOD_URLS=http://127.0.0.1:{port}/ DEBUGINFOD_CACHE_PATH=$PWD/cache DEBUGINFOD_TIMEOUT=1 NO_PROXY=127.0.0.1"
+    );
+    lab.sh(&format!("{settings} {wrapper} $PROFILE -f --no-bpf -- ./chain 0.3"))
+}
+
+#[test]
+#[ignore = "needs debuginfod, and a network namespace"]
+fn debuginfod_is_asked_once_and_then_the_cache_serves() {
+    let lab = lab!();
+    lab.sh(&[BUILD, SEPARATE, "mkdir served; mv symbols served"].join("; "));
+    // This debuginfod cannot be told to listen on loopback alone, so it gets a network of its own.
+    let port = free_port();
+    let server = Running::until_ready(&mut lab.shell(&format!(
+        "exec unshare --net bash -ec 'ip link set lo up; debuginfod -d :memory: -p {port} -F served &
+         until DEBUGINFOD_CACHE_PATH=$PWD/probe$((++n)) DEBUGINFOD_URLS=http://127.0.0.1:{port} NO_PROXY=127.0.0.1 debuginfod-find debuginfo ./chain; do sleep 0.1; done; echo ready; wait'"
+    )));
+    let inside = format!("nsenter --net=/proc/{}/ns/net", server.pid());
+    let fetched = profile_with_server(&lab, &inside, port);
+    fetched.stacks().assert_share(WITH_DWARF, 0.8);
+    fetched.assert_says("downloading debug information");
+    drop(server);
+    lab.sh("cmp cache/$(readelf -n chain | sed -n 's/.*Build ID: //p')/debuginfo served/symbols");
+    profile_with_server(&lab, "", port).stacks().assert_share(WITH_DWARF, 0.8);
+}
+
+#[test]
+fn a_server_that_never_answers_is_given_up_on() {
+    let lab = lab!();
+    lab.sh(&[BUILD, SEPARATE].join("; "));
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let profile = profile_with_server(&lab, "", silent.local_addr().unwrap().port());
+    profile.stacks().assert_share("[chain]", 0.8);
+    profile.assert_says("gave up on the debuginfod server");
+}

@@ -1,0 +1,199 @@
+//! Whether each frame has the name of the code that ran.
+
+use std::fs;
+use std::time::Duration;
+
+use crate::lab;
+use crate::support::{Capture, Lab, Running, has, is_root, run};
+
+fn build_library(lab: &Lab, name: &str, flags: &str) {
+    lab.sh(&format!("cc -O2 -shared -fPIC {flags} -DNAME={name} $FIXTURES/library.c -o lib{name}.so"));
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn cpp_names_are_demangled_whole() {
+    let lab = lab!();
+    lab.sh("c++ -O2 -g $FIXTURES/names.cpp -o names");
+    let frames = "main;shapes::Runner<std::function<void (int)> >::operator();std::function<void (int)>::operator()_[i];(anonymous namespace)::hidden";
+    lab.profile(lab.captures()[0], "-- ./names 0.3").stacks().assert_share(frames, 0.9);
+}
+
+#[test]
+fn rust_names_have_no_hash_and_no_semicolon() {
+    let lab = lab!();
+    for mangling in ["", "-C symbol-mangling-version=v0"] {
+        lab.sh(&format!("rustc --edition 2021 -g -C opt-level=1 {mangling} $FIXTURES/names.rs"));
+        let stacks = lab.profile(lab.captures()[0], "-- ./names 0.4").stacks();
+        stacks.assert_share("names::main;names::repeat;<[u8: 4] as names::Churn>::churn", 0.9);
+    }
+}
+
+#[test]
+fn libraries_that_share_an_address_in_turn_keep_their_own_names() {
+    let lab = lab!();
+    lab.build("loader");
+    build_library(&lab, "first", "");
+    build_library(&lab, "second", "-s");
+    for capture in lab.captures() {
+        let profile =
+            lab.profile(capture, "-- ./loader in-turn 0.3 ./libfirst.so first ./libsecond.so second");
+        let stacks = profile.stacks();
+        stacks.assert_share("use;first;local_spin", 0.45);
+        stacks.assert_share("use;second;[libsecond.so]", 0.45);
+        stacks.assert_none("sizeless");
+        profile.assert_says("libsecond.so lacks symbols");
+    }
+}
+
+#[test]
+fn brief_children_and_programs_that_exec_are_all_named() {
+    let lab = lab!();
+    lab.build_with("chain", "-O2 -no-pie");
+    lab.build_with("split", "-O2 -no-pie");
+    fs::write(lab.path("loop"), "for i in 1 2 3 4 5 6 7 8; do ./chain 0.05; done; exec ./split 0.3").unwrap();
+    for capture in lab.captures() {
+        let stacks = lab.profile(capture, "-- sh loop").stacks();
+        assert!(stacks.weight("chain;*;main;outer;middle;leaf") > 0.9 * stacks.weight("chain"), "{stacks:?}");
+        stacks.assert_share("split;*;main;large", 0.15);
+        stacks.assert_none("[unknown]");
+    }
+}
+
+#[test]
+fn a_binary_that_is_deleted_or_replaced_keeps_its_names() {
+    let lab = lab!();
+    lab.build("split");
+    for change in ["rm chain", "cp split new; mv new chain"] {
+        lab.build("chain");
+        let target = lab.start("./chain");
+        lab.sh(change);
+        for capture in lab.captures() {
+            lab.profile(capture, &format!("-p {} -t 0.2", target.pid()))
+                .stacks()
+                .assert_share("main;outer;middle;inlined_[i];leaf", 0.9);
+        }
+    }
+}
+
+#[test]
+fn a_library_that_is_overwritten_during_the_recording_keeps_its_names() {
+    let lab = lab!();
+    lab.build("loader");
+    build_library(&lab, "first", "-g");
+    build_library(&lab, "second", "-g");
+    let script = "./loader in-turn 0.8 ./libfirst.so first; cat libsecond.so > libfirst.so; ./loader in-turn 0.8 ./libfirst.so second; : > libfirst.so";
+    let stacks = lab.sh(&format!("$PROFILE -f -- sh -c '{script}'")).stacks();
+    stacks.assert_share("use;first;local_spin", 0.45);
+    stacks.assert_share("use;second;local_spin", 0.45);
+}
+
+#[test]
+fn without_map_files_a_deleted_program_and_library_are_still_reached() {
+    let lab = lab!();
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    if !lab.is_at_paranoid_2() || !has(["", "0"].contains(&scope.trim()), "kernel.yama.ptrace_scope=0") {
+        return;
+    }
+    lab.build("loader");
+    build_library(&lab, "gone", "-s");
+    let target =
+        Running::until_ready(&mut lab.unprivileged_shell("exec ./loader together 0.3 ./libgone.so gone"));
+    lab.sh("rm loader libgone.so");
+    let (profile, _) =
+        Lab::profile_to_end(lab.unprivileged_shell(r#"exec $PROFILE -f "$@""#).arg("-"), target);
+    profile.stacks().assert_share("use_later;use;gone;[libgone.so]", 0.95);
+    profile.assert_says("100% whole");
+}
+
+#[test]
+fn a_container_has_its_own_files_debug_files_and_perf_map() {
+    let lab = lab!();
+    if !has(
+        is_root() && run(&mut lab.shell("unshare --mount --pid --fork true")).status.success(),
+        "mount and PID namespaces",
+    ) {
+        return;
+    }
+    lab.build("split");
+    lab.build("chain");
+    lab.build("jit");
+    lab.sh("mkdir app; cp split app/server; objcopy --only-keep-debug chain symbols; strip chain; objcopy --add-gnu-debuglink=symbols chain");
+    let contain = |script: &str| format!("unshare --mount --pid --fork --kill-child sh -ec '{script}'");
+    for capture in lab.captures() {
+        let server = lab.start(&contain("mount -t tmpfs none app; cp chain app/server; mkdir app/.debug; cp symbols app/.debug; exec app/server"));
+        let stacks = lab.profile(capture, &format!("-p {} --children -t 0.3", server.pid())).stacks();
+        stacks.assert_share("server;*;main;outer;middle;inlined_[i];leaf", 0.95);
+        drop(server);
+        let runtime = lab.start(&contain("mount -t tmpfs none /tmp; exec ./jit map"));
+        let (profile, _) = Lab::profile_to_end(&mut lab.profiler(capture, "--children"), runtime);
+        profile.stacks().assert_share("run_second;run;second generation_[j]", 0.4);
+    }
+}
+
+#[test]
+fn generated_code_has_the_name_that_it_had_at_the_time() {
+    let lab = lab!();
+    lab.build("jit");
+    for capture in lab.captures() {
+        for log in ["map", "dump"] {
+            let (profile, _) =
+                Lab::profile_to_end(&mut lab.profiler(capture, ""), lab.start(&format!("./jit {log}")));
+            let stacks = profile.stacks();
+            stacks.assert_share("_start;*;main;run_first;run;first generation_[j]", 0.45);
+            stacks.assert_share("_start;*;main;run_second;run;second generation_[j]", 0.45);
+        }
+    }
+}
+
+#[test]
+fn a_perf_map_that_is_a_fifo_or_a_link_is_left_alone() {
+    let lab = lab!();
+    lab.build("jit");
+    fs::write(lab.path("planted"), "0 7fffffffffff planted\n").unwrap();
+    for plant in ["mkfifo", "ln -s $PWD/planted"] {
+        let target = lab.start("./jit none");
+        let map = format!("/tmp/perf-{}.map", target.pid());
+        lab.sh(&format!("{plant} {map}"));
+        let (profile, _) = Lab::profile_to_end(&mut lab.profiler(Capture::Plain, ""), target);
+        fs::remove_file(map).unwrap();
+        profile.stacks().assert_share("main;*;run;[jit]_[j]", 0.9);
+        profile.assert_says("no perf map");
+    }
+}
+
+#[test]
+fn three_hundred_libraries_and_threads_are_named_under_a_low_limit_on_files() {
+    let lab = lab!();
+    lab.build("loader");
+    build_library(&lab, "each", "-g");
+    lab.sh("for i in {1..300}; do cp libeach.so lib$i.so; done");
+    for capture in lab.captures() {
+        let target = lab.start("./loader together 0.005 $(printf './lib%d.so each ' {1..300})");
+        let mut profiler = lab.shell(r#"ulimit -Sn 256; exec $PROFILE -f "$@""#);
+        let (profile, _) = Lab::profile_to_end(profiler.arg("-").args(capture.flags()), target);
+        let stacks = profile.stacks();
+        assert!(
+            stacks.weight("use;each;local_spin") > 0.9 * (stacks.total() - stacks.weight("[lost]")),
+            "{stacks:?}"
+        );
+        assert!(!is_root() || stacks.share("[lost]") < 0.05, "{stacks:?}");
+        assert!(!profile.stdout.contains("use;[lib"), "{stacks:?}");
+    }
+}
+
+#[test]
+fn a_helper_that_is_killed_costs_only_debug_information() {
+    let lab = lab!();
+    lab.build("chain");
+    let mut target = lab.start("sh -c 'echo ready; ./chain 0.5; read line; cp chain again; ./again 0.3'");
+    let recording = Running::until_recording(
+        &mut lab.profiler(Capture::Plain, &format!("--children -p {}", target.pid())),
+    );
+    std::thread::sleep(Duration::from_secs(1));
+    lab.sh(&format!("kill -9 $(cat /proc/{}/task/*/children)", recording.pid()));
+    target.go();
+    let profile = recording.finish();
+    profile.stacks().assert_share("again;*;main;outer;middle;*;leaf", 0.25);
+    profile.assert_says("gave up on the debug information");
+}

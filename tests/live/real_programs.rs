@@ -1,0 +1,95 @@
+//! Debian's own packages, and the usual language runtimes.
+
+use crate::lab;
+use crate::support::programs::{self, build_go, whole_share};
+use crate::support::{Capture, Running};
+
+#[test]
+#[ignore = "needs nginx and wrk"]
+fn nginx_under_load_reaches_main_with_the_kernel_on_its_system_calls() {
+    let lab = lab!();
+    let nginx = programs::nginx(&lab);
+    for capture in lab.captures() {
+        let stacks = lab.profile(capture, &format!("-p {} --children -t 3", nginx.program.pid())).stacks();
+        stacks.assert_share("main;*;ngx_process_events_and_timers", 0.995);
+        if lab.sees_kernel() {
+            stacks.assert_share("ngx_writev;writev;*;do_syscall_64_[k];*;tcp_sendmsg_[k]", 0.2);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs nginx, wrk, openssl, redis, PostgreSQL, CPython, Node, a JDK and Go"]
+fn nearly_all_stacks_are_whole() {
+    let mut failures = Vec::new();
+    for (name, start) in programs::ALL {
+        let lab = lab!();
+        let workload = start(&lab);
+        for capture in lab.captures() {
+            let stacks = lab
+                .profile(capture, &format!("-p {} --children -t 4 -F 2999", workload.program.pid()))
+                .stacks();
+            // Plain capture misses deep stacks and second stacks, but has to say so.
+            let explained = if capture == Capture::Plain { stacks.share("[truncated]") } else { 0.0 };
+            if stacks.total() < 2000.0
+                || whole_share(&stacks) + explained < 0.999
+                || whole_share(&stacks) < 0.6
+            {
+                failures
+                    .push(format!("{name}, {capture:?}: {:.4} whole in {stacks:?}", whole_share(&stacks)));
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+#[ignore = "needs Node"]
+fn node_is_named_from_either_log_and_asked_for_one() {
+    let lab = lab!();
+    let capture = lab.captures()[0];
+    for flag in ["--perf-basic-prof", "--perf-prof"] {
+        let node = lab.start(&format!(r#"node {flag} "$FIXTURES/programs/busy.js" 2"#));
+        let stacks = lab.profile(capture, &format!("-p {}", node.pid())).stacks();
+        let _ = std::fs::remove_file(format!("/tmp/perf-{}.map", node.pid()));
+        let is_named = |stack: &str| {
+            stack.contains(";__libc_start_main")
+                && stack.split(';').any(|frame| frame.contains("fibonacci") && frame.ends_with("_[j]"))
+        };
+        assert!(stacks.weight_where(is_named) > 0.1 * stacks.total(), "{flag}: {stacks:?}");
+    }
+    let node = lab.start(r#"node "$FIXTURES/programs/busy.js" 1"#);
+    lab.profile(capture, &format!("-p {}", node.pid())).assert_says("start node with --perf-basic-prof");
+}
+
+#[test]
+#[ignore = "needs a JDK"]
+fn java_is_named_by_the_command_that_the_hint_gives() {
+    let lab = lab!();
+    let java = programs::java(&lab);
+    let (capture, pid) = (lab.captures()[0], java.program.pid());
+    let command = format!("jcmd {pid} Compiler.perfmap");
+    lab.profile(capture, &format!("-p {pid} -t 2")).assert_says(&command);
+    let recording = Running::until_recording(&mut lab.profiler(capture, &format!("-p {pid} -- {command}")));
+    let folded = recording.finish();
+    folded.stacks().assert_share("JavaMain;*;int Busy.fibonacci(int)_[j]", 0.1);
+}
+
+#[test]
+#[ignore = "needs Go"]
+fn go_has_names_and_lines_however_it_is_linked() {
+    let lab = lab!();
+    for flags in [
+        "",
+        "-ldflags '-s -w'",
+        "-buildmode pie -ldflags '-s -w'",
+        "-buildmode pie -ldflags '-s -w -linkmode external'",
+    ] {
+        build_go(&lab, flags);
+        let stacks = lab.profile(lab.captures()[0], "--lines -- ./busy 1").stacks();
+        let is_right = |stack: &str| {
+            stack.starts_with(";busy;runtime.goexit (") && stack.contains(";main.fibonacci (busy.go:16);")
+        };
+        assert!(stacks.weight_where(is_right) > 0.1 * stacks.total(), "{flags}: {stacks:?}");
+    }
+}

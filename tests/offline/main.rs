@@ -1,0 +1,18 @@
+//! Tests that need no privileges: made-up events, and damaged files.
+
+mod formats;
+mod mutation;
+#[path = "../../fuzz/parsers.rs"]
+mod parsers;
+mod pipeline;
+mod records;
+mod unwinding;
+
+#[path = "../support/fake.rs"]
+mod fake;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,77 @@
+//! From made-up events to named stacks.
+
+use flame_profile::capture::{Event, EventKind};
+use flame_profile::stack::RawStack;
+use flame_profile::units::{Address, Task, Weight};
+
+use crate::fake::{self, FIRST_PID, Program, event, sample};
+
+const PARENT: u32 = FIRST_PID;
+const CHILD: u32 = FIRST_PID + 1;
+
+fn executed(time: u64, pid: u32, name: &str) -> Event {
+    event(time, pid, EventKind::Executed { name: name.into() })
+}
+
+fn folded(events: Vec<Event>, lost: u64) -> String {
+    fake::folded(fake::record(&fake::plan(), [events].into_iter(), Weight(lost)))
+}
+
+#[test]
+fn each_sample_has_the_code_of_its_moment_in_whatever_order_it_comes() {
+    let (old, new) = (Program::build("old_"), Program::build("new_"));
+    let mut events = vec![
+        executed(1, PARENT, "parent"),
+        old.mapped(2, PARENT),
+        sample(3, PARENT, 1),
+        event(4, CHILD, EventKind::Born { parent: Task::new(PARENT, PARENT) }),
+        sample(5, CHILD, 2),
+        executed(6, CHILD, "child"),
+        sample(7, CHILD, 1),
+        new.mapped(8, CHILD),
+        sample(9, CHILD, 1),
+        event(10, CHILD, EventKind::Exited),
+        sample(11, CHILD, 1),
+        sample(12, PARENT, 1),
+    ];
+    let expected = "child;[truncated];[unknown] 1\nchild;new__start;new_caller;new_leaf 2\n\
+                    parent;old__start;old_caller;old_caller;old_leaf 1\nparent;old__start;old_caller;old_leaf 2\n";
+    for seed in 0..5 {
+        fastrand::Rng::with_seed(seed).shuffle(&mut events);
+        assert_eq!(folded(events.clone(), 0), expected);
+    }
+}
+
+#[test]
+fn a_reused_pid_is_another_process() {
+    let program = Program::build("");
+    let events = vec![
+        executed(1, CHILD, "first"),
+        program.mapped(2, CHILD),
+        executed(3, PARENT, "parent"),
+        event(4, CHILD, EventKind::Born { parent: Task::new(PARENT, PARENT) }),
+        sample(5, CHILD, 1),
+    ];
+    assert_eq!(folded(events, 0), "parent;[truncated];[unknown] 1\n");
+}
+
+#[test]
+fn kernel_frames_without_names_are_one_frame_and_losses_are_a_box() {
+    let stack = Box::new(RawStack { kernel: vec![Address(3), Address(2), Address(1)], user: None });
+    let events =
+        vec![executed(1, PARENT, "worker"), event(2, PARENT, EventKind::Sample { stack, weight: Weight(4) })];
+    assert_eq!(folded(events, 7), "[lost] 7\nworker;[kernel]_[k] 4\n");
+}
+
+#[test]
+fn no_weight_is_dropped_between_the_workers() {
+    let program = Program::build("");
+    let first = vec![executed(0, PARENT, "p"), program.mapped(1, PARENT)];
+    let rounds = (0..200u32).map(move |round| match round {
+        0 => first.clone(),
+        _ => (1..=300).map(|depth| sample(1 + u64::from(round), PARENT, depth)).collect(),
+    });
+    let recording = fake::record(&fake::plan(), rounds, Weight::ZERO);
+    assert_eq!((recording.whole, recording.stacks.total()), (Weight(199 * 300), Weight(199 * 300)));
+    assert!(fake::folded(recording).lines().all(|line| line.ends_with(";caller;leaf 199")));
+}

@@ -1,0 +1,181 @@
+//! An event source that plays what it is given, and a small program for its samples to be in.
+#![allow(dead_code, reason = "the tests and the benchmarks use different parts")]
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flame_profile::capture::{CaptureReport, Event, EventKind, Method, Source};
+use flame_profile::format::Format;
+use flame_profile::profile::Profile;
+use flame_profile::record::{RecordPlan, Recording, Session};
+use flame_profile::stack::{RawStack, Registers, StackMemory, UserStack};
+use flame_profile::symbolize::{NameOptions, NamePlan, Patience};
+use flame_profile::target::Scope;
+use flame_profile::target::maps::{FileKey, MapEntry};
+use flame_profile::units::{Address, FileOffset, Hertz, Inode, Task, Timestamp, Weight};
+
+/// Above the kernel's limit, so that nothing is read of a real process.
+pub const FIRST_PID: u32 = 5_000_000;
+pub const STACK: Address = Address(0x7000_0000);
+
+/// Each drain delivers one round.
+pub struct FakeSource<Rounds> {
+    pub rounds: Rounds,
+    pub lost: Weight,
+}
+
+impl<Rounds: Iterator<Item = Vec<Event>>> Source for FakeSource<Rounds> {
+    fn start(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    fn alarms(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    fn drain(&mut self, events: &mut Vec<Event>) {
+        events.extend(self.rounds.next().into_iter().flatten());
+    }
+
+    fn stop(&mut self) {}
+
+    fn report(&self) -> CaptureReport {
+        CaptureReport {
+            method: Method::Assisted,
+            event: "fake",
+            rate: Hertz::new(999),
+            sees_kernel: true,
+            pace: None,
+            lost: self.lost,
+            throttles: 0,
+        }
+    }
+}
+
+struct Endless;
+
+impl Patience for Endless {
+    fn show_progress(&self, _: &str) {}
+
+    fn has_run_out(&self) -> bool {
+        false
+    }
+}
+
+pub fn plan() -> RecordPlan {
+    let program = env!("CARGO_BIN_EXE_profile").into();
+    let names = NamePlan {
+        options: NameOptions { inlined: true, lines: false },
+        debug_dirs: [].into(),
+        program,
+        patience: Arc::new(Endless),
+    };
+    RecordPlan {
+        call_graph: Default::default(),
+        user_frames: true,
+        kernel_frames: true,
+        thread_names: false,
+        pids: false,
+        names,
+        cpus: 2,
+    }
+}
+
+pub fn record(
+    plan: &RecordPlan,
+    rounds: impl ExactSizeIterator<Item = Vec<Event>> + 'static,
+    lost: Weight,
+) -> Recording {
+    let count = rounds.len();
+    let mut session = Session::start(Box::new(FakeSource { rounds, lost }), &Scope::Machine, plan).unwrap();
+    (0..count).for_each(|_| session.advance(std::io::stdin().as_fd(), Duration::ZERO));
+    session.stop().finish()
+}
+
+pub fn folded(recording: Recording) -> String {
+    let mut text = Vec::new();
+    let profile = Profile {
+        title: String::new(),
+        subtitle: String::new(),
+        unit: recording.unit,
+        stacks: recording.stacks,
+    };
+    Format::Folded.write(&profile, &mut text).unwrap();
+    String::from_utf8(text).unwrap()
+}
+
+/// `fixtures/frames.s`, whose functions are at known addresses.
+pub struct Program {
+    pub entry: MapEntry,
+    _directory: tempfile::TempDir,
+}
+
+impl Program {
+    pub const BASE: u64 = 0x40_0000;
+
+    /// `prefix` goes before the name of each function.
+    pub fn build(prefix: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join(format!("{prefix}frames"));
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/frames.s");
+        let flags = ["-nostdlib", "-static", "-Wl,--eh-frame-hdr,-Ttext=0x401000", "-o"];
+        assert!(Command::new("cc").arg(source).args(flags).arg(&path).status().unwrap().success());
+        assert!(
+            Command::new("objcopy")
+                .arg(format!("--prefix-symbols={prefix}"))
+                .arg(&path)
+                .status()
+                .unwrap()
+                .success()
+        );
+        let found = path.metadata().unwrap();
+        let (range, file) = (
+            Address(Self::BASE + 0x1000)..Address(Self::BASE + 0x2000),
+            FileKey { device: found.dev(), inode: Inode(found.ino()) },
+        );
+        Self {
+            entry: MapEntry { range, offset: FileOffset(0x1000), file, path, executable: true },
+            _directory: directory,
+        }
+    }
+
+    /// An address `within` bytes into the function of that number.
+    pub const fn at(function: u64, within: u64) -> u64 {
+        Self::BASE + 0x1000 + 0x40 * function + within
+    }
+
+    pub fn mapped(&self, time: u64, pid: u32) -> Event {
+        event(time, pid, EventKind::MappedCode(self.entry.clone().into()))
+    }
+}
+
+pub const IN_START: u64 = Program::at(0, 5);
+pub const IN_CALLER: u64 = Program::at(1, 9);
+pub const IN_LEAF: u64 = Program::at(2, 0);
+
+pub fn event(time: u64, pid: u32, kind: EventKind) -> Event {
+    Event { time: Timestamp(time), task: Task::new(pid, pid), kind }
+}
+
+pub fn user_stack(ip: u64, words: &[u64]) -> UserStack {
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    UserStack {
+        registers: Registers::new(Address(ip), STACK, Some(1)),
+        memory: StackMemory::new(STACK, &bytes),
+        ..UserStack::default()
+    }
+}
+
+/// In `leaf`, under `depth` frames of `caller`.
+pub fn raw_stack(depth: usize) -> Box<RawStack> {
+    let words = [[IN_CALLER, 0, 0, 0].repeat(depth), vec![IN_START]].concat();
+    Box::new(RawStack { kernel: Vec::new(), user: Some(user_stack(IN_LEAF, &words)) })
+}
+
+pub fn sample(time: u64, pid: u32, depth: usize) -> Event {
+    event(time, pid, EventKind::Sample { stack: raw_stack(depth), weight: Weight::ONE })
+}

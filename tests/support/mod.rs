@@ -1,0 +1,189 @@
+//! Building fixtures, running the profiler as a user would, and reading what it says.
+#![allow(dead_code, unused_imports, reason = "the tests and each benchmark use different parts")]
+
+mod process;
+pub mod programs;
+mod stacks;
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+pub use process::{Finished, Running, run, succeed};
+pub use stacks::Stacks;
+use tempfile::TempDir;
+
+pub const PROFILE: &str = env!("CARGO_BIN_EXE_profile");
+const NOBODY: u32 = 65_534;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capture {
+    Assisted,
+    Plain,
+}
+
+impl Capture {
+    pub fn flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Assisted => &[],
+            Self::Plain => &["--no-bpf"],
+        }
+    }
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Says that a test cannot be done here. With the privileges of CI, that is a failure.
+pub fn lacks(what: &str) {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    assert!(!(is_root() && std::env::var("CI").is_ok_and(|ci| ci == "true")), "{test} needs {what}");
+    // Not `eprintln`, whose output the harness hides.
+    let _ = writeln!(std::io::stderr(), "SKIPPED, wholly or in part: {test} needs {what}");
+}
+
+pub fn has(is_there: bool, what: &str) -> bool {
+    if !is_there {
+        lacks(what);
+    }
+    is_there
+}
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+#[track_caller]
+pub fn assert_within(found: f64, truth: f64, tolerance: f64, what: impl std::fmt::Debug) {
+    assert!(
+        (found - truth).abs() <= tolerance * truth,
+        "{what:?}: {found:.0} is not within {tolerance} of {truth:.0}"
+    );
+}
+
+/// A directory to work in, and the machine to oneself.
+pub struct Lab {
+    directory: TempDir,
+    _turn: File,
+}
+
+impl Lab {
+    /// `None` where this user may not profile at all.
+    pub fn new() -> Option<Self> {
+        let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
+        turn.lock().unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        fs::set_permissions(directory.path(), Permissions::from_mode(0o777)).unwrap();
+        let lab = Self { directory, _turn: turn };
+        has(!lab.probe().contains("cannot open a perf event"), "the right to open perf events").then_some(lab)
+    }
+
+    fn probe(&self) -> &'static str {
+        static SAID: OnceLock<String> = OnceLock::new();
+        SAID.get_or_init(|| {
+            run(self.command(PROFILE).args(["-f", "-t", "0.2", "--", "sh", "-c", "while :; do :; done"]))
+                .stderr
+        })
+    }
+
+    pub fn has_assisted_capture(&self) -> bool {
+        has(self.probe().contains("assisted capture)"), "root, for assisted capture")
+    }
+
+    pub fn sees_kernel(&self) -> bool {
+        has(!self.probe().contains("kernel is not seen"), "the right to see the kernel")
+    }
+
+    pub fn captures(&self) -> Vec<Capture> {
+        if self.has_assisted_capture() {
+            vec![Capture::Assisted, Capture::Plain]
+        } else {
+            vec![Capture::Plain]
+        }
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.directory.path())
+            .env_remove("DEBUGINFOD_URLS")
+            .env("TMPDIR", self.directory.path());
+        command
+    }
+
+    /// Runs a line of shell in the lab, with `$PROFILE` and `$FIXTURES` set.
+    pub fn shell(&self, line: &str) -> Command {
+        let mut command = self.command("bash");
+        command.args(["-ec", line]).env("PROFILE", PROFILE).env("FIXTURES", fixture(""));
+        command
+    }
+
+    pub fn sh(&self, line: &str) -> Finished {
+        succeed(&mut self.shell(line))
+    }
+
+    /// Compiles `fixtures/NAME.c` to `./NAME`.
+    pub fn build(&self, name: &str) {
+        self.build_with(name, "-O2 -g");
+    }
+
+    pub fn build_with(&self, name: &str, flags: &str) {
+        self.sh(&format!(r#"cc -Wall -Wextra -pthread {flags} "$FIXTURES/{name}.c" -o {name} -ldl"#));
+    }
+
+    /// Starts a program of the lab, with arguments parted by spaces, and waits until it is ready.
+    pub fn start(&self, line: &str) -> Running {
+        Running::until_ready(&mut self.shell(&format!("exec {line}")))
+    }
+
+    /// The profiler, writing folded stacks, with arguments parted by spaces.
+    pub fn profiler(&self, capture: Capture, arguments: &str) -> Command {
+        let mut command = self.command(PROFILE);
+        command.args(["-f", "-v"]).args(capture.flags()).args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn profile(&self, capture: Capture, arguments: &str) -> Finished {
+        succeed(&mut self.profiler(capture, arguments))
+    }
+
+    /// Records a fixture from its wait for the word to go until its end. Returns the profiler's
+    /// output, and the fixture's.
+    pub fn profile_to_end(profiler: &mut Command, mut target: Running) -> (Finished, Finished) {
+        let recording = Running::until_recording(profiler.args(["-p", &target.pid().to_string()]));
+        target.go();
+        let profile = recording.finish();
+        profile.assert_success();
+        (profile, target.finish())
+    }
+
+    /// A shell without privileges, with a copy of the profiler that it can reach.
+    pub fn unprivileged_shell(&self, line: &str) -> Command {
+        let copy = self.path("profile");
+        if !copy.exists() {
+            fs::copy(PROFILE, &copy).unwrap();
+        }
+        let mut command = self.shell(line);
+        command.env("PROFILE", copy);
+        if is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// Whether those without privileges may profile just their own user-mode code, as by default.
+    pub fn is_at_paranoid_2(&self) -> bool {
+        let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+        has(level.trim() == "2", "kernel.perf_event_paranoid=2")
+    }
+}

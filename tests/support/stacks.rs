@@ -1,0 +1,61 @@
+//! Folded stacks, to be weighed.
+
+use std::fmt;
+
+pub struct Stacks {
+    /// Each stack has a semicolon at both ends, so that `;main;` finds a whole frame anywhere.
+    pub lines: Vec<(String, u64)>,
+    summary: String,
+}
+
+impl Stacks {
+    pub fn parse(folded: &str, summary: &str) -> Self {
+        let parse = |line: &str| {
+            let (stack, weight) = line.rsplit_once(' ')?;
+            Some((format!(";{stack};"), weight.parse().ok()?))
+        };
+        let lines = folded.lines().map(|line| parse(line).unwrap_or_else(|| panic!("not folded: {line:?}")));
+        Self { lines: lines.collect(), summary: summary.into() }
+    }
+
+    pub fn weight_where(&self, is_wanted: impl Fn(&str) -> bool) -> f64 {
+        self.lines.iter().filter(|(stack, _)| is_wanted(stack)).map(|(_, weight)| *weight).sum::<u64>() as f64
+    }
+
+    pub fn total(&self) -> f64 {
+        self.weight_where(|_| true)
+    }
+
+    /// Of the stacks that have these frames in a row. A `*` stands for any frames.
+    pub fn weight(&self, frames: &str) -> f64 {
+        let runs: Vec<_> = frames.split(";*;").map(|run| format!(";{run};")).collect();
+        self.weight_where(|stack| {
+            runs.iter().try_fold(stack, |rest, run| Some(&rest[rest.find(run)? + run.len() - 1..])).is_some()
+        })
+    }
+
+    pub fn share(&self, frames: &str) -> f64 {
+        self.weight(frames) / self.total()
+    }
+
+    /// Of the stacks that were taken. A busy host can hold up a virtual machine's timer.
+    #[track_caller]
+    pub fn assert_share(&self, frames: &str, at_least: f64) {
+        let share = self.weight(frames) / (self.total() - self.weight("[unsampled]"));
+        assert!(share >= at_least, "{frames} has {share:.4}, not {at_least}, in {self:?}");
+    }
+
+    #[track_caller]
+    pub fn assert_none(&self, frames: &str) {
+        assert!(self.total() > 0.0 && self.weight(frames) == 0.0, "{frames} is in {self:?}");
+    }
+}
+
+impl fmt::Debug for Stacks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines: Vec<_> = self.lines.iter().collect();
+        lines.sort_by_key(|(stack, weight)| (!stack.contains("[truncated]"), std::cmp::Reverse(*weight)));
+        writeln!(f, "\n{}", self.summary)?;
+        lines.iter().take(12).try_for_each(|(stack, weight)| writeln!(f, "{weight:8} {stack:.400}"))
+    }
+}
