@@ -7,7 +7,7 @@ use std::sync::Arc;
 use flame_profile::binary::go::GoTable;
 use flame_profile::binary::jit::{JitSymbols, jitdump, perf_map};
 use flame_profile::binary::{AddressSpace, Binary, Contents, Root, memory_file};
-use flame_profile::capture::assisted::wire::Decoder;
+use flame_profile::capture::assisted::wire::{self, Decoder};
 use flame_profile::capture::perf::decode;
 use flame_profile::stack::{Registers, StackMemory, UserStack};
 use flame_profile::symbolize::KernelSymbols;
@@ -23,7 +23,12 @@ pub fn rings(bytes: &[u8]) -> usize {
         count += usize::from(decode::record(record).is_some())
     });
     let mut decoder = Decoder::default();
-    count + [first, second, bytes].into_iter().filter_map(|record| decoder.decode(record)).count()
+    count
+        + [first, second, bytes]
+            .into_iter()
+            .filter_map(|record| decoder.decode(record, &mut Vec::new()))
+            .count()
+        + wire::listing(bytes).len()
 }
 
 pub fn jit_logs(bytes: &[u8]) -> usize {

@@ -19,10 +19,12 @@ pub struct Binaries {
     debug_dirs: Arc<[PathBuf]>,
     own_root: Arc<Root>,
     roots: FxHashMap<RootKey, Arc<Root>>,
-    /// Pseudo-files such as the vDSO have no inode, and are told apart by name.
-    current: FxHashMap<(FileKey, Option<PathBuf>), (Arc<Binary>, Option<Version>)>,
+    current: FxHashMap<Identity, (Arc<Binary>, Option<Version>)>,
     next_id: BinaryId,
 }
+
+/// Pseudo-files such as the vDSO have no inode, and are told apart by name.
+type Identity = (FileKey, Option<PathBuf>);
 
 /// The thread through which a mapping can be reached, and its root directory.
 pub struct Owner<'a> {

@@ -1,5 +1,7 @@
 //! What every source delivers.
 
+use std::time::Duration;
+
 use crate::stack::RawStack;
 use crate::target::maps::MapEntry;
 use crate::units::{Task, Timestamp, Weight};
@@ -11,7 +13,7 @@ pub struct Event {
     pub kind: EventKind,
 }
 
-/// Samples come from the target alone. The other events may be about any process.
+/// Samples and scheduling are of the target alone. The other events may be about any process.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EventKind {
     /// `weight` is above one when this sample stands for others that were not taken.
@@ -19,6 +21,7 @@ pub enum EventKind {
         stack: Box<RawStack>,
         weight: Weight,
     },
+    Scheduling(Scheduling<Box<RawStack>>),
     MappedCode(Box<MapEntry>),
     Renamed(String),
     Executed {
@@ -30,4 +33,81 @@ pub enum EventKind {
     Exited,
     /// Events of any kind were lost, so what is known of processes may be out of date.
     Gap,
+}
+
+impl From<Scheduling<Box<RawStack>>> for EventKind {
+    fn from(change: Scheduling<Box<RawStack>>) -> Self {
+        Self::Scheduling(change)
+    }
+}
+
+/// Why a thread is off the CPU. A sleep includes the time from being woken to getting a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Reason {
+    /// Waiting for an event, a lock or a timer
+    Sleep,
+    /// Uninterruptible, mostly for storage
+    Disk,
+    /// Preempted, and waiting for a CPU
+    Runnable,
+}
+
+/// News of a thread's coming and going. Each way to capture has its own share of these.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scheduling<Stack> {
+    /// It existed when the recording started.
+    Present,
+    /// It was off the CPU throughout the time since `from`.
+    SeenWaiting {
+        from: Timestamp,
+        reason: Reason,
+        stack: Option<Stack>,
+    },
+    /// It is about to leave the CPU, from here.
+    Leaving(Stack),
+    Left(Reason),
+    Resumed,
+    /// The end of a wait whose start was not seen.
+    FirstResumed(Stack),
+    /// A whole wait, which has just ended or been cut off.
+    Waited(Wait<Stack>),
+    WokenBy(Task, Stack),
+    /// Waits of this total length could not be delivered.
+    Lost(Duration),
+    /// For all threads: switches are reported no more, and nothing is known until this time.
+    BlindUntil(Timestamp),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait<Stack> {
+    pub since: Timestamp,
+    pub reason: Reason,
+    pub stack: Option<Stack>,
+    /// Set if it is a sample that stands for others like it too.
+    pub stands_for: Option<Duration>,
+}
+
+impl<Stack> Scheduling<Stack> {
+    /// `convert` is also given the thread that the stack is of, if that is another.
+    pub fn map_stack<Other>(self, convert: impl FnOnce(Option<Task>, Stack) -> Other) -> Scheduling<Other> {
+        match self {
+            Self::Present => Scheduling::Present,
+            Self::SeenWaiting { from, reason, stack } => {
+                Scheduling::SeenWaiting { from, reason, stack: stack.map(|stack| convert(None, stack)) }
+            }
+            Self::Leaving(stack) => Scheduling::Leaving(convert(None, stack)),
+            Self::Left(reason) => Scheduling::Left(reason),
+            Self::Resumed => Scheduling::Resumed,
+            Self::FirstResumed(stack) => Scheduling::FirstResumed(convert(None, stack)),
+            Self::Waited(Wait { since, reason, stack, stands_for }) => Scheduling::Waited(Wait {
+                since,
+                reason,
+                stack: stack.map(|stack| convert(None, stack)),
+                stands_for,
+            }),
+            Self::WokenBy(waker, stack) => Scheduling::WokenBy(waker, convert(Some(waker), stack)),
+            Self::Lost(time) => Scheduling::Lost(time),
+            Self::BlindUntil(time) => Scheduling::BlindUntil(time),
+        }
+    }
 }

@@ -3,25 +3,31 @@
 pub mod assisted;
 mod event;
 mod order;
+mod outside;
 pub mod perf;
 pub mod plain;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-pub use event::{Event, EventKind};
+pub use event::{Event, EventKind, Reason, Scheduling, Wait};
 pub use order::TimeOrder;
 
 use crate::target::Scope;
 use crate::target::machine::Machine;
-use crate::units::{Bytes, Hertz, Pid, Weight};
+use crate::units::{Bytes, Hertz, Pid, Timestamp, Weight};
 
 #[derive(Clone, Debug)]
 pub struct CapturePlan {
+    pub samples_cpu: bool,
     pub rate: Hertz,
+    pub times_waits: bool,
+    pub finds_wakers: bool,
+    /// Whether waits for storage have to be told from other sleeps.
+    pub needs_disk_state: bool,
     pub copy_user_stacks: bool,
     /// For plain capture; chosen from the size of the rings if absent.
     pub stack_size: Option<Bytes>,
@@ -29,15 +35,22 @@ pub struct CapturePlan {
 }
 
 pub trait Source {
-    fn start(&mut self) -> Result<()>;
+    /// Returns the time from which nothing is missed.
+    fn start(&mut self) -> Result<Timestamp>;
 
     /// Descriptors that become readable when the source should be drained soon.
     fn alarms(&self) -> Vec<BorrowedFd<'_>>;
 
+    /// For a source that has to be drained at times of its own choosing.
+    fn time_to_next_drain(&self) -> Option<Duration> {
+        None
+    }
+
     /// Delivers all that happened before this call, and perhaps more, in any order.
     fn drain(&mut self, events: &mut Vec<Event>);
 
-    fn stop(&mut self);
+    /// Returns the time up to which nothing was missed. One more drain delivers the rest.
+    fn stop(&mut self) -> Timestamp;
 
     fn feedback(&mut self, _: Feedback) {}
 
@@ -60,6 +73,8 @@ pub struct CaptureReport {
     /// Absent if the number of samples cannot be told from CPU time.
     pub pace: Option<Pace>,
     pub lost: Weight,
+    pub lost_waiting: Duration,
+    pub wait_timing: WaitTiming,
     /// How often the kernel paused sampling because it cost too much.
     pub throttles: u64,
 }
@@ -68,6 +83,18 @@ pub struct CaptureReport {
 pub enum Method {
     Assisted,
     Plain { stack_size: Bytes },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitTiming {
+    Exact,
+    /// There were too many. At the worst, those shorter than this were sampled by their length.
+    SampledBelow(Duration),
+    /// By looking at the threads from outside: from the start, or once there were too many switches.
+    Polled {
+        interval: Duration,
+        after_too_many: bool,
+    },
 }
 
 /// How much CPU time one sample stands for.
@@ -83,26 +110,34 @@ pub fn open(scope: &Scope, plan: &CapturePlan, notes: &mut Vec<String>) -> Resul
     let rate = perf::clock::permitted_rate(&machine, plan.rate, notes);
     let clock = perf::clock::Clock::best(&machine, rate);
     let permissions = machine.permissions();
+    let needs_bpf = [(plan.finds_wakers, "--wakers"), (plan.needs_disk_state, "--state disk")];
+    let needs_bpf = needs_bpf.into_iter().find_map(|(is_asked, flag)| is_asked.then_some(flag));
     if plan.allow_bpf && (permissions.has_perfmon || permissions.has_sys_admin) {
         match assisted::Assisted::open(scope, plan, &machine, clock.clone()) {
             Ok(source) => return Ok(Box::new(source)),
+            Err(error) if let Some(flag) = needs_bpf => bail!(
+                "{flag} needs assisted capture, which failed: {error:#}\nLeave it out to use plain capture."
+            ),
             Err(error) => notes.push(format!(
                 "using plain capture, which cuts stacks deeper than 64 KiB and misses short-lived tasks, \
                  because assisted capture failed: {error:#}"
             )),
         }
     }
+    if let Some(flag) = needs_bpf {
+        bail!("{flag} needs assisted capture\nRun with sudo, and without --no-bpf.");
+    }
     let source = plain::Plain::open(scope, plan, &machine, clock)?;
     if !source.report().sees_kernel {
-        notes.push("time in the kernel is not seen; run with sudo to see it".into());
+        let unseen = if plan.samples_cpu { "time in the kernel is" } else { "kernel frames are" };
+        notes.push(format!("{unseen} not seen; sudo would show that"));
     }
     Ok(Box::new(source))
 }
 
-/// Sleeps until the source or `other` needs attention, for `at_most`.
-pub fn wait(source: &dyn Source, other: BorrowedFd<'_>, at_most: Duration) {
+/// Sleeps until the source or `other` needs attention, for `at_most`. Returns whether one does.
+pub fn wait(source: &dyn Source, other: BorrowedFd<'_>, at_most: Duration) -> bool {
     let alarms = source.alarms().into_iter().chain([other]);
     let mut watched: Vec<_> = alarms.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-    // Whatever ends the wait, the caller drains the source and looks at the time.
-    let _ = poll(&mut watched, Timespec::try_from(at_most).ok().as_ref());
+    poll(&mut watched, Timespec::try_from(at_most).ok().as_ref()) != Ok(0)
 }

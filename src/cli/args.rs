@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser};
 
 use super::values;
+use crate::capture::Reason;
 use crate::format::Format;
 use crate::target::Selection;
 use crate::units::{Bytes, Hertz, Pid};
@@ -18,6 +19,7 @@ Draws flame graphs of running programs, without stopping or rebuilding them.
 Examples:
   profile -p 1234 -t 5 > out.svg               where a process spends its CPU time
   profile -p 1234 --children -t 5 -o out.svg   a server with all of its workers
+  profile --off-cpu -p 1234 -t 5 > out.svg     where it waits
   profile -o out.svg -- make -j8               a command, from start to end
   profile -p 1234 -f -- wrk http://localhost/  folded stacks, for as long as a load runs";
 
@@ -33,6 +35,8 @@ Examples:
 pub struct Arguments {
     #[command(flatten)]
     pub target: TargetFlags,
+    #[command(flatten)]
+    pub waits: WaitFlags,
     #[command(flatten)]
     pub sampling: SamplingFlags,
     #[command(flatten)]
@@ -81,6 +85,35 @@ impl TargetFlags {
             .or(self.cgroup.clone().map(Selection::Cgroup))
             .or(self.all.then_some(Selection::Machine))
     }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Waiting", group(ArgGroup::new("waiting").args(["off_cpu", "wall"])))]
+pub struct WaitFlags {
+    /// Show where threads wait, in microseconds
+    #[arg(long)]
+    pub off_cpu: bool,
+    /// Show both running and waiting, in microseconds
+    #[arg(long)]
+    pub wall: bool,
+    /// Leave out event loops and pool threads that only wait for work
+    #[arg(long, requires = "waiting")]
+    pub hide_idle: bool,
+    /// Only waits for these reasons
+    #[arg(long, value_enum, value_delimiter = ',', requires = "waiting")]
+    pub state: Vec<Reason>,
+    /// Only waits of at least this long: 100, 5ms
+    #[arg(long, value_name = "US", value_parser = values::wait_length, requires = "waiting")]
+    pub min: Option<Duration>,
+    /// Only waits of at most this long
+    #[arg(long, value_name = "US", value_parser = values::wait_length, requires = "waiting")]
+    pub max: Option<Duration>,
+    /// Add to each wait the stack of the code that ended it
+    #[arg(long, requires = "waiting")]
+    pub wakers: bool,
+    /// Print a histogram of the waits' lengths; with -o or -f, write the stacks too
+    #[arg(long, requires = "waiting")]
+    pub distr: bool,
 }
 
 #[derive(Args)]
@@ -144,4 +177,10 @@ pub struct OutputFlags {
     /// The format to write [default: svg]
     #[arg(long, value_enum, value_name = "NAME")]
     pub format: Option<Format>,
+}
+
+impl OutputFlags {
+    pub fn is_unset(&self) -> bool {
+        self.output.is_empty() && !self.folded && self.format.is_none()
+    }
 }

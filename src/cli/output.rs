@@ -110,7 +110,7 @@ impl Output {
 
 impl Place {
     fn at(path: &Path) -> Self {
-        if path == Path::new("-") {
+        if path == Path::new("-") || path == Path::new("/dev/stdout") {
             return Self::Stdout;
         }
         if is_descriptor(path) || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
@@ -178,7 +178,7 @@ impl Place {
 
 /// Such a path stands for a file that is open already, perhaps for appending.
 fn is_descriptor(path: &Path) -> bool {
-    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|prefix| path.starts_with(prefix))
+    ["/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|prefix| path.starts_with(prefix))
 }
 
 fn open_in_place(path: &Path) -> io::Result<File> {

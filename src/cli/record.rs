@@ -1,5 +1,6 @@
 //! One recording, from its flags to its exit status.
 
+use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
@@ -12,15 +13,16 @@ use super::bad_usage;
 use super::console::Console;
 use super::output::Output;
 use super::signals::Signals;
-use crate::capture::{self, CapturePlan};
+use crate::capture::{self, CapturePlan, Reason};
+use crate::measure::selection::WaitSelection;
 use crate::profile::Profile;
-use crate::record::{RecordPlan, Recording, Session};
-use crate::report::summary;
+use crate::record::{Mode, RecordPlan, Recording, Session, WaitPlan};
+use crate::report::{histogram, summary};
 use crate::symbolize::{NameOptions, NamePlan, Patience};
 use crate::target::Target;
 use crate::target::launch::{HeldCommand, RunningCommand};
 use crate::target::machine::{Machine, raise_open_file_limit};
-use crate::text::{duration, grouped, shortened};
+use crate::text::{duration, shortened};
 use crate::units::{Hertz, Weight};
 
 /// The person at the terminal.
@@ -45,13 +47,21 @@ pub fn run(arguments: &Arguments, console: &Console) -> Result<ExitCode> {
     if selection.is_none() && flags.command.is_empty() {
         return Err(bad_usage("no target: give -p PID, --name NAME, --cgroup PATH, -a, or -- COMMAND"));
     }
-    let outputs = Output::prepare(&arguments.output)?;
+    let waits = &arguments.waits;
+    if waits.min.zip(waits.max).is_some_and(|(min, max)| min > max) {
+        return Err(bad_usage("--min is above --max, which leaves nothing"));
+    }
+    let outputs = if waits.distr && arguments.output.is_unset() {
+        Vec::new()
+    } else {
+        Output::prepare(&arguments.output)?
+    };
     raise_open_file_limit();
     let selected = selection
         .map(|selection| Target::select(&selection, flags.children, !flags.no_inherit))
         .transpose()?;
     // Before we catch signals, so that the command gets them as we were given them.
-    let takes_stdout = outputs.iter().any(Output::is_stdout);
+    let takes_stdout = waits.distr || outputs.iter().any(Output::is_stdout);
     let held =
         (!flags.command.is_empty()).then(|| HeldCommand::fork(&flags.command, takes_stdout)).transpose()?;
     let user = Arc::new(User {
@@ -92,14 +102,20 @@ pub fn run(arguments: &Arguments, console: &Console) -> Result<ExitCode> {
             break;
         }
         session.advance(user.signals.alarm(), left);
-        console
-            .show_progress(session.elapsed(), || format!("{} samples", grouped(session.weight_so_far().0)));
+        console.show_progress(session.elapsed(), || summary::total(plan.mode, session.weight_so_far()));
     }
     let stopped = session.stop();
     let status = command.as_mut().and_then(|command| command.finish(time_to_react(&user.signals)));
     user.signals.recording_has_stopped();
     let recording = stopped.finish();
     console.end_progress();
+    if waits.distr {
+        let text = histogram::text("Off-CPU time distribution", &recording.wait_lengths);
+        match outputs.iter().any(Output::is_stdout) {
+            true => console.tell(text.trim_end()),
+            false => io::stdout().write_all(text.as_bytes()).context("cannot write the histogram")?,
+        }
+    }
     deliver(recording, &target, &outputs, console, status)
 }
 
@@ -110,7 +126,23 @@ fn time_to_react(signals: &Signals) -> Duration {
 
 fn record_plan(arguments: &Arguments, user: Arc<User>) -> RecordPlan {
     let frames = &arguments.frames;
+    let waits = &arguments.waits;
     RecordPlan {
+        mode: match (waits.off_cpu, waits.wall) {
+            (true, _) => Mode::OffCpu,
+            (_, true) => Mode::Wall,
+            _ => Mode::OnCpu,
+        },
+        waits: WaitPlan {
+            selection: WaitSelection {
+                reasons: waits.state.clone(),
+                shortest: waits.min,
+                longest: waits.max,
+            },
+            hide_idle: waits.hide_idle,
+            wakers: waits.wakers,
+            lengths: waits.distr,
+        },
         call_graph: arguments.sampling.call_graph,
         user_frames: frames.user || !frames.kernel,
         kernel_frames: frames.kernel || !frames.user,
@@ -127,9 +159,13 @@ fn record_plan(arguments: &Arguments, user: Arc<User>) -> RecordPlan {
 }
 
 fn capture_plan(arguments: &Arguments, plan: &RecordPlan) -> CapturePlan {
-    let sampling = &arguments.sampling;
+    let (sampling, reasons) = (&arguments.sampling, &plan.waits.selection.reasons);
     CapturePlan {
         rate: sampling.rate.unwrap_or(Hertz::new(if arguments.target.all { 99 } else { 999 })),
+        samples_cpu: plan.mode != Mode::OffCpu,
+        times_waits: plan.mode != Mode::OnCpu,
+        finds_wakers: plan.waits.wakers,
+        needs_disk_state: reasons.contains(&Reason::Disk) && !reasons.contains(&Reason::Sleep),
         copy_user_stacks: plan.user_frames,
         stack_size: sampling.stack_size,
         allow_bpf: !sampling.no_bpf,
@@ -152,7 +188,7 @@ fn deliver(
     }
     summary::lines(&recording, console.verbose).iter().for_each(|line| console.say(line));
     let (title, subtitle) = (summary::title(&recording), summary::subtitle(&recording, &target.description));
-    let profile = Profile { title, subtitle, unit: recording.unit, stacks: recording.stacks };
+    let profile = Profile { title, subtitle, unit: recording.mode.unit(), stacks: recording.stacks };
     let errors: Vec<_> = outputs.iter().filter_map(|output| output.write(&profile, console).err()).collect();
     errors.iter().for_each(|error| console.error(error));
     Ok(if errors.is_empty() { status.into() } else { ExitCode::FAILURE })

@@ -27,6 +27,10 @@ pub fn recording_time(text: &str) -> Parsed<Duration> {
         .ok_or("give a time above zero, such as 5, 2.5, 500ms or 2m".into())
 }
 
+pub fn wait_length(text: &str) -> Parsed<Duration> {
+    duration(text, "us").ok_or("give microseconds, or a time with its unit, such as 100 or 5ms".into())
+}
+
 fn split_unit(text: &str) -> (&str, &str) {
     let (number, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));

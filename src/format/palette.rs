@@ -10,6 +10,7 @@ pub fn colour(name: &str, kind: FrameKind, is_waiting: bool) -> Color {
     let (hue, spread, saturation, lightness) = match (kind, is_waiting) {
         (FrameKind::Task, _) => (40.0, 0.0, 0.25, 0.74),
         (FrameKind::Marker, _) => (0.0, 0.0, 0.0, 0.66),
+        (FrameKind::Runnable, _) => (315.0, 0.0, 0.60, 0.66),
         (FrameKind::Native, false) => (0.0, 18.0, 0.85, 0.60),
         (FrameKind::Kernel, false) => (31.0, 7.0, 0.95, 0.48),
         (FrameKind::Inlined, false) => (50.0, 7.0, 0.85, 0.66),

@@ -14,6 +14,12 @@ pub struct Profile {
     pub stacks: Tree<Frame>,
 }
 
+impl Profile {
+    pub fn new(unit: Unit, stacks: Tree<Frame>) -> Self {
+        Self { title: "Flame graph".into(), subtitle: String::new(), unit, stacks }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Samples,
@@ -52,9 +58,14 @@ pub enum FrameKind {
     Kernel,
     /// No code, but a fact about the measurement, such as `[truncated]`.
     Marker,
+    /// The leaf of a wait for a CPU.
+    Runnable,
 }
 
 impl Frame {
+    /// Parts a sleeper's stack from its waker's.
+    pub const WAKER_FOLLOWS: &str = "--";
+
     pub fn new(name: impl Into<Arc<str>>, kind: FrameKind) -> Self {
         Self { name: name.into(), kind, source: None }
     }

@@ -91,8 +91,8 @@ impl<F: Clone + Eq + Hash> Tree<F> {
         })
     }
 
-    /// `stack` starts at its root.
-    pub fn add(&mut self, stack: &[F], tally: impl Into<Tally>) {
+    /// `stack` starts at its root. Returns its leaf.
+    pub fn add(&mut self, stack: &[F], tally: impl Into<Tally>) -> NodeId {
         let shared =
             self.recent.iter().zip(stack).take_while(|&(&node, frame)| self.frame(node) == frame).count();
         self.recent.truncate(shared);
@@ -103,19 +103,25 @@ impl<F: Clone + Eq + Hash> Tree<F> {
             self.recent.push(node);
         }
         self.add_at(node, tally.into());
+        node
     }
 
     pub fn add_at(&mut self, node: NodeId, tally: Tally) {
         self.nodes[node.index()].own += tally;
     }
 
+    pub fn remove_waiting(&mut self, node: NodeId) {
+        let own = &mut self.nodes[node.index()].own;
+        *own = own.weight.saturating_sub(own.waiting).into();
+    }
+
     /// Adds the stacks of `other`. `extend` gives the stack here for each of its nodes, from the
-    /// stack here of that node's caller.
+    /// stack here of that node's caller. Returns those stacks, by [`NodeId::index`].
     pub fn graft<G>(
         &mut self,
         other: &Tree<G>,
         mut extend: impl FnMut(&mut Self, NodeId, FrameId) -> NodeId,
-    ) {
+    ) -> Vec<NodeId> {
         let mut ours = vec![NodeId::ROOT];
         self.add_at(NodeId::ROOT, other.own(NodeId::ROOT));
         for node in &other.nodes[1..] {
@@ -123,6 +129,7 @@ impl<F: Clone + Eq + Hash> Tree<F> {
             self.add_at(here, node.own);
             ours.push(here);
         }
+        ours
     }
 
     /// The same stacks under other frames; those that become equal are merged.

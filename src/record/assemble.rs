@@ -5,10 +5,10 @@ use std::sync::PoisonError;
 
 use rustc_hash::FxHashMap;
 
-use super::frames::{Labels, RawFrame};
+use super::frames::{Labels, Marker, RawFrame};
 use super::outcome::NameGap;
 use super::processes::Jits;
-use crate::profile::{Frame, FrameKind, NodeId, SourceLine, Tree};
+use crate::profile::{Frame, FrameId, FrameKind, NodeId, SourceLine, Tree};
 use crate::symbolize::{Names, Place};
 use crate::text::printable_path;
 use crate::units::{Timestamp, Weight};
@@ -17,6 +17,8 @@ pub struct Assembler<'a> {
     names: &'a Names,
     labels: &'a Labels,
     jits: &'a Jits,
+    /// The stacks were taken by tracing, whose own frames are at their leaves.
+    is_traced: bool,
     stacks: Tree<Frame>,
     /// Frames of code, each counted by the weight of its stack; and those of them without a name.
     frames: Weight,
@@ -24,42 +26,83 @@ pub struct Assembler<'a> {
 }
 
 impl<'a> Assembler<'a> {
-    pub fn new(names: &'a Names, labels: &'a Labels, jits: &'a Jits) -> Self {
+    pub fn new(names: &'a Names, labels: &'a Labels, jits: &'a Jits, is_traced: bool) -> Self {
         Self {
             names,
             labels,
             jits,
+            is_traced,
             stacks: Tree::default(),
             frames: Weight::ZERO,
             gaps: FxHashMap::default(),
         }
     }
 
-    pub fn add(&mut self, raw: &Tree<RawFrame>) {
+    /// Returns the named stack for each of `raw`'s, by [`NodeId::index`].
+    pub fn add(&mut self, raw: &Tree<RawFrame>) -> Vec<NodeId> {
         let totals = raw.totals();
         let mut weights = vec![Weight::ZERO; raw.frames().len()];
         raw.nodes().for_each(|node| weights[raw.frame_id(node).index()] += totals[node.index()].weight);
         let mut named = Vec::with_capacity(weights.len());
         for (frame, weight) in raw.frames().iter().zip(weights) {
-            let frames = self.name(frame).unwrap_or_else(|(stand_in, gap)| {
+            let mut frames = self.name(frame).unwrap_or_else(|(stand_in, gap)| {
                 *self.gaps.entry(gap).or_default() += weight;
                 vec![stand_in]
             });
             if !matches!(frame, RawFrame::Label(_) | RawFrame::Marker(_)) {
                 self.frames += weight;
             }
+            self.tidy_kernel_frame(frame, &mut frames);
             named.push(Vec::from_iter(frames.iter().map(|frame| self.stacks.intern(frame))));
         }
-        let hidden_kernel = hidden_kernel();
+        let [hidden_kernel, interrupt] =
+            [hidden_kernel(), Marker::Interrupt.frame()].map(|frame| self.stacks.intern(&frame));
+        let extend = |stacks: &mut Tree<Frame>, caller, frame: FrameId| {
+            let is_after = |last| caller != NodeId::ROOT && stacks.frame_id(caller) == last;
+            // A tower of hidden frames would say nothing that one does not.
+            if is_after(interrupt) || frame == hidden_kernel && is_after(frame) {
+                caller
+            } else {
+                stacks.callee(caller, frame)
+            }
+        };
         self.stacks.graft(raw, |stacks, caller, frame| {
-            named[frame.index()].iter().fold(caller, |caller, &frame| {
-                // A tower of these would say nothing that one does not.
-                let repeats = caller != NodeId::ROOT
-                    && stacks.frame_id(caller) == frame
-                    && *stacks.frame(caller) == hidden_kernel;
-                if repeats { caller } else { stacks.callee(caller, frame) }
-            })
-        });
+            named[frame.index()].iter().fold(caller, |caller, &frame| extend(stacks, caller, frame))
+        })
+    }
+
+    fn tidy_kernel_frame(&self, raw: &RawFrame, frames: &mut Vec<Frame>) {
+        const TRACING: [&str; 9] = [
+            "bpf_prog_",
+            "bpf_trace_run",
+            "__bpf_trace_",
+            "__traceiter_",
+            "bpf_get_stack",
+            "trace_call_bpf",
+            "kprobe_",
+            "opt_pre_handler",
+            "optimized_callback",
+        ];
+        const INTERRUPT_ENTRIES: [&str; 4] = [
+            "asm_sysvec_",
+            "asm_common_interrupt",
+            "asm_fred_entrypoint_kernel",
+            "xen_asm_exc_xen_hypervisor",
+        ];
+        let Some(name) =
+            frames.first().filter(|frame| frame.kind == FrameKind::Kernel).map(|frame| frame.name.clone())
+        else {
+            return;
+        };
+        let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        if self.is_traced && is_among(&TRACING)
+            || matches!(raw, RawFrame::WakerKernel { is_shown: false, .. })
+        {
+            frames.clear();
+        }
+        if matches!(raw, RawFrame::WakerKernel { .. }) && is_among(&INTERRUPT_ENTRIES) {
+            frames.push(Marker::Interrupt.frame());
+        }
     }
 
     /// The stacks, their frames by weight, and what left frames unnamed, heaviest first.
@@ -74,9 +117,10 @@ impl<'a> Assembler<'a> {
         let unknown = || (Frame::new("[unknown]", FrameKind::Native), NameGap::Unmapped);
         let one = match *frame {
             RawFrame::Label(id) => Frame::new(self.labels.text(id), FrameKind::Task),
-            RawFrame::Marker(marker) => Frame::new(marker.name(), FrameKind::Marker),
+            RawFrame::Marker(marker) => marker.frame(),
+            RawFrame::KernelName(id) => Frame::new(self.labels.text(id), FrameKind::Kernel),
             RawFrame::Unmapped => return Err(unknown()),
-            RawFrame::Kernel(address) => {
+            RawFrame::Kernel(address) | RawFrame::WakerKernel { address, .. } => {
                 let gap = || (hidden_kernel(), NameGap::Kernel { is_hidden: self.names.kernel.is_empty() });
                 Frame::new(self.names.kernel.name(address).ok_or_else(gap)?, FrameKind::Kernel)
             }

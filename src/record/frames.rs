@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 
 use crate::binary::AddressSpace;
 use crate::binary::jit::{JitEntry, JitSymbols};
+use crate::profile::{Frame, FrameKind};
 use crate::stack::RawStack;
-use crate::units::{Address, BinaryId, FileOffset, Pid, Timestamp};
+use crate::units::{Address, BinaryId, FileOffset, Task, Timestamp};
 
 /// A frame that has no name yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +17,11 @@ pub enum RawFrame {
     Marker(Marker),
     File(BinaryId, FileOffset),
     Kernel(Address),
+    KernelName(LabelId),
+    WakerKernel {
+        address: Address,
+        is_shown: bool,
+    },
     Jit(JitId, JitEntry),
     /// The runtime may yet log what is here.
     UnloggedJit(JitId, Address),
@@ -27,19 +33,29 @@ pub enum Marker {
     Truncated,
     Lost,
     Unsampled,
+    Runnable,
+    WakerFollows,
+    NoWaker,
+    /// Stands for the task that an interrupt landed on, which had no part in the waking.
+    Interrupt,
 }
 
 impl Marker {
-    pub fn name(self) -> &'static str {
-        match self {
+    pub fn frame(self) -> Frame {
+        let name = match self {
+            Self::Runnable => return Frame::new("[runnable]", FrameKind::Runnable),
+            Self::WakerFollows => Frame::WAKER_FOLLOWS,
+            Self::NoWaker => "[waker not seen]",
+            Self::Interrupt => "[interrupt]",
             Self::Truncated => "[truncated]",
             Self::Lost => "[lost]",
             Self::Unsampled => "[unsampled]",
-        }
+        };
+        Frame::new(name, FrameKind::Marker)
     }
 }
 
-/// The name of a process or a thread.
+/// The name of a process or a thread, or of a kernel function that came without its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LabelId(u32);
 
@@ -72,7 +88,8 @@ pub struct JitId(pub usize);
 pub struct Ticket {
     pub stack: Box<RawStack>,
     pub time: Timestamp,
-    pub pid: Pid,
+    pub task: Task,
+    pub kernel_names: Vec<LabelId>,
     pub process: LabelId,
     pub thread: Option<LabelId>,
     pub space: Arc<AddressSpace>,

@@ -1,10 +1,12 @@
 //! Wiring the stages of a recording to threads.
 
 mod assemble;
+mod collect;
 mod frames;
 mod outcome;
 mod pipeline;
 mod processes;
+mod worker;
 mod workers;
 
 use std::os::fd::BorrowedFd;
@@ -16,14 +18,43 @@ pub use outcome::{Heaviest, NameGap, Recording};
 use pipeline::Pipeline;
 
 use crate::capture::{self, Source, TimeOrder};
+use crate::measure::selection::WaitSelection;
+use crate::profile::Unit;
 use crate::symbolize::NamePlan;
 use crate::target::Scope;
 use crate::target::cpu_time::{CpuMeter, CpuTime};
 use crate::units::{Timestamp, Weight};
 use crate::unwind::CallGraph;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    OnCpu,
+    OffCpu,
+    Wall,
+}
+
+impl Mode {
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::OnCpu => Unit::Samples,
+            Self::OffCpu | Self::Wall => Unit::Microseconds,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct WaitPlan {
+    pub selection: WaitSelection,
+    pub hide_idle: bool,
+    pub wakers: bool,
+    /// Whether to keep a histogram of them.
+    pub lengths: bool,
+}
+
 #[derive(Clone)]
 pub struct RecordPlan {
+    pub mode: Mode,
+    pub waits: WaitPlan,
     pub call_graph: CallGraph,
     pub user_frames: bool,
     pub kernel_frames: bool,
@@ -50,12 +81,11 @@ impl Session {
     const ROUND: Duration = Duration::from_millis(25);
 
     pub fn start(mut source: Box<dyn Source>, scope: &Scope, plan: &RecordPlan) -> Result<Self> {
-        let mut pipeline = Pipeline::start(scope, plan)?;
-        source.start()?;
-        let started = Timestamp::now();
-        let meter = CpuMeter::start(scope);
-        // Only now, so that any change after this reading comes as an event.
-        pipeline.read_processes(scope);
+        let mut pipeline = Pipeline::new(scope, plan)?;
+        let before = source.report();
+        let started = source.start()?;
+        let meter = if plan.mode == Mode::OnCpu { CpuMeter::start(scope) } else { CpuMeter::None };
+        pipeline.start(scope, started, &before);
         Ok(Self {
             source,
             order: TimeOrder::default(),
@@ -72,29 +102,37 @@ impl Session {
     }
 
     pub fn weight_so_far(&self) -> Weight {
-        self.pipeline.weight_so_far()
+        self.pipeline.submitted
     }
 
     /// Waits a little, no longer than `at_most` or than until `alarm` is readable, and works through
     /// what has happened.
     pub fn advance(&mut self, alarm: BorrowedFd<'_>, at_most: Duration) {
-        capture::wait(&*self.source, alarm, at_most.min(Self::ROUND));
-        self.process_until(Timestamp::now());
+        let round_end = Timestamp::now() + at_most.min(Self::ROUND);
+        let drained_to = loop {
+            let left = round_end.since(Timestamp::now());
+            let is_urgent = capture::wait(
+                &*self.source,
+                alarm,
+                self.source.time_to_next_drain().unwrap_or(left).min(left),
+            );
+            let now = Timestamp::now();
+            self.source.drain(self.order.inbox());
+            if is_urgent || now >= round_end {
+                break now;
+            }
+        };
+        self.pipeline.process(self.order.release_before(drained_to));
+        self.pipeline.feedback().for_each(|feedback| self.source.feedback(feedback));
         if Instant::now() >= self.next_reading {
             self.read_meter();
         }
     }
 
-    fn process_until(&mut self, time: Timestamp) {
-        self.source.drain(self.order.inbox());
-        self.pipeline.process(self.order.release_before(time));
-        self.pipeline.feedback().for_each(|feedback| self.source.feedback(feedback));
-    }
-
     fn read_meter(&mut self) {
         const USUAL_PAUSE: Duration = Duration::from_millis(250);
         let start = Instant::now();
-        let reading = self.meter.read(self.pipeline.living_processes());
+        let reading = self.meter.read(self.pipeline.processes.living());
         self.used = self.used.into_iter().chain(reading).max_by_key(|used| used.total);
         // With thousands of processes, readings are dear, and so fewer.
         self.next_reading = start + USUAL_PAUSE.max(start.elapsed() * 200);
@@ -103,9 +141,10 @@ impl Session {
     /// Ends the capture. What is left to do needs the target no more.
     pub fn stop(mut self) -> Stopped {
         self.read_meter();
-        self.source.stop();
-        let length = self.elapsed();
-        self.process_until(Timestamp::END_OF_TIME);
+        let end = self.source.stop();
+        self.source.drain(self.order.inbox());
+        self.pipeline.process_last(self.order.release_before(Timestamp::END_OF_TIME), end);
+        let length = end.since(self.started);
         Stopped {
             capture: self.source.report(),
             source: self.source,
@@ -127,6 +166,6 @@ pub struct Stopped {
 impl Stopped {
     pub fn finish(self) -> Recording {
         drop(self.source);
-        self.pipeline.finish(self.capture, self.length, self.used)
+        collect::collect(self.pipeline, self.capture, self.length, self.used)
     }
 }

@@ -4,29 +4,32 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::Mode;
+use super::worker::Quality;
 use crate::binary::jit::Runtime;
 use crate::capture::CaptureReport;
-use crate::profile::{Frame, Tree, Unit};
+use crate::measure::histogram::Histogram;
+use crate::measure::selection::LeftOut;
+use crate::profile::{Frame, Tree};
 use crate::target::cpu_time::CpuTime;
 use crate::units::{Pid, Weight};
-use crate::unwind::Failure;
 
 pub struct Recording {
+    pub mode: Mode,
     pub stacks: Tree<Frame>,
-    pub unit: Unit,
     pub length: Duration,
     pub capture: CaptureReport,
     pub used: Option<CpuTime>,
-    /// The weight that has a stack: that of the whole ones, and of the failures.
-    pub measured: Weight,
-    pub whole: Weight,
-    pub failures: BTreeMap<Failure, Weight>,
+    pub quality: Quality,
     /// Frames of code, each counted by the weight of its stack.
     pub frames: Weight,
     /// Those of them that have no name, by cause, heaviest first.
     pub name_gaps: Vec<(NameGap, Weight)>,
-    pub lost: Weight,
-    pub unsampled: Weight,
+    pub left_out: BTreeMap<LeftOut, Duration>,
+    /// The waiting for work that is in the stacks.
+    pub idle: Weight,
+    /// Empty unless it was asked for.
+    pub wait_lengths: Histogram,
     pub heaviest: Heaviest,
     pub runtimes: Vec<Runtime>,
     pub notes: Vec<String>,

@@ -1,30 +1,35 @@
-//! Events in order of time go in; a recording comes out.
+//! Events in order of time go in; jobs for the workers come out.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::assemble::Assembler;
-use super::frames::{Marker, RawFrame};
+use super::frames::{Marker, Ticket};
 use super::processes::Processes;
-use super::workers::{Job, Workers};
-use super::{RecordPlan, Recording};
-use crate::capture::{CaptureReport, Event, EventKind, Feedback};
+use super::workers::{Job, Purpose, Workers};
+use super::{Mode, RecordPlan};
+use crate::capture::{CaptureReport, Event, EventKind, Feedback, Method, Scheduling};
 use crate::measure::cpu::SampleCount;
-use crate::profile::{Tree, Unit};
+use crate::measure::selection::LeftOut;
+use crate::measure::timeline::{Slice, Spent, Timeline};
+use crate::profile::Tally;
+use crate::stack::RawStack;
 use crate::symbolize::NamePool;
 use crate::target::Scope;
-use crate::target::cpu_time::CpuTime;
-use crate::units::{Pid, Weight};
+use crate::units::{Task, Timestamp, Weight};
 
 pub struct Pipeline {
-    processes: Processes,
-    workers: Workers,
-    names: NamePool,
-    samples: SampleCount,
-    submitted: Weight,
-    /// Without user frames, a sample in user mode has nothing to show.
-    kernel_only: bool,
+    pub plan: RecordPlan,
+    pub processes: Processes,
+    pub workers: Workers,
+    pub names: NamePool,
+    pub samples: SampleCount,
+    pub submitted: Weight,
+    pub left_out: BTreeMap<LeftOut, Duration>,
+    timeline: Option<Timeline<Ticket>>,
+    /// What is left over from rounding times to microseconds, so that the total stays right.
+    fraction: Duration,
 }
 
 /// A ring that waits behind hundreds of the target's threads overflows. This changes when we run,
@@ -35,36 +40,36 @@ fn raise_priority() {
 }
 
 impl Pipeline {
-    pub fn start(scope: &Scope, plan: &RecordPlan) -> Result<Self> {
+    pub fn new(scope: &Scope, plan: &RecordPlan) -> Result<Self> {
         let start = || {
             let names = NamePool::start(&plan.names, plan.cpus.clamp(1, 4))?;
             // Only from here on: parsing debug information is heavy, and can wait.
             raise_priority();
             let workers = Workers::start(plan, (plan.cpus / 8).clamp(2, 16), &names.wanted)?;
-            let (samples, submitted) = Default::default();
-            let processes = Processes::new(scope, plan)?;
+            let (samples, submitted, left_out, timeline, fraction) = Default::default();
+            let (processes, plan) = (Processes::new(scope, plan)?, plan.clone());
             std::io::Result::Ok(Self {
+                plan,
                 processes,
                 workers,
                 names,
                 samples,
                 submitted,
-                kernel_only: !plan.user_frames,
+                left_out,
+                timeline,
+                fraction,
             })
         };
         start().context("cannot start the workers")
     }
 
-    pub fn read_processes(&mut self, scope: &Scope) {
+    /// Capture must be on already, so that any change after this reading of the target is an event.
+    pub fn start(&mut self, scope: &Scope, start: Timestamp, capture: &CaptureReport) {
         self.processes.read_members(scope);
-    }
-
-    pub fn living_processes(&self) -> impl Iterator<Item = Pid> {
-        self.processes.living()
-    }
-
-    pub fn weight_so_far(&self) -> Weight {
-        self.submitted
+        // A thread's own timer fires after exactly one interval of its time. A CPU's finds it by chance.
+        let intervals = if capture.method == Method::Assisted { 4 } else { 1 };
+        let most_per_sample = (self.plan.mode == Mode::Wall).then(|| capture.rate.interval() * intervals);
+        self.timeline = (self.plan.mode != Mode::OnCpu).then(|| Timeline::new(start, most_per_sample));
     }
 
     pub fn feedback(&self) -> impl Iterator<Item = Feedback> {
@@ -73,73 +78,97 @@ impl Pipeline {
 
     pub fn process(&mut self, events: impl Iterator<Item = Event>) {
         self.processes.jits.refresh();
-        for event in events {
-            let EventKind::Sample { stack, weight } = event.kind else {
-                self.processes.apply(event);
-                continue;
-            };
-            self.samples.add(weight);
-            if self.kernel_only && stack.kernel.is_empty() {
-                continue;
+        for Event { time, task, kind } in events {
+            match kind {
+                EventKind::Sample { stack, weight } => self.sampled(task, time, stack, weight),
+                EventKind::Scheduling(change) => self.scheduled(task, time, change),
+                kind => self.changed(Event { time, task, kind }),
             }
-            if let Some(ticket) = self.processes.ticket(event.task, event.time, stack) {
-                self.processes.charge(event.task.pid, weight);
-                self.submitted += weight;
-                self.workers.submit(Job { ticket, tally: weight.into() });
+            for slice in self.timeline.as_mut().map(Timeline::take_slices).into_iter().flatten() {
+                self.spend(slice, time);
             }
         }
         self.workers.flush();
     }
 
-    pub fn finish(mut self, capture: CaptureReport, length: Duration, used: Option<CpuTime>) -> Recording {
-        let only_label = self.processes.only_label();
-        self.processes.forget_all();
-        let parts = self.workers.finish();
-        let names = self.names.finish();
-        let unwound: Weight = parts.iter().map(|part| part.stacks.total()).sum();
-        let lost = capture.lost + self.submitted.saturating_sub(unwound);
-        let unsampled =
-            used.zip(capture.pace).map(|(used, pace)| self.samples.shortfall(capture.lost, used, pace));
-        // How much of it was in the kernel is unknown.
-        let unsampled = unsampled.filter(|_| !self.kernel_only).unwrap_or_default();
-        let mut missing = Tree::default();
-        for (marker, weight) in [(Marker::Lost, lost), (Marker::Unsampled, unsampled)] {
-            if weight > Weight::ZERO {
-                missing.add(
-                    &Vec::from_iter(
-                        only_label.map(RawFrame::Label).into_iter().chain([RawFrame::Marker(marker)]),
-                    ),
-                    weight,
-                );
+    /// Takes the events that remain, which may run past `end`.
+    pub fn process_last(&mut self, events: impl Iterator<Item = Event>, end: Timestamp) {
+        self.timeline.iter_mut().for_each(|timeline| timeline.ends_at(end));
+        self.process(events);
+        if let Some(mut timeline) = self.timeline.take() {
+            timeline.finish();
+            timeline.take_slices().into_iter().for_each(|slice| self.spend(slice, end));
+        }
+    }
+
+    fn sampled(&mut self, task: Task, time: Timestamp, stack: Box<RawStack>, weight: Weight) {
+        self.samples.add(weight);
+        if !self.processes.admit(task.pid) {
+            return;
+        }
+        // Without user frames, a sample in user mode has nothing to show.
+        let is_empty = !self.plan.user_frames && stack.kernel.is_empty();
+        let ticket = self.processes.ticket(task, time, stack);
+        match &mut self.timeline {
+            Some(timeline) => timeline.sampled(task, time, ticket, weight),
+            None if is_empty => {}
+            None => self.submit(ticket, weight.into(), Purpose::Running),
+        }
+    }
+
+    fn scheduled(&mut self, task: Task, time: Timestamp, change: Scheduling<Box<RawStack>>) {
+        if let Some(timeline) = &mut self.timeline
+            && (matches!(change, Scheduling::BlindUntil(_)) || self.processes.admit(task.pid))
+        {
+            timeline.apply(
+                task,
+                time,
+                change.map_stack(|other, stack| self.processes.ticket(other.unwrap_or(task), time, stack)),
+            );
+        }
+    }
+
+    fn changed(&mut self, event: Event) {
+        let Event { time, task, .. } = event;
+        let note: Option<fn(&mut Timeline<Ticket>, Task, Timestamp)> = match event.kind {
+            EventKind::Born { .. } => Some(Timeline::born),
+            EventKind::Executed { .. } => Some(Timeline::executed),
+            EventKind::Exited => Some(Timeline::exited),
+            _ => None,
+        };
+        self.processes.apply(event);
+        if let Some((note, timeline)) =
+            note.zip(self.timeline.as_mut()).filter(|_| self.processes.is_target(task.pid))
+        {
+            note(timeline, task, time);
+        }
+    }
+
+    fn spend(&mut self, Slice { task, time, spent }: Slice<Ticket>, now: Timestamp) {
+        let (ticket, purpose) = match spent {
+            Spent::Running(ticket) => (Some(ticket), Purpose::Running),
+            Spent::Lost => (None, Purpose::Missing(Marker::Lost)),
+            Spent::Unsampled => (None, Purpose::Missing(Marker::Unsampled)),
+            Spent::Waiting { reason, length, stack, waker } => {
+                if let Some(why) = self.plan.waits.selection.leaves_out(reason, length) {
+                    *self.left_out.entry(why).or_default() += time;
+                    return;
+                }
+                let has_stack = stack.is_some();
+                (stack, Purpose::Waiting { reason, length, time, has_stack, waker: waker.map(Box::new) })
             }
-        }
-        let mut assembler = Assembler::new(&names, &self.processes.labels, &self.processes.jits);
-        let (mut whole, mut failures) = (Weight::ZERO, std::collections::BTreeMap::new());
-        assembler.add(&missing);
-        for part in parts {
-            assembler.add(&part.stacks);
-            whole += part.whole;
-            part.failures
-                .into_iter()
-                .for_each(|(failure, weight)| *failures.entry(failure).or_default() += weight);
-        }
-        let (stacks, frames, name_gaps) = assembler.finish();
-        Recording {
-            stacks,
-            unit: Unit::Samples,
-            length,
-            capture,
-            used,
-            measured: unwound,
-            whole,
-            failures,
-            frames,
-            name_gaps,
-            lost,
-            unsampled,
-            heaviest: self.processes.heaviest,
-            runtimes: self.processes.jits.runtimes().collect(),
-            notes: names.notes,
-        }
+        };
+        let time = self.fraction.saturating_add(time);
+        let weight = Weight(time.as_micros().try_into().unwrap_or(u64::MAX));
+        self.fraction = Duration::from_nanos((time.subsec_nanos() % 1000).into());
+        let waiting = if matches!(purpose, Purpose::Waiting { .. }) { weight } else { Weight::ZERO };
+        let ticket = ticket.unwrap_or_else(|| self.processes.ticket(task, now, Box::default()));
+        self.submit(ticket, Tally { weight, waiting }, purpose);
+    }
+
+    fn submit(&mut self, ticket: Ticket, tally: Tally, purpose: Purpose) {
+        self.processes.charge(ticket.task.pid, tally.weight);
+        self.submitted += tally.weight;
+        self.workers.submit(Job { ticket, tally, purpose });
     }
 }

@@ -4,7 +4,7 @@ use crate::binary::jit::Runtime;
 use crate::capture::assisted::DEEPEST;
 use crate::capture::plain::MAX_STACK_SIZE;
 use crate::capture::{Method, Pace};
-use crate::record::{NameGap, Recording};
+use crate::record::{Mode, NameGap, Recording};
 use crate::text::percent;
 use crate::units::Weight;
 use crate::unwind::Failure;
@@ -19,7 +19,7 @@ const ASSISTED: &str = "run as root without --no-bpf, for assisted capture";
 
 pub fn best(recording: &Recording) -> Option<String> {
     let failures =
-        recording.failures.iter().map(|(&failure, &weight)| on_failure(recording, failure, weight));
+        recording.quality.failures.iter().map(|(&failure, &weight)| on_failure(recording, failure, weight));
     let gaps = recording
         .name_gaps
         .iter()
@@ -28,7 +28,8 @@ pub fn best(recording: &Recording) -> Option<String> {
         .chain(gaps)
         .chain(on_missing_weight(recording))
         .chain(on_kernel_time(recording))
-        .chain(on_few_samples(recording));
+        .chain(on_few_samples(recording))
+        .chain(on_idle(recording));
     let worth_it = all.filter(|(share, _)| *share >= TOO_LITTLE_TO_MENTION);
     worth_it.max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, advice)| advice)
 }
@@ -36,6 +37,10 @@ pub fn best(recording: &Recording) -> Option<String> {
 fn on_missing_weight(recording: &Recording) -> [Advice; 2] {
     let total = recording.stacks.total();
     let unsampled = match recording.capture.method {
+        _ if recording.mode == Mode::Wall && recording.capture.sees_kernel => {
+            "some time on the CPU fell between samples; raise -F".into()
+        }
+        _ if recording.mode == Mode::Wall => "time in the kernel shows as [unsampled]; run with sudo".into(),
         _ if recording.capture.throttles > 0 => {
             "the kernel throttled sampling; lower the rate with -F".into()
         }
@@ -48,10 +53,10 @@ fn on_missing_weight(recording: &Recording) -> [Advice; 2] {
     };
     [
         (
-            recording.lost.share_of(total),
-            "samples came faster than they could be read; lower the rate with -F".into(),
+            recording.quality.lost.share_of(total),
+            if recording.mode == Mode::OnCpu { "samples came faster than they could be read; lower the rate with -F" } else { "waits came faster than they could be read; narrow the target, or leave out user frames with -k" }.into(),
         ),
-        (recording.unsampled.share_of(total), unsampled),
+        (recording.quality.unsampled.share_of(total), unsampled),
     ]
 }
 
@@ -73,10 +78,11 @@ fn on_failure(recording: &Recording, failure: Failure, weight: Weight) -> Advice
             "use --call-graph auto, and build with -fasynchronous-unwind-tables or -fno-omit-frame-pointer"
                 .into()
         }
+        (Failure::NotCaught | Failure::UnknownRegister, Method::Plain { .. }) => ASSISTED.into(),
         (Failure::UnreadableFile, _) => "run with sudo".into(),
         _ => "-v lists all causes".into(),
     };
-    let share = weight.share_of(recording.measured);
+    let share = weight.share_of(recording.quality.measured());
     (share, format!("{} of stacks are truncated because {}; {remedy}", percent(share), failure.describe().1))
 }
 
@@ -135,9 +141,19 @@ fn on_kernel_time(recording: &Recording) -> Option<Advice> {
     })
 }
 
+fn on_idle(recording: &Recording) -> Option<Advice> {
+    let share = recording.idle.share_of(recording.stacks.total());
+    (share > 0.5).then(|| {
+        (
+            share,
+            format!("{} of this is threads waiting for work; --hide-idle leaves that out", percent(share)),
+        )
+    })
+}
+
 fn on_few_samples(recording: &Recording) -> Option<Advice> {
     const ENOUGH: Weight = Weight(100);
-    let error = 0.5 / (recording.measured.0 as f64).sqrt();
-    (Weight::ZERO < recording.measured && recording.measured < ENOUGH)
+    let error = 0.5 / (recording.quality.measured().0 as f64).sqrt();
+    (recording.mode == Mode::OnCpu && Weight::ZERO < recording.quality.measured() && recording.quality.measured() < ENOUGH)
         .then(|| (error, "so few samples give rough shares; record for longer, raise -F, or see the waiting with --off-cpu".into()))
 }

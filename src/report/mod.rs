@@ -1,4 +1,5 @@
 //! Text for people about a recording.
 
 mod advice;
+pub mod histogram;
 pub mod summary;

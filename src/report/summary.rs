@@ -1,37 +1,105 @@
 //! What was measured, and how well.
 
+use std::time::Duration;
+
 use super::advice;
-use crate::capture::Method;
-use crate::record::{NameGap, Recording};
+use crate::capture::{Method, WaitTiming};
+use crate::measure::selection::LeftOut;
+use crate::profile::Unit;
+use crate::record::{Mode, NameGap, Recording};
 use crate::text::{duration, grouped, percent, shortened};
 use crate::units::Weight;
 
-pub fn title(_: &Recording) -> String {
-    "On-CPU flame graph".into()
+pub fn title(recording: &Recording) -> String {
+    match recording.mode {
+        Mode::OnCpu => "On-CPU flame graph",
+        Mode::OffCpu => "Off-CPU flame graph",
+        Mode::Wall => "Wall-clock flame graph (warm: on the CPU, blue: waiting)",
+    }
+    .into()
+}
+
+fn events(recording: &Recording) -> String {
+    let capture = &recording.capture;
+    let samples = format!("{} at {}", capture.event, capture.rate);
+    let waits = match capture.wait_timing {
+        WaitTiming::Exact => "every switch".into(),
+        WaitTiming::SampledBelow(length) => format!("switches, sampled under {}", duration(length)),
+        WaitTiming::Polled { interval, .. } => format!("waits sampled every {}", duration(interval)),
+    };
+    match recording.mode {
+        Mode::OnCpu => samples,
+        Mode::OffCpu => waits,
+        Mode::Wall => format!("{samples} and {waits}"),
+    }
+}
+
+/// With its unit, unless that is samples.
+pub fn amount(mode: Mode, weight: Weight) -> String {
+    match mode.unit() {
+        Unit::Samples => grouped(weight.0),
+        Unit::Microseconds => duration(Duration::from_micros(weight.0)),
+    }
+}
+
+pub fn total(mode: Mode, weight: Weight) -> String {
+    let what = match mode {
+        Mode::OnCpu => "samples",
+        Mode::OffCpu => "of waiting",
+        Mode::Wall => "of thread time",
+    };
+    format!("{} {what}", amount(mode, weight))
+}
+
+fn left_out(recording: &Recording) -> Option<String> {
+    let describe = |(why, time): (&LeftOut, &Duration)| {
+        let flag = match why {
+            LeftOut::OtherReason => "--state",
+            LeftOut::TooShort => "--min",
+            LeftOut::TooLong => "--max",
+            LeftOut::Idle => "--hide-idle",
+        };
+        format!("{} by {flag}", duration(*time))
+    };
+    let parts: Vec<_> = recording.left_out.iter().map(describe).collect();
+    (!parts.is_empty()).then(|| format!("left out {}", parts.join(", ")))
+}
+
+fn on_estimates(timing: WaitTiming) -> Option<String> {
+    Some(match timing {
+        WaitTiming::Exact => return None,
+        WaitTiming::SampledBelow(length) => format!(
+            "there were too many waits to keep all: those under {} were sampled in proportion to their length",
+            duration(length)
+        ),
+        WaitTiming::Polled { interval, after_too_many } => format!(
+            "{}waits were sampled by time, from outside; lengths are known to within {}",
+            if after_too_many { "once there were too many switches to record, " } else { "" },
+            duration(interval)
+        ),
+    })
 }
 
 /// What a reader of the graph alone has to know.
 pub fn subtitle(recording: &Recording, target: &str) -> String {
     let capture = &recording.capture;
-    let mut parts = vec![
-        shortened(target, 70),
-        format!("{} at {}", capture.event, capture.rate),
-        duration(recording.length),
-    ];
-    if !capture.sees_kernel {
+    let mut parts = vec![shortened(target, 70), events(recording), duration(recording.length)];
+    if !capture.sees_kernel && recording.mode != Mode::OffCpu {
         parts.push("kernel time not seen".into());
     }
-    parts.extend(losses(recording));
+    parts.extend(losses(recording).into_iter().chain(left_out(recording)));
     parts.join(", ")
 }
 
 fn losses(recording: &Recording) -> Vec<String> {
     let total = recording.stacks.total();
-    let missing = [(recording.lost, "lost"), (recording.unsampled, "unsampled")]
+    let missing = [(recording.quality.lost, "lost"), (recording.quality.unsampled, "unsampled")]
         .into_iter()
         .filter(|(weight, _)| *weight > Weight::ZERO);
     let mut losses: Vec<_> = missing
-        .map(|(weight, how)| format!("{} {how} ({})", grouped(weight.0), percent(weight.share_of(total))))
+        .map(|(weight, how)| {
+            format!("{} {how} ({})", amount(recording.mode, weight), percent(weight.share_of(total)))
+        })
         .collect();
     if recording.capture.throttles > 0 {
         losses.push(format!("throttled {} times", grouped(recording.capture.throttles)));
@@ -49,20 +117,25 @@ pub fn lines(recording: &Recording, verbose: bool) -> Vec<String> {
     let losses = losses(recording);
     let mut lines = vec![
         format!(
-            "{} {} in {} ({} at {}, {method})",
-            grouped(recording.measured.0),
-            recording.unit.name(),
+            "{} in {} ({}, {method})",
+            total(recording.mode, recording.quality.measured()),
             duration(recording.length),
-            capture.event,
-            capture.rate
+            events(recording)
         ),
         format!(
             "{} whole stacks, {} named frames, {}",
-            percent(recording.whole.share_of(recording.measured)),
+            percent(recording.quality.whole.share_of(recording.quality.measured())),
             percent(1.0 - unnamed.share_of(recording.frames)),
             if losses.is_empty() { "nothing lost".into() } else { losses.join(", ") }
         ),
     ];
+    lines.extend(on_estimates(capture.wait_timing));
+    let hidden_upstreams = if recording.left_out.contains_key(&LeftOut::Idle) {
+        "; idle time includes asynchronous waits, as for upstreams"
+    } else {
+        ""
+    };
+    lines.extend(left_out(recording).map(|line| line + hidden_upstreams));
     lines.extend(heaviest_processes(recording));
     if verbose {
         lines.extend(details(recording));
@@ -73,7 +146,7 @@ pub fn lines(recording: &Recording, verbose: bool) -> Vec<String> {
 
 fn heaviest_processes(recording: &Recording) -> Option<String> {
     let heaviest = Some(&recording.heaviest).filter(|heaviest| heaviest.count > 1)?;
-    let share = |weight: &Weight| percent(weight.share_of(recording.measured));
+    let share = |weight: &Weight| percent(weight.share_of(recording.quality.measured()));
     let listed: Vec<_> = heaviest
         .processes
         .iter()
@@ -85,7 +158,9 @@ fn heaviest_processes(recording: &Recording) -> Option<String> {
 fn details(recording: &Recording) -> Vec<String> {
     const MOST_GAPS: usize = 10;
     let mut lines = Vec::new();
-    if let Method::Plain { stack_size } = recording.capture.method {
+    if let Method::Plain { stack_size } = recording.capture.method
+        && (recording.capture.sees_kernel || recording.mode != Mode::OffCpu)
+    {
         lines.push(format!("  stack copies: {} bytes", grouped(stack_size.0)));
     }
     if let Some(used) = recording.used {
@@ -95,9 +170,9 @@ fn details(recording: &Recording) -> Vec<String> {
             duration(used.user.min(used.total))
         ));
     }
-    lines.extend(recording.failures.iter().map(|(failure, weight)| {
+    lines.extend(recording.quality.failures.iter().map(|(failure, weight)| {
         let (name, meaning) = failure.describe();
-        format!("  truncated by {name}: {} ({meaning})", grouped(weight.0))
+        format!("  truncated by {name}: {} ({meaning})", amount(recording.mode, *weight))
     }));
     lines.extend(recording.name_gaps.iter().take(MOST_GAPS).map(|(gap, weight)| {
         let place = match gap {
@@ -114,6 +189,16 @@ fn details(recording: &Recording) -> Vec<String> {
 /// Why a recording is empty, and what to try.
 pub fn why_empty(recording: &Recording) -> String {
     let length = duration(recording.length);
+    if recording.mode != Mode::OnCpu {
+        return match left_out(recording) {
+            Some(left_out) => {
+                format!("no waits remain of {length}: {left_out}\nLoosen that, or record for longer.")
+            }
+            None => format!(
+                "no waits in {length}: the target never left the CPU\nLeave out --off-cpu to see where it runs."
+            ),
+        };
+    }
     let was_in_kernel =
         recording.used.is_some_and(|used| used.total > 10 * recording.capture.rate.interval());
     match (was_in_kernel, recording.capture.sees_kernel) {

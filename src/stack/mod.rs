@@ -12,6 +12,8 @@ use crate::units::Address;
 pub struct RawStack {
     /// Leaf first; empty if the thread was in user mode.
     pub kernel: Vec<Address>,
+    /// The same, from a source that gives names and no addresses.
+    pub kernel_names: Vec<String>,
     /// Absent in kernel threads, and while a process has no program: in exec and exit.
     pub user: Option<UserStack>,
 }

@@ -7,8 +7,8 @@ pub mod maps;
 pub mod procfs;
 mod select;
 
-use std::fs::File;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use select::{Selection, Target};
@@ -45,10 +45,34 @@ impl ProcessSet {
 }
 
 impl Scope {
+    pub fn processes_now(&self) -> Vec<Pid> {
+        match self {
+            Self::Processes(set) => set.members_now(),
+            Self::Cgroup(_, directory) => processes_under(directory),
+            Self::Machine => procfs::all_processes(),
+        }
+    }
+
     pub fn processes(&self) -> Option<&ProcessSet> {
         match self {
             Self::Processes(set) => Some(set),
             Self::Cgroup(..) | Self::Machine => None,
         }
     }
+}
+
+fn processes_under(cgroup: &Path) -> Vec<Pid> {
+    let (mut found, mut pending) = (Vec::new(), vec![cgroup.to_owned()]);
+    while let Some(directory) = pending.pop() {
+        let members = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
+        // Those outside our PID namespace are listed as zero.
+        found.extend(members.lines().flat_map(str::parse).filter(|&pid| pid != 0).map(Pid));
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        pending.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+    found
 }

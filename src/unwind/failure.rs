@@ -17,6 +17,7 @@ pub enum Failure {
     UnknownRegister,
     NoProgress,
     OtherArchitecture,
+    NotCaught,
 }
 
 impl Failure {
@@ -44,6 +45,10 @@ impl Failure {
                 ("unknown-register", "an unwind rule needs a register whose value is unknown")
             }
             Self::NoProgress => ("no-progress", "the callers go round in a circle"),
+            Self::NotCaught => (
+                "not-caught",
+                "the thread was runnable, or did not hold still, and cannot be read from outside",
+            ),
             Self::OtherArchitecture => ("other-architecture", "32-bit programs are not unwound"),
         }
     }

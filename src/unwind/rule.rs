@@ -45,6 +45,10 @@ impl Rule {
         self.saved.iter().find(|(saved, _)| *saved == register).map(|(_, rule)| rule)
     }
 
+    pub fn is_based_on(&self, base: Register) -> bool {
+        matches!(self.cfa, CfaRule::RegisterAndOffset { register, .. } if register.0 == base.0)
+    }
+
     /// The table itself says that there is no caller.
     pub fn is_root(&self) -> bool {
         matches!(self.for_register(Register::IP), None | Some(RegisterRule::Undefined))

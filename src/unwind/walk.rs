@@ -23,6 +23,7 @@ pub struct Unwinder {
     decisions: FxHashMap<(BinaryId, FileOffset, Arrival, bool), Decision>,
     /// With whether the rule is from `.eh_frame`.
     rules: FxHashMap<(BinaryId, LinkAddress), (Rule, bool)>,
+    frame_sizes: FxHashMap<(BinaryId, FileOffset), Option<i32>>,
     ordinary: OrdinaryCache,
     scratch: Box<UnwindContext<usize>>,
 }
@@ -51,8 +52,8 @@ struct Walk<'a, Map> {
 
 impl Unwinder {
     pub fn new(call_graph: CallGraph) -> Self {
-        let (decisions, rules, ordinary, scratch) = Default::default();
-        Self { call_graph, decisions, rules, ordinary, scratch }
+        let (decisions, rules, frame_sizes, ordinary, scratch) = Default::default();
+        Self { call_graph, decisions, rules, frame_sizes, ordinary, scratch }
     }
 
     /// Sets `frames` to those that it finds, leaf first. `Ok` means that the last is a real root.
@@ -170,9 +171,16 @@ impl Unwinder {
                     .ok_or(Failure::BadUnwindRule)?;
                 table.step(row, &mut to.registers, memory, &mut self.ordinary)?;
             }
-            (Step::Ordinary { row: at } | Step::Hard { at }, Code::File(file, _)) => {
+            (Step::Ordinary { row: at } | Step::Hard { at }, Code::File(file, offset)) => {
+                if from.registers.get(Register::BP).is_none()
+                    && self.rule(*file, at)?.0.is_based_on(Register::BP)
+                {
+                    let frame =
+                        self.frame_size(*file, *offset).map(|size| from.registers.sp().offset(size.into()).0);
+                    to.registers.set(Register::BP, frame);
+                }
                 let (rule, table) = self.rule(*file, at)?;
-                to.registers = rule.caller(&from.registers, memory, table)?;
+                to.registers = rule.caller(&to.registers, memory, table)?;
                 if rule.is_signal_frame {
                     to.arrival = Arrival::Interrupted;
                 }
@@ -228,6 +236,13 @@ impl Unwinder {
             return Ok(None);
         }
         walk.arrive(from, to, may_switch_stacks).map(Some)
+    }
+
+    fn frame_size(&mut self, file: &impl CodeFile, place: FileOffset) -> Option<i32> {
+        *self.frame_sizes.entry((file.id(), place)).or_insert_with(|| {
+            let place = file.link_address(place)?;
+            x86_64::frame_size(file, file.eh_frame()?.function(place)?, place)
+        })
     }
 
     fn rule<'f>(&mut self, file: &'f impl CodeFile, at: LinkAddress) -> Result<(&Rule, &'f [u8]), Failure> {

@@ -142,7 +142,7 @@ fn a_result_that_cannot_be_written_is_saved_elsewhere_and_leaves_no_half_file() 
         "$PROFILE -f -- ./chain 0.3 > /dev/full",
         "$PROFILE -f -o /dev/full -- ./chain 0.3 >&2",
         "set -o pipefail; $PROFILE -f -- sh -c 'touch started; exec ./chain 0.5' | until test -e started; do sleep 0.01; done",
-        "mkdir gone; $PROFILE -o gone/out.folded -- sh -c 'rmdir gone; exec ./chain 0.3'",
+        "mkdir gone; $PROFILE -o gone/out.folded -- sh -c 'rmdir gone; exec ./chain 0.3' >&2",
     ] {
         let failed = run(&mut lab.shell(line));
         failed.assert_fails(1, &["cannot write"]);

@@ -11,6 +11,7 @@ mod names;
 mod real_programs;
 mod stacks;
 mod targets;
+mod waits;
 
 /// A lab, or the end of the test where this user may not profile.
 macro_rules! lab {

@@ -91,8 +91,7 @@ fn a_library_that_is_overwritten_during_the_recording_keeps_its_names() {
 #[test]
 fn without_map_files_a_deleted_program_and_library_are_still_reached() {
     let lab = lab!();
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    if !lab.is_at_paranoid_2() || !has(["", "0"].contains(&scope.trim()), "kernel.yama.ptrace_scope=0") {
+    if !lab.is_at_paranoid_2() || !lab.allows_ptrace() {
         return;
     }
     lab.build("loader");

@@ -6,6 +6,7 @@ mod mutation;
 mod parsers;
 mod pipeline;
 mod records;
+mod timeline;
 mod unwinding;
 
 #[path = "../support/fake.rs"]

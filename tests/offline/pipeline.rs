@@ -57,7 +57,8 @@ fn a_reused_pid_is_another_process() {
 
 #[test]
 fn kernel_frames_without_names_are_one_frame_and_losses_are_a_box() {
-    let stack = Box::new(RawStack { kernel: vec![Address(3), Address(2), Address(1)], user: None });
+    let stack =
+        Box::new(RawStack { kernel: vec![Address(3), Address(2), Address(1)], ..RawStack::default() });
     let events =
         vec![executed(1, PARENT, "worker"), event(2, PARENT, EventKind::Sample { stack, weight: Weight(4) })];
     assert_eq!(folded(events, 7), "[lost] 7\nworker;[kernel]_[k] 4\n");
@@ -72,6 +73,6 @@ fn no_weight_is_dropped_between_the_workers() {
         _ => (1..=300).map(|depth| sample(1 + u64::from(round), PARENT, depth)).collect(),
     });
     let recording = fake::record(&fake::plan(), rounds, Weight::ZERO);
-    assert_eq!((recording.whole, recording.stacks.total()), (Weight(199 * 300), Weight(199 * 300)));
+    assert_eq!((recording.quality.whole, recording.stacks.total()), (Weight(199 * 300), Weight(199 * 300)));
     assert!(fake::folded(recording).lines().all(|line| line.ends_with(";caller;leaf 199")));
 }

@@ -2,7 +2,7 @@
 
 use flame_profile::capture::assisted::wire::Decoder;
 use flame_profile::capture::perf::decode::{self, EventId, Record};
-use flame_profile::capture::{Event, EventKind};
+use flame_profile::capture::{Event, EventKind, Reason, Scheduling};
 use flame_profile::stack::{RawStack, Register, Registers, StackMemory, UserStack};
 use flame_profile::target::maps::{FileKey, MapEntry};
 use flame_profile::units::{Address, FileOffset, Pid, Task, Tid, Timestamp, Weight};
@@ -67,7 +67,8 @@ fn sample(
     if user.is_none() {
         fields.push(words(&[0, 0]));
     }
-    let stack = Box::new(RawStack { kernel: kernel.into_iter().map(Address).collect(), user });
+    let stack =
+        Box::new(RawStack { kernel: kernel.into_iter().map(Address).collect(), user, ..RawStack::default() });
     (encoded(9, 0, time, &fields), event(time, TASK, EventKind::Sample { stack, weight: Weight::ONE }))
 }
 
@@ -86,7 +87,7 @@ fn any_meaningful_record() -> impl Strategy<Value = Meaningful> {
         1..9usize,
     ));
     let fields =
-        (0..8, any::<u64>(), "[a-z/ ]{1,30}", vec(0xffff << 48..0xffff_ffff_ff00_0000u64, 0..9), user);
+        (0..9, any::<u64>(), "[a-z/ ]{1,30}", vec(0xffff << 48..0xffff_ffff_ff00_0000u64, 0..9), user);
     fields.prop_map(|(choice, time, text, kernel, user)| {
         let (bytes, record) = match choice {
             0 => {
@@ -122,6 +123,10 @@ fn any_meaningful_record() -> impl Strategy<Value = Meaningful> {
             ),
             5 => (encoded(5, 0, time, &[words(&[time, 42, 42])]), Some(Record::Throttled)),
             6 => (encoded(999, 0, time, &[padded(&text)]), None),
+            7 => (
+                encoded(14, 3 << 13, time, &[]),
+                event(time, TASK, Scheduling::Left(Reason::Runnable).into()),
+            ),
             _ => sample(time, kernel, user),
         };
         Meaningful(bytes, record)
@@ -135,7 +140,10 @@ pub fn in_pieces(writer: u32, time: u64, stack: &[u64]) -> Vec<Vec<u8>> {
         .zip(0..)
         .map(|(piece, index)| words(&[&[pair(0, writer), time, 0x1000 + 24 * index], piece].concat()));
     pieces
-        .chain([words(&[&[pair(1, writer), time, pair(7, writer), 2, 1, 0][..], &[0; 21], &[time]].concat())])
+        .chain([words(
+            &[&[pair(1, writer), time, pair(7, writer), 2, 0, 0, 0, pair(0, 1), 0][..], &[0; 21], &[time]]
+                .concat(),
+        )])
         .collect()
 }
 
@@ -167,7 +175,9 @@ proptest! {
         let mut queues: Vec<_> = stacks.iter().zip(0..).map(|(stack, writer)| abandoned(writer).chain(in_pieces(writer, 2, stack))).collect();
         let (mut decoder, mut finished) = (Decoder::default(), 0);
         while finished < stacks.len() {
-            let Some(event) = queues[random.usize(..stacks.len())].next().and_then(|record| decoder.decode(&record)) else { continue };
+            let mut events = Vec::new();
+            queues[random.usize(..stacks.len())].next().and_then(|record| decoder.decode(&record, &mut events));
+            let Some(event) = events.pop() else { continue };
             let EventKind::Sample { stack, weight } = event.kind else { panic!("not a sample") };
             prop_assert_eq!((weight, stack.kernel), (Weight(2), vec![Address(2)]));
             prop_assert_eq!(stack.user.unwrap().memory, StackMemory::new(Address(0x1000), &words(&stacks[event.task.tid.0 as usize])));

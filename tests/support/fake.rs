@@ -8,10 +8,10 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flame_profile::capture::{CaptureReport, Event, EventKind, Method, Source};
+use flame_profile::capture::{CaptureReport, Event, EventKind, Method, Source, WaitTiming};
 use flame_profile::format::Format;
 use flame_profile::profile::Profile;
-use flame_profile::record::{RecordPlan, Recording, Session};
+use flame_profile::record::{Mode, RecordPlan, Recording, Session};
 use flame_profile::stack::{RawStack, Registers, StackMemory, UserStack};
 use flame_profile::symbolize::{NameOptions, NamePlan, Patience};
 use flame_profile::target::Scope;
@@ -20,6 +20,7 @@ use flame_profile::units::{Address, FileOffset, Hertz, Inode, Task, Timestamp, W
 
 /// Above the kernel's limit, so that nothing is read of a real process.
 pub const FIRST_PID: u32 = 5_000_000;
+pub const FAKE_END: Timestamp = Timestamp(1_000_000_000);
 pub const STACK: Address = Address(0x7000_0000);
 
 /// Each drain delivers one round.
@@ -29,8 +30,8 @@ pub struct FakeSource<Rounds> {
 }
 
 impl<Rounds: Iterator<Item = Vec<Event>>> Source for FakeSource<Rounds> {
-    fn start(&mut self) -> anyhow::Result<()> {
-        Ok(())
+    fn start(&mut self) -> anyhow::Result<Timestamp> {
+        Ok(Timestamp(0))
     }
 
     fn alarms(&self) -> Vec<BorrowedFd<'_>> {
@@ -41,7 +42,9 @@ impl<Rounds: Iterator<Item = Vec<Event>>> Source for FakeSource<Rounds> {
         events.extend(self.rounds.next().into_iter().flatten());
     }
 
-    fn stop(&mut self) {}
+    fn stop(&mut self) -> Timestamp {
+        FAKE_END
+    }
 
     fn report(&self) -> CaptureReport {
         CaptureReport {
@@ -51,6 +54,8 @@ impl<Rounds: Iterator<Item = Vec<Event>>> Source for FakeSource<Rounds> {
             sees_kernel: true,
             pace: None,
             lost: self.lost,
+            lost_waiting: Duration::ZERO,
+            wait_timing: WaitTiming::Exact,
             throttles: 0,
         }
     }
@@ -75,6 +80,8 @@ pub fn plan() -> RecordPlan {
         patience: Arc::new(Endless),
     };
     RecordPlan {
+        mode: Mode::OnCpu,
+        waits: Default::default(),
         call_graph: Default::default(),
         user_frames: true,
         kernel_frames: true,
@@ -98,12 +105,7 @@ pub fn record(
 
 pub fn folded(recording: Recording) -> String {
     let mut text = Vec::new();
-    let profile = Profile {
-        title: String::new(),
-        subtitle: String::new(),
-        unit: recording.unit,
-        stacks: recording.stacks,
-    };
+    let profile = Profile::new(recording.mode.unit(), recording.stacks);
     Format::Folded.write(&profile, &mut text).unwrap();
     String::from_utf8(text).unwrap()
 }
@@ -173,7 +175,7 @@ pub fn user_stack(ip: u64, words: &[u64]) -> UserStack {
 /// In `leaf`, under `depth` frames of `caller`.
 pub fn raw_stack(depth: usize) -> Box<RawStack> {
     let words = [[IN_CALLER, 0, 0, 0].repeat(depth), vec![IN_START]].concat();
-    Box::new(RawStack { kernel: Vec::new(), user: Some(user_stack(IN_LEAF, &words)) })
+    Box::new(RawStack { user: Some(user_stack(IN_LEAF, &words)), ..RawStack::default() })
 }
 
 pub fn sample(time: u64, pid: u32, depth: usize) -> Event {

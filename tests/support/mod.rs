@@ -181,6 +181,12 @@ impl Lab {
         command
     }
 
+    /// Whether a user may read the memory of any process of their own.
+    pub fn allows_ptrace(&self) -> bool {
+        let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+        has(["", "0"].contains(&scope.trim()), "kernel.yama.ptrace_scope=0")
+    }
+
     /// Whether those without privileges may profile just their own user-mode code, as by default.
     pub fn is_at_paranoid_2(&self) -> bool {
         let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();

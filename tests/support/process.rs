@@ -45,7 +45,7 @@ impl Lines {
     fn wait_for(&mut self, start: &str) -> bool {
         while let Ok(line) = self.incoming.recv_timeout(PATIENCE) {
             self.seen.extend([&line, "\n"]);
-            if line.starts_with(start) {
+            if line.to_ascii_lowercase().starts_with(start) {
                 return true;
             }
         }

@@ -1,10 +1,12 @@
 //! Capture by an event on each CPU, whose BPF program copies the stack in use of the target's threads.
 
+mod edges;
 mod programs;
 mod ring;
 pub mod wire;
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use rustc_hash::FxHashSet;
@@ -15,11 +17,11 @@ use self::ring::StackRing;
 use super::perf::attr;
 use super::perf::clock::Clock;
 use super::perf::rings::Rings;
-use super::{CapturePlan, CaptureReport, Event, Feedback, Method, Pace, Source};
+use super::{CapturePlan, CaptureReport, Event, Feedback, Method, Pace, Source, WaitTiming};
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::target::Scope;
 use crate::target::machine::Machine;
-use crate::units::{Bytes, Pid};
+use crate::units::{Bytes, Pid, Timestamp, Weight};
 
 pub struct Assisted {
     programs: Programs,
@@ -32,6 +34,9 @@ pub struct Assisted {
     samplers: Vec<PerfEvent>,
     is_sampling: bool,
     cut_short: FxHashSet<Pid>,
+    plan: CapturePlan,
+    /// From the start or the end, for the next drain.
+    pending: Vec<Event>,
 }
 
 impl Assisted {
@@ -54,10 +59,23 @@ impl Assisted {
                 programs.follow(pid)?;
             }
         }
-        let samplers = open_samplers(&mut programs, &rings, &clock)?;
+        let samplers =
+            if plan.samples_cpu { open_samplers(&mut programs, &rings, &clock)? } else { Vec::new() };
         let stacks = programs.ring()?;
-        let (decoder, cut_short) = Default::default();
-        Ok(Self { programs, stacks, decoder, rings, changes, clock, samplers, is_sampling: false, cut_short })
+        let (decoder, cut_short, pending) = Default::default();
+        Ok(Self {
+            programs,
+            stacks,
+            decoder,
+            rings,
+            changes,
+            clock,
+            samplers,
+            is_sampling: false,
+            cut_short,
+            plan: plan.clone(),
+            pending,
+        })
     }
 
     /// A slow handler for a hardware event makes the kernel lower the sampling limit of the whole
@@ -95,13 +113,20 @@ fn first_line_of_cause(error: anyhow::Error) -> anyhow::Error {
 }
 
 impl Source for Assisted {
-    fn start(&mut self) -> Result<()> {
+    fn start(&mut self) -> Result<Timestamp> {
         self.is_sampling = true;
         self.changes
             .iter()
             .chain(&self.samplers)
             .try_for_each(PerfEvent::enable)
-            .context("cannot start sampling")
+            .context("cannot start sampling")?;
+        self.programs.set_timing(self.plan.times_waits)?;
+        let start = Timestamp::now();
+        if self.plan.times_waits {
+            edges::at_start(&mut self.programs, start, &mut self.pending)
+                .context("cannot list the threads")?;
+        }
+        Ok(start)
     }
 
     fn alarms(&self) -> Vec<BorrowedFd<'_>> {
@@ -109,7 +134,8 @@ impl Source for Assisted {
     }
 
     fn drain(&mut self, events: &mut Vec<Event>) {
-        self.stacks.drain(|record| events.extend(self.decoder.decode(record)));
+        self.stacks.drain(|record| _ = self.decoder.decode(record, events));
+        events.append(&mut self.pending);
         self.rings.drain(events, |_, _, _, _| true);
         // A full map leaves those stacks cut, which the profile shows.
         self.cut_short.drain().for_each(|pid| _ = self.programs.widen_guess(pid));
@@ -119,10 +145,16 @@ impl Source for Assisted {
         }
     }
 
-    fn stop(&mut self) {
+    fn stop(&mut self) -> Timestamp {
+        let end = Timestamp::now();
         self.is_sampling = false;
         // An event that cannot be disabled ends when it is closed.
         self.samplers.iter().chain(&self.changes).for_each(|event| _ = event.disable());
+        if self.plan.times_waits {
+            // The same listing worked at the start.
+            let _ = edges::at_end(&mut self.programs, self.plan.copy_user_stacks, &mut self.pending);
+        }
+        end
     }
 
     fn feedback(&mut self, Feedback::CopyMoreStack(pid): Feedback) {
@@ -137,7 +169,9 @@ impl Source for Assisted {
             sees_kernel: true,
             // A core that slows down gives fewer cycles, which is no shortfall.
             pace: (!self.clock.is_hardware()).then(|| Pace::OfAllTime(self.clock.rate.interval())),
-            lost: self.programs.lost().unwrap_or_default(),
+            lost: Weight(self.programs.lost(wire::LOST_SAMPLES)),
+            lost_waiting: Duration::from_nanos(self.programs.lost(wire::LOST_WAIT_NS)),
+            wait_timing: self.decoder.sampled_below.map_or(WaitTiming::Exact, WaitTiming::SampledBelow),
             throttles: self.rings.throttles,
         }
     }

@@ -1,44 +1,56 @@
 //! Loading the BPF programs, and reaching their maps.
 
+use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail, ensure};
 use aya::maps::{Array, CgroupArray, HashMap, Map, PerCpuArray};
-use aya::programs::{PerfEvent, Program, RawTracePoint};
-use aya::{Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned};
+use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint};
+use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned};
+use aya_obj::btf::BtfKind;
 
 use super::ring::StackRing;
-use super::wire::{self, Settings};
+use super::wire::{self, Listed, Settings, Switches};
 use crate::capture::CapturePlan;
 use crate::target::Scope;
-use crate::units::{Bytes, Hertz, Pid, Weight};
+use crate::units::{Bytes, Hertz, Pid};
 
 /// The deepest stack that is copied whole; `DEEPEST` in `bpf/extent.h`.
 pub const DEEPEST: Bytes = Bytes::mib(8);
 const FIRST_GUESS: Bytes = Bytes::kib(64);
 
 /// Everything is held by descriptors, so nothing outlives the profiler, however it ends.
-pub struct Programs(Ebpf);
+pub struct Programs {
+    ebpf: Ebpf,
+    scope: Scope,
+    switches: Switches,
+}
 
 impl Programs {
     pub fn load(scope: &Scope, plan: &CapturePlan, rate: Hertz, cpus: usize) -> Result<Self> {
         /// Room for the processes that appear between the count and the last scan.
-        const SPARE_ROOTS: usize = 1024;
+        const SPARE_ROOTS: usize = 4096;
         ensure!(
             std::path::Path::new("/sys/kernel/btf/vmlinux").exists(),
             "the kernel does not describe its types (CONFIG_DEBUG_INFO_BTF)"
         );
-        let roots = scope.processes().map_or(0, |set| set.members_now().len());
+        let roots = scope.processes_now().len();
         let settings = settings(scope, plan, rate)?;
         let ebpf = EbpfLoader::new()
             .verifier_log_level(VerifierLogLevel::STATS)
+            .allow_unsupported_maps()
             .override_global("settings", bytemuck::bytes_of(&settings), true)
             .map_max_entries("roots", (roots + SPARE_ROOTS) as u32)
             .map_max_entries("records", ring_size(cpus).0 as u32)
             .load(include_bytes_aligned!("bpf/capture.o"))?;
-        let mut programs = Self(ebpf);
-        <&mut PerfEvent>::try_from(programs.program("on_sample")?)?.load()?;
+        let mut programs = Self { ebpf, scope: scope.clone(), switches: Switches::default() };
+        if plan.samples_cpu {
+            <&mut PerfEvent>::try_from(programs.program("on_sample")?)?.load()?;
+        }
+        if plan.times_waits {
+            programs.attach_to_scheduler(plan.finds_wakers)?;
+        }
         match scope {
             Scope::Processes(_) => programs.attach_to_tracepoint("on_fork", "sched_process_fork")?,
             Scope::Cgroup(directory, _) => CgroupArray::try_from(programs.map("cgroup")?)?
@@ -50,11 +62,11 @@ impl Programs {
     }
 
     fn program(&mut self, name: &str) -> Result<&mut Program> {
-        self.0.program_mut(name).with_context(|| format!("no BPF program {name}"))
+        self.ebpf.program_mut(name).with_context(|| format!("no BPF program {name}"))
     }
 
     fn map(&mut self, name: &str) -> Result<&mut Map> {
-        self.0.map_mut(name).with_context(|| format!("no BPF map {name}"))
+        self.ebpf.map_mut(name).with_context(|| format!("no BPF map {name}"))
     }
 
     fn attach_to_tracepoint(&mut self, program: &str, tracepoint: &str) -> Result<()> {
@@ -64,8 +76,45 @@ impl Programs {
         Ok(())
     }
 
+    fn attach_to_scheduler(&mut self, finds_wakers: bool) -> Result<()> {
+        let types = Btf::from_sys_fs()?;
+        <&mut Iter>::try_from(self.program("list_threads")?)?.load("task", &types)?;
+        if types.id_by_type_name_kind("btf_trace_sched_exit_tp", BtfKind::Typedef).is_ok() {
+            self.attach_to_tracepoint("on_switch_in", "sched_exit_tp")?;
+        } else {
+            let probe = <&mut KProbe>::try_from(self.program("probe_switch_in")?)?;
+            probe.load()?;
+            // The compiler may have renamed it.
+            let attached = probe
+                .attach("finish_task_switch.isra.0", 0)
+                .or_else(|_| probe.attach("finish_task_switch", 0));
+            attached.context("timing waits needs Linux 6.16, or kprobes")?;
+        }
+        self.attach_to_tracepoint("on_switch_out", "sched_switch")?;
+        if finds_wakers {
+            let program = <&mut BtfTracePoint>::try_from(self.program("on_waking")?)?;
+            program.load("sched_waking", &types)?;
+            program.attach()?;
+        }
+        Ok(())
+    }
+
+    pub fn list_threads(&mut self) -> Result<Vec<Listed>> {
+        if matches!(self.scope, Scope::Cgroup(..)) {
+            self.scope.processes_now().into_iter().try_for_each(|pid| self.follow(pid))?;
+        }
+        let iterator = <&mut Iter>::try_from(self.program("list_threads")?)?;
+        let link = iterator.attach()?;
+        let (mut listing, mut bytes) = (iterator.take_link(link)?.into_file()?, Vec::new());
+        // The kernel stops after each million tasks that gave nothing.
+        while let Err(error) = listing.read_to_end(&mut bytes) {
+            ensure!(error.kind() == ErrorKind::WouldBlock, error);
+        }
+        Ok(wire::listing(&bytes))
+    }
+
     pub fn sampler(&self) -> Result<BorrowedFd<'_>> {
-        Ok(self.0.program("on_sample").context("no BPF program on_sample")?.fd()?.as_fd())
+        Ok(self.ebpf.program("on_sample").context("no BPF program on_sample")?.fd()?.as_fd())
     }
 
     pub fn ring(&mut self) -> Result<StackRing> {
@@ -78,7 +127,18 @@ impl Programs {
     }
 
     pub fn cap_copies(&mut self, capped: bool) -> Result<()> {
-        Ok(Array::<_, u64>::try_from(self.map("switches")?)?.set(0, u64::from(capped), 0)?)
+        self.switches.cap_copies = capped.into();
+        self.write_switches()
+    }
+
+    pub fn set_timing(&mut self, is_on: bool) -> Result<()> {
+        self.switches.timing = is_on.into();
+        self.write_switches()
+    }
+
+    fn write_switches(&mut self) -> Result<()> {
+        let words: [u64; 2] = bytemuck::cast(self.switches);
+        Ok(Array::<_, [u64; 2]>::try_from(self.map("switches")?)?.set(0, words, 0)?)
     }
 
     pub fn widen_guess(&mut self, pid: Pid) -> Result<()> {
@@ -87,9 +147,10 @@ impl Programs {
         Ok(guesses.insert(pid.0, wider.min(DEEPEST.0), 0)?)
     }
 
-    pub fn lost(&self) -> Option<Weight> {
-        let by_cpu = PerCpuArray::<_, u64>::try_from(self.0.map("lost")?).ok()?.get(&0, 0).ok()?;
-        Some(by_cpu.iter().copied().map(Weight).sum())
+    /// One of the counts in `wire`.
+    pub fn lost(&self, which: u32) -> u64 {
+        let by_cpu = || PerCpuArray::<_, u64>::try_from(self.ebpf.map("lost")?).ok()?.get(&which, 0).ok();
+        by_cpu().map_or(0, |counts| counts.iter().sum())
     }
 }
 
@@ -106,6 +167,7 @@ fn settings(scope: &Scope, plan: &CapturePlan, rate: Hertz) -> Result<Settings> 
         pid_namespace: std::fs::metadata("/proc/self/ns/pid").context("cannot tell the PID namespace")?.ino()
             as u32,
         copy_user_stacks: plan.copy_user_stacks.into(),
+        times_waits: plan.times_waits.into(),
         bytes_per_sample: (BYTES_PER_SECOND.0 / u64::from(rate.get())).max(FIRST_GUESS.0),
     })
 }

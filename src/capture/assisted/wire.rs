@@ -1,9 +1,11 @@
 //! What the BPF programs and the profiler tell each other. `bpf/shared.h` is the other side.
 
+use std::time::Duration;
+
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
-use crate::capture::{Event, EventKind};
+use crate::capture::{Event, EventKind, Reason, Scheduling, Wait};
 use crate::cursor::Cursor;
 use crate::stack::{RawStack, Registers, StackMemory, UserStack};
 use crate::units::{Address, Task, Timestamp, Weight};
@@ -15,30 +17,82 @@ pub struct Settings {
     pub follow_children: u32,
     pub pid_namespace: u32,
     pub copy_user_stacks: u32,
+    pub times_waits: u64,
     pub bytes_per_sample: u64,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Switches {
+    pub cap_copies: u64,
+    pub timing: u64,
 }
 
 pub const SCOPE_PROCESSES: u32 = 0;
 pub const SCOPE_CGROUP: u32 = 1;
 pub const SCOPE_MACHINE: u32 = 2;
 
+pub const LOST_SAMPLES: u32 = 0;
+pub const LOST_WAIT_NS: u32 = 1;
+
 const RECORD_PIECE: u32 = 0;
 const RECORD_SAMPLE: u32 = 1;
+const RECORD_WAIT: u32 = 2;
+const RECORD_WAKER: u32 = 3;
 
-const HAS_USER_STACK: u64 = 1;
-const MAY_BE_CUT: u64 = 2;
-const CAPPED: u64 = 4;
+const HAS_USER_STACK: u32 = 1;
+const MAY_BE_CUT: u32 = 2;
+const CAPPED: u32 = 4;
+const ON_CPU: u32 = 8;
 
-/// A stack's record, up to its kernel frames.
+const HEADER_BYTES: u64 = 16;
+
+/// A stack's record, between its header and its kernel frames.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct StackRecord {
     pid: u32,
     tid: u32,
     weight: u64,
-    flags: u64,
+    since: u64,
+    lost_ns: u64,
+    woken_pid: u32,
+    woken_tid: u32,
+    reason: u32,
+    flags: u32,
     parked_sp: u64,
     registers: [u64; 21],
+}
+
+impl StackRecord {
+    fn parse(mut body: Cursor<'_>, mut memory: StackMemory) -> Option<(Self, Box<RawStack>)> {
+        let record: Self = bytemuck::pod_read_unaligned(body.take(size_of::<Self>() as u64)?);
+        memory.may_be_cut = record.flags & MAY_BE_CUT != 0;
+        let user = (record.flags & HAS_USER_STACK != 0).then(|| UserStack {
+            registers: Registers::from_pt_regs(&record.registers),
+            memory,
+            is_32_bit: Registers::is_32_bit(&record.registers),
+            parked_sp: (record.parked_sp != 0).then_some(Address(record.parked_sp)),
+        });
+        let kernel = body.0.as_chunks().0.iter().map(|&word| Address(u64::from_le_bytes(word))).collect();
+        Some((record, Box::new(RawStack { kernel, user, ..RawStack::default() })))
+    }
+
+    fn task(&self) -> Task {
+        Task::new(self.pid, self.tid)
+    }
+
+    fn since(&self) -> Option<Timestamp> {
+        (self.since != 0).then_some(Timestamp(self.since))
+    }
+
+    fn reason(&self) -> Reason {
+        match self.reason {
+            2 => Reason::Disk,
+            3 => Reason::Runnable,
+            _ => Reason::Sleep,
+        }
+    }
 }
 
 /// One program on one CPU. Its records are in order, among those of the others.
@@ -51,10 +105,12 @@ pub struct Decoder {
     unfinished: FxHashMap<Writer, (Timestamp, StackMemory)>,
     /// A stack was too deep to copy in a hardware interrupt.
     pub saw_capped_copy: bool,
+    /// The longest time that a shorter wait has stood for.
+    pub sampled_below: Option<Duration>,
 }
 
 impl Decoder {
-    pub fn decode(&mut self, record: &[u8]) -> Option<Event> {
+    pub fn decode(&mut self, record: &[u8], events: &mut Vec<Event>) -> Option<()> {
         let mut body = Cursor(record);
         let (kind, writer, time) = (body.u32()?, Writer(body.u32()?), Timestamp(body.u64()?));
         let (begun, memory) = self.unfinished.entry(writer).or_default();
@@ -64,24 +120,68 @@ impl Decoder {
         }
         if kind == RECORD_PIECE {
             memory.push(Address(body.u64()?), body.0);
-            return None;
+            return Some(());
         }
-        let mut memory = std::mem::take(memory);
-        let record: StackRecord = bytemuck::pod_read_unaligned(body.take(size_of::<StackRecord>() as u64)?);
-        memory.may_be_cut = record.flags & MAY_BE_CUT != 0;
+        let (record, stack) = StackRecord::parse(body, std::mem::take(memory))?;
         self.saw_capped_copy |= record.flags & CAPPED != 0;
-        let user = (record.flags & HAS_USER_STACK != 0).then(|| UserStack {
-            registers: Registers::from_pt_regs(&record.registers),
-            memory,
-            is_32_bit: Registers::is_32_bit(&record.registers),
-            parked_sp: (record.parked_sp != 0).then_some(Address(record.parked_sp)),
-        });
-        let kernel = body.0.as_chunks().0.iter().map(|&word| Address(u64::from_le_bytes(word))).collect();
-        let stack = Box::new(RawStack { kernel, user });
-        let kind = match kind {
-            RECORD_SAMPLE => EventKind::Sample { stack, weight: Weight(record.weight) },
+        let mut push = |task, kind| events.push(Event { time, task, kind });
+        if record.lost_ns > 0 {
+            push(record.task(), Scheduling::Lost(Duration::from_nanos(record.lost_ns)).into());
+        }
+        match (kind, record.since()) {
+            (RECORD_SAMPLE, _) => {
+                push(record.task(), EventKind::Sample { stack, weight: Weight(record.weight) })
+            }
+            (RECORD_WAIT, Some(since)) => {
+                let stands_for =
+                    Some(Duration::from_nanos(record.weight)).filter(|&weight| weight > time.since(since));
+                self.sampled_below = self.sampled_below.max(stands_for);
+                let wait = Wait { since, reason: record.reason(), stack: Some(stack), stands_for };
+                push(record.task(), Scheduling::Waited(wait).into());
+            }
+            (RECORD_WAIT, None) => push(record.task(), Scheduling::FirstResumed(stack).into()),
+            (RECORD_WAKER, _) => {
+                push(
+                    Task::new(record.woken_pid, record.woken_tid),
+                    Scheduling::WokenBy(record.task(), stack).into(),
+                );
+            }
             _ => return None,
-        };
-        Some(Event { time, task: Task::new(record.pid, record.tid), kind })
+        }
+        Some(())
     }
+}
+
+/// A thread as the task iterator found it.
+pub struct Listed {
+    pub task: Task,
+    pub time: Timestamp,
+    pub is_on_cpu: bool,
+    pub switches: u64,
+    /// Absent if it has not left a CPU since timing began.
+    pub since: Option<Timestamp>,
+    pub reason: Reason,
+    pub lost: Duration,
+    /// Without its user memory.
+    pub stack: Box<RawStack>,
+}
+
+pub fn listing(bytes: &[u8]) -> Vec<Listed> {
+    let mut rest = Cursor(bytes);
+    let next = || {
+        let (_kind, size, time) = (rest.u32()?, rest.u32()?, Timestamp(rest.u64()?));
+        let body = Cursor(rest.take(u64::from(size).checked_sub(HEADER_BYTES)?)?);
+        let (record, stack) = StackRecord::parse(body, StackMemory::default())?;
+        Some(Listed {
+            task: record.task(),
+            time,
+            is_on_cpu: record.flags & ON_CPU != 0,
+            switches: record.weight,
+            since: record.since(),
+            reason: record.reason(),
+            lost: Duration::from_nanos(record.lost_ns),
+            stack,
+        })
+    };
+    std::iter::from_fn(next).collect()
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use perf_event_open_sys::bindings::*;
 
-use crate::capture::{Event, EventKind};
+use crate::capture::{Event, EventKind, Reason, Scheduling};
 use crate::cursor::Cursor;
 use crate::stack::{RawStack, Register, Registers, StackMemory, UserStack};
 use crate::target::maps::{FileKey, MapEntry};
@@ -91,6 +91,15 @@ pub fn record(bytes: &[u8]) -> Option<Record> {
                 if kind == PERF_RECORD_FORK { EventKind::Born { parent } } else { EventKind::Exited },
             )
         }
+        PERF_RECORD_SWITCH | PERF_RECORD_SWITCH_CPU_WIDE => {
+            let change =
+                match (flags & PERF_RECORD_MISC_SWITCH_OUT, flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) {
+                    (0, _) => Scheduling::Resumed,
+                    (_, 0) => Scheduling::Left(Reason::Sleep),
+                    _ => Scheduling::Left(Reason::Runnable),
+                };
+            (writer, change.into())
+        }
         PERF_RECORD_LOST => return body.u64().and(body.u64()).map(|count| Record::Lost { count, time }),
         PERF_RECORD_THROTTLE => return Some(Record::Throttled),
         _ => return None,
@@ -130,7 +139,7 @@ fn stack(body: &mut Cursor<'_>) -> Option<RawStack> {
     let kernel = chain.iter().map(|&word| u64::from_le_bytes(word)).filter(is_address).map(Address).collect();
     let abi = body.u64()?;
     if abi == u64::from(PERF_SAMPLE_REGS_ABI_NONE) {
-        return Some(RawStack { kernel, user: None });
+        return Some(RawStack { kernel, ..RawStack::default() });
     }
     let mut registers = Registers::default();
     for number in Register::PERF_ORDER {
@@ -138,7 +147,7 @@ fn stack(body: &mut Cursor<'_>) -> Option<RawStack> {
     }
     // The kernel's workers for io_uring are threads of the process that never run its code.
     if registers.ip() == Address(0) && registers.sp() == Address(0) {
-        return Some(RawStack { kernel, user: None });
+        return Some(RawStack { kernel, ..RawStack::default() });
     }
     let room = body.u64()?;
     let copy = body.take(room)?;
@@ -147,5 +156,9 @@ fn stack(body: &mut Cursor<'_>) -> Option<RawStack> {
     // The copy also ends at a page that is not resident, so even a short one may be cut.
     memory.may_be_cut = true;
     let is_32_bit = abi == u64::from(PERF_SAMPLE_REGS_ABI_32);
-    Some(RawStack { kernel, user: Some(UserStack { registers, memory, is_32_bit, parked_sp: None }) })
+    Some(RawStack {
+        kernel,
+        user: Some(UserStack { registers, memory, is_32_bit, parked_sp: None }),
+        ..RawStack::default()
+    })
 }

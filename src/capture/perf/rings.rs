@@ -8,7 +8,7 @@ use super::decode::{self, EventId, Record};
 use crate::capture::{Event, EventKind};
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::sys::perf_ring::PerfRing;
-use crate::units::{Bytes, Cpu, Task};
+use crate::units::{Bytes, Cpu, Task, Timestamp};
 
 pub struct Rings {
     rings: Vec<Ring>,
@@ -54,18 +54,23 @@ impl Rings {
         self.rings.iter().map(|ring| ring.owner.as_fd())
     }
 
-    /// `admit` sees each event with the thread, CPU and perf event that wrote it.
+    /// `admit` sees each event with the thread, CPU and perf event that wrote it. If a ring is full,
+    /// and so may be dropping records, returns the time of the last one that it took.
     pub fn drain(
         &mut self,
         events: &mut Vec<Event>,
         mut admit: impl FnMut(&Event, Task, Cpu, EventId) -> bool,
-    ) {
+    ) -> Option<Timestamp> {
+        const LARGEST_RECORD: u64 = u16::MAX as u64;
+        let mut full_since = None;
         for Ring { cpu, memory, .. } in &mut self.rings {
+            let (mut latest, mut unread) = (None, 0);
             let mut take = |bytes: &[u8]| match decode::record(bytes) {
                 Some(Record::Event { event, writer, id }) => {
-                    if is_visible(event.task) && admit(&event, writer, *cpu, id) {
-                        events.push(event);
-                    }
+                    latest = Some(event.time);
+                    events.extend(
+                        Some(event).filter(|event| is_visible(event.task) && admit(event, writer, *cpu, id)),
+                    );
                 }
                 Some(Record::Lost { count, time }) => {
                     self.lost = self.lost.saturating_add(count);
@@ -74,8 +79,14 @@ impl Rings {
                 Some(Record::Throttled) => self.throttles += 1,
                 None => {}
             };
-            memory.consume(|first, second| decode::split(first, second, &mut self.joined, &mut take));
+            memory.consume(|first, second| {
+                unread = (first.len() + second.len()) as u64;
+                decode::split(first, second, &mut self.joined, &mut take);
+            });
+            full_since =
+                full_since.into_iter().chain(latest.filter(|_| unread + LARGEST_RECORD > self.size.0)).min();
         }
+        full_since
     }
 }
 

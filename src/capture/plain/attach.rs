@@ -60,6 +60,7 @@ impl Attachment {
     ) -> io::Result<()> {
         let inherited_on = |cpu| {
             let mut attr = attr_on(cpu);
+            attr.set_enable_on_exec(set.from_exec.into());
             attr.set_inherit(1);
             attr.set_inherit_thread(u64::from(!set.follow_children));
             attr

@@ -2,6 +2,9 @@
 
 mod attach;
 mod overlap;
+mod poller;
+mod switches;
+mod waits;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -11,14 +14,16 @@ use perf_event_open_sys::bindings::PERF_FORMAT_LOST;
 
 use self::attach::Attachment;
 use self::overlap::OneEventEach;
+use self::switches::Switches;
+use self::waits::Waits;
 use super::perf::clock::Clock;
 use super::perf::rings::Rings;
 use super::perf::{attr, refusal};
-use super::{CapturePlan, CaptureReport, Event, Method, Pace, Source};
+use super::{CapturePlan, CaptureReport, Event, Method, Pace, Source, WaitTiming};
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::target::Scope;
 use crate::target::machine::Machine;
-use crate::units::{Bytes, Cpu, Weight};
+use crate::units::{Bytes, Cpu, Timestamp, Weight};
 
 /// The most that the kernel will copy.
 pub const MAX_STACK_SIZE: Bytes = Bytes(65_528);
@@ -32,20 +37,25 @@ pub struct Plain {
     sees_kernel: bool,
     /// A launched command's events start by themselves, at its exec.
     starts_at_exec: bool,
+    waits: Option<Waits>,
+    /// From the start, for the first drain.
+    pending: Vec<Event>,
+    has_stopped: bool,
 }
 
 impl Plain {
     pub fn open(scope: &Scope, plan: &CapturePlan, machine: &Machine, clock: Clock) -> Result<Self> {
         let explain = |error: &_| refusal::explain(error, scope, machine.permissions());
         let cpus = machine.online_cpus();
-        let rings = Rings::open(&cpus, ring_size(cpus.len())).map_err(|error| error.explain(explain))?;
-        let stack_size =
-            if plan.copy_user_stacks { stack_size(plan.stack_size, rings.size) } else { Bytes(0) };
+        let size = if plan.samples_cpu { ring_size(cpus.len()) } else { Bytes::kib(512) };
+        let rings = Rings::open(&cpus, size).map_err(|error| error.explain(explain))?;
+        let wanted_size = if plan.copy_user_stacks { plan.stack_size } else { Some(Bytes(0)) };
+        let stack_size = stack_size(wanted_size, rings.size);
         let sees_kernel = is_accepted(|attr| attr.set_exclude_kernel(0));
         let counts_losses = is_accepted(|attr| attr.read_format |= u64::from(PERF_FORMAT_LOST));
         let starts_at_exec = scope.processes().is_some_and(|set| set.from_exec);
         let attr_on = |cpu: Cpu| {
-            let mut attr = clock.attr(cpu);
+            let mut attr = if plan.samples_cpu { clock.attr(cpu) } else { attr::dummy() };
             attr::add_process_changes(&mut attr);
             attr::add_stacks(&mut attr, stack_size);
             if !sees_kernel {
@@ -55,12 +65,32 @@ impl Plain {
                 attr.read_format |= u64::from(PERF_FORMAT_LOST);
             }
             attr.set_exclude_idle(u64::from(!clock.is_hardware()));
-            attr.set_enable_on_exec(starts_at_exec.into());
             attr
         };
         let attachment = Attachment::open(scope, &rings, attr_on).map_err(|error| explain(&error))?;
         let overlap = attachment.may_overlap.then(OneEventEach::default);
-        Ok(Self { rings, attachment, overlap, clock, stack_size, sees_kernel, starts_at_exec })
+        let switches = (plan.times_waits && sees_kernel).then(|| Switches::open(scope, &cpus, wanted_size));
+        let switches = switches.transpose().map_err(|error| error.explain(explain))?;
+        let stack_size = switches.as_ref().map_or(stack_size, |switches| switches.stack_size);
+        let waits =
+            plan.times_waits.then(|| Waits::new(scope, switches, plan.copy_user_stacks)).transpose()?;
+        let (pending, has_stopped) = Default::default();
+        Ok(Self {
+            rings,
+            attachment,
+            overlap,
+            clock,
+            stack_size,
+            sees_kernel,
+            starts_at_exec,
+            waits,
+            pending,
+            has_stopped,
+        })
+    }
+
+    fn events(&self) -> impl Iterator<Item = &PerfEvent> {
+        self.attachment.events().chain(self.waits.iter().flat_map(Waits::events))
     }
 }
 
@@ -84,26 +114,40 @@ fn stack_size(wanted: Option<Bytes>, ring: Bytes) -> Bytes {
 }
 
 impl Source for Plain {
-    fn start(&mut self) -> Result<()> {
-        if self.starts_at_exec {
-            return Ok(());
+    fn start(&mut self) -> Result<Timestamp> {
+        if !self.starts_at_exec {
+            self.events().try_for_each(PerfEvent::enable).context("cannot start sampling")?;
         }
-        self.attachment.events().try_for_each(PerfEvent::enable).context("cannot start sampling")
+        let start = Timestamp::now();
+        self.waits.iter_mut().for_each(|waits| waits.start(start, &mut self.pending));
+        Ok(start)
     }
 
     fn alarms(&self) -> Vec<BorrowedFd<'_>> {
-        self.rings.alarms().collect()
+        self.rings.alarms().chain(self.waits.iter().flat_map(Waits::alarms)).collect()
+    }
+
+    fn time_to_next_drain(&self) -> Option<Duration> {
+        self.waits.as_ref()?.time_to_next_look()
     }
 
     fn drain(&mut self, events: &mut Vec<Event>) {
+        events.append(&mut self.pending);
+        let before = events.len();
         self.rings.drain(events, |event, writer, cpu, id| {
             self.overlap.as_mut().is_none_or(|overlap| overlap.admits(event, writer, cpu, id))
         });
+        if let Some(waits) = &mut self.waits {
+            waits.drain(events, events.len() - before, self.has_stopped);
+        }
     }
 
-    fn stop(&mut self) {
+    fn stop(&mut self) -> Timestamp {
+        let end = Timestamp::now();
+        self.has_stopped = true;
         // An event that cannot be disabled ends when it is closed.
-        self.attachment.events().for_each(|event| _ = event.disable());
+        self.events().for_each(|event| _ = event.disable());
+        end
     }
 
     fn report(&self) -> CaptureReport {
@@ -129,6 +173,8 @@ impl Source for Plain {
             pace,
             // The last losses are never announced in a ring, and older kernels keep no count.
             lost: Weight(lost.max(self.rings.lost)),
+            lost_waiting: Duration::ZERO,
+            wait_timing: self.waits.as_ref().map_or(WaitTiming::Exact, Waits::timing),
             throttles: self.rings.throttles,
         }
     }

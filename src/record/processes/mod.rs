@@ -35,7 +35,7 @@ pub struct Processes {
     follows_children: bool,
     thread_names: bool,
     pids: bool,
-    /// How many processes have been known.
+    /// How many processes have been part of the target.
     count: u64,
     pub labels: Labels,
     pub jits: Jits,
@@ -62,19 +62,32 @@ impl Processes {
 
     pub fn read_members(&mut self, scope: &Scope) {
         let Some(set) = scope.processes() else { return };
-        set.members_now().into_iter().for_each(|pid| self.adopt(pid).awaits_exec = set.from_exec);
+        for pid in set.members_now() {
+            self.admit(pid);
+            self.adopt(pid).awaits_exec = set.from_exec;
+        }
+    }
+
+    /// Notes that capture takes this process for part of the target. Returns whether it counts yet:
+    /// a launched command does not while it is still a copy of the profiler.
+    pub fn admit(&mut self, pid: Pid) -> bool {
+        let process = self.adopt(pid);
+        let (is_new, counts) = (!std::mem::replace(&mut process.is_target, true), !process.awaits_exec);
+        self.count += u64::from(is_new);
+        counts
+    }
+
+    pub fn is_target(&self, pid: Pid) -> bool {
+        self.is_open || self.known.get(&pid).is_some_and(|process| process.is_target && !process.awaits_exec)
     }
 
     pub fn living(&self) -> impl Iterator<Item = Pid> {
-        self.known.iter().filter(|(_, process)| process.is_alive()).map(|(&pid, _)| pid)
+        self.known.iter().filter(|(_, process)| process.is_target && process.is_alive()).map(|(&pid, _)| pid)
     }
 
     /// A process that we were not told of is read from `/proc`.
     fn adopt(&mut self, pid: Pid) -> &mut Process {
-        self.known.entry(pid).or_insert_with(|| {
-            self.count += 1;
-            Process::read(pid, &mut self.binaries, self.thread_names)
-        })
+        self.known.entry(pid).or_insert_with(|| Process::read(pid, &mut self.binaries, self.thread_names))
     }
 
     pub fn apply(&mut self, Event { time, task, kind }: Event) {
@@ -129,8 +142,8 @@ impl Processes {
             process.threads.insert(task.tid, Thread::named(name));
         } else if self.follows_children {
             let child = process.fork(task.pid, name);
+            self.count += u64::from(child.is_target);
             self.known.insert(task.pid, child);
-            self.count += 1;
         }
     }
 
@@ -161,10 +174,9 @@ impl Processes {
         }
     }
 
-    /// `None` while a launched command is still a copy of the profiler.
-    pub fn ticket(&mut self, task: Task, time: Timestamp, stack: Box<RawStack>) -> Option<Ticket> {
-        self.adopt(task.pid);
-        let process = self.known.get_mut(&task.pid).filter(|process| !process.awaits_exec)?;
+    pub fn ticket(&mut self, task: Task, time: Timestamp, stack: Box<RawStack>) -> Ticket {
+        let read = || Process::read(task.pid, &mut self.binaries, self.thread_names);
+        let process = self.known.entry(task.pid).or_insert_with(read);
         if std::mem::take(&mut process.is_stale) {
             process.read_again(&mut self.binaries);
         }
@@ -178,15 +190,16 @@ impl Processes {
             });
             *thread.label.get_or_insert_with(|| self.labels.id(name))
         });
-        Some(Ticket {
+        Ticket {
+            kernel_names: stack.kernel_names.iter().map(|name| self.labels.id(name)).collect(),
             stack,
             time,
-            pid: task.pid,
+            task,
             process: process.label(&mut self.labels, self.pids),
             thread,
             space: process.space.clone(),
             jit: process.jit.map(|id| (id, self.jits.symbols(id).clone())),
-        })
+        }
     }
 
     pub fn charge(&mut self, pid: Pid, weight: Weight) {
@@ -195,7 +208,11 @@ impl Processes {
 
     /// The label of the target, if it has only ever been one process.
     pub fn only_label(&mut self) -> Option<LabelId> {
-        let process = self.known.values_mut().next().filter(|_| self.count == 1 && !self.is_open)?;
+        let process = self
+            .known
+            .values_mut()
+            .find(|process| process.is_target)
+            .filter(|_| self.count == 1 && !self.is_open)?;
         Some(process.label(&mut self.labels, self.pids))
     }
 

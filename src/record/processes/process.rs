@@ -21,6 +21,8 @@ pub struct Process {
     pub space: Arc<AddressSpace>,
     pub has_generated_code: bool,
     pub jit: Option<JitId>,
+    /// The others are known only as wakers.
+    pub is_target: bool,
     pub awaits_exec: bool,
     /// Events about it may have been lost.
     pub is_stale: bool,
@@ -52,6 +54,7 @@ impl Process {
             space: Arc::default(),
             has_generated_code: false,
             jit: None,
+            is_target: false,
             awaits_exec: false,
             is_stale: false,
             weight: Weight::ZERO,
@@ -104,6 +107,7 @@ impl Process {
             space: self.space.clone(),
             has_generated_code: self.has_generated_code,
             is_stale: self.is_stale,
+            is_target: self.is_target,
             ..Self::empty(pid, self.root.clone())
         }
     }
@@ -111,7 +115,13 @@ impl Process {
     pub fn execute(&mut self, name: String, binaries: &mut Binaries, with_arguments: bool) {
         let (name, tid) = (Arc::<str>::from(name), Tid(self.pid.0));
         let threads = FxHashMap::from_iter([(tid, Thread::named(name.clone()))]);
-        *self = Self { name, threads, weight: self.weight, ..Self::empty(self.pid, self.root.clone()) };
+        *self = Self {
+            name,
+            threads,
+            weight: self.weight,
+            is_target: self.is_target,
+            ..Self::empty(self.pid, self.root.clone())
+        };
         self.read_root(tid, binaries);
         if with_arguments {
             self.read_arguments(tid);

@@ -1,5 +1,5 @@
 // The programs of assisted capture. After a change, run build.sh beside this file.
-#include "copy.h"
+#include "waits.h"
 
 // The helpers that read memory are only offered under a licence that is compatible with the GPL.
 char licence[] SECTION("license") = "Dual MIT/GPL";
@@ -32,7 +32,13 @@ SECTION("perf_event") int on_sample(void *program_context)
     else
         weight = weight_for_depth(space, bytes);
     space->record.weight = weight;
-    if (weight && !send_stack(program_context, context, space, RECORD_SAMPLE, monotonic_ns()))
-        count_lost(weight);
+    if (!weight)
+        return 0;
+    struct thread *thread = settings.times_waits ? task_storage(&threads, current_task(), NULL, 0) : NULL;
+    space->record.lost_ns = thread ? thread->lost_ns : 0;
+    if (!send_stack(program_context, context, space, RECORD_SAMPLE, monotonic_ns()))
+        count_lost(LOST_SAMPLES, weight);
+    else if (thread)
+        thread->lost_ns = 0;
     return 0;
 }

@@ -4,7 +4,7 @@
 #include "targets.h"
 
 // Programs that can interrupt each other on a CPU need a workspace each.
-enum context { IN_SAMPLE, CONTEXTS };
+enum context { IN_SAMPLE, IN_SWITCH, IN_WAKING, IN_LISTING, CONTEXTS };
 
 #define WEIGHT_CLASSES 16
 struct workspace {
@@ -78,6 +78,26 @@ VERIFIED_ONCE int send_span(u32 context, u64 from, u64 to)
     return SENT;
 }
 
+INLINE bool read_user_registers(struct stack_record *record, struct task_struct *task)
+{
+    // In exec, the new memory has no code until the registers are about to point to it.
+    if (task->flags & PF_KTHREAD || !task->mm || !task->mm->start_code)
+        return false;
+    // The kernel's workers for io_uring are threads of the process that never run its code.
+    if (read_kernel(&record->regs, sizeof(record->regs), task_user_regs(task)) || !record->regs.sp)
+        return false;
+    record->flags |= HAS_USER_STACK;
+    return true;
+}
+
+// The size of a record, given what the helper that took its kernel stack returned.
+INLINE u64 record_size(u64 kernel_bytes)
+{
+    OPAQUE(kernel_bytes);
+    return __builtin_offsetof(struct stack_record, kernel) +
+           (kernel_bytes <= KERNEL_FRAMES * 8 ? kernel_bytes : 0);
+}
+
 // Fills in the record's task and registers, and the extent. Returns how many bytes there are to copy.
 VERIFIED_ONCE u64 measure_stack(u32 context, u32 pid)
 {
@@ -91,13 +111,9 @@ VERIFIED_ONCE u64 measure_stack(u32 context, u32 pid)
     record->pid = pid;
     record->tid = tid_of(task);
     record->flags = 0;
-    // In exec, the new memory has no code until the registers are about to point to it.
-    if (task->flags & PF_KTHREAD || !task->mm || !task->mm->start_code)
+    // A waker may be outside the profiler's namespace.
+    if (!pid || !read_user_registers(record, task))
         return 0;
-    // The kernel's workers for io_uring are threads of the process that never run its code.
-    if (read_kernel(&record->regs, sizeof(record->regs), task_user_regs(task)) || !record->regs.sp)
-        return 0;
-    record->flags = HAS_USER_STACK;
     if (settings.copy_user_stacks)
         find_extent(extent, task, pid, record->regs.sp);
     return extent->running.to - extent->running.from + extent->left.to - extent->left.from;
@@ -128,21 +144,16 @@ INLINE bool send_stack(void *program_context, u32 context, struct workspace *spa
     if (extent->left.from < extent->left.to &&
         send_span(context, extent->left.from - RED_ZONE, extent->left.to) == RING_FULL)
         return false;
-    u64 kernel_bytes = get_stack(program_context, record->kernel, sizeof(record->kernel), 0);
-    OPAQUE(kernel_bytes);
-    if (kernel_bytes > sizeof(record->kernel))
-        kernel_bytes = 0;
+    u64 size = record_size(get_stack(program_context, record->kernel, sizeof(record->kernel), 0));
     // The profiler comes by often enough by itself, unless the ring is filling up.
     bool urgent = record->flags & CAPPED ||
                   ring_query(&records, RING_UNREAD_BYTES) > ring_query(&records, RING_SIZE) / 8;
-    u64 size = __builtin_offsetof(struct stack_record, kernel) + kernel_bytes;
     return !ring_output(&records, record, size, urgent ? RING_FORCE_WAKEUP : RING_NO_WAKEUP);
 }
 
-INLINE void count_lost(u64 weight)
+INLINE void count_lost(u32 loss, u64 weight)
 {
-    u32 first = 0;
-    u64 *count = map_lookup(&lost, &first);
+    u64 *count = map_lookup(&lost, &loss);
     if (count)
         __sync_fetch_and_add(count, weight);
 }

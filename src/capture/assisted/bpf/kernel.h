@@ -46,7 +46,12 @@ struct thread_struct {
     unsigned long fsbase;
 };
 struct task_struct {
+    unsigned int __state;
     unsigned int flags;
+    int on_cpu;
+    int exit_state;
+    unsigned long nvcsw;
+    unsigned long nivcsw;
     int pid;
     int tgid;
     struct mm_struct *mm;
@@ -56,11 +61,28 @@ struct task_struct {
     unsigned long sas_ss_size;
     struct thread_struct thread;
 };
+struct bpf_iter_meta {
+    void *seq;
+};
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+};
 #pragma clang attribute pop
 
 #define PF_KTHREAD 0x00200000
+#define TASK_UNINTERRUPTIBLE 0x2
+#define TASK_NOLOAD 0x400
 
-enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_CGROUP_ARRAY = 8, MAP_RINGBUF = 27 };
+enum {
+    MAP_HASH = 1,
+    MAP_ARRAY = 2,
+    MAP_PERCPU_ARRAY = 6,
+    MAP_CGROUP_ARRAY = 8,
+    MAP_RINGBUF = 27,
+    MAP_TASK_STORAGE = 29
+};
+enum { MAP_NO_PREALLOC = 1, STORAGE_CREATE = 1 };
 enum { RING_NO_WAKEUP = 1, RING_FORCE_WAKEUP = 2 };
 enum { RING_UNREAD_BYTES = 0, RING_SIZE = 1 };
 
@@ -75,13 +97,18 @@ enum { RING_UNREAD_BYTES = 0, RING_SIZE = 1 };
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static long (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const monotonic_ns)(void) = (void *)5;
+static u32 (*const random_u32)(void) = (void *)7;
 static u32 (*const current_cpu)(void) = (void *)8;
 static long (*const current_under_cgroup)(void *map, u32 index) = (void *)37;
 static long (*const get_stack)(void *context, void *to, u32 size, u64 flags) = (void *)67;
 static long (*const read_user)(void *to, u32 size, u64 from) = (void *)112;
 static long (*const read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static long (*const list_write)(void *list, const void *from, u32 size) = (void *)127;
 static long (*const ring_output)(void *ring, void *from, u64 size, u64 flags) = (void *)130;
 static u64 (*const ring_query)(void *ring, u64 what) = (void *)134;
+static long (*const get_task_stack)(struct task_struct *task, void *to, u32 size, u64 flags) = (void *)141;
+static void *(*const task_storage)(void *map, struct task_struct *task, void *initial,
+                                   u64 flags) = (void *)156;
 static struct task_struct *(*const current_task)(void) = (void *)158;
 static struct pt_regs *(*const task_user_regs)(struct task_struct *task) = (void *)175;
 

@@ -10,6 +10,7 @@ struct settings {
     u32 follow_children;
     u32 pid_namespace;
     u32 copy_user_stacks;
+    u64 times_waits;
     // A deeper stack is taken less often, at a higher weight.
     u64 bytes_per_sample;
 };
@@ -18,23 +19,30 @@ const volatile struct settings settings = {};
 struct switches {
     // Set while a hardware event samples, in an interrupt that has to be short.
     u64 cap_copies;
+    // Set while waits are being timed.
+    u64 timing;
 };
 MAP(switches, MAP_ARRAY, u32, struct switches, 1);
 
-// The weight of the samples that did not fit in the ring.
-MAP(lost, MAP_PERCPU_ARRAY, u32, u64, 1);
+// The weight of what did not fit in the ring.
+enum loss { LOST_SAMPLES, LOST_WAIT_NS, LOSSES };
+MAP(lost, MAP_PERCPU_ARRAY, u32, u64, LOSSES);
 
 struct {
     int (*type)[MAP_RINGBUF];
     int (*max_entries)[1 << 24];
 } records SECTION(".maps");
 
-enum record_kind { RECORD_PIECE, RECORD_SAMPLE };
+enum record_kind { RECORD_PIECE, RECORD_SAMPLE, RECORD_WAIT, RECORD_WAKER, RECORD_LISTED };
+
+// Unknown for a wait that began before we came.
+enum reason { REASON_UNKNOWN, REASON_SLEEP, REASON_DISK, REASON_RUNNABLE };
 
 // A stack goes out as pieces, then one record that says whose they were. All have the same header,
 // but for the kind.
 struct header {
     u32 kind;
+    // In a listing, which has no pieces, the size of the record.
     u32 writer;
     u64 time;
 };
@@ -46,14 +54,20 @@ struct piece {
     u8 bytes[PIECE_BYTES];
 };
 
-enum { HAS_USER_STACK = 1, MAY_BE_CUT = 2, CAPPED = 4 };
+enum { HAS_USER_STACK = 1, MAY_BE_CUT = 2, CAPPED = 4, ON_CPU = 8 };
 
 #define KERNEL_FRAMES 127
 struct stack_record {
     struct header header;
     u32 pid, tid;
+    // Samples; or the nanoseconds that a wait stands for; or a listed thread's count of switches.
     u64 weight;
-    u64 flags;
+    u64 since;
+    // The waits of this thread that were lost since its last record.
+    u64 lost_ns;
+    u32 woken_pid, woken_tid;
+    u32 reason;
+    u32 flags;
     u64 parked_sp;
     struct pt_regs regs;
     // Only the part in use is sent.

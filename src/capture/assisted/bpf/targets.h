@@ -68,6 +68,12 @@ INLINE bool is_target(u32 pid)
     return settings.scope == SCOPE_MACHINE || is_followed(pid);
 }
 
+// For a task that is not running. The profiler names a cgroup's processes as roots, for this.
+INLINE bool is_listed(u32 pid)
+{
+    return pid && (settings.scope == SCOPE_MACHINE || is_followed(pid));
+}
+
 // Runs before the child first does.
 SECTION("raw_tp/sched_process_fork") int on_fork(struct task_struct **parent_and_child)
 {

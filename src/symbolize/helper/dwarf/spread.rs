@@ -79,7 +79,6 @@ impl Spread {
         let mut frames = loop {
             match lookup {
                 LookupResult::Output(frames) => break frames.ok()?,
-                #[expect(clippy::arc_with_non_send_sync, reason = "addr2line asks for an Arc")]
                 LookupResult::Load { load, continuation } => {
                     lookup = continuation.resume(self.split_unit(&load).map(Arc::new))
                 }

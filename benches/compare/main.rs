@@ -1,0 +1,59 @@
+//! Runs this profiler, perf and samply in turn on the same workloads, and prints medians of paired
+//! ratios. It needs root. Arguments choose sections by name; `ROUNDS` sets how many pairs there are.
+
+#[path = "../../tests/support/fake.rs"]
+mod fake;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod cost;
+mod growth;
+mod throughput;
+mod tools;
+mod whole;
+
+use support::Lab;
+
+type Section = fn(&Lab);
+
+const SECTIONS: [(&str, Section); 10] = [
+    ("python", cost::python),
+    ("debug-info", cost::large_debug_info),
+    ("losses", cost::losses),
+    ("switching", throughput::switching),
+    ("nginx", throughput::nginx),
+    ("compute", throughput::compute),
+    ("off-cpu", throughput::off_cpu),
+    ("growth", growth::growth),
+    ("large-machine", growth::large_machine),
+    ("whole", whole::real_programs),
+];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    if wanted == [tools::COLLAPSE] {
+        return tools::collapse();
+    }
+    // `cargo test --benches` runs this too, without the flag.
+    if !std::env::args().any(|word| word == "--bench") {
+        return;
+    }
+    assert!(support::is_root(), "the comparison needs root");
+    for (name, section) in SECTIONS
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+    {
+        println!("\n## {name}");
+        section(&Lab::new().expect("perf events are refused"));
+    }
+}
+
+fn rounds(usual: usize) -> usize {
+    std::env::var("ROUNDS").ok().and_then(|rounds| rounds.parse().ok()).unwrap_or(usual)
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    (values[values.len() / 2] + values[(values.len() - 1) / 2]) / 2.0
+}

@@ -1,0 +1,135 @@
+//! Reading the stack of a thread that is not running, without stopping it. The caller has to make
+//! sure that the thread did not run meanwhile.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use rustc_hash::FxHashMap;
+
+use super::assisted::DEEPEST;
+use crate::stack::{RawStack, Register, Registers, StackMemory, UserStack};
+use crate::target::maps::{self, MapEntry};
+use crate::target::procfs;
+use crate::text::printable;
+use crate::units::{Address, Bytes, Pid, Task};
+
+/// What is read of a stack that lies in a heap, where nothing marks its top.
+const GUESS: Bytes = Bytes::kib(64);
+
+#[derive(Default)]
+pub struct StackReader {
+    processes: FxHashMap<Pid, Process>,
+    buffer: Vec<u8>,
+}
+
+struct Process {
+    memory: File,
+    mappings: Vec<MapEntry>,
+}
+
+impl StackReader {
+    /// Its memory is another after an exec, and gone after an exit.
+    pub fn forget(&mut self, pid: Pid) {
+        self.processes.remove(&pid);
+    }
+
+    /// Empty if it cannot be read.
+    pub fn read(&mut self, task: Task, sp: Address) -> StackMemory {
+        /// Each holds a file open.
+        const MOST_PROCESSES: usize = 256;
+        if self.processes.get(&task.pid).and_then(|process| process.extent(sp)).is_none() {
+            if self.processes.len() >= MOST_PROCESSES {
+                self.processes.clear();
+            }
+            self.processes.extend(Process::open(task).map(|process| (task.pid, process)));
+        }
+        let mut read = || {
+            let process = self.processes.get(&task.pid)?;
+            let (length, may_be_cut) = process.extent(sp)?;
+            self.buffer.resize(length.0 as usize, 0);
+            let length = process.memory.read_at(&mut self.buffer, sp.0).ok()?;
+            let mut memory = StackMemory::new(sp, &self.buffer[..length]);
+            memory.may_be_cut = may_be_cut;
+            Some(memory)
+        };
+        read().unwrap_or_default()
+    }
+
+    /// `None` if the thread is running or runnable. `/proc` gives only some of its registers.
+    pub fn read_blocked(&mut self, task: Task, copy_user_stack: bool) -> io::Result<Option<Box<RawStack>>> {
+        let Some(registers) = parse_registers(&fs::read_to_string(procfs::thread_path(task, "syscall"))?)
+        else {
+            return Ok(None);
+        };
+        let user = (registers.sp() != Address(0)).then(|| {
+            let memory =
+                if copy_user_stack { self.read(task, registers.sp()) } else { StackMemory::default() };
+            UserStack { registers, memory, ..UserStack::default() }
+        });
+        Ok(Some(Box::new(RawStack { user, ..RawStack::default() })))
+    }
+}
+
+/// Leaf first. Only root may read them.
+pub fn kernel_names(task: Task) -> Vec<String> {
+    let text = fs::read_to_string(procfs::thread_path(task, "stack")).unwrap_or_default();
+    text.lines().filter_map(|line| line.split([' ', '+']).nth(1)).map(printable).collect()
+}
+
+/// The line is a system call's number and its six arguments, or `-1`; then sp and ip.
+fn parse_registers(line: &str) -> Option<Registers> {
+    const ARGUMENTS: [u16; 6] = [5, 4, 1, 10, 8, 9];
+    let words =
+        line.split_whitespace().skip(1).map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    let words: Vec<u64> = words.collect::<Option<_>>()?;
+    let (arguments, &[sp, ip]) = words.split_last_chunk()?;
+    let mut registers = Registers::new(Address(ip), Address(sp), None);
+    ARGUMENTS
+        .into_iter()
+        .zip(arguments)
+        .for_each(|(number, &value)| registers.set(Register(number), Some(value)));
+    Some(registers)
+}
+
+impl Process {
+    fn open(task: Task) -> Option<Self> {
+        Some(Self {
+            memory: File::open(procfs::thread_path(task, "mem")).ok()?,
+            mappings: maps::read(task.pid).ok()?.1,
+        })
+    }
+
+    /// How much to read from `sp`, and whether that may be too little.
+    fn extent(&self, sp: Address) -> Option<(Bytes, bool)> {
+        let index = self.mappings.partition_point(|mapping| mapping.range.end <= sp);
+        let mapping = self.mappings.get(index).filter(|mapping| mapping.range.start <= sp)?;
+        let length = |mapping: &MapEntry| mapping.range.end.0.saturating_sub(mapping.range.start.0);
+        let is_guard = |below: &MapEntry| {
+            below.range.end == mapping.range.start
+                && length(below) <= Bytes::mib(1).0
+                && below.path.as_os_str().is_empty()
+        };
+        let is_a_stack =
+            mapping.path.as_os_str() == "[stack]" || self.mappings[..index].last().is_some_and(is_guard);
+        let rest = Bytes(mapping.range.end.0 - sp.0);
+        Some(if rest <= GUESS || is_a_stack && rest <= DEEPEST { (rest, false) } else { (GUESS, true) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blocked_thread_gives_its_place_and_a_running_one_none() {
+        let in_call = parse_registers("58 0xa 0xb 0xc 0xd 0xe 0xf 0x7000 0x4000\n").unwrap();
+        assert_eq!((in_call.sp(), in_call.ip()), (Address(0x7000), Address(0x4000)));
+        assert_eq!(
+            [Register(5), Register(9), Register::BP].map(|register| in_call.get(register)),
+            [Some(0xa), Some(0xf), None]
+        );
+        assert_eq!(parse_registers("-1 0x7000 0x4000\n").unwrap().ip(), Address(0x4000));
+        assert_eq!(parse_registers("running\n"), None);
+    }
+}

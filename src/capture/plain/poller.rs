@@ -1,0 +1,183 @@
+//! Sampling waits by time: looking at every thread from outside, every millisecond or so. It needs no
+//! privileges, and costs the target nothing however often it switches.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use crate::capture::outside::{StackReader, kernel_names};
+use crate::capture::{Event, EventKind, Reason, Scheduling, Wait};
+use crate::stack::RawStack;
+use crate::target::procfs::{self, Status};
+use crate::units::{Task, Timestamp};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+/// The pause is this many times the work of a look, if that is longer.
+const PAUSE_PER_WORK: u32 = 8;
+/// A look that is this late says nothing of the time before it.
+const FAR_TOO_LATE: Duration = Duration::from_millis(200);
+
+/// With this many turns on a CPU between looks, most waits are too short to be caught. But the
+/// scheduler's statistics are then fresh, and give their total.
+const RESTLESS: u64 = 8;
+const SHORT_WAIT_STANDS_FOR: Duration = Duration::from_millis(50);
+
+pub struct Poller {
+    threads: FxHashMap<Task, Thread>,
+    reader: StackReader,
+    copy_user_stacks: bool,
+    sees_kernel: bool,
+    pub next_look: Timestamp,
+    /// The usual time between looks.
+    pub interval: Duration,
+}
+
+struct Thread {
+    statistics: Option<File>,
+    activity: Option<Activity>,
+    last_look: Timestamp,
+    /// The wait that it was in at the last look: when that was first seen, and its stack.
+    blocked: Option<(Timestamp, Option<Box<RawStack>>)>,
+    /// The last wait that was over by the next look. It stands for those that no look can catch.
+    last_short_wait: Option<(Timestamp, Box<RawStack>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Activity {
+    /// Changes whenever the thread gets a CPU.
+    turns: u64,
+    time_running: Duration,
+    time_runnable: Duration,
+}
+
+impl Poller {
+    pub fn new(threads: &[Task], start: Timestamp, copy_user_stacks: bool, sees_kernel: bool) -> Self {
+        let threads = threads.iter().map(|&task| (task, Thread::new(task, start))).collect();
+        Self {
+            threads,
+            reader: StackReader::default(),
+            copy_user_stacks,
+            sees_kernel,
+            next_look: start,
+            interval: SHORTEST_PAUSE,
+        }
+    }
+
+    /// Keeps up with the threads that come and go.
+    pub fn note(&mut self, event: &Event, follows_children: bool) {
+        match event.kind {
+            EventKind::Born { parent } if follows_children || parent.pid == event.task.pid => {
+                self.threads.insert(event.task, Thread::new(event.task, event.time));
+            }
+            EventKind::Exited => _ = self.threads.remove(&event.task),
+            EventKind::Executed { .. } => {
+                self.reader.forget(event.task.pid);
+                self.threads.entry(event.task).or_insert_with(|| Thread::new(event.task, event.time));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn look(&mut self, events: &mut Vec<Event>) {
+        let start = Timestamp::now();
+        for (&task, thread) in &mut self.threads {
+            let read_stack = || {
+                let stack = self.reader.read_blocked(task, self.copy_user_stacks).ok()??;
+                let kernel_names = if self.sees_kernel { kernel_names(task) } else { Vec::new() };
+                Some(Box::new(RawStack { kernel_names, ..*stack }))
+            };
+            let push = |time, change: Scheduling<_>| events.push(Event { time, task, kind: change.into() });
+            thread.look(task, FAR_TOO_LATE + 4 * self.interval, read_stack, push);
+        }
+        let end = Timestamp::now();
+        self.interval = (self.interval * 7 + SHORTEST_PAUSE.max(end.since(start) * PAUSE_PER_WORK)) / 8;
+        // At random, so as not to keep step with the target's own timers.
+        self.next_look = end + self.interval.mul_f64(0.5 + fastrand::f64());
+    }
+}
+
+impl Thread {
+    fn new(task: Task, since: Timestamp) -> Self {
+        Self {
+            statistics: File::open(procfs::thread_path(task, "schedstat")).ok(),
+            activity: None,
+            last_look: since,
+            blocked: None,
+            last_short_wait: None,
+        }
+    }
+
+    /// Each look stands for the time since the one before.
+    fn look(
+        &mut self,
+        task: Task,
+        too_late: Duration,
+        read_stack: impl FnOnce() -> Option<Box<RawStack>>,
+        mut push: impl FnMut(Timestamp, Scheduling<Box<RawStack>>),
+    ) {
+        let (now, Some(activity)) = (Timestamp::now(), self.activity(task)) else { return };
+        let last_look = std::mem::replace(&mut self.last_look, now);
+        let before = self.activity.replace(activity).unwrap_or(activity);
+        let (elapsed, turns) = (now.since(last_look), activity.turns.saturating_sub(before.turns));
+        if self.blocked.is_some() && turns == 0 {
+            return;
+        }
+        let running = activity.time_running.saturating_sub(before.time_running);
+        let mut runnable = activity.time_runnable.saturating_sub(before.time_runnable);
+        if let Some((first_seen, stack)) = self.blocked.take() {
+            push(last_look, Scheduling::Resumed);
+            // While it had been woken and had not yet run, it was taken to be still asleep.
+            runnable = runnable.saturating_sub(last_look.since(first_seen));
+            if let Some(stack) = stack.filter(|_| first_seen == last_look) {
+                self.last_short_wait = Some((first_seen, stack));
+            }
+        }
+        if elapsed > too_late {
+            return push(now, Scheduling::Lost(elapsed));
+        }
+        let mut push_waits = |reason, total: Duration, stack| {
+            let since = Timestamp(last_look.0.saturating_sub(total.as_nanos() as u64 / turns.max(1)));
+            if !total.is_zero() {
+                push(last_look, Scheduling::Waited(Wait { since, reason, stack, stands_for: Some(total) }));
+            }
+        };
+        push_waits(Reason::Runnable, runnable, None);
+        let is_restless = turns >= RESTLESS && !running.is_zero();
+        if is_restless {
+            let recent =
+                self.last_short_wait.as_ref().filter(|(seen, _)| now.since(*seen) < SHORT_WAIT_STANDS_FOR);
+            push_waits(
+                Reason::Sleep,
+                elapsed.saturating_sub(running + runnable),
+                recent.map(|(_, stack)| stack.clone()),
+            );
+        }
+        let Some(stack) = read_stack() else { return };
+        let stack = Some(stack).filter(|_| self.activity(task) == Some(activity));
+        push(if is_restless { now } else { last_look }, Scheduling::Left(Reason::Sleep));
+        push(now, Scheduling::SeenWaiting { from: now, reason: Reason::Sleep, stack: stack.clone() });
+        self.blocked = Some((now, stack));
+    }
+
+    fn activity(&self, task: Task) -> Option<Activity> {
+        let from_statistics = || {
+            let mut line = [0; 80];
+            let length = self.statistics.as_ref()?.read_at(&mut line, 0).ok()?;
+            let mut numbers = str::from_utf8(&line[..length]).ok()?.split_whitespace().flat_map(str::parse);
+            Some(Activity {
+                time_running: Duration::from_nanos(numbers.next()?),
+                time_runnable: Duration::from_nanos(numbers.next()?),
+                turns: numbers.next().filter(|&turns| turns > 0)?,
+            })
+        };
+        // Not every kernel keeps those.
+        from_statistics().or_else(|| {
+            let status = Status::read(task.tid).ok()?;
+            let turns = status.last::<u64>("voluntary_ctxt_switches")?
+                + status.last::<u64>("nonvoluntary_ctxt_switches")?;
+            Some(Activity { turns, time_running: Duration::ZERO, time_runnable: Duration::ZERO })
+        })
+    }
+}

@@ -1,0 +1,231 @@
+//! One worker: it unwinds stacks, and adds them up.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError};
+
+use crossbeam_channel::Sender;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::RecordPlan;
+use super::frames::{Marker, RawFrame, Ticket};
+use super::workers::{Job, Purpose};
+use crate::binary::Binary;
+use crate::capture::{Feedback, Reason};
+use crate::measure::histogram::Histogram;
+use crate::profile::{NodeId, Tree};
+use crate::symbolize::Wanted;
+use crate::units::{BinaryId, FileOffset, Task, Weight};
+use crate::unwind::{Failure, Unwinder, UserFrame};
+
+/// The kernel's usual limit, at which it cuts its own stack without a word.
+const DEEPEST_KERNEL_STACK: usize = 127;
+/// Keeps memory flat in a server that starts a thread for each request.
+const MOST_WAITS_BY_THREAD: usize = 1 << 18;
+
+#[derive(Default)]
+pub struct Unwound {
+    pub stacks: Tree<RawFrame>,
+    pub quality: Quality,
+    /// Which threads waited in which stacks.
+    pub waits: FxHashSet<(Task, NodeId)>,
+    pub lengths: FxHashMap<NodeId, Histogram>,
+}
+
+/// All of a recording's weight, by how well it is known.
+#[derive(Default)]
+pub struct Quality {
+    pub whole: Weight,
+    pub failures: BTreeMap<Failure, Weight>,
+    pub lost: Weight,
+    pub unsampled: Weight,
+}
+
+impl Quality {
+    /// All but what is missing.
+    pub fn measured(&self) -> Weight {
+        self.whole + self.failures.values().copied().sum()
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.whole += other.whole;
+        self.lost += other.lost;
+        self.unsampled += other.unsampled;
+        other
+            .failures
+            .into_iter()
+            .for_each(|(failure, weight)| *self.failures.entry(failure).or_default() += weight);
+    }
+
+    fn add(&mut self, outcome: Result<(), Failure>, weight: Weight) {
+        match outcome {
+            Ok(()) => self.whole += weight,
+            Err(failure) => *self.failures.entry(failure).or_default() += weight,
+        }
+    }
+}
+
+pub struct Worker {
+    plan: RecordPlan,
+    unwinder: Unwinder,
+    wanted: Wanted,
+    feedback: Sender<Feedback>,
+    pub done: Unwound,
+    user_frames: Vec<UserFrame>,
+    stack: Vec<RawFrame>,
+    /// Addresses first seen in this batch.
+    unnamed: FxHashMap<BinaryId, (Arc<Binary>, Vec<FileOffset>)>,
+}
+
+impl Worker {
+    pub fn new(plan: RecordPlan, wanted: Wanted, feedback: Sender<Feedback>) -> Self {
+        let (done, user_frames, stack, unnamed) = Default::default();
+        Self {
+            unwinder: Unwinder::new(plan.call_graph),
+            plan,
+            wanted,
+            feedback,
+            done,
+            user_frames,
+            stack,
+            unnamed,
+        }
+    }
+
+    pub fn work(&mut self, batch: Vec<Job>) {
+        batch.into_iter().for_each(|job| self.add(&job));
+        self.unnamed.drain().for_each(|(_, (binary, offsets))| self.wanted.in_file(binary, offsets));
+    }
+
+    fn add(&mut self, Job { ticket, tally, purpose }: &Job) {
+        self.stack.clear();
+        self.push_labels(ticket);
+        let mut waker = None;
+        match purpose {
+            Purpose::Running => {
+                let outcome = self.push_frames(ticket, !ticket.stack.kernel.is_empty());
+                self.done.quality.add(outcome, tally.weight);
+            }
+            Purpose::Missing(marker) => {
+                self.stack.push(RawFrame::Marker(*marker));
+                let quality = &mut self.done.quality;
+                *(if *marker == Marker::Lost { &mut quality.lost } else { &mut quality.unsampled }) +=
+                    tally.weight;
+            }
+            Purpose::Waiting { reason, has_stack, waker: woken_by, .. } => {
+                let outcome = if *has_stack {
+                    self.push_frames(ticket, true)
+                } else {
+                    self.push_truncated(Failure::NotCaught)
+                };
+                self.done.quality.add(outcome, tally.weight);
+                waker = woken_by.as_deref();
+                match (reason, waker) {
+                    (Reason::Runnable, _) => self.stack.push(RawFrame::Marker(Marker::Runnable)),
+                    (_, Some(waker)) => self.push_waker(waker),
+                    (_, None) if self.plan.waits.wakers => {
+                        self.stack.extend([Marker::WakerFollows, Marker::NoWaker].map(RawFrame::Marker))
+                    }
+                    (_, None) => {}
+                }
+            }
+        }
+        let known = self.done.stacks.frames().len();
+        let leaf = self.done.stacks.add(&self.stack, *tally);
+        self.ask_for_names(known, [Some(ticket), waker]);
+        if let Purpose::Waiting { length, time, .. } = *purpose {
+            let is_new_stack = self.done.stacks.own(leaf) == *tally;
+            if is_new_stack || self.done.waits.len() < MOST_WAITS_BY_THREAD {
+                self.done.waits.insert((ticket.task, leaf));
+            }
+            if self.plan.waits.lengths {
+                self.done.lengths.entry(leaf).or_default().add(length, time);
+            }
+        }
+    }
+
+    fn push_labels(&mut self, ticket: &Ticket) {
+        self.stack.extend([ticket.process].into_iter().chain(ticket.thread).map(RawFrame::Label));
+    }
+
+    /// Leaf first, so that it continues from the sleeper's leaf. Its kernel frames are needed even if
+    /// they are not shown, to tell an interrupt from the task that it happened to land on.
+    fn push_waker(&mut self, waker: &Ticket) {
+        self.stack.push(RawFrame::Marker(Marker::WakerFollows));
+        let start = self.stack.len();
+        self.push_labels(waker);
+        // A failure shows in the stack, and the summary counts the sleepers'.
+        let _ = self.push_user_frames(waker, true);
+        let is_shown = self.plan.kernel_frames;
+        self.stack.extend(
+            waker
+                .stack
+                .kernel
+                .iter()
+                .rev()
+                .map(|address| RawFrame::WakerKernel { address: address.offset(-1), is_shown }),
+        );
+        self.stack[start..].reverse();
+    }
+
+    fn push_truncated(&mut self, failure: Failure) -> Result<(), Failure> {
+        self.stack.push(RawFrame::Marker(Marker::Truncated));
+        Err(failure)
+    }
+
+    fn push_frames(&mut self, ticket: &Ticket, in_kernel: bool) -> Result<(), Failure> {
+        let outcome = self.push_user_frames(ticket, in_kernel);
+        if self.plan.kernel_frames {
+            let kernel = &ticket.stack.kernel;
+            if kernel.len() >= DEEPEST_KERNEL_STACK {
+                self.stack.push(RawFrame::Marker(Marker::Truncated));
+            }
+            let calls =
+                kernel.iter().enumerate().map(|(depth, address)| address.offset(-i64::from(depth > 0)));
+            self.stack.extend(calls.rev().map(RawFrame::Kernel));
+            self.stack.extend(ticket.kernel_names.iter().rev().copied().map(RawFrame::KernelName));
+        }
+        outcome
+    }
+
+    fn push_user_frames(&mut self, ticket: &Ticket, in_kernel: bool) -> Result<(), Failure> {
+        let Some(user) = ticket.stack.user.as_ref().filter(|_| self.plan.user_frames) else { return Ok(()) };
+        let outcome = match self.unwinder.unwind(user, in_kernel, &*ticket.space, &mut self.user_frames) {
+            // In exec, the registers still point into the program that has gone.
+            Err(Failure::UnmappedCode) if in_kernel && user.memory.is_empty() => return Ok(()),
+            outcome => outcome.or_else(|failure| self.push_truncated(failure)),
+        };
+        if outcome == Err(Failure::StackCut) {
+            let _ = self.feedback.try_send(Feedback::CopyMoreStack(ticket.task.pid));
+        }
+        let jit = ticket
+            .jit
+            .as_ref()
+            .map(|(id, symbols)| (*id, symbols.read().unwrap_or_else(PoisonError::into_inner)));
+        self.stack.extend(self.user_frames.iter().rev().map(|frame| {
+            match (*frame, &jit) {
+                (UserFrame::File(binary, offset), _) => RawFrame::File(binary, offset),
+                (UserFrame::Jit(address), Some((id, symbols))) => symbols
+                    .find(address, ticket.time)
+                    .map_or(RawFrame::UnloggedJit(*id, address), |entry| RawFrame::Jit(*id, entry)),
+                _ => RawFrame::Unmapped,
+            }
+        }));
+        outcome
+    }
+
+    /// For the frames after the first `known`, which are all from these tickets.
+    fn ask_for_names(&mut self, known: usize, tickets: [Option<&Ticket>; 2]) {
+        for frame in &self.done.stacks.frames()[known..] {
+            match *frame {
+                RawFrame::Kernel(_) | RawFrame::WakerKernel { .. } => self.wanted.in_kernel(),
+                RawFrame::File(id, offset) => {
+                    let mut binaries = tickets.iter().flatten().flat_map(|ticket| ticket.space.binaries());
+                    if let Some(binary) = binaries.find(|binary| binary.id == id) {
+                        self.unnamed.entry(id).or_insert_with(|| (binary.clone(), Vec::new())).1.push(offset);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
