@@ -56,7 +56,6 @@ pub struct Usage {
     pub time_to_output: Duration,
     /// The most that its processes held at one time, in megabytes.
     pub memory: f64,
-    pub output: Finished,
 }
 
 impl Tool {
@@ -110,7 +109,7 @@ impl Tool {
             };
             let cpu =
                 Duration::from_secs_f64(output.stdout.lines().last().unwrap().split(' ').map(seconds).sum());
-            Usage { cpu, time_to_start, time_to_output, memory: memory.join().unwrap(), output }
+            Usage { cpu, time_to_start, time_to_output, memory: memory.join().unwrap() }
         })
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Root;
-use super::elf::{BuildId, Elf};
+use super::elf::{BuildId, Elf, credible_size};
 use super::root::open_regular;
 use crate::text::printable_path;
 use crate::units::Bytes;
@@ -75,12 +75,14 @@ impl DebugSearch<'_> {
             .iter()
             .flat_map(|dir| [dir.join(name), dir.join(name).with_added_extension("debug")]);
         let unlinked = unlinked.filter_map(|path| Some((open_regular(&path).ok()?, path)));
-        let mut stale = None;
+        let (mut stale, mut symbols_only) = (None, None);
         for (file, found_at) in self.by_build_id(id.as_ref()).chain(linked).chain(unlinked) {
             match Elf::open(Arc::new(file)) {
                 Some(elf) if !is_match(&elf) => stale = stale.or(Some(found_at)),
-                Some(elf) if elf.has_dwarf() || elf.section(".symtab").is_some() => {
-                    return Some(DebugFile { elf, path: found_at });
+                Some(elf) if elf.has_dwarf() => return Some(DebugFile { elf, path: found_at }),
+                // This may be the binary itself.
+                Some(elf) if elf.section(".symtab").is_some() => {
+                    symbols_only = symbols_only.or(Some(DebugFile { elf, path: found_at }))
                 }
                 _ => {}
             }
@@ -92,7 +94,7 @@ impl DebugSearch<'_> {
                 printable_path(path)
             )
         }));
-        None
+        symbols_only
     }
 
     /// The file that dwz moved shared information to. `link` is the path that `debug` gives for it.
@@ -111,9 +113,7 @@ impl DebugSearch<'_> {
 }
 
 fn checksum_of(file: &File) -> Option<u32> {
-    /// A sparse file can be as large as it likes for free.
-    const LARGEST: Bytes = Bytes::mib(8192);
-    let length = Some(file.metadata().ok()?.len()).filter(|&length| length <= LARGEST.0)?;
+    let length = Some(file.metadata().ok()?.len()).filter(|&length| Bytes(length) <= credible_size(file))?;
     let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; 1 << 16]);
     for offset in (0..length).step_by(buffer.len()) {
         let part = &mut buffer[..(length - offset).min(1 << 16) as usize];

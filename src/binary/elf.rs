@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use object::LittleEndian as Le;
@@ -139,7 +139,8 @@ impl Elf {
             elf::ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
             _ => return None,
         };
-        let size = Some(header.ch_size.get(Le)).filter(|&size| size <= LARGEST_PART.0)?;
+        let size = Some(header.ch_size.get(Le))
+            .filter(|&size| Bytes(size) <= LARGEST_PART.min(credible_size(&self.file)))?;
         let mut unpacked = Vec::new();
         unpacker.take(size).read_to_end(&mut unpacked).ok().map(|_| unpacked)
     }
@@ -207,8 +208,18 @@ impl Elf {
     }
 }
 
+/// The most that honest contents can come to, once unpacked or parsed. It goes by the space on disk,
+/// since holes cost a file's owner nothing.
+pub fn credible_size(file: &File) -> Bytes {
+    const GROWTH: u64 = 16;
+    let on_disk = file.metadata().map_or(0, |found| found.blocks().saturating_mul(512));
+    Bytes(on_disk.saturating_mul(GROWTH).saturating_add(Bytes::mib(16).0))
+}
+
 fn read_at(file: &File, offset: FileOffset, size: Bytes) -> Option<Vec<u8>> {
-    if size > LARGEST_PART || offset.0.checked_add(size.0)? > file.metadata().ok()?.len() {
+    if size > LARGEST_PART.min(credible_size(file))
+        || offset.0.checked_add(size.0)? > file.metadata().ok()?.len()
+    {
         return None;
     }
     let mut bytes = vec![0; size.0 as usize];

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use object::elf::PT_GNU_EH_FRAME;
 
@@ -12,7 +13,7 @@ use super::debug_file::DebugSearch;
 use super::elf::{Elf, LARGEST_PART};
 use super::go::GoTable;
 use crate::text::printable;
-use crate::units::{BinaryId, FileOffset, LinkAddress};
+use crate::units::{BinaryId, Bytes, FileOffset, LinkAddress};
 use crate::unwind::{CodeFile, FrameTable, RuntimeRule, Section};
 
 /// The parts are read when they are first needed, by whichever worker needs them.
@@ -23,11 +24,23 @@ pub struct Binary {
     pub root: Arc<Root>,
     /// Held open, so that it outlives the process and its own name. Absent if there was no way in.
     pub file: Option<Arc<File>>,
+    version: Option<Version>,
     debug_dirs: Arc<[PathBuf]>,
     elf: OnceLock<Option<Elf>>,
     eh_frame: OnceLock<Option<FrameTable>>,
     debug_frame: OnceLock<Option<FrameTable>>,
     go: OnceLock<Option<GoTable>>,
+}
+
+/// Changes when a file is overwritten in place.
+#[derive(PartialEq, Eq)]
+pub struct Version(Bytes, SystemTime);
+
+impl Version {
+    pub fn of(file: &File) -> Option<Self> {
+        let found = file.metadata().ok()?;
+        Some(Self(Bytes(found.len()), found.modified().ok()?))
+    }
 }
 
 impl Binary {
@@ -39,7 +52,22 @@ impl Binary {
         debug_dirs: Arc<[PathBuf]>,
     ) -> Self {
         let (elf, eh_frame, debug_frame, go) = Default::default();
-        Self { id, path, root, file: file.map(Arc::new), debug_dirs, elf, eh_frame, debug_frame, go }
+        Self {
+            id,
+            path,
+            root,
+            version: file.as_ref().and_then(Version::of),
+            file: file.map(Arc::new),
+            debug_dirs,
+            elf,
+            eh_frame,
+            debug_frame,
+            go,
+        }
+    }
+
+    pub fn was_overwritten(&self) -> bool {
+        self.file.as_deref().and_then(Version::of) != self.version
     }
 
     /// Without its directory, or the brackets of a name such as `[vdso]`.

@@ -10,7 +10,7 @@ mod root;
 mod space;
 mod store;
 
-pub use file::{Binary, read_eh_frame};
+pub use file::{Binary, Version, read_eh_frame};
 pub use image::memory_file;
 pub use root::{Root, open_regular, own_path};
 pub use space::{AddressSpace, Contents};

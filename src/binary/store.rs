@@ -3,7 +3,7 @@
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub struct Binaries {
     debug_dirs: Arc<[PathBuf]>,
     own_root: Arc<Root>,
     roots: FxHashMap<RootKey, Arc<Root>>,
-    current: FxHashMap<Identity, (Arc<Binary>, Option<Version>)>,
+    current: FxHashMap<Identity, Arc<Binary>>,
     next_id: BinaryId,
 }
 
@@ -37,20 +37,6 @@ pub struct Owner<'a> {
 struct RootKey {
     mount: u64,
     inode: Inode,
-}
-
-/// Changes when a file is overwritten in place.
-#[derive(PartialEq, Eq)]
-struct Version {
-    size: u64,
-    modified: (i64, i64),
-}
-
-impl Version {
-    fn of(binary: &Binary) -> Option<Self> {
-        let metadata = binary.file.as_ref()?.metadata().ok()?;
-        Some(Self { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) })
-    }
 }
 
 impl Binaries {
@@ -89,9 +75,7 @@ impl Binaries {
         }
         let key = (entry.file, is_pseudo_file.then(|| path.to_owned()));
         let binary = match self.current.get(&key) {
-            Some((binary, version))
-                if *version == Version::of(binary) && (version.is_some() || is_pseudo_file) =>
-            {
+            Some(binary) if !binary.was_overwritten() && (binary.file.is_some() || is_pseudo_file) => {
                 binary.clone()
             }
             known => {
@@ -101,7 +85,7 @@ impl Binaries {
                     self.open(entry, owner)
                 };
                 match (known, file) {
-                    (Some((binary, None)), None) => binary.clone(),
+                    (Some(binary), None) if binary.file.is_none() => binary.clone(),
                     (_, file) => {
                         let binary = Arc::new(Binary::new(
                             self.next_id,
@@ -111,7 +95,7 @@ impl Binaries {
                             self.debug_dirs.clone(),
                         ));
                         self.next_id.0 += 1;
-                        self.current.insert(key, (binary.clone(), Version::of(&binary)));
+                        self.current.insert(key, binary.clone());
                         binary
                     }
                 }
@@ -153,7 +137,6 @@ impl Binaries {
 }
 
 fn starts_as_elf(binary: &Binary) -> bool {
-    use std::os::unix::fs::FileExt;
     let mut magic = [0; 4];
     binary.file.as_ref().is_some_and(|file| file.read_exact_at(&mut magic, 0).is_ok())
         && magic == object::elf::ELFMAG

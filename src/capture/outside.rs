@@ -56,23 +56,40 @@ impl StackReader {
         read().unwrap_or_default()
     }
 
-    /// `None` if the thread is running or runnable. `/proc` gives only some of its registers.
-    pub fn read_blocked(&mut self, task: Task, copy_user_stack: bool) -> io::Result<Option<Box<RawStack>>> {
-        let Some(registers) = parse_registers(&fs::read_to_string(procfs::thread_path(task, "syscall"))?)
-        else {
-            return Ok(None);
+    /// `None` if the thread is running or runnable; otherwise its stack, if we may read that. `/proc`
+    /// gives only some of its registers.
+    pub fn read_blocked(&mut self, task: Task, parts: StackParts) -> Option<Option<Box<RawStack>>> {
+        let registers = match fs::read_to_string(procfs::thread_path(task, "syscall")) {
+            Ok(line) => parse_registers(&line)?,
+            Err(_) => {
+                return procfs::Stat::of_thread(task)
+                    .filter(|stat| stat.state != b'R' && !stat.is_dead_thread())
+                    .map(|_| None);
+            }
         };
         let user = (registers.sp() != Address(0)).then(|| {
-            let memory =
-                if copy_user_stack { self.read(task, registers.sp()) } else { StackMemory::default() };
+            let memory = if parts.user { self.read(task, registers.sp()) } else { StackMemory::default() };
             UserStack { registers, memory, ..UserStack::default() }
         });
-        Ok(Some(Box::new(RawStack { user, ..RawStack::default() })))
+        let kernel_names = if parts.kernel { kernel_names(task) } else { Vec::new() };
+        Some(Some(Box::new(RawStack { user, kernel_names, ..RawStack::default() })))
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct StackParts {
+    pub user: bool,
+    pub kernel: bool,
+}
+
+/// Whether the rules for ptrace keep us from reading this thread.
+pub fn is_forbidden(task: Task) -> bool {
+    fs::read(procfs::thread_path(task, "syscall"))
+        .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+}
+
 /// Leaf first. Only root may read them.
-pub fn kernel_names(task: Task) -> Vec<String> {
+fn kernel_names(task: Task) -> Vec<String> {
     let text = fs::read_to_string(procfs::thread_path(task, "stack")).unwrap_or_default();
     text.lines().filter_map(|line| line.split([' ', '+']).nth(1)).map(printable).collect()
 }

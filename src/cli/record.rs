@@ -109,14 +109,16 @@ pub fn run(arguments: &Arguments, console: &Console) -> Result<ExitCode> {
     user.signals.recording_has_stopped();
     let recording = stopped.finish();
     console.end_progress();
-    if waits.distr {
-        let text = histogram::text("Off-CPU time distribution", &recording.wait_lengths);
-        match outputs.iter().any(Output::is_stdout) {
-            true => console.tell(text.trim_end()),
-            false => io::stdout().write_all(text.as_bytes()).context("cannot write the histogram")?,
-        }
+    let histogram =
+        waits.distr.then(|| histogram::text("Off-CPU time distribution", &recording.wait_lengths));
+    user.signals.let_signals_kill_soon();
+    let status = deliver(recording, &target, &outputs, console, status);
+    match histogram {
+        Some(text) if outputs.iter().any(Output::is_stdout) => console.tell(text.trim_end()),
+        Some(text) => io::stdout().write_all(text.as_bytes()).context("cannot write the histogram")?,
+        None => {}
     }
-    deliver(recording, &target, &outputs, console, status)
+    Ok(status)
 }
 
 /// A Ctrl-C goes to the command too, which then ends in its own way.
@@ -178,18 +180,18 @@ fn deliver(
     outputs: &[Output],
     console: &Console,
     status: Option<ExitStatus>,
-) -> Result<ExitCode> {
+) -> ExitCode {
     let status =
         status.map_or(0, |status| status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8);
     recording.notes.iter().for_each(|note| console.note(note));
     if recording.stacks.total() == Weight::ZERO {
         console.error(&anyhow!(summary::why_empty(&recording)));
-        return Ok(status.max(1).into());
+        return status.max(1).into();
     }
     summary::lines(&recording, console.verbose).iter().for_each(|line| console.say(line));
     let (title, subtitle) = (summary::title(&recording), summary::subtitle(&recording, &target.description));
     let profile = Profile { title, subtitle, unit: recording.mode.unit(), stacks: recording.stacks };
     let errors: Vec<_> = outputs.iter().filter_map(|output| output.write(&profile, console).err()).collect();
     errors.iter().for_each(|error| console.error(error));
-    Ok(if errors.is_empty() { status.into() } else { ExitCode::FAILURE })
+    if errors.is_empty() { status.into() } else { ExitCode::FAILURE }
 }

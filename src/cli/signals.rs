@@ -13,6 +13,7 @@ use crate::sys::process::is_signal_ignored;
 
 pub struct Signals {
     asked_to_stop: Arc<AtomicBool>,
+    may_die: Arc<AtomicBool>,
     /// Readable after any signal that we care about.
     alarm: UnixStream,
     stopped: OnceLock<Instant>,
@@ -25,12 +26,13 @@ impl Signals {
     pub fn catch() -> io::Result<Self> {
         let (alarm, ringer) = UnixStream::pair()?;
         alarm.set_nonblocking(true)?;
-        let asked_to_stop = Arc::<AtomicBool>::default();
+        let [asked_to_stop, may_die] = <[Arc<AtomicBool>; 2]>::default();
         // Under nohup, a hang-up is not meant for us.
         for signal in [SIGINT, SIGTERM, SIGHUP]
             .into_iter()
             .filter(|&signal| signal != SIGHUP || !is_signal_ignored(signal))
         {
+            signal_hook::flag::register_conditional_default(signal, may_die.clone())?;
             signal_hook::flag::register(signal, asked_to_stop.clone())?;
             signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
         }
@@ -38,7 +40,7 @@ impl Signals {
         for signal in [SIGCHLD, SIGXFSZ] {
             signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
         }
-        Ok(Self { asked_to_stop, alarm, stopped: OnceLock::new() })
+        Ok(Self { asked_to_stop, may_die, alarm, stopped: OnceLock::new() })
     }
 
     pub fn alarm(&self) -> BorrowedFd<'_> {
@@ -53,6 +55,16 @@ impl Signals {
 
     pub fn recording_has_stopped(&self) {
         self.stopped.get_or_init(Instant::now);
+        self.asked_to_stop.store(false, Ordering::Relaxed);
+    }
+
+    /// For writing, which can block for ever on a pipe that nobody reads.
+    pub fn let_signals_kill_soon(&self) {
+        let may_die = self.may_die.clone();
+        let _ = std::thread::Builder::new().spawn(move || {
+            std::thread::sleep(2 * Self::DOUBLE_PRESS);
+            may_die.store(true, Ordering::Relaxed);
+        });
     }
 
     /// Whether the user has asked again, while we were finishing.

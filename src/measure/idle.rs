@@ -155,13 +155,13 @@ pub fn find(stacks: &Tree<Frame>, waits: &[(Task, NodeId)]) -> FxHashSet<NodeId>
         if let Some(found) = *candidates.entry(leaf).or_insert_with(|| candidate(stacks, leaf)) {
             by_thread.entry(task).or_default().push((leaf, found));
             if found.call != Call::Standby && found.depth.is_some() {
-                loops.insert((task.pid, found.caller));
+                loops.insert(found.caller);
             }
         }
     }
     let mut idle: FxHashSet<NodeId> =
         candidates.iter().filter(|(_, found)| found.is_some()).map(|(&leaf, _)| leaf).collect();
-    for (task, waits) in by_thread {
+    for waits in by_thread.into_values() {
         let shallowest = |call| {
             waits
                 .iter()
@@ -174,7 +174,7 @@ pub fn find(stacks: &Tree<Frame>, waits: &[(Task, NodeId)]) -> FxHashSet<NodeId>
             // A thread that is stuck in a handler never shows its loop, but its siblings do.
             let is_under_a_loop = || {
                 found.call != Call::EventQueue
-                    && stacks.ancestry(found.caller).skip(1).any(|node| loops.contains(&(task.pid, node)))
+                    && stacks.ancestry(found.caller).skip(1).any(|node| loops.contains(&node))
             };
             if outermost.iter().flatten().any(|outer| outer.encloses(*found)) || is_under_a_loop() {
                 idle.remove(leaf);

@@ -52,6 +52,8 @@ struct Thread<Stack> {
     /// No wait can begin before this.
     settled: Timestamp,
     given_out: Duration,
+    /// Waiting that sampled waits stood for, and that samples on the CPU had taken already.
+    owed_to_waits: Duration,
     history: History,
     open: Option<Wait<Stack>>,
     leaving_from: Option<Stack>,
@@ -73,6 +75,7 @@ impl<Stack> Thread<Stack> {
             start,
             settled: start,
             given_out: Duration::ZERO,
+            owed_to_waits: Duration::ZERO,
             history,
             open: None,
             leaving_from: None,
@@ -148,7 +151,10 @@ impl<Stack> Timeline<Stack> {
         let most =
             self.most_per_sample.unwrap_or_default().saturating_mul(weight.0.try_into().unwrap_or(u32::MAX));
         if let Some(mut entry) = self.entry(task, time, time) {
-            entry.give(most, Spent::Running(stack));
+            entry.give(
+                most.min(entry.unspent().saturating_sub(entry.thread.owed_to_waits)),
+                Spent::Running(stack),
+            );
         }
     }
 
@@ -227,11 +233,13 @@ impl<Stack> Timeline<Stack> {
 }
 
 impl<Stack> Entry<'_, Stack> {
+    fn unspent(&self) -> Duration {
+        self.now.max(self.thread.settled).since(self.thread.start).saturating_sub(self.thread.given_out)
+    }
+
     /// For wall-clock time, a thread's total has to be right even where its parts are estimates.
     fn give(&mut self, time: Duration, spent: Spent<Stack>) {
-        let unspent =
-            self.now.max(self.thread.settled).since(self.thread.start).saturating_sub(self.thread.given_out);
-        let time = if self.is_wall_clock { time.min(unspent) } else { time };
+        let time = if self.is_wall_clock { time.min(self.unspent()) } else { time };
         if !time.is_zero() {
             self.thread.given_out = self.thread.given_out.saturating_add(time);
             self.slices.push(Slice { task: self.task, time, spent });
@@ -243,10 +251,12 @@ impl<Stack> Entry<'_, Stack> {
             self.now.since(if stands_for.is_some() { since } else { since.max(self.thread.settled) });
         let waker =
             self.thread.waker.take().filter(|(woken, _)| *woken >= since && reason != Reason::Runnable);
-        self.give(
-            stands_for.unwrap_or(length),
-            Spent::Waiting { reason, length, stack, waker: waker.map(|(_, stack)| stack) },
-        );
+        let mut time = stands_for.unwrap_or(length);
+        if stands_for.is_some() && self.is_wall_clock {
+            time = time.saturating_add(self.thread.owed_to_waits);
+            self.thread.owed_to_waits = time.saturating_sub(self.unspent());
+        }
+        self.give(time, Spent::Waiting { reason, length, stack, waker: waker.map(|(_, stack)| stack) });
         (self.thread.settled, self.thread.history) =
             (self.thread.settled.max(self.now), History::HasSwitched);
     }

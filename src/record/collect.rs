@@ -81,7 +81,7 @@ pub fn collect(
         idle,
         wait_lengths,
         heaviest: processes.heaviest,
-        runtimes: processes.jits.runtimes().collect(),
+        has_jvm_without_frame_pointers: processes.jits.has_jvm_without_frame_pointers,
         notes: names.notes,
     }
 }

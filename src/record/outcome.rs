@@ -31,7 +31,7 @@ pub struct Recording {
     /// Empty unless it was asked for.
     pub wait_lengths: Histogram,
     pub heaviest: Heaviest,
-    pub runtimes: Vec<Runtime>,
+    pub has_jvm_without_frame_pointers: bool,
     pub notes: Vec<String>,
 }
 

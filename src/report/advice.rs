@@ -15,9 +15,14 @@ type Advice = (f64, String);
 /// Missing weight and missing callers mislead, where a missing name only hides.
 const NAMES_MATTER: f64 = 0.1;
 const TOO_LITTLE_TO_MENTION: f64 = 0.001;
+const TOO_FAST: &str = "samples came faster than they could be read; lower the rate with -F";
 const ASSISTED: &str = "run as root without --no-bpf, for assisted capture";
 
 pub fn best(recording: &Recording) -> Option<String> {
+    // Such stacks can look whole, and skip callers all the same.
+    if recording.has_jvm_without_frame_pointers {
+        return Some("Java stacks may lack callers; start java with -XX:+PreserveFramePointer, and for names run jcmd PID Compiler.perfmap while recording".into());
+    }
     let failures =
         recording.quality.failures.iter().map(|(&failure, &weight)| on_failure(recording, failure, weight));
     let gaps = recording
@@ -37,6 +42,7 @@ pub fn best(recording: &Recording) -> Option<String> {
 fn on_missing_weight(recording: &Recording) -> [Advice; 2] {
     let total = recording.stacks.total();
     let unsampled = match recording.capture.method {
+        _ if recording.mode == Mode::Wall && recording.capture.lost > Weight::ZERO => TOO_FAST.into(),
         _ if recording.mode == Mode::Wall && recording.capture.sees_kernel => {
             "some time on the CPU fell between samples; raise -F".into()
         }
@@ -54,18 +60,14 @@ fn on_missing_weight(recording: &Recording) -> [Advice; 2] {
     [
         (
             recording.quality.lost.share_of(total),
-            if recording.mode == Mode::OnCpu { "samples came faster than they could be read; lower the rate with -F" } else { "waits came faster than they could be read; narrow the target, or leave out user frames with -k" }.into(),
+            if recording.mode == Mode::OnCpu { TOO_FAST } else { "waits came faster than they could be read; narrow the target, or leave out user frames with -k" }.into(),
         ),
         (recording.quality.unsampled.share_of(total), unsampled),
     ]
 }
 
 fn on_failure(recording: &Recording, failure: Failure, weight: Weight) -> Advice {
-    let has_jvm = recording.runtimes.contains(&Runtime::Jvm);
     let remedy = match (failure, recording.capture.method) {
-        (Failure::BrokenFramePointer | Failure::BadReturnAddress, _) if has_jvm => {
-            "start java with -XX:+PreserveFramePointer".into()
-        }
         (Failure::StackCut, Method::Plain { stack_size }) if stack_size < MAX_STACK_SIZE => {
             format!("raise --stack-size from {stack_size} (at most {MAX_STACK_SIZE}), or {ASSISTED}")
         }

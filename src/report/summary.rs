@@ -101,6 +101,9 @@ fn losses(recording: &Recording) -> Vec<String> {
             format!("{} {how} ({})", amount(recording.mode, weight), percent(weight.share_of(total)))
         })
         .collect();
+    if recording.mode == Mode::Wall && recording.capture.lost > Weight::ZERO {
+        losses.push(format!("{} samples lost", grouped(recording.capture.lost.0)));
+    }
     if recording.capture.throttles > 0 {
         losses.push(format!("throttled {} times", grouped(recording.capture.throttles)));
     }

@@ -50,6 +50,7 @@ struct Helper {
 }
 
 impl Supervisor {
+    const TRIES: u32 = 2;
     const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
     pub fn new(plan: NamePlan) -> Self {
@@ -58,7 +59,7 @@ impl Supervisor {
 
     /// Tries with all the file's debug information, then with its symbol tables alone.
     pub fn look_up(&mut self, binary: &Binary, offsets: &[FileOffset]) -> Vec<Vec<Place>> {
-        while let failures @ 0..2 = self.failures.get(&binary.id).copied().unwrap_or(0) {
+        while let failures @ 0..Self::TRIES = self.failures.get(&binary.id).copied().unwrap_or(0) {
             let thorough = failures == 0 && !self.plan.patience.has_run_out();
             match self.ask(binary, offsets, thorough) {
                 Ok(names) => return names,
@@ -98,7 +99,8 @@ impl Supervisor {
             options: self.plan.options,
             thorough,
         });
-        let descriptors = if introduction.is_some() { &[file.as_fd(), binary.root.as_fd()][..] } else { &[] };
+        let is_new = introduction.is_some();
+        let descriptors = if is_new { &[file.as_fd(), binary.root.as_fd()][..] } else { &[] };
         protocol::send(
             &helper.socket,
             &Request { binary: binary.id, introduction, offsets: offsets.to_vec() },
@@ -109,6 +111,14 @@ impl Supervisor {
             match protocol::receive(&helper.socket)?.0 {
                 Reply::Progress(activity) => self.plan.patience.show_progress(&activity),
                 Reply::Note(note) => self.notes.push(note),
+                Reply::Names(_) if is_new && binary.was_overwritten() => {
+                    self.failures.insert(binary.id, Self::TRIES);
+                    self.notes.push(format!(
+                        "{} was overwritten before its names could be read",
+                        printable_path(&binary.path)
+                    ));
+                    return Ok(Vec::new());
+                }
                 Reply::Names(names) => return Ok(names),
             }
         }

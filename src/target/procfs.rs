@@ -47,6 +47,17 @@ pub fn command_line(tid: Tid) -> Vec<String> {
     bytes.split(|&byte| byte == 0).filter(|word| !word.is_empty()).map(printable).collect()
 }
 
+/// Whether `text` is in its command line or its environment.
+pub fn was_started_with(pid: Pid, text: &str) -> Option<bool> {
+    let has = |file| {
+        fs::read(path(Tid(pid.0), file))
+            .ok()
+            .filter(|bytes| !bytes.is_empty())
+            .map(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+    };
+    Some(has("cmdline")? || has("environ").unwrap_or(false))
+}
+
 /// Children, grandchildren and so on, without the roots, and without the profiler.
 pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
     let children = Children::new();

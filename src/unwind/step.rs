@@ -5,6 +5,7 @@ use gimli::UnwindContext;
 use super::rule::Rule;
 use super::x86_64::{self, Layout, OrdinaryFrames};
 use super::{CallGraph, CodeFile, Failure, FrameTable, RuntimeRule};
+use crate::stack::Register;
 use crate::units::LinkAddress;
 
 /// How a thread came to be at an address.
@@ -43,13 +44,14 @@ pub(super) struct Decision {
     pub step: Step,
     /// The frame is named after the byte before the address.
     pub looks_back: bool,
-    /// A new thread's first instructions are here, where it has no caller.
-    pub may_start_thread: bool,
+    /// A new thread starts in code like this, and has this register at zero. If so, and no caller can
+    /// be found, there is none.
+    pub root_if_zero: Option<Register>,
 }
 
 impl Decision {
     pub fn new(step: Step, looks_back: bool) -> Self {
-        Self { step, looks_back, may_start_thread: false }
+        Self { step, looks_back, root_if_zero: None }
     }
 }
 
@@ -88,7 +90,10 @@ pub(super) fn decide(
     }
     // No call is behind a return address at a function's very start: it was planted there, as
     // makecontext does at the bottom of a new stack.
-    if looks_back && file.eh_frame().and_then(|table| table.function(address)).is_some() {
+    if looks_back
+        && file.eh_frame().and_then(|table| table.function(address)).is_some()
+        && !x86_64::follows_call(file, address)
+    {
         return Decision::new(Step::Root, false);
     }
     if x86_64::is_in_entry_code(file, place) {
@@ -98,7 +103,7 @@ pub(super) fn decide(
         CallGraph::Dwarf => Step::Fail(Failure::NoUnwindTable),
         _ => x86_64::inspect(file, address, looks_back).map_or(Step::FramePointer, Step::Inspected),
     };
-    Decision { step, looks_back, may_start_thread: !looks_back && x86_64::follows_system_call(file, address) }
+    Decision { step, looks_back, root_if_zero: x86_64::zero_in_new_thread(file, address, looks_back) }
 }
 
 fn by_table(

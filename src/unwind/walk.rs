@@ -105,7 +105,11 @@ impl Unwinder {
             match self.step(walk, &code, decision.step, position) {
                 Ok(Some((caller, caller_code))) => (*position, code) = (caller, caller_code),
                 Ok(None) => return Ok(()),
-                Err(_) if decision.may_start_thread && position.registers.get(Register::AX) == Some(0) => {
+                Err(_)
+                    if decision
+                        .root_if_zero
+                        .is_some_and(|register| position.registers.get(register) == Some(0)) =>
+                {
                     return Ok(());
                 }
                 Err(failure) => return Err(failure),
@@ -216,18 +220,12 @@ impl Unwinder {
             (Step::Inspected(layout), _) if !(from.by_frame_pointer && layout.may_keep_frame_pointer()) => {
                 let outcome = layout.step(&mut to.registers, memory);
                 match outcome.and_then(|()| walk.arrive(from, to, false)) {
-                    Err(failure @ (Failure::StackCut | Failure::UnknownRegister)) => return Err(failure),
+                    Err(failure @ (Failure::StackCut | Failure::PageMissing | Failure::UnknownRegister)) => {
+                        return Err(failure);
+                    }
                     Err(_) => return walk.by_frame_pointer(from).map(Some),
                     Ok(arrived) => return Ok(Some(arrived)),
                 }
-            }
-            // Zero marks the outermost frame, but only in a chain: other code has any number in rbp.
-            (Step::FramePointer, Code::File(..))
-                if from.by_frame_pointer
-                    && walk.call_graph == CallGraph::Auto
-                    && from.registers.get(Register::BP) == Some(0) =>
-            {
-                return Ok(None);
             }
             _ => return walk.by_frame_pointer(from).map(Some),
         }

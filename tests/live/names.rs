@@ -86,6 +86,12 @@ fn a_library_that_is_overwritten_during_the_recording_keeps_its_names() {
     let stacks = lab.sh(&format!("$PROFILE -f -- sh -c '{script}'")).stacks();
     stacks.assert_share("use;first;local_spin", 0.45);
     stacks.assert_share("use;second;local_spin", 0.45);
+
+    // With no time to read the first, it has no names, and not the second's.
+    build_library(&lab, "first", "-g");
+    let hasty =
+        lab.sh(&format!("$PROFILE -f -- sh -c 'sleep 0.05; {}'", script.replacen("0.8", "0.03", 1))).stacks();
+    assert!(hasty.weight("use;second") < 815.0, "{hasty:?}");
 }
 
 #[test]

@@ -79,6 +79,7 @@ fn hard_frames_lead_back_to_main() {
     for (mode, frames, fits_in_one_copy) in [
         ("signal", "main;in_signal;interrupted;*;handler;work", true),
         ("altstack", "main;in_signal;interrupted;*;handler;work", false),
+        ("inner-altstack", "main;in_signal;interrupted;*;handler;work", false),
         ("untouched", "main;untouched;work", false),
         ("last-call", "main;ends_in_call;never_returns;work", true),
         ("rbx", "main;by_rbx;reuses_rbx;work", true),

@@ -23,6 +23,10 @@ impl Way {
         privileged.into_iter().map(Self::Privileged).chain(unprivileged).collect()
     }
 
+    fn flags(self) -> &'static [&'static str] {
+        if let Self::Privileged(capture) = self { capture.flags() } else { &[] }
+    }
+
     fn tolerance(self) -> f64 {
         if self == Self::Unprivileged { 0.1 } else { 0.03 }
     }
@@ -37,7 +41,7 @@ impl Way {
 
     fn profiler(self, lab: &Lab, flags: &str) -> Command {
         let mut command = self.shell(lab, &format!(r#"exec $PROFILE -f -v {flags} "$@""#));
-        command.arg("-").args(if let Self::Privileged(capture) = self { capture.flags() } else { &[] });
+        command.arg("-").args(self.flags());
         command
     }
 
@@ -281,6 +285,37 @@ fn a_storm_of_switches_keeps_its_total_and_its_rare_long_waits() {
             };
             assert!(short("serve").min(short("echo")) > 0.35 * stacks.total(), "{stacks:?}");
         }
+    }
+}
+
+#[test]
+fn a_launched_commands_children_stay_in_sight_during_a_storm() {
+    let lab = lab!();
+    lab.build("pingpong");
+    for way in Way::all(&lab) {
+        let profile = run(&mut way.shell(
+            &lab,
+            &format!(
+                "$PROFILE -f --off-cpu {} -- sh -c './pingpong 1.5 stalls; true'",
+                way.flags().join(" ")
+            ),
+        ));
+        let stacks = profile.stacks();
+        assert_within(stacks.weight("pingpong"), profile.measured("waited"), 0.1, (way, &stacks));
+        assert_within(stacks.weight("sh"), 1.5e6, 0.05, (way, &stacks));
+    }
+}
+
+#[test]
+fn sampled_waits_keep_their_share_of_wall_clock_time() {
+    let lab = lab!();
+    lab.build("pingpong");
+    if lab.has_assisted_capture() {
+        let (profile, fixture) = ASSISTED.profile(&lab, "--wall", "./pingpong 2");
+        let stacks = profile.stacks();
+        let waiting =
+            stacks.weight_where(|stack| stack.ends_with("__schedule_[k];") || stack.ends_with("[runnable];"));
+        assert_within(waiting, fixture.measured("waited"), 0.15, &stacks);
     }
 }
 

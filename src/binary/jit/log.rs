@@ -22,6 +22,8 @@ pub struct JitLogs {
     user: Option<u32>,
     started: Option<SystemTime>,
     root: Arc<Root>,
+    /// The runtime writes its whole map afresh when it is asked to.
+    is_snapshot: bool,
     map: Option<Tail>,
     dump: Option<(Tail, jitdump::Parser)>,
     /// What is new in a log was written after this.
@@ -36,7 +38,7 @@ struct Tail {
 }
 
 impl JitLogs {
-    pub fn new(pid: Pid, root: Arc<Root>) -> Self {
+    pub fn new(pid: Pid, root: Arc<Root>, is_snapshot: bool) -> Self {
         let status = Status::read(Tid(pid.0)).ok();
         let field = |key| status.as_ref()?.last(key);
         let uptime = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime))
@@ -48,6 +50,7 @@ impl JitLogs {
             user: field("Uid"),
             started: age.and_then(|age| SystemTime::now().checked_sub(age)),
             root,
+            is_snapshot,
             map: None,
             dump: None,
             last_caught_up: Timestamp::default(),
@@ -67,17 +70,24 @@ impl JitLogs {
     /// Reads a portion of what is new, and returns whether there is more.
     pub fn refresh(&mut self) -> bool {
         let now = Timestamp::now();
-        if self.map.as_ref().is_none_or(Tail::was_replaced) {
-            self.map = self.open_map().map(Tail::new).or(self.map.take());
+        let (mut symbols, since) =
+            (self.symbols.write().unwrap_or_else(PoisonError::into_inner), self.last_caught_up);
+        if self.map.as_ref().is_none_or(Tail::was_replaced)
+            && let Some(new) = self.open_map()
+        {
+            self.map = Some(Tail::new(new));
+            if self.is_snapshot {
+                symbols.forget_addresses();
+            }
         }
-        let (symbols, since) = (&self.symbols, self.last_caught_up);
-        let add = |entry: Announcement<'_>| {
-            symbols.write().unwrap_or_else(PoisonError::into_inner).add(entry, since)
-        };
-        let more_map =
-            self.map.as_mut().is_some_and(|tail| tail.advance(|bytes| Some(perf_map::parse(bytes, add))));
+        let mut add = |entry: Announcement<'_>| symbols.add(entry, since);
+        let more_map = self
+            .map
+            .as_mut()
+            .is_some_and(|tail| tail.advance(|bytes| Some(perf_map::parse(bytes, &mut add))));
         let more_dump =
             self.dump.as_mut().is_some_and(|(tail, parser)| tail.advance(|bytes| parser.parse(bytes, add)));
+        symbols.is_provisional = self.is_snapshot || more_map || more_dump;
         if !more_map && !more_dump {
             self.last_caught_up = now;
         }

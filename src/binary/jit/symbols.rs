@@ -14,6 +14,8 @@ pub struct JitEntry(u32);
 
 #[derive(Default)]
 pub struct JitSymbols {
+    /// The log is a snapshot, or has not been read to its end, so only its final state can be trusted.
+    pub is_provisional: bool,
     names: Vec<Box<str>>,
     /// By start address, without overlaps.
     current: BTreeMap<Address, Function>,
@@ -62,7 +64,14 @@ impl JitSymbols {
         while self.replaced.pop_front_if(|(_, until)| since.since(*until) > Self::LONGEST_DELAY).is_some() {}
     }
 
+    pub fn forget_addresses(&mut self) {
+        self.current.clear();
+    }
+
     pub fn find(&self, address: Address, time: Timestamp) -> Option<JitEntry> {
+        if self.is_provisional && time < Timestamp::END_OF_TIME {
+            return None;
+        }
         let current = self.current.range(..=address).next_back().map(|(_, function)| function);
         let current = current.filter(|function| function.range.contains(&address));
         if current.is_none_or(|function| function.since > time) {

@@ -44,8 +44,7 @@ impl Assisted {
         let cpus = machine.online_cpus();
         let rings =
             Rings::open(&cpus, Bytes::kib(512)).map_err(|error| error.explain(|error| anyhow!("{error}")))?;
-        let mut programs =
-            Programs::load(scope, plan, clock.rate, cpus.len()).map_err(first_line_of_cause)?;
+        let mut programs = Programs::load(scope, plan, clock.rate, cpus.len()).map_err(in_one_line)?;
         let mut attr = attr::dummy();
         attr::add_process_changes(&mut attr);
         let watched = match scope {
@@ -103,13 +102,15 @@ fn open_samplers(programs: &mut Programs, rings: &Rings, clock: &Clock) -> Resul
     Ok(samplers)
 }
 
-/// The loader's errors repeat each other, and may hold a verifier's whole log.
-fn first_line_of_cause(error: anyhow::Error) -> anyhow::Error {
-    let line = |text: String| text.lines().next().unwrap_or_default().to_owned();
-    match error.chain().count() {
-        1 => anyhow!(line(error.to_string())),
-        _ => anyhow!("{}: {}", line(error.to_string()), line(error.root_cause().to_string())),
-    }
+/// The loader's errors repeat each other, and may hold a verifier's whole log, which ends in its
+/// verdict and then its statistics.
+fn in_one_line(error: anyhow::Error) -> anyhow::Error {
+    let is_statistic = |line: &&str| {
+        ["verification time", "stack depth", "processed"].iter().any(|start| line.starts_with(start))
+    };
+    let (text, cause) = (error.to_string(), error.root_cause().to_string());
+    let line = text.lines().rfind(|line| !line.is_empty() && !is_statistic(line)).unwrap_or_default();
+    if text.contains(&cause) { anyhow!("{line}") } else { anyhow!("{line}: {cause}") }
 }
 
 impl Source for Assisted {

@@ -16,8 +16,9 @@ use self::attach::Attachment;
 use self::overlap::OneEventEach;
 use self::switches::Switches;
 use self::waits::Waits;
+use super::outside::StackParts;
 use super::perf::clock::Clock;
-use super::perf::rings::Rings;
+use super::perf::rings::{RingError, Rings};
 use super::perf::{attr, refusal};
 use super::{CapturePlan, CaptureReport, Event, Method, Pace, Source, WaitTiming};
 use crate::sys::perf_event::{PerfEvent, Watched};
@@ -69,11 +70,19 @@ impl Plain {
         };
         let attachment = Attachment::open(scope, &rings, attr_on).map_err(|error| explain(&error))?;
         let overlap = attachment.may_overlap.then(OneEventEach::default);
+        // Without the right to see the kernel, the switch event would open and then say nothing.
         let switches = (plan.times_waits && sees_kernel).then(|| Switches::open(scope, &cpus, wanted_size));
-        let switches = switches.transpose().map_err(|error| error.explain(explain))?;
+        let switches = match switches.transpose() {
+            Err(RingError::NoLockedMemory) => None,
+            outcome => outcome.map_err(|error| error.explain(explain))?,
+        };
         let stack_size = switches.as_ref().map_or(stack_size, |switches| switches.stack_size);
-        let waits =
-            plan.times_waits.then(|| Waits::new(scope, switches, plan.copy_user_stacks)).transpose()?;
+        let waits = plan
+            .times_waits
+            .then(|| {
+                Waits::new(scope, switches, StackParts { user: plan.copy_user_stacks, kernel: sees_kernel })
+            })
+            .transpose()?;
         let (pending, has_stopped) = Default::default();
         Ok(Self {
             rings,

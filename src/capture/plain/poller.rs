@@ -1,13 +1,14 @@
 //! Sampling waits by time: looking at every thread from outside, every millisecond or so. It needs no
 //! privileges, and costs the target nothing however often it switches.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::capture::outside::{StackReader, kernel_names};
+use crate::capture::outside::{StackParts, StackReader};
 use crate::capture::{Event, EventKind, Reason, Scheduling, Wait};
 use crate::stack::RawStack;
 use crate::target::procfs::{self, Status};
@@ -27,15 +28,15 @@ const SHORT_WAIT_STANDS_FOR: Duration = Duration::from_millis(50);
 pub struct Poller {
     threads: FxHashMap<Task, Thread>,
     reader: StackReader,
-    copy_user_stacks: bool,
-    sees_kernel: bool,
+    parts: StackParts,
     pub next_look: Timestamp,
     /// The usual time between looks.
     pub interval: Duration,
 }
 
+#[derive(Default)]
 struct Thread {
-    statistics: Option<File>,
+    statistics: OnceCell<Option<File>>,
     activity: Option<Activity>,
     last_look: Timestamp,
     /// The wait that it was in at the last look: when that was first seen, and its stack.
@@ -53,28 +54,31 @@ struct Activity {
 }
 
 impl Poller {
-    pub fn new(threads: &[Task], start: Timestamp, copy_user_stacks: bool, sees_kernel: bool) -> Self {
-        let threads = threads.iter().map(|&task| (task, Thread::new(task, start))).collect();
-        Self {
-            threads,
-            reader: StackReader::default(),
-            copy_user_stacks,
-            sees_kernel,
-            next_look: start,
-            interval: SHORTEST_PAUSE,
-        }
+    pub fn new(parts: StackParts) -> Self {
+        let (threads, reader, next_look) = Default::default();
+        Self { threads, reader, parts, next_look, interval: SHORTEST_PAUSE }
+    }
+
+    pub fn add(&mut self, task: Task, since: Timestamp) {
+        self.threads.insert(task, Thread { last_look: since, ..Thread::default() });
+    }
+
+    pub fn take_over_at(&mut self, time: Timestamp) {
+        self.threads.values_mut().for_each(|thread| thread.last_look = time);
     }
 
     /// Keeps up with the threads that come and go.
     pub fn note(&mut self, event: &Event, follows_children: bool) {
         match event.kind {
             EventKind::Born { parent } if follows_children || parent.pid == event.task.pid => {
-                self.threads.insert(event.task, Thread::new(event.task, event.time));
+                self.add(event.task, event.time);
             }
             EventKind::Exited => _ = self.threads.remove(&event.task),
             EventKind::Executed { .. } => {
                 self.reader.forget(event.task.pid);
-                self.threads.entry(event.task).or_insert_with(|| Thread::new(event.task, event.time));
+                // A wait must not seem to begin before the exec, from which a launched command counts.
+                let thread = self.threads.entry(event.task).or_default();
+                thread.last_look = thread.last_look.max(event.time);
             }
             _ => {}
         }
@@ -83,11 +87,7 @@ impl Poller {
     pub fn look(&mut self, events: &mut Vec<Event>) {
         let start = Timestamp::now();
         for (&task, thread) in &mut self.threads {
-            let read_stack = || {
-                let stack = self.reader.read_blocked(task, self.copy_user_stacks).ok()??;
-                let kernel_names = if self.sees_kernel { kernel_names(task) } else { Vec::new() };
-                Some(Box::new(RawStack { kernel_names, ..*stack }))
-            };
+            let read_stack = || self.reader.read_blocked(task, self.parts);
             let push = |time, change: Scheduling<_>| events.push(Event { time, task, kind: change.into() });
             thread.look(task, FAR_TOO_LATE + 4 * self.interval, read_stack, push);
         }
@@ -99,29 +99,24 @@ impl Poller {
 }
 
 impl Thread {
-    fn new(task: Task, since: Timestamp) -> Self {
-        Self {
-            statistics: File::open(procfs::thread_path(task, "schedstat")).ok(),
-            activity: None,
-            last_look: since,
-            blocked: None,
-            last_short_wait: None,
-        }
-    }
-
     /// Each look stands for the time since the one before.
     fn look(
         &mut self,
         task: Task,
         too_late: Duration,
-        read_stack: impl FnOnce() -> Option<Box<RawStack>>,
+        read_stack: impl FnOnce() -> Option<Option<Box<RawStack>>>,
         mut push: impl FnMut(Timestamp, Scheduling<Box<RawStack>>),
     ) {
         let (now, Some(activity)) = (Timestamp::now(), self.activity(task)) else { return };
         let last_look = std::mem::replace(&mut self.last_look, now);
         let before = self.activity.replace(activity).unwrap_or(activity);
         let (elapsed, turns) = (now.since(last_look), activity.turns.saturating_sub(before.turns));
-        if self.blocked.is_some() && turns == 0 {
+        if let Some((first_seen, stack)) = self.blocked.as_ref().filter(|_| turns == 0) {
+            // It may have been settling down at the last look.
+            if stack.is_none() && *first_seen == last_look {
+                let stack = read_stack().flatten().filter(|_| self.activity(task) == Some(activity));
+                push(now, Scheduling::SeenWaiting { from: now, reason: Reason::Sleep, stack });
+            }
             return;
         }
         let running = activity.time_running.saturating_sub(before.time_running);
@@ -155,7 +150,7 @@ impl Thread {
             );
         }
         let Some(stack) = read_stack() else { return };
-        let stack = Some(stack).filter(|_| self.activity(task) == Some(activity));
+        let stack = stack.filter(|_| self.activity(task) == Some(activity));
         push(if is_restless { now } else { last_look }, Scheduling::Left(Reason::Sleep));
         push(now, Scheduling::SeenWaiting { from: now, reason: Reason::Sleep, stack: stack.clone() });
         self.blocked = Some((now, stack));
@@ -164,7 +159,9 @@ impl Thread {
     fn activity(&self, task: Task) -> Option<Activity> {
         let from_statistics = || {
             let mut line = [0; 80];
-            let length = self.statistics.as_ref()?.read_at(&mut line, 0).ok()?;
+            let file =
+                self.statistics.get_or_init(|| File::open(procfs::thread_path(task, "schedstat")).ok());
+            let length = file.as_ref()?.read_at(&mut line, 0).ok()?;
             let mut numbers = str::from_utf8(&line[..length]).ok()?.split_whitespace().flat_map(str::parse);
             Some(Activity {
                 time_running: Duration::from_nanos(numbers.next()?),

@@ -1,17 +1,15 @@
 //! A record and a stack at each switch. That is exact, and only affordable while switches are few.
 
-use std::io;
 use std::os::fd::BorrowedFd;
 
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_TYPE_SOFTWARE};
 
 use super::attach::Attachment;
-use crate::capture::outside::{StackReader, kernel_names};
+use crate::capture::outside::{StackParts, StackReader};
 use crate::capture::perf::attr;
 use crate::capture::perf::rings::{RingError, Rings};
 use crate::capture::{Event, EventKind, Reason, Scheduling};
-use crate::stack::RawStack;
-use crate::target::{Scope, procfs};
+use crate::target::Scope;
 use crate::units::{Bytes, Cpu, Task, Timestamp};
 
 /// Switches a second, beyond a first burst.
@@ -66,25 +64,13 @@ impl Switches {
 
 /// Reads the stacks of the threads that are blocked already. Whether one ran meanwhile shows in the
 /// switch records.
-pub fn read_blocked(threads: &[Task], copy_user_stacks: bool, events: &mut Vec<Event>) {
+pub fn read_blocked(threads: &[Task], parts: StackParts, events: &mut Vec<Event>) {
     let mut reader = StackReader::default();
     for &task in threads {
         let from = Timestamp::now();
-        let stack = match reader.read_blocked(task, copy_user_stacks) {
-            Ok(Some(stack)) => Some(Box::new(RawStack { kernel_names: kernel_names(task), ..*stack })),
-            // Without the right to read its stack, its wait still counts.
-            Err(error)
-                if error.kind() == io::ErrorKind::PermissionDenied
-                    && procfs::Stat::of_thread(task).is_some_and(|stat| stat.state != b'R') =>
-            {
-                None
-            }
-            _ => continue,
-        };
-        events.push(Event {
-            time: Timestamp::now(),
-            task,
-            kind: Scheduling::SeenWaiting { from, reason: Reason::Sleep, stack }.into(),
-        });
+        if let Some(stack) = reader.read_blocked(task, parts) {
+            let kind = Scheduling::SeenWaiting { from, reason: Reason::Sleep, stack }.into();
+            events.push(Event { time: Timestamp::now(), task, kind });
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! Waits without BPF: by switch records where they are allowed and affordable, and otherwise by looking.
 
-use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use anyhow::{Result, bail};
 
 use super::poller::Poller;
 use super::switches::{self, Switches};
-use crate::capture::outside::StackReader;
+use crate::capture::outside::{StackParts, is_forbidden};
 use crate::capture::{Event, EventKind, Scheduling, WaitTiming};
 use crate::sys::perf_event::PerfEvent;
 use crate::target::{Scope, procfs};
@@ -16,65 +15,45 @@ use crate::units::{Task, Timestamp};
 
 pub struct Waits {
     scope: Scope,
-    copy_user_stacks: bool,
-    sees_kernel: bool,
-    pub switches: Option<Switches>,
-    poller: Option<Poller>,
+    parts: StackParts,
+    switches: Option<Switches>,
+    /// Always knows the target's threads, and looks at them while there are no switch records.
+    poller: Poller,
+    had_too_many: bool,
 }
 
 impl Waits {
-    /// Without the right to see the kernel, the switch event would open and then say nothing.
-    pub fn new(scope: &Scope, switches: Option<Switches>, copy_user_stacks: bool) -> Result<Self> {
-        if switches.is_none() {
-            let is_refused = |task| {
-                StackReader::default()
-                    .read_blocked(task, false)
-                    .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
-            };
-            if let Some(task) = scope
-                .processes_now()
-                .into_iter()
-                .flat_map(|pid| procfs::threads(pid).pop())
-                .find(|&task| is_refused(task))
-            {
-                bail!(
-                    "cannot see where process {} waits: the rules for ptrace forbid reading its stacks\n\
-                     Run with sudo, start it with profile --off-cpu -- COMMAND, or: sudo sysctl kernel.yama.ptrace_scope=0",
-                    task.pid
-                );
-            }
+    pub fn new(scope: &Scope, switches: Option<Switches>, parts: StackParts) -> Result<Self> {
+        let mut one_of_each = scope.processes_now().into_iter().flat_map(|pid| procfs::threads(pid).pop());
+        if switches.is_none()
+            && let Some(task) = one_of_each.find(|&task| is_forbidden(task))
+        {
+            bail!(
+                "cannot see where process {} waits: the rules for ptrace forbid reading its stacks\n\
+                 Run with sudo, start it with profile --off-cpu -- COMMAND, or: sudo sysctl kernel.yama.ptrace_scope=0",
+                task.pid
+            );
         }
-        Ok(Self {
-            scope: scope.clone(),
-            copy_user_stacks,
-            sees_kernel: switches.is_some(),
-            switches,
-            poller: None,
-        })
+        Ok(Self { scope: scope.clone(), parts, switches, poller: Poller::new(parts), had_too_many: false })
     }
 
     pub fn events(&self) -> impl Iterator<Item = &PerfEvent> {
         self.switches.iter().flat_map(|switches| switches.attachment.events())
     }
 
-    fn threads(&self) -> Vec<Task> {
+    /// The events must be on already.
+    pub fn start(&mut self, start: Timestamp, events: &mut Vec<Event>) {
         let is_alive = |&task: &Task| {
             !task.is_main_thread() || procfs::Stat::of_thread(task).is_some_and(|stat| !stat.is_dead_thread())
         };
-        self.scope.processes_now().into_iter().flat_map(procfs::threads).filter(is_alive).collect()
-    }
-
-    /// The events must be on already.
-    pub fn start(&mut self, start: Timestamp, events: &mut Vec<Event>) {
-        let threads = self.threads();
-        events.extend(threads.iter().map(|&task| Event {
-            time: start,
-            task,
-            kind: Scheduling::Present.into(),
-        }));
-        match self.switches {
-            Some(_) => switches::read_blocked(&threads, self.copy_user_stacks, events),
-            None => self.poller = Some(Poller::new(&threads, start, self.copy_user_stacks, self.sees_kernel)),
+        let threads: Vec<_> =
+            self.scope.processes_now().into_iter().flat_map(procfs::threads).filter(is_alive).collect();
+        for &task in &threads {
+            events.push(Event { time: start, task, kind: Scheduling::Present.into() });
+            self.poller.add(task, start);
+        }
+        if self.switches.is_some() {
+            switches::read_blocked(&threads, self.parts, events);
         }
     }
 
@@ -83,24 +62,24 @@ impl Waits {
     }
 
     pub fn time_to_next_look(&self) -> Option<Duration> {
-        self.poller.as_ref().map(|poller| poller.next_look.since(Timestamp::now()))
+        self.switches.is_none().then(|| self.poller.next_look.since(Timestamp::now()))
     }
 
     /// `events` ends with `fresh` ones about the target's processes.
     pub fn drain(&mut self, events: &mut Vec<Event>, fresh: usize, is_last: bool) {
-        if let Some(poller) = &mut self.poller {
-            let follows_children = self.scope.processes().is_none_or(|set| set.follow_children);
-            let first = events.len() - fresh;
-            events[first..].sort_by_key(|event| event.time);
-            events[first..].iter().for_each(|event| poller.note(event, follows_children));
-            if is_last || poller.next_look <= Timestamp::now() {
-                poller.look(events);
+        let follows_children = self.scope.processes().is_none_or(|set| set.follow_children);
+        let first = events.len() - fresh;
+        events[first..].sort_by_key(|event| event.time);
+        events[first..].iter().for_each(|event| self.poller.note(event, follows_children));
+        let Some(switches) = &mut self.switches else {
+            if is_last || self.poller.next_look <= Timestamp::now() {
+                self.poller.look(events);
             }
-        }
-        let Some(last_good) = self.switches.as_mut().and_then(|switches| switches.drain(events)) else {
             return;
         };
+        let Some(last_good) = switches.drain(events) else { return };
         self.events().for_each(|event| _ = event.disable());
+        (self.switches, self.had_too_many) = (None, true);
         let now = Timestamp::now();
         // Whatever was recorded after that is only part of the story.
         events.retain(|event| event.time <= last_good || !matches!(event.kind, EventKind::Scheduling(_)));
@@ -109,16 +88,13 @@ impl Waits {
             task: Task::new(0, 0),
             kind: Scheduling::BlindUntil(now).into(),
         });
-        self.poller = Some(Poller::new(&self.threads(), now, self.copy_user_stacks, self.sees_kernel));
-        self.switches = None;
+        self.poller.take_over_at(now);
     }
 
     pub fn timing(&self) -> WaitTiming {
-        match &self.poller {
-            Some(poller) => {
-                WaitTiming::Polled { interval: poller.interval, after_too_many: self.sees_kernel }
-            }
-            None => WaitTiming::Exact,
+        match self.switches {
+            Some(_) => WaitTiming::Exact,
+            None => WaitTiming::Polled { interval: self.poller.interval, after_too_many: self.had_too_many },
         }
     }
 }

@@ -7,12 +7,14 @@ use rustc_hash::FxHashMap;
 use crate::binary::jit::{JitLogs, JitSymbols, Runtime};
 use crate::binary::{AddressSpace, Binary, Root};
 use crate::record::frames::JitId;
+use crate::target::procfs;
 use crate::units::Pid;
 
 #[derive(Default)]
 pub struct Jits {
     all: Vec<Jit>,
     open: FxHashMap<JitId, JitLogs>,
+    pub has_jvm_without_frame_pointers: bool,
 }
 
 struct Jit {
@@ -23,8 +25,11 @@ struct Jit {
 
 impl Jits {
     pub fn open(&mut self, pid: Pid, root: &Arc<Root>, space: &AddressSpace) -> JitId {
-        let (id, logs) = (JitId(self.all.len()), JitLogs::new(pid, root.clone()));
         let runtime = space.binaries().find_map(|binary| Runtime::of_file(&binary.name()));
+        let is_jvm = runtime == Some(Runtime::Jvm);
+        let (id, logs) = (JitId(self.all.len()), JitLogs::new(pid, root.clone(), is_jvm));
+        self.has_jvm_without_frame_pointers |=
+            is_jvm && procfs::was_started_with(pid, "+PreserveFramePointer") == Some(false);
         self.all.push(Jit { pid, runtime, symbols: logs.symbols.clone() });
         self.open.entry(id).or_insert(logs).refresh();
         space
@@ -54,10 +59,6 @@ impl Jits {
 
     pub fn symbols(&self, id: JitId) -> &Arc<RwLock<JitSymbols>> {
         &self.all[id.0].symbols
-    }
-
-    pub fn runtimes(&self) -> impl Iterator<Item = Runtime> {
-        self.all.iter().filter_map(|jit| jit.runtime)
     }
 
     pub fn origin(&self, id: JitId) -> (Pid, Option<Runtime>) {

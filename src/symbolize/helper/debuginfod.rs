@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
@@ -114,7 +114,7 @@ impl Debuginfod {
         })
     }
 
-    /// `None` if the server does not have it.
+    /// `None` if the server does not give it, or it is too large.
     fn download(
         &mut self,
         url: &str,
@@ -125,7 +125,7 @@ impl Debuginfod {
         let largest = number_in("DEBUGINFOD_MAXSIZE").map_or(Bytes::mib(8192), Bytes);
         progress(Bytes(0));
         let mut body = match self.agent().get(url).call() {
-            Err(ureq::Error::StatusCode(404)) => return Ok(None),
+            Err(ureq::Error::StatusCode(_)) => return Ok(None),
             response => response?.into_body().into_reader(),
         };
         let directory =
@@ -135,7 +135,9 @@ impl Debuginfod {
         let (mut buffer, mut size, mut shown) = (vec![0; 1 << 16], Bytes(0), Instant::now());
         while let length @ 1.. = body.read(&mut buffer)? {
             size.0 += length as u64;
-            ensure!(size <= largest, "a file is larger than DEBUGINFOD_MAXSIZE");
+            if size > largest {
+                return Ok(None);
+            }
             partial.write_all(&buffer[..length])?;
             if shown.elapsed() > PROGRESS_INTERVAL {
                 progress(size);

@@ -13,7 +13,6 @@ pub mod symbols;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 
 use rustc_hash::FxHashMap;
@@ -22,6 +21,7 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use self::debuginfod::Debuginfod;
 use self::object::Object;
 use super::protocol::{self, Reply, Request};
+use crate::binary::elf::credible_size;
 use crate::units::Bytes;
 
 /// The first argument of a helper.
@@ -30,6 +30,7 @@ pub const ARGUMENT: &str = "--naming-helper";
 /// Answers requests on standard input, a socket, until it closes.
 pub fn serve() -> io::Result<()> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    let _ = rustix::thread::set_name(c"profile-names");
     // If memory runs out, this process is the one to lose; and its crashes are not worth a core.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
@@ -67,12 +68,8 @@ impl Context {
         let _ = protocol::send(&self.socket, reply, &[]);
     }
 
-    /// Honest debug information takes a few times its size on disk, once unpacked and parsed.
     fn allow_memory_for(&mut self, file: &File) {
-        const GROWTH: u64 = 16;
-        // Not its length, since holes cost its owner nothing.
-        let on_disk = file.metadata().map_or(0, |found| found.blocks().saturating_mul(512));
-        self.allow_memory(Bytes(on_disk.saturating_mul(GROWTH)));
+        self.allow_memory(credible_size(file));
     }
 
     fn allow_memory(&mut self, more: Bytes) {

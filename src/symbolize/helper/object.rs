@@ -42,10 +42,9 @@ impl Object {
         let search = DebugSearch { root, extra_dirs: &extra_dirs };
         let mut notes = Vec::new();
         let separate = if elf.has_dwarf() { None } else { search.debug_file(&elf, path, &mut notes) };
-        let separate = separate.or_else(|| {
-            let id = elf.build_id().filter(|_| about.thorough && !elf.has_dwarf())?;
-            debuginfod.fetch(&id, path, context)
-        });
+        let lacks_dwarf = !separate.as_ref().map_or(&elf, |debug| &debug.elf).has_dwarf();
+        let id = elf.build_id().filter(|_| about.thorough && lacks_dwarf);
+        let separate = id.and_then(|id| debuginfod.fetch(&id, path, context)).or(separate);
         separate.iter().for_each(|debug| context.allow_memory_for(&debug.elf.file));
         let symbols =
             Symbols::read(&elf, separate.as_ref().map(|debug| &debug.elf), path == Path::new("[vdso]"));

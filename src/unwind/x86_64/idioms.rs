@@ -50,10 +50,28 @@ pub fn interrupted_registers(context: Address, memory: &StackMemory) -> Result<R
     Ok(registers)
 }
 
-/// The C library leaves the instructions after `clone` out of its table, since the caller is
-/// different for the two threads that come out of it.
-pub fn follows_system_call(file: &impl CodeFile, address: LinkAddress) -> bool {
-    const REACH: usize = 12;
-    let start = LinkAddress(address.0.saturating_sub(REACH as u64));
-    file.read_code(start, &mut [0; REACH]).windows(2).any(|pair| pair == SYSTEM_CALL)
+/// C libraries have no table for the instructions after `clone`, since two threads come out of it.
+/// The new one gets zero from the call, and then clears its frame pointer before it calls on.
+pub fn zero_in_new_thread(
+    file: &impl CodeFile,
+    address: LinkAddress,
+    is_returning: bool,
+) -> Option<Register> {
+    const CLEAR_BP: [u8; 2] = [0x31, 0xed];
+    let mut buffer = [0; 16];
+    let before = file.read_code(LinkAddress(address.0.saturating_sub(buffer.len() as u64)), &mut buffer);
+    let has = |code: [u8; 2]| before.windows(2).any(|pair| pair == code);
+    match (has(SYSTEM_CALL), is_returning) {
+        (true, false) => Some(Register::AX),
+        (true, true) if has(CLEAR_BP) => Some(Register::BP),
+        _ => None,
+    }
+}
+
+pub fn follows_call(file: &impl CodeFile, address: LinkAddress) -> bool {
+    (2..=7).any(|length| {
+        let (start, mut buffer) = (LinkAddress(address.0.saturating_sub(length)), [0; 8]);
+        let instruction = Decoder::new(64, file.read_code(start, &mut buffer), 0).decode();
+        instruction.mnemonic() == Mnemonic::Call && instruction.len() as u64 == length
+    })
 }

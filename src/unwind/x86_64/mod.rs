@@ -8,7 +8,9 @@ mod ordinary;
 mod path;
 
 pub use frame_size::frame_size;
-pub use idioms::{follows_system_call, interrupted_registers, is_in_entry_code, is_signal_return};
+pub use idioms::{
+    follows_call, interrupted_registers, is_in_entry_code, is_signal_return, zero_in_new_thread,
+};
 pub use inspect::inspect;
 pub use layout::Layout;
 pub use ordinary::{OrdinaryCache, OrdinaryFrames};

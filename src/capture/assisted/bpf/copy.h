@@ -94,8 +94,10 @@ INLINE bool read_user_registers(struct stack_record *record, struct task_struct 
 INLINE u64 record_size(u64 kernel_bytes)
 {
     OPAQUE(kernel_bytes);
-    return __builtin_offsetof(struct stack_record, kernel) +
-           (kernel_bytes <= KERNEL_FRAMES * 8 ? kernel_bytes : 0);
+    if (kernel_bytes > KERNEL_FRAMES * 8)
+        kernel_bytes = 0;
+    OPAQUE(kernel_bytes);
+    return __builtin_offsetof(struct stack_record, kernel) + kernel_bytes;
 }
 
 // Fills in the record's task and registers, and the extent. Returns how many bytes there are to copy.

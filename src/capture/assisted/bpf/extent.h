@@ -136,6 +136,11 @@ INLINE void find_extent(struct extent *extent, struct task_struct *task, u32 pid
     } else if (!go_extent(extent, sp, task->thread.fsbase)) {
         extent->running.to = top_of_stack(extent, task, pid, sp);
     }
+    // A signal stack may be an array on the thread's own stack.
+    if (extent->left.from <= sp && sp < extent->left.to) {
+        extent->running = extent->left;
+        extent->left = (struct span){};
+    }
     limit_span(extent, &extent->running);
     limit_span(extent, &extent->left);
 }

@@ -5,7 +5,6 @@ mod spread;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::Result;
 use blazesym::helper::ElfResolver;
@@ -15,7 +14,7 @@ use self::spread::Spread;
 use super::Context;
 use super::debuginfod::Debuginfod;
 use crate::binary::debug_file::{DebugFile, DebugSearch};
-use crate::binary::own_path;
+use crate::binary::{Version, own_path};
 use crate::symbolize::demangle::function_name;
 use crate::symbolize::protocol::{NameOptions, Place};
 use crate::text::printable_path;
@@ -24,7 +23,7 @@ use crate::units::LinkAddress;
 pub struct Dwarf {
     reader: Reader,
     file: Arc<File>,
-    modified: Option<SystemTime>,
+    version: Option<Version>,
 }
 
 enum Reader {
@@ -46,18 +45,18 @@ impl Dwarf {
         debuginfod: &mut Debuginfod,
         context: &mut Context,
     ) -> Result<Self> {
-        let modified = modified(&debug.elf.file);
+        let version = Version::of(&debug.elf.file);
         let reader = if spread::is_spread(&debug.elf) {
             Reader::Spread(Spread::open(&debug, binary, search, debuginfod, context)?.into())
         } else {
             Reader::OneFile(ElfResolver::open_with_debug_dirs(own_path(&debug.elf.file), [""; 0])?)
         };
-        Ok(Self { reader, modified, file: debug.elf.file })
+        Ok(Self { reader, version, file: debug.elf.file })
     }
 
     /// Whether the file has been overwritten, and so describes other code now.
     pub fn has_changed(&self) -> bool {
-        modified(&self.file) != self.modified
+        Version::of(&self.file) != self.version
     }
 
     /// A function, whose name is empty if DWARF gives it none, then those inlined in it.
@@ -86,6 +85,10 @@ impl Dwarf {
 
 fn find(resolver: &ElfResolver, address: LinkAddress) -> Option<Vec<Found>> {
     let function = resolver.find_sym(address.0, &FindSymOpts::CodeInfoAndInlined).ok()?.ok()?;
+    // The linker leaves the functions that it drops at address zero, where they overlap real ones.
+    if function.addr == 0 && function.size.is_some() {
+        return None;
+    }
     let found = |symbol: &str, source: Option<&CodeInfo<'_>>| Found {
         symbol: symbol.into(),
         source: source.and_then(|source| Some((source.to_path().into_owned(), source.line?))),
@@ -95,8 +98,4 @@ fn find(resolver: &ElfResolver, address: LinkAddress) -> Option<Vec<Found>> {
     let outermost = found(if is_a_guess { "" } else { function.name }, function.code_info.as_deref());
     let inlined = function.inlined.iter().map(|inlined| found(&inlined.name, inlined.code_info.as_ref()));
     Some([outermost].into_iter().chain(inlined).collect())
-}
-
-fn modified(file: &File) -> Option<SystemTime> {
-    file.metadata().and_then(|found| found.modified()).ok()
 }
