@@ -11,7 +11,7 @@ use crate::{median, rounds};
 fn compare(tools: &[Tool], mut throughput: impl FnMut(Option<Tool>) -> f64) {
     let mut kept = vec![Vec::new(); tools.len()];
     let mut bare = vec![throughput(None)];
-    for _ in 0..rounds(7) {
+    for _ in 0..rounds(5) {
         for (&tool, kept) in tools.iter().zip(&mut kept) {
             let (before, profiled, after) = (bare[bare.len() - 1], throughput(Some(tool)), throughput(None));
             kept.push(200.0 * profiled / (before + after));
@@ -37,13 +37,13 @@ fn run_fixture(lab: &Lab, fixture: &str, tool: Option<Tool>, rate: u32) -> Finis
 
 pub fn switching(lab: &Lab) {
     lab.build("pingpong");
-    compare(&peers(lab), |tool| run_fixture(lab, "./pingpong 1", tool, 999).measured("throughput"));
+    compare(&peers(lab), |tool| run_fixture(lab, "./pingpong 3", tool, 999).measured("throughput"));
 }
 
 pub fn compute(lab: &Lab) {
     lab.build("compute");
     compare(&[OURS, Tool::Perf("")], |tool| {
-        run_fixture(lab, "./compute 1", tool, 9999).measured("throughput")
+        run_fixture(lab, "./compute 3", tool, 9999).measured("throughput")
     });
 }
 
@@ -53,7 +53,7 @@ pub fn nginx(lab: &Lab) {
     lab.sh(&format!("taskset -p -c 0 {worker}"));
     compare(&peers(lab), |tool| {
         let attached = tool.map(|tool| tool.attach(lab, &worker.to_string(), 999, false));
-        let said = lab.sh(&format!("taskset -c 1 wrk -t1 -c32 -d2 http://127.0.0.1:{port}/ | tr -s ' '"));
+        let said = lab.sh(&format!("taskset -c 1 wrk -t1 -c32 -d3 http://127.0.0.1:{port}/ | tr -s ' '"));
         attached.map(|attached| attached.stop());
         said.measured("Requests/sec:")
     });
@@ -64,7 +64,7 @@ pub fn off_cpu(lab: &Lab) {
     lab.build("pingpong");
     let mut accuracy = Vec::new();
     compare(&[PROFILE, Tool::Perf("-e context-switches -c 1 --call-graph dwarf")], |tool| {
-        let said = run_fixture(lab, "./pingpong 1 stalls", tool, 999);
+        let said = run_fixture(lab, "./pingpong 3 stalls", tool, 999);
         if tool == Some(PROFILE) {
             let stacks = Stacks::parse(&std::fs::read_to_string(lab.path("out.folded")).unwrap(), "");
             let serving = stacks.weight("serve") + stacks.weight("echo");

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use flame_profile::target::procfs::{self, Status};
@@ -76,12 +75,12 @@ impl Tool {
             Self::Perf(flags) => {
                 let pace = if flags.contains("-c ") { String::new() } else { format!("-F {rate}") };
                 let report = if to_the_end {
-                    format!("perf script | {} {COLLAPSE} > out.folded", collapser.display())
+                    format!("perf script -i perf.data | {} {COLLAPSE} > out.folded", collapser.display())
                 } else {
                     "true".into()
                 };
                 format!(
-                    "perf record -N {pace} -p {pids} {flags} -- sh -c 'echo recording >&2; exec sleep 600' || true; {report}; rm perf.data"
+                    "perf record -o perf.data -N {pace} -p {pids} {flags} -- sh -c 'echo recording >&2; exec sleep 600' || true; {report}; rm perf.data"
                 )
             }
         };
@@ -92,15 +91,13 @@ impl Tool {
 
     pub fn measure(self, lab: &Lab, pids: &str, rate: u32, length: Duration) -> Usage {
         let attached = self.attach(lab, pids, rate, true);
-        let (root, time_to_start, is_done) =
-            (Pid(attached.process.pid()), attached.time_to_start, AtomicBool::new(false));
+        let (root, time_to_start) = (Pid(attached.process.pid()), attached.time_to_start);
         std::thread::scope(|scope| {
-            let memory = scope.spawn(|| peak_memory(root, &is_done));
+            let memory = scope.spawn(|| peak_memory(root));
             std::thread::sleep(length);
             let stopped = Instant::now();
             let output = attached.stop();
             let time_to_output = stopped.elapsed();
-            is_done.store(true, Ordering::Relaxed);
             // The last line of `times` is the children's, as `0m1.234s 0m0.100s`.
             let seconds = |text: &str| {
                 text.trim_end_matches('s')
@@ -124,9 +121,9 @@ impl Attached {
 }
 
 /// Adds up the peaks of the processes that are alive together.
-fn peak_memory(root: Pid, is_done: &AtomicBool) -> f64 {
+fn peak_memory(root: Pid) -> f64 {
     let mut most = 0.0f64;
-    while !is_done.load(Ordering::Relaxed) {
+    while procfs::Stat::of_process(root).is_some() {
         let peak = |pid: Pid| {
             let status = fs::read_to_string(procfs::path(Tid(pid.0), "status")).ok()?;
             let fields: HashMap<_, _> = status.lines().filter_map(|line| line.split_once(':')).collect();

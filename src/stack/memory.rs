@@ -44,6 +44,13 @@ impl StackMemory {
         memory
     }
 
+    /// Takes the copy, and leaves room for another like it.
+    pub fn take(&mut self) -> Self {
+        const MOST_KEPT: usize = 64 << 10;
+        let room = Vec::with_capacity(self.bytes.len().min(MOST_KEPT).next_multiple_of(4096));
+        std::mem::replace(self, Self { bytes: room, ..Self::default() })
+    }
+
     pub fn push(&mut self, start: Address, bytes: &[u8]) {
         let index = self.bytes.len();
         self.bytes.extend_from_slice(bytes);
@@ -52,6 +59,11 @@ impl StackMemory {
             Some(run) if run.end() == start.0 && run.index + run.length == index => run.length += bytes.len(),
             _ => self.runs.insert(position, Run { start, index, length: bytes.len() }),
         }
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.runs.clear();
     }
 
     pub fn len(&self) -> usize {

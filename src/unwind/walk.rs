@@ -102,6 +102,20 @@ impl Unwinder {
         while frames.len() < most_frames {
             let (decision, frame) = self.decide(walk, &code, position);
             frames.push(frame);
+            // Nearly every frame goes this way, so it works in place.
+            if let (Step::Ordinary { row }, Code::File(file, _)) = (decision.step, &code)
+                && !walk.tracks_all_registers
+                && position.registers.get(Register::BP).is_some()
+                && let Some(table) = file.eh_frame().and_then(|table| table.ordinary.as_ref())
+            {
+                table.step(row, &mut position.registers, &walk.stack.memory, &mut self.ordinary)?;
+                if position.registers.ip() == Address(0) && position.may_end_in_null() {
+                    return Ok(());
+                }
+                (position.arrival, position.by_frame_pointer) = (Arrival::Returning, false);
+                code = walk.locate(position).ok_or(Failure::BadReturnAddress)?;
+                continue;
+            }
             match self.step(walk, &code, decision.step, position) {
                 Ok(Some((caller, caller_code))) => (*position, code) = (caller, caller_code),
                 Ok(None) => return Ok(()),
@@ -118,6 +132,7 @@ impl Unwinder {
         Err(Failure::NoProgress)
     }
 
+    #[inline(always)]
     fn decide<Map: CodeMap>(
         &mut self,
         walk: &Walk<'_, Map>,
@@ -137,22 +152,28 @@ impl Unwinder {
             }
         };
         let key = (file.id(), offset, position.arrival, walk.call_graph == CallGraph::Fp);
-        let decision = *self.decisions.entry(key).or_insert_with(|| {
-            let place = file.link_address(FileOffset(offset.0.wrapping_sub(returning.into())));
-            match place.map(|place| LinkAddress(place.0.wrapping_add(returning.into()))) {
-                _ if walk.stack.is_32_bit => Decision::new(Step::Fail(Failure::OtherArchitecture), returning),
-                Some(address) => {
-                    step::decide(file, address, position.arrival, walk.call_graph, &mut self.scratch)
+        let known = self.decisions.get(&key).copied();
+        let decision = known.unwrap_or_else(|| {
+            *self.decisions.entry(key).or_insert_with(|| {
+                let place = file.link_address(FileOffset(offset.0.wrapping_sub(returning.into())));
+                match place.map(|place| LinkAddress(place.0.wrapping_add(returning.into()))) {
+                    _ if walk.stack.is_32_bit => {
+                        Decision::new(Step::Fail(Failure::OtherArchitecture), returning)
+                    }
+                    Some(address) => {
+                        step::decide(file, address, position.arrival, walk.call_graph, &mut self.scratch)
+                    }
+                    None if walk.call_graph == CallGraph::Fp => Decision::new(Step::FramePointer, returning),
+                    // Whether it keeps a frame pointer is unknown, and a guess could skip callers.
+                    None => Decision::new(Step::Fail(Failure::UnreadableFile), returning),
                 }
-                None if walk.call_graph == CallGraph::Fp => Decision::new(Step::FramePointer, returning),
-                // Whether it keeps a frame pointer is unknown, and a guess could skip callers.
-                None => Decision::new(Step::Fail(Failure::UnreadableFile), returning),
-            }
+            })
         });
         (decision, UserFrame::File(file.id(), FileOffset(offset.0.wrapping_sub(decision.looks_back.into()))))
     }
 
     /// `None` at a root.
+    #[inline(never)]
     fn step<'m, Map: CodeMap>(
         &mut self,
         walk: &Walk<'m, Map>,
@@ -166,15 +187,6 @@ impl Unwinder {
         match (step, code) {
             (Step::Root | Step::Runtime(RuntimeRule::Root), _) => return Ok(None),
             (Step::Fail(failure), _) => return Err(failure),
-            (Step::Ordinary { row }, Code::File(file, _))
-                if !walk.tracks_all_registers && from.registers.get(Register::BP).is_some() =>
-            {
-                let table = file
-                    .eh_frame()
-                    .and_then(|table| table.ordinary.as_ref())
-                    .ok_or(Failure::BadUnwindRule)?;
-                table.step(row, &mut to.registers, memory, &mut self.ordinary)?;
-            }
             (Step::Ordinary { row: at } | Step::Hard { at }, Code::File(file, offset)) => {
                 if from.registers.get(Register::BP).is_none()
                     && self.rule(*file, at)?.0.is_based_on(Register::BP)
@@ -229,8 +241,7 @@ impl Unwinder {
             }
             _ => return walk.by_frame_pointer(from).map(Some),
         }
-        // Coroutine libraries mark the bottom of a stack with a null return address.
-        if to.registers.ip() == Address(0) && from.arrival == Arrival::Returning && !from.by_frame_pointer {
+        if to.registers.ip() == Address(0) && from.may_end_in_null() {
             return Ok(None);
         }
         walk.arrive(from, to, may_switch_stacks).map(Some)
@@ -258,6 +269,11 @@ impl Unwinder {
 }
 
 impl Position {
+    /// Coroutine libraries mark the bottom of a stack with a null return address.
+    fn may_end_in_null(&self) -> bool {
+        self.arrival == Arrival::Returning && !self.by_frame_pointer
+    }
+
     /// A call may be the last instruction of its function, or of its mapping.
     fn place(&self) -> Address {
         self.registers.ip().offset(-i64::from(self.arrival == Arrival::Returning))

@@ -116,13 +116,14 @@ impl Decoder {
         let (begun, memory) = self.unfinished.entry(writer).or_default();
         if *begun != time {
             // The ring filled up before the rest of that stack.
-            (*begun, *memory) = (time, StackMemory::default());
+            *begun = time;
+            memory.clear();
         }
         if kind == RECORD_PIECE {
             memory.push(Address(body.u64()?), body.0);
             return Some(());
         }
-        let (record, stack) = StackRecord::parse(body, std::mem::take(memory))?;
+        let (record, stack) = StackRecord::parse(body, memory.take())?;
         self.saw_capped_copy |= record.flags & CAPPED != 0;
         let mut push = |task, kind| events.push(Event { time, task, kind });
         if record.lost_ns > 0 {

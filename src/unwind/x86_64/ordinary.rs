@@ -61,6 +61,7 @@ impl OrdinaryFrames {
             && rule.start.0 < u32::MAX.into()
     }
 
+    #[inline]
     pub fn step(
         &self,
         row: LinkAddress,
