@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = parsers::elf(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    parsers::elf(bytes);
+});

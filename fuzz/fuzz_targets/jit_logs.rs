@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = parsers::jit_logs(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    parsers::jit_logs(bytes);
+});

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = parsers::proc_files(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    parsers::proc_files(bytes);
+});
