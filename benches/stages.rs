@@ -87,7 +87,7 @@ fn naming(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("naming");
     group.sample_size(10).throughput(Throughput::Elements(2000)).bench_function("addresses", |bencher| {
         bencher.iter(|| {
-            let pool = NamePool::start(&plan, 1).unwrap();
+            let pool = NamePool::start(&plan, 1, false).unwrap();
             pool.wanted.in_file(program.clone(), offsets.clone());
             pool.finish()
         });

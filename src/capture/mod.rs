@@ -18,7 +18,7 @@ pub use order::TimeOrder;
 
 use crate::target::Scope;
 use crate::target::machine::Machine;
-use crate::units::{Bytes, Hertz, Pid, Timestamp, Weight};
+use crate::units::{Address, Bytes, Hertz, Pid, Timestamp, Weight};
 
 #[derive(Clone, Debug)]
 pub struct CapturePlan {
@@ -54,6 +54,11 @@ pub trait Source {
 
     fn feedback(&mut self, _: Feedback) {}
 
+    /// Only for a source whose report says that it names the kernel.
+    fn kernel_function(&mut self, _: Address) -> Option<String> {
+        None
+    }
+
     fn report(&self) -> CaptureReport;
 }
 
@@ -70,6 +75,7 @@ pub struct CaptureReport {
     pub event: &'static str,
     pub rate: Hertz,
     pub sees_kernel: bool,
+    pub names_kernel: bool,
     /// Absent if the number of samples cannot be told from CPU time.
     pub pace: Option<Pace>,
     pub lost: Weight,

@@ -9,16 +9,18 @@ use super::frames::{Marker, RawFrame};
 use super::pipeline::Pipeline;
 use super::worker::Quality;
 use super::{Mode, Recording};
-use crate::capture::CaptureReport;
+use crate::capture::{CaptureReport, Source};
 use crate::measure::histogram::Histogram;
 use crate::measure::idle;
 use crate::measure::selection::LeftOut;
 use crate::profile::{NodeId, Tree};
+use crate::symbolize::KernelSymbols;
 use crate::target::cpu_time::CpuTime;
 use crate::units::Weight;
 
 pub fn collect(
     pipeline: Pipeline,
+    mut source: Box<dyn Source>,
     capture: CaptureReport,
     length: Duration,
     used: Option<CpuTime>,
@@ -27,7 +29,15 @@ pub fn collect(
     let only_label = processes.only_label().map(RawFrame::Label);
     processes.forget_all();
     let parts = workers.finish();
-    let names = names.finish();
+    let kernel = capture.names_kernel.then(|| {
+        let addresses =
+            parts.iter().flat_map(|part| part.stacks.frames()).filter_map(RawFrame::kernel_address);
+        KernelSymbols::of_addresses(addresses.collect(), |address| source.kernel_function(address))
+    });
+    // The names may take long, and the target should not be traced meanwhile.
+    drop(source);
+    let mut names = names.finish();
+    names.kernel = kernel.unwrap_or(names.kernel);
     let mut assembler = Assembler::new(&names, &processes.labels, &processes.jits, plan.mode != Mode::OnCpu);
     let (mut quality, mut unwound) = (Quality::default(), Weight::ZERO);
     let (mut waits, mut lengths) = (Vec::new(), FxHashMap::<NodeId, Histogram>::default());

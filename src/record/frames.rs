@@ -28,6 +28,15 @@ pub enum RawFrame {
     Unmapped,
 }
 
+impl RawFrame {
+    pub fn kernel_address(&self) -> Option<Address> {
+        match *self {
+            Self::Kernel(address) | Self::WakerKernel { address, .. } => Some(address),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Marker {
     Truncated,

@@ -81,8 +81,8 @@ impl Session {
     const ROUND: Duration = Duration::from_millis(25);
 
     pub fn start(mut source: Box<dyn Source>, scope: &Scope, plan: &RecordPlan) -> Result<Self> {
-        let mut pipeline = Pipeline::new(scope, plan)?;
         let before = source.report();
+        let mut pipeline = Pipeline::new(scope, plan, &before)?;
         let started = source.start()?;
         let meter = if plan.mode == Mode::OnCpu { CpuMeter::start(scope) } else { CpuMeter::None };
         pipeline.start(scope, started, &before);
@@ -165,7 +165,6 @@ pub struct Stopped {
 
 impl Stopped {
     pub fn finish(self) -> Recording {
-        drop(self.source);
-        collect::collect(self.pipeline, self.capture, self.length, self.used)
+        collect::collect(self.pipeline, self.source, self.capture, self.length, self.used)
     }
 }

@@ -36,13 +36,16 @@ pub struct Pipeline {
 /// and not how much. It holds for this thread and those that it starts, and needs privileges.
 fn raise_priority() {
     const URGENT: i32 = -15;
-    let _ = rustix::process::setpriority_process(None, URGENT);
+    // A user who runs us under `nice` has made their own choice.
+    if rustix::process::getpriority_process(None) == Ok(0) {
+        let _ = rustix::process::setpriority_process(None, URGENT);
+    }
 }
 
 impl Pipeline {
-    pub fn new(scope: &Scope, plan: &RecordPlan) -> Result<Self> {
+    pub fn new(scope: &Scope, plan: &RecordPlan, capture: &CaptureReport) -> Result<Self> {
         let start = || {
-            let names = NamePool::start(&plan.names, plan.cpus.clamp(1, 4))?;
+            let names = NamePool::start(&plan.names, plan.cpus.clamp(1, 4), !capture.names_kernel)?;
             // Only from here on: parsing debug information is heavy, and can wait.
             raise_priority();
             let workers = Workers::start(plan, (plan.cpus / 8).clamp(2, 16), &names.wanted)?;

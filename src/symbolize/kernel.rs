@@ -1,5 +1,6 @@
 //! The names of the kernel, its modules and BPF programs.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
@@ -45,18 +46,33 @@ impl KernelSymbols {
         table
     }
 
+    /// For these addresses and no others.
+    pub fn of_addresses(
+        addresses: BTreeSet<Address>,
+        mut function_at: impl FnMut(Address) -> Option<String>,
+    ) -> Self {
+        let mut table = Self::default();
+        addresses
+            .into_iter()
+            .for_each(|address| _ = table.push(address, &function_at(address).unwrap_or_default()));
+        table
+    }
+
+    fn push(&mut self, address: Address, name: &str) -> Option<()> {
+        let start = u32::try_from(self.names.len()).ok()?;
+        // The padding before a function is met by stepping back from its first instruction.
+        self.names.push_str(name.strip_prefix("__pfx_").or(name.strip_prefix("__cfi_")).unwrap_or(name));
+        self.symbols.push((address, start..u32::try_from(self.names.len()).ok()?));
+        Some(())
+    }
+
     fn add(&mut self, line: &[u8]) -> Option<()> {
         let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
         // Without the right to see them, all addresses are zero.
         let address = u64::from_str_radix(fields.next()?, 16).ok().filter(|&address| address >> 63 == 1)?;
         let (kind, name) = (fields.next()?, fields.next()?);
-        let start = u32::try_from(self.names.len()).ok()?;
-        if matches!(kind, "t" | "T" | "w" | "W") && !matches!(name, "_etext" | "_einittext") {
-            // The padding before a function is met by stepping back from its first instruction.
-            self.names.push_str(name.strip_prefix("__pfx_").or(name.strip_prefix("__cfi_")).unwrap_or(name));
-        }
-        self.symbols.push((Address(address), start..u32::try_from(self.names.len()).ok()?));
-        Some(())
+        let is_code = matches!(kind, "t" | "T" | "w" | "W") && !matches!(name, "_etext" | "_einittext");
+        self.push(Address(address), if is_code { name } else { "" })
     }
 
     pub fn is_empty(&self) -> bool {

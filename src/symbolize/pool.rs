@@ -56,7 +56,7 @@ impl Wanted {
 }
 
 impl NamePool {
-    pub fn start(plan: &NamePlan, workers: usize) -> io::Result<Self> {
+    pub fn start(plan: &NamePlan, workers: usize, reads_kernel_list: bool) -> io::Result<Self> {
         let (finishing, finished) = bounded(0);
         let (mut queues, mut threads) = (Vec::new(), Vec::new());
         for _ in 0..workers.max(1) {
@@ -70,7 +70,13 @@ impl NamePool {
             queues.push(queue);
         }
         let (kernel, kernel_wanted) = bounded(1);
-        let read_kernel = move || kernel_wanted.recv().map(|()| KernelSymbols::read()).unwrap_or_default();
+        let read_kernel = move || {
+            if reads_kernel_list && kernel_wanted.recv().is_ok() {
+                KernelSymbols::read()
+            } else {
+                KernelSymbols::default()
+            }
+        };
         Ok(Self {
             wanted: Wanted { workers: queues, kernel },
             finishing,

@@ -81,6 +81,11 @@ impl Machine {
         self.read("proc/sys/kernel/perf_event_max_sample_rate").map(Hertz::new)
     }
 
+    /// From root too.
+    pub fn hides_kernel_addresses(&self) -> bool {
+        self.read("proc/sys/kernel/kptr_restrict") == Some(2)
+    }
+
     pub fn permissions(&self) -> Permissions {
         const CAP_SYS_ADMIN: u32 = 21;
         const CAP_PERFMON: u32 = 38;

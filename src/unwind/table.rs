@@ -56,7 +56,9 @@ impl FrameTable {
         let bases = BaseAddresses::default().set_eh_frame(section.address.0);
         let with_header = header.map(|header| (bases.clone().set_eh_frame_hdr(header.address.0), header));
         let is_searchable = |(bases, header): &(_, Section)| {
-            EhFrameHdr::new(header, LittleEndian).parse(bases, 8).is_ok_and(|parsed| parsed.table().is_some())
+            EhFrameHdr::new(header, LittleEndian).parse(bases, 8).is_ok_and(|parsed| {
+                parsed.table().is_some() && parsed.eh_frame_ptr().direct() == Ok(section.address.0)
+            })
         };
         match with_header.filter(is_searchable) {
             Some((bases, header)) => {

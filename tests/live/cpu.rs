@@ -2,6 +2,12 @@
 
 use std::time::Duration;
 
+use flame_profile::capture::assisted::Assisted;
+use flame_profile::capture::perf::clock::Clock;
+use flame_profile::capture::{CapturePlan, EventKind, Source};
+use flame_profile::target::machine::Machine;
+use flame_profile::target::{Selection, Target};
+use flame_profile::units::{Hertz, Pid};
 use rustix::process::Signal;
 
 use crate::lab;
@@ -43,16 +49,54 @@ fn a_user_without_privileges_or_locked_memory_profiles_their_own_process() {
 
 #[test]
 fn the_event_is_cycles_where_there_is_a_unit_that_can_sample() {
-    use flame_profile::capture::perf::clock::Clock;
-    use flame_profile::{target::machine::Machine, units::Hertz};
     let lab = lab!();
     lab.build("chain");
     let has_unit = ["cpu", "cpu_core"]
         .iter()
         .any(|unit| std::path::Path::new("/sys/bus/event_source/devices").join(unit).exists());
     let clock = Clock::best(&Machine::this(), Hertz::new(999));
-    assert!(has_unit || !clock.is_hardware());
+    assert!(has_unit || !clock.is_hardware);
     lab.profile(Capture::Plain, "-- ./chain 0.2").assert_says(&format!("({} at 999 Hz", clock.name()));
+}
+
+/// The timer poses as a hardware event, since many machines have none.
+#[test]
+fn a_hardware_event_copies_little_and_gives_way_to_the_timer_for_a_deep_stack() {
+    let lab = lab!();
+    if !lab.has_assisted_capture() {
+        return;
+    }
+    lab.build("deep");
+    for (kilobytes, event) in [(16, "cycles"), (100, "cpu-clock")] {
+        let deep = Running::start(&mut lab.shell(&format!("exec ./deep {kilobytes} 60")));
+        let target = Target::select(&Selection::Pids(vec![Pid(deep.pid())]), false, true).unwrap();
+        let mut clock = Clock::timer(Hertz::new(999));
+        clock.is_hardware = true;
+        let plan = CapturePlan {
+            samples_cpu: true,
+            rate: clock.rate,
+            times_waits: false,
+            finds_wakers: false,
+            needs_disk_state: false,
+            copy_user_stacks: true,
+            stack_size: None,
+            allow_bpf: true,
+        };
+        let mut source = Assisted::open(&target.scope, &plan, &Machine::this(), clock).unwrap();
+        source.start().unwrap();
+        let mut largest_copy = || {
+            let mut events = Vec::new();
+            std::thread::sleep(Duration::from_millis(100));
+            source.drain(&mut events);
+            let copies = events.iter().map(|event| {
+                if let EventKind::Sample { stack, .. } = &event.kind { stack.copied_bytes() } else { 0 }
+            });
+            copies.max().unwrap()
+        };
+        assert!(largest_copy() <= 65 << 10);
+        assert!(largest_copy() >= kilobytes * 950);
+        assert_eq!(source.report().event, event);
+    }
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn a_separate_file_is_found_by_link_or_by_build_id() {
     );
     assert_gives(&lab, WITH_DWARF, &[BUILD, SEPARATE, FILE_BY_ID]);
     let same_name =
-        "mkdir .debug; cp chain .debug; strip -g chain; objcopy --add-gnu-debuglink=.debug/chain chain";
+        "mkdir -p .debug; cp chain .debug; strip -g chain; objcopy --add-gnu-debuglink=.debug/chain chain";
     assert_gives(&lab, WITH_DWARF, &[BUILD, same_name]);
     assert_gives(&lab, WITH_DWARF, &[BUILD, "cp chain debug; strip chain"]);
     assert_gives(

@@ -52,6 +52,7 @@ impl<Rounds: Iterator<Item = Vec<Event>>> Source for FakeSource<Rounds> {
             event: "fake",
             rate: Hertz::new(999),
             sees_kernel: true,
+            names_kernel: false,
             pace: None,
             lost: self.lost,
             lost_waiting: Duration::ZERO,

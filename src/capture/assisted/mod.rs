@@ -21,7 +21,7 @@ use super::{CapturePlan, CaptureReport, Event, Feedback, Method, Pace, Source, W
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::target::Scope;
 use crate::target::machine::Machine;
-use crate::units::{Bytes, Pid, Timestamp, Weight};
+use crate::units::{Address, Bytes, Pid, Timestamp, Weight};
 
 pub struct Assisted {
     programs: Programs,
@@ -33,6 +33,7 @@ pub struct Assisted {
     clock: Clock,
     samplers: Vec<PerfEvent>,
     is_sampling: bool,
+    names_kernel: bool,
     cut_short: FxHashSet<Pid>,
     plan: CapturePlan,
     /// From the start or the end, for the next drain.
@@ -61,6 +62,7 @@ impl Assisted {
         let samplers =
             if plan.samples_cpu { open_samplers(&mut programs, &rings, &clock)? } else { Vec::new() };
         let stacks = programs.ring()?;
+        let names_kernel = !machine.hides_kernel_addresses() && programs.load_namer().is_ok();
         let (decoder, cut_short, pending) = Default::default();
         Ok(Self {
             programs,
@@ -71,6 +73,7 @@ impl Assisted {
             clock,
             samplers,
             is_sampling: false,
+            names_kernel,
             cut_short,
             plan: plan.clone(),
             pending,
@@ -89,11 +92,11 @@ impl Assisted {
 }
 
 fn open_samplers(programs: &mut Programs, rings: &Rings, clock: &Clock) -> Result<Vec<PerfEvent>> {
-    programs.cap_copies(clock.is_hardware())?;
+    programs.cap_copies(clock.is_hardware)?;
     let mut samplers = Vec::new();
     for ring in rings.iter() {
         let mut attr = clock.attr(ring.cpu);
-        attr.set_exclude_idle(u64::from(!clock.is_hardware()));
+        attr.set_exclude_idle(u64::from(!clock.is_hardware));
         // The ring gets only its notices of throttling.
         let sampler = ring.add(&attr, Watched::Everything)?;
         sampler.run_on_overflow(programs.sampler()?)?;
@@ -140,7 +143,7 @@ impl Source for Assisted {
         self.rings.drain(events, |_, _, _, _| true);
         // A full map leaves those stacks cut, which the profile shows.
         self.cut_short.drain().for_each(|pid| _ = self.programs.widen_guess(pid));
-        if self.decoder.saw_capped_copy && self.clock.is_hardware() && self.is_sampling {
+        if self.decoder.saw_capped_copy && self.clock.is_hardware && self.is_sampling {
             // If this fails, the time that follows shows as unsampled.
             let _ = self.move_to_timer();
         }
@@ -162,14 +165,20 @@ impl Source for Assisted {
         self.cut_short.insert(pid);
     }
 
+    fn kernel_function(&mut self, address: Address) -> Option<String> {
+        let symbol = self.programs.kernel_symbol(address).ok().filter(|symbol| !symbol.starts_with("0x"))?;
+        symbol.split(' ').next().map(String::from)
+    }
+
     fn report(&self) -> CaptureReport {
         CaptureReport {
             method: Method::Assisted,
             event: self.clock.name(),
             rate: self.clock.rate,
             sees_kernel: true,
+            names_kernel: self.names_kernel,
             // A core that slows down gives fewer cycles, which is no shortfall.
-            pace: (!self.clock.is_hardware()).then(|| Pace::OfAllTime(self.clock.rate.interval())),
+            pace: (!self.clock.is_hardware).then(|| Pace::OfAllTime(self.clock.rate.interval())),
             lost: Weight(self.programs.lost(wire::LOST_SAMPLES)),
             lost_waiting: Duration::from_nanos(self.programs.lost(wire::LOST_WAIT_NS)),
             wait_timing: self.decoder.sampled_below.map_or(WaitTiming::Exact, WaitTiming::SampledBelow),

@@ -6,7 +6,9 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail, ensure};
 use aya::maps::{Array, CgroupArray, HashMap, Map, PerCpuArray};
-use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint};
+use aya::programs::{
+    BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint, RawTracePointRunOptions, TestRun,
+};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned};
 use aya_obj::btf::BtfKind;
 
@@ -14,7 +16,8 @@ use super::ring::StackRing;
 use super::wire::{self, Listed, Settings, Switches};
 use crate::capture::CapturePlan;
 use crate::target::Scope;
-use crate::units::{Bytes, Hertz, Pid};
+use crate::text::{printable, until_nul};
+use crate::units::{Address, Bytes, Hertz, Pid};
 
 /// The deepest stack that is copied whole; `DEEPEST` in `bpf/extent.h`.
 pub const DEEPEST: Bytes = Bytes::mib(8);
@@ -111,6 +114,19 @@ impl Programs {
             ensure!(error.kind() == ErrorKind::WouldBlock, error);
         }
         Ok(wire::listing(&bytes))
+    }
+
+    pub fn load_namer(&mut self) -> Result<()> {
+        Ok(<&mut RawTracePoint>::try_from(self.program("name_address")?)?.load()?)
+    }
+
+    /// The name, perhaps with a module after a space; or the address in hexadecimal, if it has none.
+    pub fn kernel_symbol(&mut self, address: Address) -> Result<String> {
+        let mut options = RawTracePointRunOptions::new();
+        options.args[0] = address.0;
+        let outcome = <&mut RawTracePoint>::try_from(self.program("name_address")?)?.test_run(options)?;
+        ensure!(outcome.return_value == 0, "the kernel gave no name");
+        Ok(printable(until_nul(&Array::<_, [u8; 256]>::try_from(self.map("symbol")?)?.get(&0, 0)?)))
     }
 
     pub fn sampler(&self) -> Result<BorrowedFd<'_>> {

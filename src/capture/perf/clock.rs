@@ -14,6 +14,8 @@ use crate::units::{Cpu, Hertz};
 #[derive(Clone, Debug)]
 pub struct Clock {
     pub rate: Hertz,
+    /// It samples in a non-maskable interrupt, and its pace depends on the cores' speed.
+    pub is_hardware: bool,
     /// Empty for cpu-clock.
     cycles: Vec<(CoreType, CyclesPerSecond)>,
 }
@@ -23,7 +25,7 @@ pub struct CyclesPerSecond(pub u64);
 
 impl Clock {
     pub fn timer(rate: Hertz) -> Self {
-        Self { rate, cycles: Vec::new() }
+        Self { rate, is_hardware: false, cycles: Vec::new() }
     }
 
     pub fn best(machine: &Machine, rate: Hertz) -> Self {
@@ -42,18 +44,12 @@ impl Clock {
             let speed = speed_of(&core).ok().filter(|speed| speed.0 >= SLOWEST_CREDIBLE)?;
             Some((core, speed))
         };
-        Self {
-            rate,
-            cycles: machine.core_types().into_iter().map(measure).collect::<Option<_>>().unwrap_or_default(),
-        }
-    }
-
-    pub fn is_hardware(&self) -> bool {
-        !self.cycles.is_empty()
+        let cycles = machine.core_types().into_iter().map(measure).collect::<Option<_>>();
+        cycles.map_or(Self::timer(rate), |cycles| Self { rate, is_hardware: true, cycles })
     }
 
     pub fn name(&self) -> &'static str {
-        if self.is_hardware() { "cycles" } else { "cpu-clock" }
+        if self.is_hardware { "cycles" } else { "cpu-clock" }
     }
 
     /// The period is fixed. Given a frequency, the kernel would start each new thread at a period of

@@ -65,7 +65,7 @@ impl Plain {
             if counts_losses {
                 attr.read_format |= u64::from(PERF_FORMAT_LOST);
             }
-            attr.set_exclude_idle(u64::from(!clock.is_hardware()));
+            attr.set_exclude_idle(u64::from(!clock.is_hardware));
             attr
         };
         let attachment = Attachment::open(scope, &rings, attr_on).map_err(|error| explain(&error))?;
@@ -168,7 +168,7 @@ impl Source for Plain {
             lost += lost_here;
         }
         let interval = self.clock.rate.interval();
-        let pace = match (self.clock.is_hardware(), self.sees_kernel) {
+        let pace = match (self.clock.is_hardware, self.sees_kernel) {
             // Cores change speed, so take the pace that the counters really had.
             (true, _) => Duration::try_from_secs_f64(running / periods).ok().map(Pace::OfAllTime),
             (false, true) => Some(Pace::OfAllTime(interval)),
@@ -179,6 +179,7 @@ impl Source for Plain {
             event: self.clock.name(),
             rate: self.clock.rate,
             sees_kernel: self.sees_kernel,
+            names_kernel: false,
             pace,
             // The last losses are never announced in a ring, and older kernels keep no count.
             lost: Weight(lost.max(self.rings.lost)),

@@ -30,6 +30,7 @@ pub struct Poller {
     reader: StackReader,
     parts: StackParts,
     pub next_look: Timestamp,
+    last_work: Duration,
     /// The usual time between looks.
     pub interval: Duration,
 }
@@ -55,8 +56,8 @@ struct Activity {
 
 impl Poller {
     pub fn new(parts: StackParts) -> Self {
-        let (threads, reader, next_look) = Default::default();
-        Self { threads, reader, parts, next_look, interval: SHORTEST_PAUSE }
+        let (threads, reader, next_look, last_work) = Default::default();
+        Self { threads, reader, parts, next_look, last_work, interval: SHORTEST_PAUSE }
     }
 
     pub fn add(&mut self, task: Task, since: Timestamp) {
@@ -92,14 +93,15 @@ impl Poller {
             thread.look(task, FAR_TOO_LATE + 4 * self.interval, read_stack, push);
         }
         let end = Timestamp::now();
-        self.interval = (self.interval * 7 + SHORTEST_PAUSE.max(end.since(start) * PAUSE_PER_WORK)) / 8;
+        // One long look, such as the first, says little about the next.
+        let work = end.since(start).min(std::mem::replace(&mut self.last_work, end.since(start)));
+        self.interval = (self.interval * 7 + SHORTEST_PAUSE.max(work * PAUSE_PER_WORK)) / 8;
         // At random, so as not to keep step with the target's own timers.
         self.next_look = end + self.interval.mul_f64(0.5 + fastrand::f64());
     }
 }
 
 impl Thread {
-    /// Each look stands for the time since the one before.
     fn look(
         &mut self,
         task: Task,
@@ -109,6 +111,7 @@ impl Thread {
     ) {
         let (now, Some(activity)) = (Timestamp::now(), self.activity(task)) else { return };
         let last_look = std::mem::replace(&mut self.last_look, now);
+        let is_first = self.activity.is_none();
         let before = self.activity.replace(activity).unwrap_or(activity);
         let (elapsed, turns) = (now.since(last_look), activity.turns.saturating_sub(before.turns));
         if let Some((first_seen, stack)) = self.blocked.as_ref().filter(|_| turns == 0) {
@@ -121,8 +124,12 @@ impl Thread {
         }
         let running = activity.time_running.saturating_sub(before.time_running);
         let mut runnable = activity.time_runnable.saturating_sub(before.time_runnable);
+        let is_restless = turns >= RESTLESS && !running.is_zero();
+        // A change came somewhere between the two looks. The middle is never far off.
+        let changed =
+            if is_first || is_restless || elapsed > too_late { last_look } else { last_look + elapsed / 2 };
         if let Some((first_seen, stack)) = self.blocked.take() {
-            push(last_look, Scheduling::Resumed);
+            push(changed, Scheduling::Resumed);
             // While it had been woken and had not yet run, it was taken to be still asleep.
             runnable = runnable.saturating_sub(last_look.since(first_seen));
             if let Some(stack) = stack.filter(|_| first_seen == last_look) {
@@ -133,13 +140,12 @@ impl Thread {
             return push(now, Scheduling::Lost(elapsed));
         }
         let mut push_waits = |reason, total: Duration, stack| {
-            let since = Timestamp(last_look.0.saturating_sub(total.as_nanos() as u64 / turns.max(1)));
+            let since = Timestamp(changed.0.saturating_sub(total.as_nanos() as u64 / turns.max(1)));
             if !total.is_zero() {
-                push(last_look, Scheduling::Waited(Wait { since, reason, stack, stands_for: Some(total) }));
+                push(changed, Scheduling::Waited(Wait { since, reason, stack, stands_for: Some(total) }));
             }
         };
         push_waits(Reason::Runnable, runnable, None);
-        let is_restless = turns >= RESTLESS && !running.is_zero();
         if is_restless {
             let recent =
                 self.last_short_wait.as_ref().filter(|(seen, _)| now.since(*seen) < SHORT_WAIT_STANDS_FOR);
@@ -151,7 +157,7 @@ impl Thread {
         }
         let Some(stack) = read_stack() else { return };
         let stack = stack.filter(|_| self.activity(task) == Some(activity));
-        push(if is_restless { now } else { last_look }, Scheduling::Left(Reason::Sleep));
+        push(if is_restless { now } else { changed }, Scheduling::Left(Reason::Sleep));
         push(now, Scheduling::SeenWaiting { from: now, reason: Reason::Sleep, stack: stack.clone() });
         self.blocked = Some((now, stack));
     }

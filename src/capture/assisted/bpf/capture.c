@@ -42,3 +42,19 @@ SECTION("perf_event") int on_sample(void *program_context)
         thread->lost_ns = 0;
     return 0;
 }
+
+struct symbol {
+    char text[256];
+};
+MAP(symbol, MAP_ARRAY, u32, struct symbol, 1);
+
+// Attached to nothing: the profiler runs it for each address. That is much quicker than reading
+// /proc/kallsyms, and the kernel knows where each function ends, which that list does not say.
+SECTION("raw_tp/unattached") int name_address(u64 *arguments)
+{
+    static const char pattern[] = "%ps";
+    u32 first = 0;
+    u64 address = arguments[0];
+    struct symbol *found = map_lookup(&symbol, &first);
+    return !found || format(found->text, sizeof(found->text), pattern, &address, sizeof(address)) < 0;
+}

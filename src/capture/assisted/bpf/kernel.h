@@ -110,6 +110,7 @@ static long (*const get_task_stack)(struct task_struct *task, void *to, u32 size
 static void *(*const task_storage)(void *map, struct task_struct *task, void *initial,
                                    u64 flags) = (void *)156;
 static struct task_struct *(*const current_task)(void) = (void *)158;
+static long (*const format)(char *to, u32 size, const char *pattern, u64 *values, u32 bytes) = (void *)165;
 static struct pt_regs *(*const task_user_regs)(struct task_struct *task) = (void *)175;
 
 // Zero if the field cannot be read.
