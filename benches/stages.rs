@@ -101,7 +101,7 @@ fn drawing(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("drawing 10,000 stacks");
     for format in [Format::Svg, Format::Folded] {
         group.sample_size(10).bench_function(format.extension(), |bencher| {
-            bencher.iter(|| format.write(&profile, &mut Vec::new()).unwrap())
+            bencher.iter(|| format.write(&profile, &Default::default(), &mut Vec::new()).unwrap())
         });
     }
 }

@@ -9,6 +9,9 @@ use flame_profile::binary::jit::{JitSymbols, jitdump, perf_map};
 use flame_profile::binary::{AddressSpace, Binary, Contents, Root, memory_file};
 use flame_profile::capture::assisted::wire::{self, Decoder};
 use flame_profile::capture::perf::decode;
+use flame_profile::format::Format;
+use flame_profile::format::read::{ReadOptions, read};
+use flame_profile::profile::View;
 use flame_profile::stack::{Registers, StackMemory, UserStack};
 use flame_profile::symbolize::KernelSymbols;
 use flame_profile::symbolize::helper::symbols::Symbols;
@@ -94,4 +97,18 @@ pub fn elf(bytes: &[u8]) -> usize {
         elf.link_address(FileOffset(place)).and_then(|address| symbols.name(address, elf)).is_some()
     };
     places.iter().copied().filter(is_named).count()
+}
+
+/// Whatever is read must also be writable, in every format.
+pub fn stack_files(bytes: &[u8]) -> usize {
+    let Ok(sink) = read(bytes, &ReadOptions::default()) else { return 0 };
+    let decimals = sink.decimals_needed(1.0);
+    let Ok(mut profile) = sink.into_profile(1.0, decimals) else { return 0 };
+    let is_viewed = bytes.len().is_multiple_of(2);
+    profile.stacks =
+        View { short_names: is_viewed, fold_recursion: is_viewed, ..View::default() }.apply(profile.stacks);
+    for format in [Format::Svg, Format::Folded, Format::Pprof, Format::Speedscope, Format::Text] {
+        format.write(&profile, &Default::default(), &mut Vec::new()).unwrap();
+    }
+    profile.stacks.leaves().count()
 }

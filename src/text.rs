@@ -35,7 +35,7 @@ pub fn grouped(number: u64) -> String {
 /// Only the whole is shown as `100%`, and only nothing as `0%`.
 pub fn percent(share: f64) -> String {
     match share * 100.0 {
-        100.0.. => "100%".into(),
+        value @ 100.0.. => format!("{value:.0}%"),
         value @ 99.9.. => format!("{:.2}%", value.min(99.99)),
         value @ 0.05.. => format!("{value:.1}%"),
         value if value > 0.0 => "<0.1%".into(),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::iter::Sum;
 use std::num::NonZeroU32;
 use std::ops::{Add, AddAssign};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +98,10 @@ impl Timestamp {
     pub fn now() -> Self {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
         Self(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
+    }
+
+    pub fn on_the_clock(self) -> SystemTime {
+        SystemTime::now().checked_sub(Self::now().since(self)).unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
     /// Zero if `earlier` is in fact later.

@@ -47,7 +47,7 @@ pub fn python(lab: &Lab) {
 pub fn large_debug_info(lab: &Lab) {
     lab.sh("echo '#include <bits/stdc++.h>
             bool matches(const char *text) { return std::regex_match(text, std::regex(text)); }' > filler.cpp
-            c++ -c -O1 -g filler.cpp; objcopy -w -L '*' -R .group filler.o
+            c++ -c -O1 -g -fno-gnu-unique filler.cpp; objcopy -w -L '*' -R .group filler.o
             copies=$((210000000 / $(size -A filler.o | awk '/debug_(info|line|loc|rng|abbrev)/ { sum += $2 } END { print sum }') + 1))
             c++ -O2 -g $FIXTURES/names.cpp $(for i in $(seq $copies); do ln filler.o $i.o; echo $i.o; done) -o large");
     println!(

@@ -52,7 +52,7 @@ fn draw(count: usize) {
     }
     let profile = Profile::new(Unit::Samples, stacks);
     let (start, mut svg) = (Instant::now(), Vec::new());
-    Format::Svg.write(&profile, &mut svg).unwrap();
+    Format::Svg.write(&profile, &Default::default(), &mut svg).unwrap();
     let boxes = svg.windows(6).filter(|window| window == b"<rect ").count();
     println!(
         "{count} distinct stacks: drawn in {:.2} s, as {boxes} boxes in {:.1} MB",

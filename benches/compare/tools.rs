@@ -22,7 +22,7 @@ pub fn collapse() {
         .unwrap();
 }
 
-/// Each with its flags.
+/// Each with its flags. Those for `perf script` come after a bar.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tool {
     Profile(&'static str),
@@ -73,9 +73,13 @@ impl Tool {
             Self::Profile(flags) => format!("$PROFILE -F {rate} -p {pids} {flags} -o out.svg -o out.folded"),
             Self::Samply => format!("samply record -r {rate} -p {pids} --save-only -o out.json.gz"),
             Self::Perf(flags) => {
+                let (flags, script_flags) = flags.split_once(" | ").unwrap_or((flags, ""));
                 let pace = if flags.contains("-c ") { String::new() } else { format!("-F {rate}") };
                 let report = if to_the_end {
-                    format!("perf script -i perf.data | {} {COLLAPSE} > out.folded", collapser.display())
+                    format!(
+                        "perf script -i perf.data {script_flags} | {} {COLLAPSE} > out.folded",
+                        collapser.display()
+                    )
                 } else {
                     "true".into()
                 };

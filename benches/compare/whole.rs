@@ -7,7 +7,10 @@ use flame_profile::units::Pid;
 
 use crate::support::programs::{self, whole_share};
 use crate::support::{Lab, Stacks};
-use crate::tools::{OURS, PERF, Tool};
+use crate::tools::{OURS, Tool};
+
+/// With inlined frames, it would take many minutes over rustc.
+const PERF: Tool = Tool::Perf("--call-graph dwarf | --no-inline");
 
 pub fn real_programs(lab: &Lab) {
     println!("| program | assisted | plain | perf |");

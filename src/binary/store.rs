@@ -49,6 +49,11 @@ impl Binaries {
         self.own_root.clone()
     }
 
+    /// A file that we hold open keeps its space on disk, even once it is deleted.
+    pub fn forget_unmapped(&mut self) {
+        self.current.retain(|_, binary| Arc::strong_count(binary) > 1);
+    }
+
     /// `None` if the thread has gone.
     pub fn root_of(&mut self, tid: Tid) -> Option<Arc<Root>> {
         let root = Root::at(&procfs::path(tid, "root")).ok()?;

@@ -34,6 +34,21 @@ pub struct CapturePlan {
     pub allow_bpf: bool,
 }
 
+impl CapturePlan {
+    pub fn on_cpu(rate: Hertz) -> Self {
+        Self {
+            samples_cpu: true,
+            rate,
+            times_waits: false,
+            finds_wakers: false,
+            needs_disk_state: false,
+            copy_user_stacks: true,
+            stack_size: None,
+            allow_bpf: true,
+        }
+    }
+}
+
 pub trait Source {
     /// Returns the time from which nothing is missed.
     fn start(&mut self) -> Result<Timestamp>;
@@ -51,6 +66,9 @@ pub trait Source {
 
     /// Returns the time up to which nothing was missed. One more drain delivers the rest.
     fn stop(&mut self) -> Timestamp;
+
+    /// Makes the next drain tell of the waits that are under way, which then go on.
+    fn checkpoint(&mut self) {}
 
     fn feedback(&mut self, _: Feedback) {}
 
@@ -83,6 +101,19 @@ pub struct CaptureReport {
     pub wait_timing: WaitTiming,
     /// How often the kernel paused sampling because it cost too much.
     pub throttles: u64,
+}
+
+impl CaptureReport {
+    /// With the counts of the time after `earlier` alone.
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            lost: self.lost.saturating_sub(earlier.lost),
+            lost_waiting: self.lost_waiting.saturating_sub(earlier.lost_waiting),
+            throttles: self.throttles.saturating_sub(earlier.throttles),
+
+            ..self.clone()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

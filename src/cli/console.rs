@@ -36,6 +36,11 @@ impl Console {
 
     pub fn error(&self, error: &anyhow::Error) {
         self.end_progress();
+        self.warn(error);
+    }
+
+    /// For an error after which the work goes on.
+    pub fn warn(&self, error: &anyhow::Error) {
         self.tell(&format!("error: {error:#}"));
     }
 

@@ -14,18 +14,19 @@ use tempfile::NamedTempFile;
 use super::args::OutputFlags;
 use super::bad_usage;
 use super::console::Console;
-use crate::format::{self, Format};
-use crate::profile::Profile;
+use crate::format::{self, Document, Format, Style};
 use crate::text::printable_path;
 
 pub struct Output {
-    format: Format,
+    pub format: Format,
     place: Place,
+    /// It cannot be made again, so it is saved elsewhere if it cannot be written.
+    pub is_precious: bool,
 }
 
 enum Place {
     Stdout,
-    /// In the working directory, since an SVG is of no use on a terminal.
+    /// In the working directory, since an SVG or pprof is of no use on a terminal.
     NewFile,
     /// A regular file, which is replaced whole or not at all.
     Replace(PathBuf),
@@ -34,33 +35,38 @@ enum Place {
 }
 
 impl Output {
-    pub fn prepare(flags: &OutputFlags) -> Result<Vec<Self>> {
+    /// `paths` are those of `-o`, with any pattern filled in.
+    pub fn prepare(flags: &OutputFlags, paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let check = |place: &Place| place.check().map_err(|error| place.explain(&error));
+        paths.iter().try_for_each(|path| check(&Place::at(path)))?;
+        let outputs = Self::unchecked(flags, paths)?;
+        outputs.iter().filter(|_| paths.is_empty()).try_for_each(|output| check(&output.place))?;
+        Ok(outputs)
+    }
+
+    pub fn unchecked(flags: &OutputFlags, paths: &[PathBuf]) -> Result<Vec<Self>> {
         let chosen = flags.format.or(flags.folded.then_some(Format::Folded));
-        if flags.output.is_empty() {
+        if paths.is_empty() {
             let format = chosen.unwrap_or(Format::Svg);
-            let place = if format == Format::Svg && io::stdout().is_terminal() {
-                Place::NewFile
-            } else {
-                Place::Stdout
-            };
-            place.check().map_err(|error| place.explain(&error))?;
-            return Ok(vec![Self { format, place }]);
+            let is_for_people = matches!(format, Format::Folded | Format::Text);
+            let place =
+                if !is_for_people && io::stdout().is_terminal() { Place::NewFile } else { Place::Stdout };
+            return Ok(vec![Self { format, place, is_precious: true }]);
         }
         let prepare = |path: &PathBuf| {
             let named = Format::of_path(path);
             // Among several files, a flag is for those whose names do not say.
-            let format = if flags.output.len() > 1 { named.or(chosen) } else { chosen.or(named) };
+            let format = if paths.len() > 1 { named.or(chosen) } else { chosen.or(named) };
             let place = Place::at(path);
-            place.check().map_err(|error| place.explain(&error))?;
             let format = format.or(path.extension().is_none().then_some(Format::Svg)).ok_or_else(|| {
                 bad_usage(format!(
-                    "cannot tell the format of {}; end it in .svg, .folded or .txt, or give --format",
+                    "cannot tell the format of {}; end it in .svg, .folded, .pb.gz, .json or .txt, or give --format",
                     printable_path(path)
                 ))
             })?;
-            Ok(Self { format, place })
+            Ok(Self { format, place, is_precious: true })
         };
-        flags.output.iter().map(prepare).collect()
+        paths.iter().map(prepare).collect()
     }
 
     pub fn is_stdout(&self) -> bool {
@@ -75,9 +81,9 @@ impl Output {
         }
     }
 
-    pub fn write(&self, profile: &Profile, console: &Console) -> Result<()> {
+    pub fn write(&self, document: Document<'_>, style: &Style, console: &Console) -> Result<()> {
         let mut bytes = Vec::new();
-        self.format.write(profile, &mut bytes)?;
+        self.format.write_document(document, style, &mut bytes)?;
         let written = match &self.place {
             Place::Stdout => io::stdout()
                 .as_fd()
@@ -87,10 +93,24 @@ impl Output {
             Place::Replace(path) => replace(path, &bytes),
             Place::NewFile => save_in(Path::new("."), self.format, &bytes).map(|path| {
                 const HOTTEST: usize = 10;
-                let _ = format::text::write_hottest(profile, HOTTEST, &mut io::stdout());
+                let _ = match document {
+                    Document::Profile(profile) => {
+                        format::text::write_hottest(profile, style, HOTTEST, &mut io::stdout())
+                    }
+                    Document::Comparison(_) => {
+                        Format::Text.write_document(document, style, &mut io::stdout())
+                    }
+                };
                 console.tell(&format!("wrote {}", printable_path(&path)));
             }),
         };
+        // What was only rendered can be rendered again, and `head` has had all that it wanted.
+        if !self.is_precious {
+            return written.or_else(|error| match error.kind() {
+                ErrorKind::BrokenPipe => Ok(()),
+                _ => Err(self.place.explain(&error)),
+            });
+        }
         written.map_err(|error| {
             let home = std::env::var_os("HOME").map(PathBuf::from);
             let mut refuges = [std::env::temp_dir(), "/var/tmp".into(), ".".into(), "/dev/shm".into()]

@@ -3,7 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use inferno::flamegraph::color::{BackgroundColor, Palette};
+use regex::Regex;
+
 use crate::capture::plain::MAX_STACK_SIZE;
+use crate::format::NarrowestBox;
 use crate::units::{Bytes, Hertz, Pid};
 
 type Parsed<T> = Result<T, String>;
@@ -25,6 +29,45 @@ pub fn recording_time(text: &str) -> Parsed<Duration> {
     duration(text, "s")
         .filter(|time| !time.is_zero())
         .ok_or("give a time above zero, such as 5, 2.5, 500ms or 2m".into())
+}
+
+pub fn period(text: &str) -> Parsed<Duration> {
+    duration(text, "s")
+        .filter(|time| *time >= Duration::from_millis(100))
+        .ok_or("give a time of at least 100ms, such as 10s or 1m".into())
+}
+
+pub fn pattern(text: &str) -> Parsed<Regex> {
+    Regex::new(text)
+        .map_err(|error| format!("{error}\nPut a backslash before a character that is meant literally."))
+}
+
+pub fn percent(text: &str) -> Parsed<f64> {
+    let number =
+        text.trim_end_matches('%').parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
+    number.ok_or("give a percentage, such as 5 or 0.5".into())
+}
+
+pub fn factor(text: &str) -> Parsed<f64> {
+    text.parse()
+        .ok()
+        .filter(|number| (1e-12..=1e12).contains(number))
+        .ok_or("give a number above zero".into())
+}
+
+pub fn narrowest_box(text: &str) -> Parsed<NarrowestBox> {
+    let unit = if text.ends_with('%') { NarrowestBox::Percent } else { NarrowestBox::Pixels };
+    percent(text).map(unit).map_err(|_| "give pixels, such as 0.1, or a share, such as 0.5%".into())
+}
+
+pub fn palette(text: &str) -> Parsed<Palette> {
+    // flamegraph.pl's chain is for sleepers and their wakers.
+    let name = if text == "chain" { "wakeup" } else { text };
+    name.parse().map_err(|_| format!("give one of {}", Palette::VARIANTS.join(", ")))
+}
+
+pub fn background(text: &str) -> Parsed<BackgroundColor> {
+    text.parse().map_err(|_| "give yellow, blue, green, grey or #rrggbb".into())
 }
 
 pub fn wait_length(text: &str) -> Parsed<Duration> {

@@ -2,46 +2,66 @@
 
 use std::io::{self, Write};
 
-use crate::profile::{Frame, FrameKind, Profile, Visit};
+use super::Style;
+use crate::profile::{Comparison, Frame, NodeId, Profile, Tree, Visit};
 use crate::units::Weight;
 
-pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    let stacks = profile.stacks.map(|frame| one_frame(frame) + suffix(frame.kind));
+pub fn write(profile: &Profile, style: &Style, out: &mut impl Write) -> io::Result<()> {
+    let stacks = &profile.stacks;
+    lines(
+        stacks,
+        style.lines,
+        |node| stacks.own(node).weight > Weight::ZERO,
+        |stack, nodes| writeln!(out, "{stack}{}", sum(stacks, nodes)),
+    )
+}
+
+/// `stack BEFORE AFTER`.
+pub fn write_comparison(both: &Comparison, out: &mut impl Write) -> io::Result<()> {
+    let (before, after) = (&both.stacks.before, &both.stacks.after);
+    let has_weight = |node| before.own(node).weight + after.own(node).weight > Weight::ZERO;
+    lines(after, true, has_weight, |stack, nodes| {
+        writeln!(out, "{stack}{} {}", both.scaled(sum(before, nodes)), sum(after, nodes))
+    })
+}
+
+fn sum(stacks: &Tree<Frame>, lines: &[(String, NodeId)]) -> Weight {
+    lines.iter().map(|&(_, node)| stacks.own(node).weight).sum()
+}
+
+/// Gives each distinct text, with the space after it and all the stacks that have it, in order.
+fn lines(
+    stacks: &Tree<Frame>,
+    with_lines: bool,
+    has_weight: impl Fn(NodeId) -> bool,
+    mut each: impl FnMut(&str, &[(String, NodeId)]) -> io::Result<()>,
+) -> io::Result<()> {
+    let names: Vec<_> =
+        stacks.frames().iter().map(|frame| one_frame(frame, with_lines) + frame.kind.suffix()).collect();
+    let name = |node| names[stacks.frame_id(node).index()].as_str();
     let (mut lines, mut path) = (Vec::new(), String::new());
     stacks.walk(
         |_| true,
         |node| node,
         |visit| match visit {
             Visit::Enter(node) => {
-                path.extend([stacks.frame(node), ";"]);
-                let weight = stacks.own(node).weight;
-                if weight > Weight::ZERO {
-                    lines.push((unmistakable(&path[..path.len() - 1]) + " ", weight));
+                path.extend([name(node), ";"]);
+                if has_weight(node) {
+                    lines.push((unmistakable(&path[..path.len() - 1]) + " ", node));
                 }
             }
-            Visit::Leave(node) => path.truncate(path.len() - stacks.frame(node).len() - 1),
+            Visit::Leave(node) => path.truncate(path.len() - name(node).len() - 1),
         },
     );
     lines.sort_unstable();
-    lines.chunk_by(|one, other| one.0 == other.0).try_for_each(|same| {
-        writeln!(out, "{}{}", same[0].0, same.iter().map(|(_, weight)| *weight).sum::<Weight>())
-    })
+    lines.chunk_by(|one, other| one.0 == other.0).try_for_each(|same| each(&same[0].0, same))
 }
 
 /// The format has no way to escape its separator, and its readers trim each line.
-pub(super) fn one_frame(frame: &Frame) -> String {
-    match frame.label().trim() {
+pub(super) fn one_frame(frame: &Frame, with_line: bool) -> String {
+    match frame.label(with_line).trim() {
         "" => "[unnamed]".into(),
         label => label.replace(';', ":"),
-    }
-}
-
-fn suffix(kind: FrameKind) -> &'static str {
-    match kind {
-        FrameKind::Kernel => "_[k]",
-        FrameKind::Inlined => "_[i]",
-        FrameKind::Jit => "_[j]",
-        _ => "",
     }
 }
 
@@ -57,5 +77,8 @@ fn unmistakable(stack: &str) -> String {
 }
 
 pub(super) fn not_a_comment(stack: &str) -> String {
-    stack.strip_prefix("# ").map_or_else(|| stack.into(), |rest| format!("#_{rest}"))
+    match stack.strip_prefix('#') {
+        Some(rest) if rest.is_empty() || rest.starts_with(' ') => format!("#_{}", rest.trim_start()),
+        _ => stack.into(),
+    }
 }

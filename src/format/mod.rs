@@ -1,14 +1,19 @@
 //! Profiles as files.
 
+mod changes;
 mod folded;
-mod palette;
+mod pprof;
+pub mod read;
+mod speedscope;
 mod svg;
 pub mod text;
 
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::profile::Profile;
+pub use svg::{Drawing, NarrowestBox};
+
+use crate::profile::{Comparison, Profile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -16,33 +21,83 @@ pub enum Format {
     Svg,
     /// A line for each stack, for other tools
     Folded,
-    /// The heaviest functions
+    /// For go tool pprof, Pyroscope and Parca
+    Pprof,
+    /// For speedscope
+    Speedscope,
+    /// The heaviest functions and paths
     Text,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Style {
+    /// Whether names show the file and line, in the formats that have no other place for them.
+    pub lines: bool,
+    pub drawing: Drawing,
+}
+
+/// What can be written.
+#[derive(Clone, Copy)]
+pub enum Document<'a> {
+    Profile(&'a Profile),
+    Comparison(&'a Comparison),
 }
 
 impl Format {
     pub fn of_path(path: &Path) -> Option<Self> {
-        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-            "svg" => Some(Self::Svg),
-            "folded" | "collapsed" => Some(Self::Folded),
-            "txt" => Some(Self::Text),
-            _ => None,
-        }
+        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+        let endings = [
+            (".svg", Self::Svg),
+            (".folded", Self::Folded),
+            (".collapsed", Self::Folded),
+            (".pb.gz", Self::Pprof),
+            (".pprof", Self::Pprof),
+            (".pprof.gz", Self::Pprof),
+            (".json", Self::Speedscope),
+            (".speedscope", Self::Speedscope),
+            (".txt", Self::Text),
+        ];
+        endings.into_iter().find_map(|(ending, format)| name.ends_with(ending).then_some(format))
     }
 
     pub fn extension(self) -> &'static str {
         match self {
             Self::Svg => "svg",
             Self::Folded => "folded",
+            Self::Pprof => "pb.gz",
+            Self::Speedscope => "speedscope.json",
             Self::Text => "txt",
         }
     }
 
-    pub fn write(self, profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+    pub fn shows_comparisons(self) -> bool {
+        !matches!(self, Self::Pprof | Self::Speedscope)
+    }
+
+    pub fn write(self, profile: &Profile, style: &Style, out: &mut impl Write) -> io::Result<()> {
         match self {
-            Self::Svg => svg::write(profile, out),
-            Self::Folded => folded::write(profile, out),
-            Self::Text => text::write(profile, out),
+            Self::Svg => svg::write(profile, style, out),
+            Self::Folded => folded::write(profile, style, out),
+            Self::Pprof => pprof::write(profile, out),
+            Self::Speedscope => speedscope::write(profile, style, out),
+            Self::Text => text::write(profile, style, out),
+        }
+    }
+
+    pub fn write_document(
+        self,
+        document: Document<'_>,
+        style: &Style,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        match (document, self) {
+            (Document::Profile(profile), _) => self.write(profile, style, out),
+            (Document::Comparison(both), Self::Svg) => svg::write_comparison(both, style, out),
+            (Document::Comparison(both), Self::Folded) => folded::write_comparison(both, out),
+            (Document::Comparison(both), Self::Text) => changes::write(both, out),
+            (Document::Comparison(_), Self::Pprof | Self::Speedscope) => {
+                Err(io::ErrorKind::Unsupported.into())
+            }
         }
     }
 }

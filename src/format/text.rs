@@ -1,62 +1,70 @@
-//! The heaviest functions, for people.
+//! The heaviest functions and paths, for people.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use crate::profile::{Frame, FrameKind, Profile, Visit};
+use super::Style;
+use crate::profile::{Frame, FrameKind, FunctionWeight, NodeId, Profile, Tree, function_weights};
 use crate::text::{grouped, percent};
 use crate::units::Weight;
 
-struct Function {
-    label: String,
-    own: Weight,
-    /// With its callees, counted once however often it recurs.
-    total: Weight,
+pub fn write(profile: &Profile, style: &Style, out: &mut impl Write) -> io::Result<()> {
+    let stacks = profile.stacks.map(|frame| label(frame, style.lines));
+    if !profile.subtitle.is_empty() {
+        writeln!(out, "{}", profile.subtitle)?;
+    }
+    writeln!(out, "{} {}\n\nBy self weight:", grouped(stacks.total().0), profile.unit.name())?;
+    write_functions(&stacks, |weight| weight.own, 30, out)?;
+    writeln!(out, "\nBy total weight:")?;
+    write_functions(&stacks, |weight| weight.total, 30, out)?;
+    writeln!(out, "\nHottest paths, leaf first:")?;
+    write_paths(&stacks, 10, out)
 }
 
-pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    writeln!(out, "{}\n{} {}\n", profile.subtitle, grouped(profile.stacks.total().0), profile.unit.name())?;
-    write_hottest(profile, 30, out)
+pub fn write_hottest(profile: &Profile, style: &Style, count: usize, out: &mut impl Write) -> io::Result<()> {
+    write_functions(&profile.stacks.map(|frame| label(frame, style.lines)), |weight| weight.own, count, out)
 }
 
-pub fn write_hottest(profile: &Profile, count: usize, out: &mut impl Write) -> io::Result<()> {
-    let whole = profile.stacks.total();
-    let mut functions = functions(profile);
-    functions.sort_by(|one, other| (Reverse(one.own), &one.label).cmp(&(Reverse(other.own), &other.label)));
+pub(super) fn label(frame: &Frame, with_line: bool) -> String {
+    frame.label(with_line) + if frame.kind == FrameKind::Kernel { " [kernel]" } else { "" }
+}
+
+fn write_functions(
+    stacks: &Tree<String>,
+    rank: impl Fn(&FunctionWeight) -> Weight,
+    count: usize,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let whole = stacks.total();
+    let mut functions: Vec<_> = function_weights(stacks).into_iter().zip(stacks.frames()).collect();
+    functions.sort_by_key(|(weight, label)| (Reverse(rank(weight)), *label));
     writeln!(out, "{:>7} {:>7}  function", "self", "total")?;
-    functions.iter().take(count).filter(|function| function.own > Weight::ZERO).try_for_each(|function| {
-        writeln!(
-            out,
-            "{:>7} {:>7}  {}",
-            percent(function.own.share_of(whole)),
-            percent(function.total.share_of(whole)),
-            function.label
-        )
-    })
+    for (weight, label) in functions.iter().take(count).filter(|(weight, _)| rank(weight) > Weight::ZERO) {
+        let [own, total] = [weight.own, weight.total].map(|weight| percent(weight.share_of(whole)));
+        writeln!(out, "{own:>7} {total:>7}  {label}")?;
+    }
+    Ok(())
 }
 
-fn functions(profile: &Profile) -> Vec<Function> {
-    let label =
-        |frame: &Frame| frame.label() + if frame.kind == FrameKind::Kernel { " [kernel]" } else { "" };
-    let stacks = profile.stacks.map(label);
-    let totals = stacks.totals();
-    let new = |label: &String| Function { label: label.clone(), own: Weight::ZERO, total: Weight::ZERO };
-    let mut functions: Vec<_> = stacks.frames().iter().map(new).collect();
-    let mut times_open = vec![0u32; functions.len()];
-    stacks.walk(
-        |_| true,
-        |node| node,
-        |visit| match visit {
-            Visit::Enter(node) => {
-                let index = stacks.frame_id(node).index();
-                functions[index].own += stacks.own(node).weight;
-                if times_open[index] == 0 {
-                    functions[index].total += totals[node.index()].weight;
-                }
-                times_open[index] += 1;
-            }
-            Visit::Leave(node) => times_open[stacks.frame_id(node).index()] -= 1,
-        },
-    );
-    functions
+fn write_paths(stacks: &Tree<String>, count: usize, out: &mut impl Write) -> io::Result<()> {
+    const MOST_FRAMES: usize = 40;
+    let whole = stacks.total();
+    let mut leaves: Vec<NodeId> = stacks.leaves().collect();
+    leaves.sort_by_key(|&leaf| (Reverse(stacks.own(leaf).weight), stacks.frame(leaf)));
+    for &leaf in leaves.iter().take(count) {
+        let path: Vec<_> = stacks.ancestry(leaf).map(|node| stacks.frame(node)).collect();
+        let (mut runs, mut share) =
+            (path.chunk_by(|one, other| one == other), percent(stacks.own(leaf).weight.share_of(whole)));
+        writeln!(out)?;
+        for run in runs.by_ref().take(MOST_FRAMES) {
+            let times =
+                if run.len() > 1 { format!(" ({} times)", grouped(run.len() as u64)) } else { String::new() };
+            writeln!(out, "{:>7}  {}{times}", std::mem::take(&mut share), run[0])?;
+        }
+        match runs.map(<[_]>::len).sum::<usize>() {
+            0 => {}
+            more => writeln!(out, "{:>7}  ... and {} more", "", grouped(more as u64))?,
+        }
+    }
+    Ok(())
 }

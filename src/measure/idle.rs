@@ -148,10 +148,24 @@ impl Candidate {
 
 /// The idle ones among the stacks in which threads waited.
 pub fn find(stacks: &Tree<Frame>, waits: &[(Task, NodeId)]) -> FxHashSet<NodeId> {
+    if waits.is_empty() {
+        return FxHashSet::default();
+    }
+    // The answer must not depend on whether frames have their lines.
+    let (functions, nodes) = stacks.map_with_nodes(Frame::function);
+    let idle =
+        find_among_functions(&functions, waits.iter().map(|&(task, leaf)| (task, nodes[leaf.index()])));
+    waits.iter().map(|&(_, leaf)| leaf).filter(|leaf| idle.contains(&nodes[leaf.index()])).collect()
+}
+
+fn find_among_functions(
+    stacks: &Tree<Frame>,
+    waits: impl Iterator<Item = (Task, NodeId)>,
+) -> FxHashSet<NodeId> {
     let mut candidates = FxHashMap::default();
     let (mut by_thread, mut loops) =
         (FxHashMap::<Task, Vec<(NodeId, Candidate)>>::default(), FxHashSet::default());
-    for &(task, leaf) in waits {
+    for (task, leaf) in waits {
         if let Some(found) = *candidates.entry(leaf).or_insert_with(|| candidate(stacks, leaf)) {
             by_thread.entry(task).or_default().push((leaf, found));
             if found.call != Call::Standby && found.depth.is_some() {

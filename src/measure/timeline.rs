@@ -220,6 +220,38 @@ impl<Stack> Timeline<Stack> {
         });
     }
 
+    /// Gives out the time up to `time`, for one period of a recording that goes on.
+    pub fn cut(&mut self, time: Timestamp)
+    where
+        Stack: Clone,
+    {
+        /// A sample that is yet to come may stand for this much of the past.
+        const UNDECIDED: Duration = Duration::from_millis(50);
+        let undecided = self.most_per_sample.unwrap_or_default().max(UNDECIDED);
+        self.for_each_thread(time, |entry| {
+            if let Some(open) = entry.thread.open.clone() {
+                if open.stack.is_none() {
+                    return;
+                }
+                entry.finish_wait(open);
+            }
+            if entry.is_wall_clock {
+                entry.give(
+                    entry.unspent().saturating_sub(undecided + entry.thread.owed_to_waits),
+                    Spent::Unsampled,
+                );
+            }
+        });
+    }
+
+    /// Those that are held for waits that have yet to end.
+    pub fn stacks(&self) -> impl Iterator<Item = &Stack> {
+        self.threads.values().flat_map(|thread| {
+            let open = thread.open.iter().flat_map(|open| &open.stack);
+            open.chain(&thread.leaving_from).chain(thread.waker.iter().map(|(_, stack)| stack))
+        })
+    }
+
     /// After the last event.
     pub fn finish(&mut self) {
         self.for_each_thread(self.end, |entry| entry.close_books());

@@ -1,10 +1,20 @@
 //! Weighted stacks of named frames.
 
+mod comparison;
+mod frame;
 mod tree;
+mod unit;
+mod view;
 
-use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+pub use comparison::{Change, Comparison, Pair};
+pub use frame::{CodePlace, Frame, FrameKind, Object, SourceLine};
 pub use tree::{FrameId, NodeId, Tally, Tree, Visit};
+pub use unit::Unit;
+pub use view::View;
+
+use crate::units::Weight;
 
 #[derive(Clone, Debug)]
 pub struct Profile {
@@ -12,71 +22,59 @@ pub struct Profile {
     pub subtitle: String,
     pub unit: Unit,
     pub stacks: Tree<Frame>,
+    pub timing: Timing,
+    /// The stacks in the order in which they came, for a flame chart.
+    pub sequence: Option<Vec<(NodeId, Weight)>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Timing {
+    pub start: Option<SystemTime>,
+    pub length: Option<Duration>,
+    /// The CPU time that one sample stands for.
+    pub period: Option<Duration>,
 }
 
 impl Profile {
     pub fn new(unit: Unit, stacks: Tree<Frame>) -> Self {
-        Self { title: "Flame graph".into(), subtitle: String::new(), unit, stacks }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    Samples,
-    Microseconds,
-}
-
-impl Unit {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Samples => "samples",
-            Self::Microseconds => "microseconds",
+        Self {
+            title: "Flame graph".into(),
+            subtitle: String::new(),
+            unit,
+            stacks,
+            timing: Timing::default(),
+            sequence: None,
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Frame {
-    pub name: Arc<str>,
-    pub kind: FrameKind,
-    pub source: Option<SourceLine>,
+/// A function's weight as a leaf, and with its callees.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FunctionWeight {
+    pub own: Weight,
+    /// Counted once, however often it recurs.
+    pub total: Weight,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct SourceLine {
-    pub file: Arc<str>,
-    pub line: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum FrameKind {
-    /// A process or a thread.
-    Task,
-    Native,
-    Inlined,
-    Jit,
-    Kernel,
-    /// No code, but a fact about the measurement, such as `[truncated]`.
-    Marker,
-    /// The leaf of a wait for a CPU.
-    Runnable,
-}
-
-impl Frame {
-    /// Parts a sleeper's stack from its waker's.
-    pub const WAKER_FOLLOWS: &str = "--";
-
-    pub fn new(name: impl Into<Arc<str>>, kind: FrameKind) -> Self {
-        Self { name: name.into(), kind, source: None }
-    }
-
-    /// The name, with the file and line if it has them.
-    pub fn label(&self) -> String {
-        match &self.source {
-            Some(SourceLine { file, line }) => {
-                format!("{} ({}:{line})", self.name, file.rsplit('/').next().unwrap_or(file))
+/// By [`FrameId::index`].
+pub fn function_weights<F>(stacks: &Tree<F>) -> Vec<FunctionWeight> {
+    let totals = stacks.totals();
+    let mut functions = vec![FunctionWeight::default(); stacks.frames().len()];
+    let mut times_open = vec![0u32; functions.len()];
+    stacks.walk(
+        |_| true,
+        |node| node,
+        |visit| match visit {
+            Visit::Enter(node) => {
+                let index = stacks.frame_id(node).index();
+                functions[index].own += stacks.own(node).weight;
+                if times_open[index] == 0 {
+                    functions[index].total += totals[node.index()].weight;
+                }
+                times_open[index] += 1;
             }
-            None => self.name.to_string(),
-        }
-    }
+            Visit::Leave(node) => times_open[stacks.frame_id(node).index()] -= 1,
+        },
+    );
+    functions
 }

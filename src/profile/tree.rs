@@ -110,6 +110,16 @@ impl<F: Clone + Eq + Hash> Tree<F> {
         self.nodes[node.index()].own += tally;
     }
 
+    pub fn set(&mut self, node: NodeId, tally: Tally) {
+        self.nodes[node.index()].own = tally;
+    }
+
+    pub fn without_weights(&self) -> Self {
+        let mut empty = self.clone();
+        empty.nodes.iter_mut().for_each(|node| node.own = Tally::default());
+        empty
+    }
+
     pub fn remove_waiting(&mut self, node: NodeId) {
         let own = &mut self.nodes[node.index()].own;
         *own = own.weight.saturating_sub(own.waiting).into();
@@ -134,10 +144,15 @@ impl<F: Clone + Eq + Hash> Tree<F> {
 
     /// The same stacks under other frames; those that become equal are merged.
     pub fn map<G: Clone + Eq + Hash>(&self, change: impl Fn(&F) -> G) -> Tree<G> {
+        self.map_with_nodes(change).0
+    }
+
+    /// Also returns the new stack for each of these, by [`NodeId::index`].
+    pub fn map_with_nodes<G: Clone + Eq + Hash>(&self, change: impl Fn(&F) -> G) -> (Tree<G>, Vec<NodeId>) {
         let mut mapped = Tree::default();
         let frames: Vec<_> = self.frames.iter().map(|frame| mapped.intern(&change(frame))).collect();
-        mapped.graft(self, |mapped, caller, frame| mapped.callee(caller, frames[frame.index()]));
-        mapped
+        let nodes = mapped.graft(self, |mapped, caller, frame| mapped.callee(caller, frames[frame.index()]));
+        (mapped, nodes)
     }
 }
 
@@ -150,6 +165,25 @@ impl<F> Tree<F> {
     /// All but the root, callers before callees.
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<F> {
         (1..self.nodes.len() as u32).map(NodeId)
+    }
+
+    /// The stacks that have weight of their own.
+    pub fn leaves(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes().filter(|&node| self.own(node).weight > Weight::ZERO)
+    }
+
+    /// The same, with those that share callers next to each other.
+    pub fn leaves_in_order<R: Ord>(&self, rank: impl Fn(&F) -> R) -> Vec<NodeId> {
+        let mut leaves = Vec::new();
+        self.walk(
+            |_| true,
+            |node| rank(self.frame(node)),
+            |visit| match visit {
+                Visit::Enter(node) if self.own(node).weight > Weight::ZERO => leaves.push(node),
+                _ => {}
+            },
+        );
+        leaves
     }
 
     /// Not for the root, which has none.

@@ -1,22 +1,26 @@
 //! Giving the workers' stacks their names.
 
 use std::cmp::Reverse;
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::frames::{Labels, Marker, RawFrame};
+use super::frames::{Marker, RawFrame};
 use super::outcome::NameGap;
-use super::processes::Jits;
-use crate::profile::{Frame, FrameId, FrameKind, NodeId, SourceLine, Tree};
+use super::processes::{Jit, Legend};
+use super::{Mode, RecordPlan};
+use crate::binary::Binary;
+use crate::binary::elf::Elf;
+use crate::profile::{Frame, FrameId, FrameKind, NodeId, Object, SourceLine, Tree};
 use crate::symbolize::{Names, Place};
 use crate::text::printable_path;
-use crate::units::{Timestamp, Weight};
+use crate::units::{BinaryId, Timestamp, Weight};
 
 pub struct Assembler<'a> {
     names: &'a Names,
-    labels: &'a Labels,
-    jits: &'a Jits,
+    legend: &'a Legend,
+    /// Empty unless frames are to say where their code is.
+    objects: FxHashMap<BinaryId, Arc<Object>>,
     /// The stacks were taken by tracing, whose own frames are at their leaves.
     is_traced: bool,
     stacks: Tree<Frame>,
@@ -26,12 +30,17 @@ pub struct Assembler<'a> {
 }
 
 impl<'a> Assembler<'a> {
-    pub fn new(names: &'a Names, labels: &'a Labels, jits: &'a Jits, is_traced: bool) -> Self {
+    pub fn new(names: &'a Names, legend: &'a Legend, plan: &RecordPlan) -> Self {
+        let describe = |binary: &Binary| Object {
+            path: printable_path(&binary.path),
+            build_id: binary.elf().and_then(Elf::build_id).map(|id| id.hex()).unwrap_or_default(),
+        };
+        let files = names.files.iter().filter(|_| plan.locates_code);
         Self {
             names,
-            labels,
-            jits,
-            is_traced,
+            legend,
+            objects: files.map(|(&id, file)| (id, describe(&file.binary).into())).collect(),
+            is_traced: plan.mode != Mode::OnCpu,
             stacks: Tree::default(),
             frames: Weight::ZERO,
             gaps: FxHashMap::default(),
@@ -53,6 +62,11 @@ impl<'a> Assembler<'a> {
                 self.frames += weight;
             }
             self.tidy_kernel_frame(frame, &mut frames);
+            if let RawFrame::File(id, offset) = frame
+                && let Some(object) = self.objects.get(id)
+            {
+                frames.iter_mut().for_each(|frame| frame.code = Some((object.clone(), *offset)));
+            }
             named.push(Vec::from_iter(frames.iter().map(|frame| self.stacks.intern(frame))));
         }
         let [hidden_kernel, interrupt] =
@@ -116,9 +130,9 @@ impl<'a> Assembler<'a> {
     fn name(&self, frame: &RawFrame) -> Result<Vec<Frame>, (Frame, NameGap)> {
         let unknown = || (Frame::new("[unknown]", FrameKind::Native), NameGap::Unmapped);
         let one = match *frame {
-            RawFrame::Label(id) => Frame::new(self.labels.text(id), FrameKind::Task),
+            RawFrame::Label(id) => Frame::new(self.legend.labels.text(id), FrameKind::Task),
             RawFrame::Marker(marker) => marker.frame(),
-            RawFrame::KernelName(id) => Frame::new(self.labels.text(id), FrameKind::Kernel),
+            RawFrame::KernelName(id) => Frame::new(self.legend.labels.text(id), FrameKind::Kernel),
             RawFrame::Unmapped => return Err(unknown()),
             RawFrame::Kernel(address) | RawFrame::WakerKernel { address, .. } => {
                 let gap = || (hidden_kernel(), NameGap::Kernel { is_hidden: self.names.kernel.is_empty() });
@@ -137,13 +151,14 @@ impl<'a> Assembler<'a> {
                 return Ok(places.iter().zip(kinds).map(|(place, kind)| frame_at(place, kind)).collect());
             }
             RawFrame::Jit(id, _) | RawFrame::UnloggedJit(id, _) => {
-                let symbols = self.jits.symbols(id).read().unwrap_or_else(PoisonError::into_inner);
+                let &Jit { pid, runtime, ref symbols } = self.legend.jits.get(&id).ok_or_else(unknown)?;
+                let symbols = symbols.read().unwrap_or_else(PoisonError::into_inner);
                 let entry = match *frame {
                     RawFrame::UnloggedJit(_, address) => symbols.find(address, Timestamp::END_OF_TIME),
                     RawFrame::Jit(_, entry) => Some(entry),
                     _ => None,
                 };
-                let (pid, runtime) = self.jits.origin(id);
+
                 let gap = || {
                     (
                         Frame::new("[jit]", FrameKind::Jit),
@@ -164,5 +179,5 @@ fn hidden_kernel() -> Frame {
 fn frame_at(place: &Place, kind: FrameKind) -> Frame {
     let source =
         place.source.as_ref().map(|(file, line)| SourceLine { file: file.as_str().into(), line: *line });
-    Frame { name: place.function.as_str().into(), kind, source }
+    Frame { name: place.function.as_str().into(), kind, source, code: None }
 }

@@ -1,44 +1,74 @@
 //! Gathering what the workers have made into one recording.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 
 use super::assemble::Assembler;
 use super::frames::{Marker, RawFrame};
-use super::pipeline::Pipeline;
-use super::worker::Quality;
-use super::{Mode, Recording};
+use super::processes::Legend;
+use super::worker::{Quality, Unwound};
+use super::{Mode, RecordPlan, Recording};
 use crate::capture::{CaptureReport, Source};
+use crate::measure::cpu::SampleCount;
 use crate::measure::histogram::Histogram;
 use crate::measure::idle;
 use crate::measure::selection::LeftOut;
 use crate::profile::{NodeId, Tree};
-use crate::symbolize::KernelSymbols;
+use crate::symbolize::{KernelSymbols, NamePool};
 use crate::target::cpu_time::CpuTime;
-use crate::units::Weight;
+use crate::units::{Timestamp, Weight};
 
-pub fn collect(
-    pipeline: Pipeline,
-    mut source: Box<dyn Source>,
+/// What the pipeline made of one period.
+pub struct Gathered {
+    pub plan: RecordPlan,
+    pub parts: Vec<Unwound>,
+    pub names: NamePool,
+    pub legend: Legend,
+    pub samples: SampleCount,
+    pub submitted: Weight,
+    pub left_out: BTreeMap<LeftOut, Duration>,
+}
+
+/// A recording, or one period of it, that needs the target no more.
+pub struct Period {
+    gathered: Gathered,
+    kernel: Option<KernelSymbols>,
     capture: CaptureReport,
+    start: SystemTime,
     length: Duration,
     used: Option<CpuTime>,
-) -> Recording {
-    let Pipeline { plan, mut processes, workers, names, samples, submitted, mut left_out, .. } = pipeline;
-    let only_label = processes.only_label().map(RawFrame::Label);
-    processes.forget_all();
-    let parts = workers.finish();
-    let kernel = capture.names_kernel.then(|| {
-        let addresses =
-            parts.iter().flat_map(|part| part.stacks.frames()).filter_map(RawFrame::kernel_address);
-        KernelSymbols::of_addresses(addresses.collect(), |address| source.kernel_function(address))
-    });
-    // The names may take long, and the target should not be traced meanwhile.
-    drop(source);
+}
+
+impl Period {
+    pub(super) fn new(
+        gathered: Gathered,
+        source: &mut dyn Source,
+        capture: CaptureReport,
+        (start, end): (Timestamp, Timestamp),
+        used: Option<CpuTime>,
+    ) -> Self {
+        let kernel = capture.names_kernel.then(|| {
+            let frames = gathered.parts.iter().flat_map(|part| part.stacks.frames());
+            let addresses = frames.filter_map(RawFrame::kernel_address).collect();
+            KernelSymbols::of_addresses(addresses, |address| source.kernel_function(address))
+        });
+        Self { gathered, kernel, capture, start: start.on_the_clock(), length: end.since(start), used }
+    }
+
+    /// Waits for the names, which may take long.
+    pub fn finish(self) -> Recording {
+        collect(self)
+    }
+}
+
+fn collect(Period { gathered, kernel, capture, start, length, used }: Period) -> Recording {
+    let Gathered { plan, parts, names, legend, samples, submitted, mut left_out } = gathered;
+    let only_label = legend.only_label.map(RawFrame::Label);
     let mut names = names.finish();
     names.kernel = kernel.unwrap_or(names.kernel);
-    let mut assembler = Assembler::new(&names, &processes.labels, &processes.jits, plan.mode != Mode::OnCpu);
+    let mut assembler = Assembler::new(&names, &legend, &plan);
     let (mut quality, mut unwound) = (Quality::default(), Weight::ZERO);
     let (mut waits, mut lengths) = (Vec::new(), FxHashMap::<NodeId, Histogram>::default());
     for part in parts {
@@ -81,6 +111,7 @@ pub fn collect(
     Recording {
         mode: plan.mode,
         stacks,
+        start,
         length,
         capture,
         used,
@@ -90,8 +121,8 @@ pub fn collect(
         left_out,
         idle,
         wait_lengths,
-        heaviest: processes.heaviest,
-        has_jvm_without_frame_pointers: processes.jits.has_jvm_without_frame_pointers,
+        heaviest: legend.heaviest,
+        has_jvm_without_frame_pointers: legend.has_jvm_without_frame_pointers,
         notes: names.notes,
     }
 }

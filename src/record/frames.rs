@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, RwLock};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::binary::AddressSpace;
 use crate::binary::jit::{JitEntry, JitSymbols};
@@ -65,35 +65,43 @@ impl Marker {
 }
 
 /// The name of a process or a thread, or of a kernel function that came without its address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LabelId(u32);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Labels {
-    texts: Vec<Arc<str>>,
+    texts: FxHashMap<LabelId, Arc<str>>,
     ids: FxHashMap<Arc<str>, LabelId>,
+    next: LabelId,
 }
 
 impl Labels {
     pub fn id(&mut self, text: &str) -> LabelId {
         self.ids.get(text).copied().unwrap_or_else(|| {
-            let (id, text) = (LabelId(self.texts.len() as u32), Arc::<str>::from(text));
-            self.texts.push(text.clone());
+            let (id, text) = (self.next, Arc::<str>::from(text));
+            self.next.0 = self.next.0.wrapping_add(1);
+            self.texts.insert(id, text.clone());
             self.ids.insert(text, id);
             id
         })
     }
 
     pub fn text(&self, id: LabelId) -> Arc<str> {
-        self.texts[id.0 as usize].clone()
+        self.texts.get(&id).cloned().unwrap_or_else(|| "[unknown]".into())
+    }
+
+    pub fn keep_only(&mut self, kept: &FxHashSet<LabelId>) {
+        self.texts.retain(|id, _| kept.contains(id));
+        self.ids.retain(|_, id| kept.contains(id));
     }
 }
 
 /// The generated code of one run of one program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct JitId(pub usize);
 
 /// A captured stack, with all that is needed to unwind it later, as it was at that moment.
+#[derive(Clone)]
 pub struct Ticket {
     pub stack: Box<RawStack>,
     pub time: Timestamp,

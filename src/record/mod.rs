@@ -12,12 +12,13 @@ mod workers;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+pub use collect::Period;
 
 pub use outcome::{Heaviest, NameGap, Recording};
 use pipeline::Pipeline;
 
-use crate::capture::{self, Source, TimeOrder};
+use crate::capture::{self, CaptureReport, Source, TimeOrder};
 use crate::measure::selection::WaitSelection;
 use crate::profile::Unit;
 use crate::symbolize::NamePlan;
@@ -60,6 +61,8 @@ pub struct RecordPlan {
     pub kernel_frames: bool,
     pub thread_names: bool,
     pub pids: bool,
+    /// Whether each frame keeps its file and its offset there.
+    pub locates_code: bool,
     pub names: NamePlan,
     /// How many CPUs the pools are sized for.
     pub cpus: usize,
@@ -74,6 +77,10 @@ pub struct Session {
     /// The highest reading so far, since a process that is reaped takes its time with it.
     used: Option<CpuTime>,
     next_reading: Instant,
+    period_start: Timestamp,
+    /// The readings at the start of the period.
+    used_before: CpuTime,
+    reported: CaptureReport,
 }
 
 impl Session {
@@ -94,6 +101,9 @@ impl Session {
             meter,
             used: None,
             next_reading: Instant::now(),
+            period_start: started,
+            used_before: CpuTime::default(),
+            reported: before,
         })
     }
 
@@ -138,33 +148,31 @@ impl Session {
         self.next_reading = start + USUAL_PAUSE.max(start.elapsed() * 200);
     }
 
-    /// Ends the capture. What is left to do needs the target no more.
-    pub fn stop(mut self) -> Stopped {
+    /// Ends one period, and starts the next at the same instant.
+    pub fn cut(&mut self) -> Result<Period> {
+        self.source.checkpoint();
+        let (start, end) = (self.period_start, Timestamp::now());
+        self.read_meter();
+        self.source.drain(self.order.inbox());
+        self.pipeline.process(self.order.release_before(end));
+        let report = self.source.report();
+        let gathered = self.pipeline.cut(end, &report).context("cannot start the next period's workers")?;
+        let (capture, used) = (report.since(&self.reported), self.used_in_period());
+        (self.period_start, self.reported, self.used_before) = (end, report, self.used.unwrap_or_default());
+        Ok(Period::new(gathered, &mut *self.source, capture, (start, end), used))
+    }
+
+    fn used_in_period(&self) -> Option<CpuTime> {
+        self.used.map(|used| used.since(self.used_before))
+    }
+
+    /// Ends the capture, and takes away all that it had attached.
+    pub fn stop(mut self) -> Period {
         self.read_meter();
         let end = self.source.stop();
         self.source.drain(self.order.inbox());
         self.pipeline.process_last(self.order.release_before(Timestamp::END_OF_TIME), end);
-        let length = end.since(self.started);
-        Stopped {
-            capture: self.source.report(),
-            source: self.source,
-            pipeline: self.pipeline,
-            length,
-            used: self.used,
-        }
-    }
-}
-
-pub struct Stopped {
-    source: Box<dyn Source>,
-    pipeline: Pipeline,
-    capture: capture::CaptureReport,
-    length: Duration,
-    used: Option<CpuTime>,
-}
-
-impl Stopped {
-    pub fn finish(self) -> Recording {
-        collect::collect(self.pipeline, self.source, self.capture, self.length, self.used)
+        let (capture, used) = (self.source.report().since(&self.reported), self.used_in_period());
+        Period::new(self.pipeline.finish(), &mut *self.source, capture, (self.period_start, end), used)
     }
 }

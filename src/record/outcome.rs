@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::Mode;
 use super::worker::Quality;
@@ -17,6 +17,7 @@ use crate::units::{Pid, Weight};
 pub struct Recording {
     pub mode: Mode,
     pub stacks: Tree<Frame>,
+    pub start: SystemTime,
     pub length: Duration,
     pub capture: CaptureReport,
     pub used: Option<CpuTime>,

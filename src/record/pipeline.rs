@@ -1,10 +1,12 @@
 //! Events in order of time go in; jobs for the workers come out.
 
 use std::collections::BTreeMap;
+use std::mem::{replace, take};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::collect::Gathered;
 use super::frames::{Marker, Ticket};
 use super::processes::Processes;
 use super::workers::{Job, Purpose, Workers};
@@ -17,38 +19,28 @@ use crate::profile::Tally;
 use crate::stack::RawStack;
 use crate::symbolize::NamePool;
 use crate::target::Scope;
+use crate::target::priority::run_ahead_of_target;
 use crate::units::{Task, Timestamp, Weight};
 
 pub struct Pipeline {
-    pub plan: RecordPlan,
+    plan: RecordPlan,
     pub processes: Processes,
-    pub workers: Workers,
-    pub names: NamePool,
-    pub samples: SampleCount,
+    workers: Workers,
+    names: NamePool,
+    samples: SampleCount,
     pub submitted: Weight,
-    pub left_out: BTreeMap<LeftOut, Duration>,
+    left_out: BTreeMap<LeftOut, Duration>,
     timeline: Option<Timeline<Ticket>>,
     /// What is left over from rounding times to microseconds, so that the total stays right.
     fraction: Duration,
-}
-
-/// A ring that waits behind hundreds of the target's threads overflows. This changes when we run,
-/// and not how much. It holds for this thread and those that it starts, and needs privileges.
-fn raise_priority() {
-    const URGENT: i32 = -15;
-    // A user who runs us under `nice` has made their own choice.
-    if rustix::process::getpriority_process(None) == Ok(0) {
-        let _ = rustix::process::setpriority_process(None, URGENT);
-    }
 }
 
 impl Pipeline {
     pub fn new(scope: &Scope, plan: &RecordPlan, capture: &CaptureReport) -> Result<Self> {
         let start = || {
             let names = NamePool::start(&plan.names, plan.cpus.clamp(1, 4), !capture.names_kernel)?;
-            // Only from here on: parsing debug information is heavy, and can wait.
-            raise_priority();
-            let workers = Workers::start(plan, (plan.cpus / 8).clamp(2, 16), &names.wanted)?;
+            run_ahead_of_target();
+            let workers = Workers::start(plan, &names.wanted)?;
             let (samples, submitted, left_out, timeline, fraction) = Default::default();
             let (processes, plan) = (Processes::new(scope, plan)?, plan.clone());
             std::io::Result::Ok(Self {
@@ -92,6 +84,32 @@ impl Pipeline {
             }
         }
         self.workers.flush();
+    }
+
+    /// Ends one period at `end`, and starts the next. All events before that must have been processed.
+    pub fn cut(&mut self, end: Timestamp, capture: &CaptureReport) -> std::io::Result<Gathered> {
+        let names = self.names.successor(&self.plan.names, !capture.names_kernel)?;
+        let workers = Workers::start(&self.plan, &names.wanted)?;
+        if let Some(timeline) = &mut self.timeline {
+            timeline.cut(end);
+            timeline.take_slices().into_iter().for_each(|slice| self.spend(slice, end));
+        }
+        Ok(Gathered {
+            plan: self.plan.clone(),
+            parts: replace(&mut self.workers, workers).finish(),
+            names: replace(&mut self.names, names),
+            legend: self.processes.end_period(self.timeline.iter().flat_map(Timeline::stacks)),
+            samples: take(&mut self.samples),
+            submitted: take(&mut self.submitted),
+            left_out: take(&mut self.left_out),
+        })
+    }
+
+    pub fn finish(self) -> Gathered {
+        let Self { plan, mut processes, workers, names, samples, submitted, left_out, .. } = self;
+        processes.read_jit_logs_to_end();
+        let (parts, legend) = (workers.finish(), processes.end_period([].into_iter()));
+        Gathered { plan, parts, names, legend, samples, submitted, left_out }
     }
 
     /// Takes the events that remain, which may run past `end`.

@@ -47,7 +47,8 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(plan: &RecordPlan, count: usize, wanted: &Wanted) -> io::Result<Self> {
+    pub fn start(plan: &RecordPlan, wanted: &Wanted) -> io::Result<Self> {
+        let count = (plan.cpus / 8).clamp(2, 16);
         let (queue, jobs) = bounded::<Vec<Job>>(count * QUEUED_BATCHES_PER_WORKER);
         let (feedback_sender, feedback) = bounded(1024);
         let start_one = |_| {

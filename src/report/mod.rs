@@ -1,5 +1,6 @@
-//! Text for people about a recording.
+//! Text for people about a recording, or about what could be recorded.
 
 mod advice;
+pub mod doctor;
 pub mod histogram;
 pub mod summary;

@@ -37,8 +37,8 @@ fn events(recording: &Recording) -> String {
 /// With its unit, unless that is samples.
 pub fn amount(mode: Mode, weight: Weight) -> String {
     match mode.unit() {
-        Unit::Samples => grouped(weight.0),
         Unit::Microseconds => duration(Duration::from_micros(weight.0)),
+        _ => grouped(weight.0),
     }
 }
 

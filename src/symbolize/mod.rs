@@ -7,6 +7,7 @@ mod pool;
 mod protocol;
 mod supervisor;
 
+pub use demangle::function_name;
 pub use kernel::KernelSymbols;
 pub use pool::{FileNames, NamePool, Names, Wanted};
 pub use protocol::{NameOptions, Place};

@@ -12,6 +12,7 @@ use super::KernelSymbols;
 use super::protocol::Place;
 use super::supervisor::{NamePlan, Supervisor};
 use crate::binary::Binary;
+use crate::target::priority::yield_to_target;
 use crate::units::{BinaryId, FileOffset};
 
 pub struct NamePool {
@@ -20,6 +21,8 @@ pub struct NamePool {
     finishing: Sender<()>,
     workers: Vec<JoinHandle<Names>>,
     kernel: JoinHandle<KernelSymbols>,
+    /// Each worker hands on its supervisor as it ends, with the debug information that it has parsed.
+    supervisors: Vec<Receiver<Supervisor>>,
 }
 
 /// Takes the addresses that will need names.
@@ -57,17 +60,34 @@ impl Wanted {
 
 impl NamePool {
     pub fn start(plan: &NamePlan, workers: usize, reads_kernel_list: bool) -> io::Result<Self> {
+        Self::inheriting(plan, vec![bounded(0).1; workers.max(1)], reads_kernel_list)
+    }
+
+    /// A pool that starts on its work once this one has finished.
+    pub fn successor(&self, plan: &NamePlan, reads_kernel_list: bool) -> io::Result<Self> {
+        Self::inheriting(plan, self.supervisors.clone(), reads_kernel_list)
+    }
+
+    fn inheriting(
+        plan: &NamePlan,
+        inherited: Vec<Receiver<Supervisor>>,
+        reads_kernel_list: bool,
+    ) -> io::Result<Self> {
         let (finishing, finished) = bounded(0);
-        let (mut queues, mut threads) = (Vec::new(), Vec::new());
-        for _ in 0..workers.max(1) {
-            let (queue, wanted) = unbounded();
-            let (supervisor, finished) = (Supervisor::new(plan.clone()), finished.clone());
-            threads.push(
-                thread::Builder::new()
-                    .name("names".into())
-                    .spawn(move || work(supervisor, &wanted, &finished))?,
-            );
+        let (mut queues, mut threads, mut supervisors) = (Vec::new(), Vec::new(), Vec::new());
+        for inherited in inherited {
+            let ((queue, wanted), (heir, supervisor)) = (unbounded(), bounded(1));
+            let (plan, finished) = (plan.clone(), finished.clone());
+            threads.push(thread::Builder::new().name("names".into()).spawn(move || {
+                yield_to_target();
+                let mut supervisor = inherited.recv().unwrap_or_else(|_| Supervisor::new(plan));
+                let names = work(&mut supervisor, &wanted, &finished);
+                supervisor.keep_little_but(|binary| names.files.contains_key(&binary));
+                let _ = heir.send(supervisor);
+                names
+            })?);
             queues.push(queue);
+            supervisors.push(supervisor);
         }
         let (kernel, kernel_wanted) = bounded(1);
         let read_kernel = move || {
@@ -80,6 +100,7 @@ impl NamePool {
         Ok(Self {
             wanted: Wanted { workers: queues, kernel },
             finishing,
+            supervisors,
             workers: threads,
             kernel: thread::Builder::new().name("kernel names".into()).spawn(read_kernel)?,
         })
@@ -98,7 +119,7 @@ impl NamePool {
 }
 
 fn work(
-    mut supervisor: Supervisor,
+    supervisor: &mut Supervisor,
     wanted: &Receiver<(Arc<Binary>, Vec<FileOffset>)>,
     finished: &Receiver<()>,
 ) -> Names {

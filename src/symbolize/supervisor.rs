@@ -6,9 +6,10 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Sender, bounded};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -55,6 +56,14 @@ impl Supervisor {
 
     pub fn new(plan: NamePlan) -> Self {
         Self { plan, helper: None, failures: FxHashMap::default(), notes: Vec::new() }
+    }
+
+    /// A helper never forgets a file, so one that holds many that are not in use has to go.
+    pub fn keep_little_but(&mut self, is_in_use: impl Fn(BinaryId) -> bool) {
+        const MOST_UNUSED: usize = 16;
+        self.helper
+            .take_if(|helper| helper.introduced.iter().filter(|&&id| !is_in_use(id)).count() > MOST_UNUSED);
+        self.failures.retain(|&id, _| is_in_use(id));
     }
 
     /// Tries with all the file's debug information, then with its symbol tables alone.
@@ -136,7 +145,8 @@ impl Helper {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         // In a group of its own, it does not get the terminal's Ctrl-C, after which it is needed most.
-        Ok(Self { process: command.process_group(0).spawn()?, socket, introduced: FxHashSet::default() })
+        command.process_group(0);
+        Ok(Self { process: spawn_from_lasting_thread(command)?, socket, introduced: FxHashSet::default() })
     }
 
     fn wait_for_reply(&self, is_interrupted: impl Fn() -> bool) -> io::Result<()> {
@@ -156,6 +166,21 @@ impl Helper {
         }
         Err(io::Error::other(format!("no answer in {} s", silence.as_secs())))
     }
+}
+
+/// The kernel kills a helper when the thread that started it ends, which is meant for the profiler's death.
+fn spawn_from_lasting_thread(command: Command) -> io::Result<Child> {
+    type Order = (Command, Sender<io::Result<Child>>);
+    static PARENT: LazyLock<Sender<Order>> = LazyLock::new(|| {
+        let (orders, queue) = bounded::<Order>(0);
+        let serve = move || queue.iter().for_each(|(mut command, reply)| _ = reply.send(command.spawn()));
+        // Without the thread, each order fails.
+        let _ = std::thread::Builder::new().name("helpers".into()).spawn(serve);
+        orders
+    });
+    let (reply, outcome) = bounded(1);
+    let _ = PARENT.send((command, reply));
+    outcome.recv().map_err(io::Error::other)?
 }
 
 impl Drop for Helper {

@@ -28,7 +28,7 @@ impl Add for CpuTime {
 }
 
 impl CpuTime {
-    fn since(self, earlier: Self) -> Self {
+    pub fn since(self, earlier: Self) -> Self {
         Self { total: self.total.saturating_sub(earlier.total), user: self.user.saturating_sub(earlier.user) }
     }
 }

@@ -86,19 +86,33 @@ impl Machine {
         self.read("proc/sys/kernel/kptr_restrict") == Some(2)
     }
 
+    /// Those of ours that matter to profiling.
+    pub fn capabilities(&self) -> Vec<&'static str> {
+        const BITS: [(u32, &str); 6] = [
+            (21, "CAP_SYS_ADMIN"),
+            (38, "CAP_PERFMON"),
+            (39, "CAP_BPF"),
+            (19, "CAP_SYS_PTRACE"),
+            (34, "CAP_SYSLOG"),
+            (14, "CAP_IPC_LOCK"),
+        ];
+        let ours = own_status("CapEff").and_then(|hex| u64::from_str_radix(&hex, 16).ok()).unwrap_or(0);
+        BITS.into_iter().filter(|(bit, _)| ours >> bit & 1 == 1).map(|(_, name)| name).collect()
+    }
+
     pub fn permissions(&self) -> Permissions {
-        const CAP_SYS_ADMIN: u32 = 21;
-        const CAP_PERFMON: u32 = 38;
-        let status = Status::own().ok();
-        let field = |key| status.as_ref()?.last::<String>(key);
-        let capabilities = field("CapEff").and_then(|hex| u64::from_str_radix(&hex, 16).ok()).unwrap_or(0);
+        let capabilities = self.capabilities();
         Permissions {
             paranoid: self.read("proc/sys/kernel/perf_event_paranoid"),
-            has_perfmon: capabilities >> CAP_PERFMON & 1 == 1,
-            has_sys_admin: capabilities >> CAP_SYS_ADMIN & 1 == 1,
-            under_seccomp: field("Seccomp").is_some_and(|mode| mode != "0"),
+            has_perfmon: capabilities.contains(&"CAP_PERFMON"),
+            has_sys_admin: capabilities.contains(&"CAP_SYS_ADMIN"),
+            under_seccomp: own_status("Seccomp").is_some_and(|mode| mode != "0"),
         }
     }
+}
+
+fn own_status(key: &str) -> Option<String> {
+    Status::own().ok()?.last(key)
 }
 
 /// Raises the soft limit on open files to the hard one, and returns the limit that we were given.

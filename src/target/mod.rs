@@ -4,6 +4,7 @@ pub mod cpu_time;
 pub mod launch;
 pub mod machine;
 pub mod maps;
+pub mod priority;
 pub mod procfs;
 mod select;
 

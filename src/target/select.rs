@@ -2,11 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, PidfdFlags, pidfd_open};
 
 use super::procfs::{self, Stat, Status};
 use super::{ProcessSet, Scope, maps};
@@ -29,11 +32,19 @@ pub struct Target {
     pub notes: Vec<String>,
     /// The roots not yet seen to end, each with its start time, since PIDs are reused.
     living: Vec<(Pid, Duration)>,
+    /// Becomes readable when the last of those ends, and is much cheaper to ask than `/proc`.
+    watch: Option<OwnedFd>,
 }
 
 impl Target {
     pub fn select(selection: &Selection, with_descendants: bool, follow_children: bool) -> Result<Self> {
-        let whole = |scope, description| Self { scope, description, notes: Vec::new(), living: Vec::new() };
+        let whole = |scope, description| Self {
+            scope,
+            description,
+            notes: Vec::new(),
+            living: Vec::new(),
+            watch: None,
+        };
         ensure!(
             fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&Pid::own().to_string())),
             "/proc is missing, or shows another PID namespace than the profiler's\n\
@@ -65,22 +76,33 @@ impl Target {
                 from_exec: false,
             }),
             notes,
+            watch: None,
         })
     }
 
     pub fn launched(pid: Pid, description: String, follow_children: bool) -> Self {
         let set = ProcessSet { roots: vec![pid], with_descendants: false, follow_children, from_exec: true };
         let living = Vec::from_iter(Stat::of_process(pid).map(|stat| (pid, stat.started)));
-        Self { scope: Scope::Processes(set), description, notes: Vec::new(), living }
+        Self { scope: Scope::Processes(set), description, notes: Vec::new(), living, watch: None }
     }
 
     pub fn has_ended(&mut self) -> bool {
+        if let Some(watch) = &self.watch
+            && poll(&mut [PollFd::new(watch, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
+        {
+            return false;
+        }
+        let watched = self.living.last().copied();
+        self.watch = watched
+            .and_then(|(pid, _)| pidfd_open(process::Pid::from_raw(pid.0 as i32)?, PidfdFlags::empty()).ok());
         // The main thread's own file is cheap, where the process's adds up all of its threads.
         let has_ended = |&mut (pid, started): &mut (Pid, Duration)| {
             Stat::of_thread(pid.main_thread())
                 .is_none_or(|stat| stat.is_dead_process() || stat.started != started)
         };
-        while self.living.pop_if(has_ended).is_some() {}
+        while self.living.pop_if(has_ended).is_some() {
+            self.watch = None;
+        }
         self.scope.processes().is_some() && self.living.is_empty()
     }
 }

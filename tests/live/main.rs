@@ -8,9 +8,11 @@ mod cpu;
 mod debug_files;
 mod faults;
 mod names;
+mod periods;
 mod real_programs;
 mod stacks;
 mod targets;
+mod tool_chains;
 mod waits;
 
 /// A lab, or the end of the test where this user may not profile.

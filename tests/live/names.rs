@@ -178,10 +178,8 @@ fn three_hundred_libraries_and_threads_are_named_under_a_low_limit_on_files() {
         let mut profiler = lab.shell(r#"ulimit -Sn 256; exec $PROFILE -f "$@""#);
         let (profile, _) = Lab::profile_to_end(profiler.arg("-").args(capture.flags()), target);
         let stacks = profile.stacks();
-        assert!(
-            stacks.weight("use;each;local_spin") > 0.9 * (stacks.total() - stacks.weight("[lost]")),
-            "{stacks:?}"
-        );
+        let taken = stacks.total() - stacks.weight("[lost]") - stacks.weight("[unsampled]");
+        assert!(stacks.weight("use;each;local_spin") > 0.95 * taken, "{stacks:?}");
         assert!(!is_root() || stacks.share("[lost]") < 0.05, "{stacks:?}");
         assert!(!profile.stdout.contains("use;[lib"), "{stacks:?}");
     }

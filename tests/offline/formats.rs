@@ -13,20 +13,23 @@ pub fn profile_of<S: AsRef<str>>(stacks: impl IntoIterator<Item = (S, u64)>) -> 
             Weight(weight),
         );
     }
-    Profile { title: "T".into(), subtitle: "a <b> & --c".into(), unit: Unit::Samples, stacks: tree }
+    Profile { subtitle: "a <b> & --c".into(), ..Profile::new(Unit::Samples, tree) }
 }
 
 pub fn written(profile: &Profile, format: Format) -> String {
     let mut bytes = Vec::new();
-    format.write(profile, &mut bytes).unwrap();
+    format.write(profile, &Default::default(), &mut bytes).unwrap();
     String::from_utf8(bytes).unwrap()
 }
 
 /// Each box's tooltip, without its percentage, and its colour.
 pub fn boxes(profile: &Profile) -> Vec<(String, String)> {
-    let svg = written(profile, Format::Svg);
+    boxes_in(&written(profile, Format::Svg))
+}
+
+pub fn boxes_in(svg: &str) -> Vec<(String, String)> {
     let document = roxmltree::Document::parse_with_options(
-        &svg,
+        svg,
         roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() },
     )
     .unwrap();

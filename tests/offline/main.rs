@@ -5,9 +5,12 @@ mod mutation;
 #[path = "../../fuzz/parsers.rs"]
 mod parsers;
 mod pipeline;
+mod reading;
 mod records;
 mod timeline;
+mod tool;
 mod unwinding;
+mod views;
 
 #[path = "../support/fake.rs"]
 mod fake;

@@ -97,3 +97,14 @@ fn go_table() {
     let script = "echo 'package main; func main() {}' > main.go; GOCACHE=$PWD/cache go build main.go; objcopy -O binary -j .gopclntab main out";
     survives("go_table", parsers::go_table, &[built(script)], 2000);
 }
+
+#[test]
+fn stack_files() {
+    let mut files: Vec<_> =
+        crate::reading::SAMPLES.iter().map(|(name, _)| crate::tool::sample(name)).collect();
+    let packed = crate::tool::profile("render --format pprof", &[&files[6]]).bytes;
+    let mut unpacked = Vec::new();
+    std::io::copy(&mut flate2::read::GzDecoder::new(&packed[..]), &mut unpacked).unwrap();
+    files.extend([packed, unpacked]);
+    survives("stack_files", parsers::stack_files, &files, 1000);
+}

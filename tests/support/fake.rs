@@ -88,6 +88,7 @@ pub fn plan() -> RecordPlan {
         kernel_frames: true,
         thread_names: false,
         pids: false,
+        locates_code: false,
         names,
         cpus: 2,
     }
@@ -107,7 +108,7 @@ pub fn record(
 pub fn folded(recording: Recording) -> String {
     let mut text = Vec::new();
     let profile = Profile::new(recording.mode.unit(), recording.stacks);
-    Format::Folded.write(&profile, &mut text).unwrap();
+    Format::Folded.write(&profile, &Default::default(), &mut text).unwrap();
     String::from_utf8(text).unwrap()
 }
 

@@ -1,4 +1,4 @@
-//! The waits that are under way as a recording starts and ends.
+//! The waits that are under way as a recording, or one period of it, starts and ends.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -21,7 +21,12 @@ pub fn at_start(programs: &mut Programs, start: Timestamp, events: &mut Vec<Even
 }
 
 /// Timing must still be on, so that a thread that runs while its stack is read reports for itself.
-pub fn at_end(programs: &mut Programs, copy_user_stacks: bool, events: &mut Vec<Event>) -> Result<()> {
+pub fn at_end(
+    programs: &mut Programs,
+    copy_user_stacks: bool,
+    is_last: bool,
+    events: &mut Vec<Event>,
+) -> Result<()> {
     let mut waiting = programs.list_threads()?;
     waiting.retain(|thread| !thread.is_on_cpu);
     let mut reader = StackReader::default();
@@ -42,8 +47,13 @@ pub fn at_end(programs: &mut Programs, copy_user_stacks: bool, events: &mut Vec<
             }),
             None => Scheduling::FirstResumed(thread.stack),
         };
-        let changes = [Scheduling::Lost(thread.lost), change];
-        events.extend(changes.map(|change| Event {
+        let changes = match (is_last, thread.since) {
+            (true, _) => [Some(Scheduling::Lost(thread.lost)), Some(change)],
+            (false, Some(_)) => [Some(change), None],
+            // The program does not know when this wait began, so the timeline has to.
+            (false, None) => [Some(change), Some(Scheduling::Left(thread.reason))],
+        };
+        events.extend(changes.into_iter().flatten().map(|change| Event {
             time: thread.time,
             task: thread.task,
             kind: change.into(),

@@ -154,11 +154,20 @@ impl Source for Assisted {
         self.is_sampling = false;
         // An event that cannot be disabled ends when it is closed.
         self.samplers.iter().chain(&self.changes).for_each(|event| _ = event.disable());
+        self.checkpoint();
+        end
+    }
+
+    fn checkpoint(&mut self) {
         if self.plan.times_waits {
             // The same listing worked at the start.
-            let _ = edges::at_end(&mut self.programs, self.plan.copy_user_stacks, &mut self.pending);
+            let _ = edges::at_end(
+                &mut self.programs,
+                self.plan.copy_user_stacks,
+                !self.is_sampling,
+                &mut self.pending,
+            );
         }
-        end
     }
 
     fn feedback(&mut self, Feedback::CopyMoreStack(pid): Feedback) {

@@ -12,25 +12,28 @@ use crate::units::Pid;
 
 #[derive(Default)]
 pub struct Jits {
-    all: Vec<Jit>,
+    all: FxHashMap<JitId, Jit>,
+    next: JitId,
     open: FxHashMap<JitId, JitLogs>,
     pub has_jvm_without_frame_pointers: bool,
 }
 
-struct Jit {
-    pid: Pid,
-    runtime: Option<Runtime>,
-    symbols: Arc<RwLock<JitSymbols>>,
+#[derive(Clone)]
+pub struct Jit {
+    pub pid: Pid,
+    pub runtime: Option<Runtime>,
+    pub symbols: Arc<RwLock<JitSymbols>>,
 }
 
 impl Jits {
     pub fn open(&mut self, pid: Pid, root: &Arc<Root>, space: &AddressSpace) -> JitId {
         let runtime = space.binaries().find_map(|binary| Runtime::of_file(&binary.name()));
         let is_jvm = runtime == Some(Runtime::Jvm);
-        let (id, logs) = (JitId(self.all.len()), JitLogs::new(pid, root.clone(), is_jvm));
+        let (id, logs) = (self.next, JitLogs::new(pid, root.clone(), is_jvm));
+        self.next.0 += 1;
         self.has_jvm_without_frame_pointers |=
             is_jvm && procfs::was_started_with(pid, "+PreserveFramePointer") == Some(false);
-        self.all.push(Jit { pid, runtime, symbols: logs.symbols.clone() });
+        self.all.insert(id, Jit { pid, runtime, symbols: logs.symbols.clone() });
         self.open.entry(id).or_insert(logs).refresh();
         space
             .binaries()
@@ -57,11 +60,14 @@ impl Jits {
         }
     }
 
-    pub fn symbols(&self, id: JitId) -> &Arc<RwLock<JitSymbols>> {
-        &self.all[id.0].symbols
+    pub fn symbols(&self, id: JitId) -> Option<Arc<RwLock<JitSymbols>>> {
+        self.all.get(&id).map(|jit| jit.symbols.clone())
     }
 
-    pub fn origin(&self, id: JitId) -> (Pid, Option<Runtime>) {
-        (self.all[id.0].pid, self.all[id.0].runtime)
+    /// Returns all, and keeps those that can still be sampled.
+    pub fn end_period(&mut self) -> FxHashMap<JitId, Jit> {
+        let all = self.all.clone();
+        self.all.retain(|id, _| self.open.contains_key(id));
+        all
     }
 }

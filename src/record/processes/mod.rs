@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-pub use self::jit::Jits;
+pub use self::jit::Jit;
+use self::jit::Jits;
 use self::process::{Process, Thread};
 use super::RecordPlan;
-use super::frames::{LabelId, Labels, Ticket};
+use super::frames::{JitId, LabelId, Labels, Ticket};
 use super::outcome::Heaviest;
 use crate::binary::jit::JitLogs;
 use crate::binary::{Binaries, Contents};
@@ -37,9 +38,19 @@ pub struct Processes {
     pids: bool,
     /// How many processes have been part of the target.
     count: u64,
-    pub labels: Labels,
+    labels: Labels,
     pub jits: Jits,
+    heaviest: Heaviest,
+}
+
+/// What a period's stacks refer to.
+pub struct Legend {
+    pub labels: Labels,
+    pub jits: FxHashMap<JitId, Jit>,
+    /// The label of the target, if it has only ever been one process.
+    pub only_label: Option<LabelId>,
     pub heaviest: Heaviest,
+    pub has_jvm_without_frame_pointers: bool,
 }
 
 impl Processes {
@@ -198,7 +209,7 @@ impl Processes {
             process: process.label(&mut self.labels, self.pids),
             thread,
             space: process.space.clone(),
-            jit: process.jit.map(|id| (id, self.jits.symbols(id).clone())),
+            jit: process.jit.and_then(|id| Some((id, self.jits.symbols(id)?))),
         }
     }
 
@@ -206,17 +217,33 @@ impl Processes {
         self.known.get_mut(&pid).into_iter().for_each(|process| process.weight += weight);
     }
 
-    /// The label of the target, if it has only ever been one process.
-    pub fn only_label(&mut self) -> Option<LabelId> {
-        let process = self
+    pub fn read_jit_logs_to_end(&mut self) {
+        self.known.values().for_each(|process| self.jits.close(process.jit));
+    }
+
+    /// Also forgets what neither a known process nor a `held` ticket needs, so that memory stays flat.
+    pub fn end_period<'a>(&mut self, held: impl Iterator<Item = &'a Ticket>) -> Legend {
+        let only = self
             .known
             .values_mut()
             .find(|process| process.is_target)
-            .filter(|_| self.count == 1 && !self.is_open)?;
-        Some(process.label(&mut self.labels, self.pids))
-    }
-
-    pub fn forget_all(&mut self) {
-        Vec::from_iter(self.known.keys().copied()).into_iter().for_each(|pid| self.forget(pid));
+            .filter(|_| self.count == 1 && !self.is_open);
+        let only_label = only.map(|process| process.label(&mut self.labels, self.pids));
+        for (&pid, process) in &mut self.known {
+            self.heaviest.add(pid, &process.name, std::mem::take(&mut process.weight));
+            process.forget_labels();
+        }
+        let labels = self.labels.clone();
+        let of_ticket =
+            |ticket: &'a Ticket| ticket.kernel_names.iter().chain(&ticket.thread).chain([&ticket.process]);
+        self.labels.keep_only(&held.flat_map(of_ticket).copied().collect());
+        self.binaries.forget_unmapped();
+        Legend {
+            labels,
+            jits: self.jits.end_period(),
+            only_label,
+            heaviest: std::mem::take(&mut self.heaviest),
+            has_jvm_without_frame_pointers: self.jits.has_jvm_without_frame_pointers,
+        }
     }
 }

@@ -149,6 +149,11 @@ impl Process {
         Some(contents)
     }
 
+    pub fn forget_labels(&mut self) {
+        self.label = None;
+        self.threads.values_mut().for_each(|thread| thread.label = None);
+    }
+
     pub fn is_alive(&self) -> bool {
         self.threads.values().any(|thread| !thread.has_exited)
     }

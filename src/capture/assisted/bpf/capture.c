@@ -16,6 +16,14 @@ INLINE u64 weight_for_depth(struct workspace *space, u64 bytes)
     return (space->seen_in_class[class]++ & (weight - 1)) == weight / 2 ? weight : 0;
 }
 
+// Past half full, each further eighth of the ring halves the samples that are taken. They are chosen
+// at random, where a full ring would drop whole stretches of time, and deep stacks first.
+INLINE bool is_shed(void)
+{
+    u64 eighths = 8 * ring_query(&records, RING_UNREAD_BYTES) / ring_query(&records, RING_SIZE);
+    return eighths >= 4 && random_u32() & ((1 << (eighths - 3)) - 1);
+}
+
 // Returns zero, so that the perf event writes no sample of its own.
 SECTION("perf_event") int on_sample(void *program_context)
 {
@@ -36,7 +44,7 @@ SECTION("perf_event") int on_sample(void *program_context)
         return 0;
     struct thread *thread = settings.times_waits ? task_storage(&threads, current_task(), NULL, 0) : NULL;
     space->record.lost_ns = thread ? thread->lost_ns : 0;
-    if (!send_stack(program_context, context, space, RECORD_SAMPLE, monotonic_ns()))
+    if (is_shed() || !send_stack(program_context, context, space, RECORD_SAMPLE, monotonic_ns()))
         count_lost(LOST_SAMPLES, weight);
     else if (thread)
         thread->lost_ns = 0;

@@ -3,7 +3,7 @@
 
 use inferno::flamegraph::color::Color;
 
-use crate::profile::FrameKind;
+use crate::profile::{Change, FrameKind};
 
 pub fn colour(name: &str, kind: FrameKind, is_waiting: bool) -> Color {
     // The first hue and the spread of hues in degrees, the saturation, and the least lightness.
@@ -32,4 +32,13 @@ fn from_hsl(hue: f64, saturation: f64, lightness: f64) -> Color {
         (255.0 * (lightness - reach * (turn - 3.0).min(9.0 - turn).clamp(-1.0, 1.0))).round() as u8
     };
     Color { r: channel(0.0), g: channel(8.0), b: channel(4.0) }
+}
+
+/// Deepest for what has come or gone entirely, and grey for what may be chance.
+pub fn change_colour(change: Change, is_negated: bool) -> Color {
+    if change.is_noise {
+        return from_hsl(0.0, 0.0, 0.87);
+    }
+    let part = change.growth().abs() / change.shares.before.max(change.shares.after);
+    from_hsl(if (change.growth() > 0.0) != is_negated { 2.0 } else { 215.0 }, 0.9, 0.9 - 0.3 * part)
 }

@@ -1,38 +1,20 @@
-//! The flags.
+//! The flags of a recording.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, Parser};
+use clap::{ArgGroup, Args};
 
-use super::values;
+use super::PresentationFlags;
 use crate::capture::Reason;
-use crate::format::Format;
+use crate::cli::values;
 use crate::target::Selection;
 use crate::units::{Bytes, Hertz, Pid};
 use crate::unwind::CallGraph;
 
-const ABOUT: &str = "\
-Draws flame graphs of running programs, without stopping or rebuilding them.
-
-Examples:
-  profile -p 1234 -t 5 > out.svg               where a process spends its CPU time
-  profile -p 1234 --children -t 5 -o out.svg   a server with all of its workers
-  profile --off-cpu -p 1234 -t 5 > out.svg     where it waits
-  profile -o out.svg -- make -j8               a command, from start to end
-  profile -p 1234 -f -- wrk http://localhost/  folded stacks, for as long as a load runs";
-
-#[derive(Parser)]
-#[command(
-    name = "profile",
-    version,
-    about = ABOUT,
-    override_usage = "profile [OPTIONS] <-p PID | --name NAME | --cgroup PATH | -a | -- COMMAND...>",
-    arg_required_else_help = true,
-    max_term_width = 110
-)]
-pub struct Arguments {
+#[derive(Args)]
+pub struct RecordFlags {
     #[command(flatten)]
     pub target: TargetFlags,
     #[command(flatten)]
@@ -42,14 +24,11 @@ pub struct Arguments {
     #[command(flatten)]
     pub frames: FrameFlags,
     #[command(flatten)]
-    pub output: OutputFlags,
-
-    /// Print only errors
-    #[arg(short, long, conflicts_with = "verbose", help_heading = "Output")]
-    pub quiet: bool,
-    /// Also print why stacks were truncated, and where names are missing
-    #[arg(short, long, help_heading = "Output")]
-    pub verbose: bool,
+    pub presentation: PresentationFlags,
+    /// Write a file for each period; -o then needs a time pattern, such as cpu-%H%M%S.pb.gz
+    #[arg(long, value_name = "DURATION", value_parser = values::period, help_heading = "Output")]
+    #[arg(requires = "output", conflicts_with = "distr")]
+    pub every: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -154,33 +133,10 @@ pub struct FrameFlags {
     /// Root each process at name-PID, with its arguments
     #[arg(long)]
     pub pids: bool,
-    /// Add the source file and line to each frame
-    #[arg(long)]
-    pub lines: bool,
     /// Leave out inlined functions
     #[arg(long)]
     pub no_inline: bool,
     /// Look for debug files here too; may be repeated
     #[arg(long, value_name = "DIR", value_parser = values::directory)]
     pub debug_dir: Vec<PathBuf>,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Output")]
-pub struct OutputFlags {
-    /// Write to this file, in the format that its extension names; may be repeated
-    #[arg(short, long, value_name = "FILE")]
-    pub output: Vec<PathBuf>,
-    /// Write folded stacks
-    #[arg(short, long, conflicts_with = "format")]
-    pub folded: bool,
-    /// The format to write [default: svg]
-    #[arg(long, value_enum, value_name = "NAME")]
-    pub format: Option<Format>,
-}
-
-impl OutputFlags {
-    pub fn is_unset(&self) -> bool {
-        self.output.is_empty() && !self.folded && self.format.is_none()
-    }
 }

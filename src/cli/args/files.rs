@@ -1,0 +1,70 @@
+//! The flags for reading profiles from files.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::PresentationFlags;
+use crate::cli::values;
+
+pub const RENDER_EXAMPLES: &str = "\
+Examples:
+  perf script | profile render > out.svg
+  profile render cpu-*.pb.gz --focus malloc -o out.svg
+  profile render stacks.bt --format text";
+
+pub const DIFF_EXAMPLES: &str = "\
+Examples:
+  profile diff old.folded new.folded > diff.svg
+  profile diff old.pb.gz new.pb.gz --format text --fail-above 5";
+
+#[derive(Args)]
+pub struct RenderFlags {
+    /// Folded stacks, pprof, or the text of perf script, SystemTap, DTrace, bpftrace or bcc, gzipped
+    /// or not; several are merged [default: standard input]
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Keep the stacks in the order of the input, so that time runs from left to right
+    #[arg(long, conflicts_with_all = ["focus", "ignore", "reverse", "fold_recursion", "short_names"])]
+    pub flamechart: bool,
+    #[command(flatten)]
+    pub reading: ReadFlags,
+    #[command(flatten)]
+    pub presentation: PresentationFlags,
+}
+
+#[derive(Args)]
+pub struct DiffFlags {
+    /// In any format that render reads; - is standard input
+    pub before: PathBuf,
+    pub after: PathBuf,
+    /// Compare amounts, and not shares of each profile's total
+    #[arg(long, alias = "no-normalise")]
+    pub no_normalize: bool,
+    /// Accepted for those used to difffolded.pl; shares are compared anyway
+    #[arg(
+        short = 'n',
+        long = "normalize",
+        alias = "normalise",
+        conflicts_with = "no_normalize",
+        hide = true
+    )]
+    _normalize: bool,
+    /// Exit with status 1 if a function grew, beyond noise, by more than this much of the whole
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
+    pub fail_above: Option<f64>,
+    #[command(flatten)]
+    pub reading: ReadFlags,
+    #[command(flatten)]
+    pub presentation: PresentationFlags,
+}
+
+#[derive(Args)]
+pub struct ReadFlags {
+    /// The perf event, pprof sample type or bpftrace map to read, where a file has several
+    #[arg(long, value_name = "NAME")]
+    pub weight: Option<String>,
+    /// Multiply the weights by this
+    #[arg(long, value_name = "NUMBER", value_parser = values::factor, default_value = "1", hide_default_value = true)]
+    pub factor: f64,
+}

@@ -1,0 +1,79 @@
+//! The subcommands and their flags.
+
+mod files;
+mod presentation;
+mod recording;
+
+use clap::{Parser, Subcommand};
+
+pub use self::files::{DiffFlags, ReadFlags, RenderFlags};
+pub use self::presentation::{OutputFlags, PresentationFlags};
+pub use self::recording::{RecordFlags, TargetFlags};
+use super::values;
+use crate::units::Pid;
+
+const ABOUT: &str = "Draws flame graphs of running programs, without stopping or rebuilding them";
+
+const EXAMPLES: &str = "\
+Examples:
+  profile -p 1234 -t 5 > out.svg               where a process spends its CPU time
+  profile -p 1234 --children -t 5 -o out.svg   a server with all of its workers
+  profile --off-cpu -p 1234 -t 5 > out.svg     where it waits
+  profile -o out.svg -- make -j8               a command, from start to end
+  profile -p 1234 -f -- wrk http://localhost/  folded stacks, for as long as a load runs
+  perf script | profile render > out.svg       another tool's stacks
+  profile diff old.folded new.folded > d.svg   what grew, shrank, came and went";
+
+/// Shows the examples first.
+const LAYOUT: &str = "{about}\n\n{before-help}{usage-heading} {usage}\n\n{all-args}{after-help}";
+
+#[derive(Parser)]
+#[command(
+    name = "profile",
+    version,
+    about = ABOUT,
+    before_help = EXAMPLES,
+    help_template = LAYOUT,
+    override_usage = "profile [OPTIONS] <-p PID | --name NAME | --cgroup PATH | -a | -- COMMAND...>\n       profile SUBCOMMAND ...",
+    arg_required_else_help = true,
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    subcommand_value_name = "SUBCOMMAND",
+    max_term_width = 110
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub job: Option<Job>,
+    #[command(flatten)]
+    pub record: RecordFlags,
+    /// Print only errors
+    #[arg(short, long, global = true, conflicts_with = "verbose", help_heading = "Messages")]
+    pub quiet: bool,
+    /// Also print why stacks were truncated, and where names are missing
+    #[arg(short, long, global = true, help_heading = "Messages")]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Job {
+    /// Turn other tools' stacks, or ours, into any format
+    #[command(help_template = LAYOUT, before_help = files::RENDER_EXAMPLES)]
+    Render(Box<RenderFlags>),
+    /// Show what grew, shrank, came and went between two profiles
+    #[command(help_template = LAYOUT, before_help = files::DIFF_EXAMPLES)]
+    Diff(Box<DiffFlags>),
+    /// Say what works on this machine, and how to get the rest
+    Doctor {
+        /// Also check the symbols and unwind tables of each file that this process has mapped
+        #[arg(short, long, value_parser = values::pid)]
+        pid: Option<Pid>,
+    },
+    /// Print a script that makes a shell complete the flags
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+}
+
+pub fn examples() -> impl Iterator<Item = &'static str> {
+    EXAMPLES.lines().skip(1).map(str::trim)
+}

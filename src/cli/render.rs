@@ -1,0 +1,188 @@
+//! `profile render` and `profile diff`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::args::{DiffFlags, OutputFlags, ReadFlags, RenderFlags};
+use super::bad_usage;
+use super::console::Console;
+use super::output::Output;
+use super::presenter::{Presenter, check_something_is_left};
+use crate::format::read::{self, ReadOptions, Sink};
+use crate::format::{Document, Format};
+use crate::profile::{Comparison, Pair, Unit};
+use crate::text::{percent, printable_path, shortened};
+use crate::units::Weight;
+
+const STANDARD_INPUT: &str = "-";
+const NO_WEIGHT: &str = "all the weights are zero\nCheck that the tool which wrote them recorded something.";
+
+pub fn render(flags: &RenderFlags, console: &Console) -> Result<ExitCode> {
+    let (outputs, presenter) =
+        (outputs(&flags.presentation.output)?, Presenter::new(&flags.presentation, console));
+    if flags.files.is_empty() && io::stdin().is_terminal() {
+        return Err(bad_usage("no input: name a file, or pipe stacks in"));
+    }
+    if flags.flamechart && !outputs.iter().any(|output| output.format == Format::Svg) {
+        return Err(bad_usage("--flamechart is only for SVG"));
+    }
+    let paths = if flags.files.is_empty() { &[PathBuf::from(STANDARD_INPUT)] } else { &flags.files[..] };
+    let mut files = Files::new(&flags.reading, flags.flamechart, &presenter);
+    let mut merged = files.read(&paths[0])?;
+    if let Some(before) = merged.before.take().filter(|_| paths.len() == 1) {
+        console.note("each line has two counts, so they are compared");
+        let sinks = Pair { before: *before, after: merged };
+        compare(sinks, files.unit(), &flags.reading, name(&paths[0]), false, &presenter, &outputs)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    for path in &paths[1..] {
+        merged.merge(files.read(path)?)?;
+    }
+    ensure!(
+        paths.len() == 1 || !files.has_comparison,
+        "a file with two counts on each line cannot be merged"
+    );
+    merged.unit = presenter.unit.clone().unwrap_or(files.unit());
+    let decimals = decimals(&[&merged], &flags.reading, console);
+    let mut profile = merged.into_profile(flags.reading.factor, decimals)?;
+    ensure!(profile.stacks.total() > Weight::ZERO, NO_WEIGHT);
+    if flags.flamechart {
+        profile.title = "Flame chart".into();
+    }
+    let profile = presenter.profile(profile);
+    check_something_is_left(profile.stacks.total())?;
+    presenter.write(Document::Profile(&profile), &outputs).map(|()| ExitCode::SUCCESS)
+}
+
+pub fn diff(flags: &DiffFlags, console: &Console) -> Result<ExitCode> {
+    let (outputs, presenter) =
+        (outputs(&flags.presentation.output)?, Presenter::new(&flags.presentation, console));
+    if [&flags.before, &flags.after] == [Path::new(STANDARD_INPUT); 2] {
+        return Err(bad_usage("only one of the two can be standard input"));
+    }
+    let mut files = Files::new(&flags.reading, false, &presenter);
+    let sinks = Pair { before: files.read(&flags.before)?, after: files.read(&flags.after)? };
+    ensure!(
+        !files.has_comparison,
+        "a file with two counts on each line is a comparison already\nUse profile render."
+    );
+    let subtitle = format!("from {} to {}", name(&flags.before), name(&flags.after));
+    let both =
+        compare(sinks, files.unit(), &flags.reading, subtitle, !flags.no_normalize, &presenter, &outputs)?;
+    if let Some((limit, (frame, change))) = flags.fail_above.zip(both.worst_growth())
+        && 100.0 * change.growth() > limit + 1e-9
+    {
+        bail!(
+            "{} grew by {:.2} points, from {} to {}, which is more than --fail-above {limit}",
+            frame.name,
+            100.0 * change.growth(),
+            percent(change.shares.before),
+            percent(change.shares.after)
+        );
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn outputs(flags: &OutputFlags) -> Result<Vec<Output>> {
+    let mut outputs = Output::prepare(flags, &flags.output)?;
+    outputs.iter_mut().for_each(|output| output.is_precious = false);
+    Ok(outputs)
+}
+
+fn compare(
+    sinks: Pair<Sink>,
+    unit: Unit,
+    flags: &ReadFlags,
+    subtitle: String,
+    is_normalised: bool,
+    presenter: &Presenter,
+    outputs: &[Output],
+) -> Result<Comparison> {
+    if !outputs.iter().all(|output| output.format.shows_comparisons()) {
+        return Err(bad_usage("a comparison can be written as svg, folded or text"));
+    }
+    let decimals = decimals(&[&sinks.before, &sinks.after], flags, &presenter.console);
+    let profiles = sinks.map(|mut sink| {
+        sink.unit = presenter.unit.clone().unwrap_or(unit.clone());
+        sink.into_profile(flags.factor, decimals)
+    });
+    let (before, after) = (profiles.before?, profiles.after?);
+    ensure!(before.stacks.total() > Weight::ZERO && after.stacks.total() > Weight::ZERO, NO_WEIGHT);
+    let stacks = Pair { before: before.stacks, after: after.stacks };
+    let both = presenter.comparison(after.unit, stacks, subtitle, is_normalised);
+    check_something_is_left(both.stacks.before.total() + both.stacks.after.total())?;
+    presenter.write(Document::Comparison(&both), outputs).map(|()| both)
+}
+
+fn decimals(sinks: &[&Sink], flags: &ReadFlags, console: &Console) -> u32 {
+    let decimals = sinks.iter().map(|sink| sink.decimals_needed(flags.factor)).max().unwrap_or(0);
+    if decimals > 0 {
+        console
+            .note(&format!("the weights have fractions, so all are multiplied by {}", 10u64.pow(decimals)));
+    }
+    decimals
+}
+
+fn name(path: &Path) -> String {
+    if path == Path::new(STANDARD_INPUT) {
+        "standard input".into()
+    } else {
+        shortened(&printable_path(path), 200)
+    }
+}
+
+/// Reads files that have to agree on their unit.
+struct Files<'a> {
+    options: ReadOptions,
+    console: &'a Console,
+    countname: Option<Unit>,
+    first_with_unit: Option<(String, Unit)>,
+    has_comparison: bool,
+}
+
+impl<'a> Files<'a> {
+    fn new(flags: &ReadFlags, keeps_order: bool, presenter: &'a Presenter) -> Self {
+        Self {
+            options: ReadOptions { weight: flags.weight.clone(), keeps_order },
+            console: &presenter.console,
+            countname: presenter.unit.clone(),
+            first_with_unit: None,
+            has_comparison: false,
+        }
+    }
+
+    fn read(&mut self, path: &Path) -> Result<Sink> {
+        let name = name(path);
+        let sink = if path == Path::new(STANDARD_INPUT) {
+            read::read(io::stdin().lock(), &self.options)
+        } else {
+            let file = if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { File::open(path) };
+            read::read(
+                file.map_err(|error| anyhow!("cannot open {name}: {}\nCheck its name.", error.kind()))?,
+                &self.options,
+            )
+        };
+        let sink = sink.with_context(|| format!("cannot read {name}"))?;
+        sink.notes.iter().for_each(|note| self.console.note(&format!("{name}: {note}")));
+        self.has_comparison |= sink.before.is_some();
+        let unit = self.countname.clone().filter(|_| sink.unit == Unit::Unknown).unwrap_or(sink.unit.clone());
+        match &self.first_with_unit {
+            Some((first, known)) => ensure!(
+                known.shared_with(&unit).is_some(),
+                "{first} is in {}, and {name} is in {}\nRender them one at a time.",
+                known.name(),
+                unit.name()
+            ),
+            None => self.first_with_unit = (unit != Unit::Unknown).then_some((name, unit)),
+        }
+        Ok(sink)
+    }
+
+    fn unit(&self) -> Unit {
+        self.first_with_unit.as_ref().map_or(Unit::Unknown, |(_, unit)| unit.clone())
+    }
+}

@@ -1,0 +1,158 @@
+//! `--every`: a file for each period, written while the next is being recorded.
+
+use std::path::PathBuf;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use crossbeam_channel::{Sender, bounded};
+use jiff::ZonedDateTime;
+use rustc_hash::FxHashSet;
+
+use super::args::OutputFlags;
+use super::bad_usage;
+use super::output::Output;
+use super::presenter::Presenter;
+use super::record::profile_of;
+use crate::format::Document;
+use crate::record::{Period, Session};
+use crate::report::summary;
+use crate::target::priority::yield_to_target;
+use crate::text::printable_path;
+
+pub struct Schedule {
+    flags: OutputFlags,
+    every: Duration,
+}
+
+impl Schedule {
+    pub fn new(flags: &OutputFlags, every: Duration) -> Result<Self> {
+        /// Enough to see any field of a time come round.
+        const PERIODS_CHECKED: u32 = 100;
+        let (schedule, now) = (Self { flags: flags.clone(), every }, SystemTime::now());
+        let starts = (0..PERIODS_CHECKED).map_while(|number| now.checked_add(every.checked_mul(number)?));
+        let names: Vec<_> = starts
+            .take_while(|&start| ZonedDateTime::try_from(start).is_ok())
+            .map(|start| schedule.paths(start))
+            .collect::<Result<_>>()?;
+        let mut neighbours = names.windows(2).flat_map(|pair| pair[0].iter().zip(&pair[1]));
+        match neighbours.find(|(one, next)| one == next) {
+            Some((path, _)) => Err(bad_usage(format!(
+                "two periods in a row would be written to {}; put a time pattern in -o that tells them apart, such as {}",
+                printable_path(path),
+                if every < Duration::from_secs(1) {
+                    "cpu-%H%M%S.%3f.pb.gz"
+                } else {
+                    "cpu-%Y%m%d-%H%M%S.pb.gz"
+                }
+            ))),
+            None => Ok(schedule),
+        }
+    }
+
+    fn paths(&self, start: SystemTime) -> Result<Vec<PathBuf>> {
+        let start = ZonedDateTime::try_from(start)?;
+        let fill = |pattern: &PathBuf| {
+            let name = jiff::fmt::strtime::format(pattern.as_os_str().as_encoded_bytes(), &start);
+            name.map(PathBuf::from).map_err(|error| {
+                bad_usage(format!("bad time pattern in {}: {error}", printable_path(pattern)))
+            })
+        };
+        self.flags.output.iter().map(fill).collect()
+    }
+
+    pub fn outputs_now(&self) -> Result<Vec<Output>> {
+        Output::prepare(&self.flags, &self.paths_with_directories(SystemTime::now())?)
+    }
+
+    /// Makes the directories whose names hold a part of the time.
+    fn paths_with_directories(&self, start: SystemTime) -> Result<Vec<PathBuf>> {
+        let paths = self.paths(start)?;
+        for (path, pattern) in paths.iter().zip(&self.flags.output) {
+            // If this fails, so does writing, with a better message.
+            let _ = path
+                .parent()
+                .filter(|&directory| Some(directory) != pattern.parent())
+                .map(std::fs::create_dir_all);
+        }
+        Ok(paths)
+    }
+}
+
+pub struct Rotation {
+    every: Duration,
+    start: SystemTime,
+    /// When the period in hand was due to begin, since the start.
+    begun: Duration,
+    periods: Sender<(Period, SystemTime)>,
+    /// Returns whether all was written.
+    writer: JoinHandle<bool>,
+}
+
+impl Rotation {
+    pub fn start(schedule: Schedule, presenter: Presenter, target: &str) -> Result<Self> {
+        /// Beyond this the rings overflow, and the loss is reported.
+        const MOST_WAITING: usize = 4;
+        let ((periods, queue), every, target) = (bounded(MOST_WAITING), schedule.every, target.to_owned());
+        let write_all = move || {
+            yield_to_target();
+            let mut writer = Writer { schedule, presenter, target, said: FxHashSet::default() };
+            let outcomes = queue.iter().map(|(period, start)| {
+                writer.write(period, start).map_err(|error| writer.presenter.console.warn(&error))
+            });
+            outcomes.filter(Result::is_err).count() == 0
+        };
+        let writer =
+            thread::Builder::new().name("writer".into()).spawn(write_all).context("cannot start a thread")?;
+        Ok(Self { every, start: SystemTime::now(), begun: Duration::ZERO, periods, writer })
+    }
+
+    /// Returns how long the session may now be left alone, which is at most `left`.
+    pub fn turn_if_due(&mut self, session: &mut Session, left: Duration) -> Result<Duration> {
+        let elapsed = session.elapsed();
+        if elapsed >= self.begun + self.every {
+            let _ = self.periods.send((session.cut()?, self.start + self.begun));
+            // After a pause, the periods that were missed are part of the one that has just ended.
+            self.begun += self.every.mul_f64((elapsed - self.begun).div_duration_f64(self.every).floor());
+        }
+        Ok((self.begun + self.every).saturating_sub(elapsed).min(left))
+    }
+
+    /// Returns whether every period was written.
+    pub fn finish(self, last: Period) -> bool {
+        let _ = self.periods.send((last, self.start + self.begun));
+        drop(self.periods);
+        self.writer.join().unwrap_or(false)
+    }
+}
+
+struct Writer {
+    schedule: Schedule,
+    presenter: Presenter,
+    target: String,
+    /// Notes, so that each is shown once.
+    said: FxHashSet<String>,
+}
+
+impl Writer {
+    fn write(&mut self, period: Period, start: SystemTime) -> Result<()> {
+        const MOST_NOTES: usize = 1000;
+        let (recording, console) = (period.finish(), &self.presenter.console);
+        for note in &recording.notes {
+            if self.said.len() < MOST_NOTES && self.said.insert(note.clone()) {
+                console.note(note);
+            }
+        }
+        let paths = self.schedule.paths_with_directories(start)?;
+        let lines = summary::lines(&recording, console.verbose);
+        let profile = profile_of(recording, &self.target, &self.presenter);
+        self.presenter
+            .write(Document::Profile(&profile), &Output::unchecked(&self.schedule.flags, &paths)?)?;
+        let (names, shown) = (
+            Vec::from_iter(paths.iter().map(|path| printable_path(path))),
+            if console.verbose { lines.len() } else { 2 },
+        );
+        console.say(&format!("wrote {}: {}", names.join(", "), lines[..shown].join("; ")));
+        Ok(())
+    }
+}

@@ -1,0 +1,16 @@
+//! pprof's protocol buffers.
+
+mod messages;
+mod read;
+mod write;
+
+pub use read::{is_pprof, read};
+pub use write::write;
+
+/// The mappings of frames that are in no file.
+const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
+const JIT_MAPPING: &str = "[jit]";
+/// The label, and its value, on the samples that are time off the CPU.
+const WAITING: (&str, &str) = ("state", "off-cpu");
+/// The type of a weight whose unit is not known.
+const UNKNOWN_TYPE: &str = "weight";

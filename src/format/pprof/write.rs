@@ -1,0 +1,164 @@
+//! A profile as gzipped pprof.
+
+use std::io::{self, Write};
+use std::time::{Duration, UNIX_EPOCH};
+
+use flate2::write::GzEncoder;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::messages::{self, Function, Label, Line, Location, Mapping, Sample, ValueType};
+use super::{JIT_MAPPING, KERNEL_MAPPING, UNKNOWN_TYPE, WAITING};
+use crate::profile::{Frame, FrameId, FrameKind, NodeId, Profile, Tree, Unit};
+use crate::units::Weight;
+
+pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+    let mut tables = Tables::new(&profile.stacks);
+    let nanos = |length: Duration| length.as_nanos() as u64;
+    let period = profile.timing.period.filter(|_| profile.unit == Unit::Samples).map(nanos);
+    let mut types = vec![tables.value_type(value_type(profile))];
+    types.extend(period.map(|_| tables.value_type(("cpu", "nanoseconds"))));
+    for leaf in profile.stacks.leaves() {
+        let own = profile.stacks.own(leaf);
+        for (weight, is_waiting) in [(own.weight.saturating_sub(own.waiting), false), (own.waiting, true)] {
+            if weight > Weight::ZERO {
+                let values = [1].into_iter().chain(period).map(|scale| weight.0.saturating_mul(scale));
+                let sample = Sample {
+                    locations: tables.locations(leaf),
+                    values: values.map(|value| i64::try_from(value).unwrap_or(i64::MAX)).collect(),
+                    labels: Vec::from_iter(
+                        is_waiting
+                            .then(|| Label { key: tables.text(WAITING.0), text: tables.text(WAITING.1) }),
+                    ),
+                };
+                tables.message.samples.push(sample);
+            }
+        }
+    }
+    let comments = Vec::from_iter((!profile.subtitle.is_empty()).then(|| tables.text(&profile.subtitle)));
+    let message = messages::Profile {
+        period_type: types.last().copied(),
+        period: period.unwrap_or(1),
+        sample_types: types,
+        time_nanos: profile
+            .timing
+            .start
+            .and_then(|start| start.duration_since(UNIX_EPOCH).ok())
+            .map_or(0, nanos),
+        duration_nanos: profile.timing.length.map_or(0, nanos),
+        comments,
+        ..tables.message
+    };
+    let mut packer = GzEncoder::new(out, flate2::Compression::default());
+    packer.write_all(&message.encode_to_vec())?;
+    packer.finish().map(drop)
+}
+
+/// What is measured, and its unit.
+fn value_type(profile: &Profile) -> (&str, &str) {
+    let has_waiting = || profile.stacks.leaves().any(|leaf| profile.stacks.own(leaf).waiting > Weight::ZERO);
+    match &profile.unit {
+        Unit::Unknown => (UNKNOWN_TYPE, "count"),
+        Unit::Nanoseconds | Unit::Microseconds if has_waiting() => ("wall", profile.unit.name()),
+        Unit::Nanoseconds | Unit::Microseconds => ("time", profile.unit.name()),
+        Unit::Bytes => ("space", "bytes"),
+        Unit::Samples | Unit::Events | Unit::Other(_) => (profile.unit.name(), "count"),
+    }
+}
+
+/// Gives each text, function, place and file its number, once.
+struct Tables<'a> {
+    stacks: &'a Tree<Frame>,
+    message: messages::Profile,
+    texts: FxHashMap<String, u64>,
+    functions: FxHashMap<(u64, u64), u64>,
+    locations: FxHashMap<Vec<FrameId>, u64>,
+    mappings: FxHashMap<(u64, u64), u64>,
+}
+
+impl<'a> Tables<'a> {
+    fn new(stacks: &'a Tree<Frame>) -> Self {
+        let (message, texts, functions, locations, mappings) = Default::default();
+        let mut tables = Self { stacks, message, texts, functions, locations, mappings };
+        tables.text("");
+        // Readers take the first mapping for the program, and a stack starts in that.
+        let is_program =
+            |frame: &&Frame| frame.code.as_ref().is_some_and(|(object, _)| !object.path.contains(".so"));
+        stacks.frames().iter().find(is_program).map(|frame| tables.mapping(frame));
+        tables
+    }
+
+    fn text(&mut self, text: &str) -> u64 {
+        self.texts.get(text).copied().unwrap_or_else(|| {
+            let index = self.message.strings.len() as u64;
+            self.message.strings.push(text.into());
+            self.texts.insert(text.into(), index);
+            index
+        })
+    }
+
+    fn value_type(&mut self, (kind, unit): (&str, &str)) -> ValueType {
+        ValueType { kind: self.text(kind), unit: self.text(unit) }
+    }
+
+    /// A location is a real frame with those that are inlined in it.
+    fn locations(&mut self, leaf: NodeId) -> Vec<u64> {
+        let stacks = self.stacks;
+        let path: Vec<_> = stacks.ancestry(leaf).map(|node| stacks.frame_id(node)).collect();
+        let groups = path.split_inclusive(|id| stacks.frames()[id.index()].kind != FrameKind::Inlined);
+        groups
+            .map(|group| self.locations.get(group).copied().unwrap_or_else(|| self.add_location(group)))
+            .collect()
+    }
+
+    fn add_location(&mut self, group: &[FrameId]) -> u64 {
+        let frames: Vec<_> = group.iter().map(|id| &self.stacks.frames()[id.index()]).collect();
+        let (mapping, address) = frames.last().map_or((0, 0), |outermost| self.mapping(outermost));
+        let lines = frames.into_iter().map(|frame| self.line(frame)).collect();
+        let id = self.message.locations.len() as u64 + 1;
+        self.message.locations.push(Location { id, mapping, address, lines });
+        self.locations.insert(group.into(), id);
+        id
+    }
+
+    fn line(&mut self, frame: &Frame) -> Line {
+        let name = self.text(&frame.name);
+        let (file, line) =
+            frame.source.as_ref().map_or((0, 0), |source| (self.text(&source.file), source.line));
+        let function = *self.functions.entry((name, file)).or_insert_with(|| {
+            let id = self.message.functions.len() as u64 + 1;
+            // With a system name, pprof would cut the name at its parentheses.
+            self.message.functions.push(Function { id, name, system_name: 0, file });
+            id
+        });
+        Line { function, line: line.into() }
+    }
+
+    /// Processes load a file at different addresses, so each is given as if it were loaded at zero.
+    fn mapping(&mut self, frame: &Frame) -> (u64, u64) {
+        let (path, build_id, address) = match (&frame.code, frame.kind) {
+            (Some((object, offset)), _) => (object.path.as_str(), object.build_id.as_str(), offset.0),
+            (None, FrameKind::Kernel) => (KERNEL_MAPPING, "", 0),
+            (None, FrameKind::Jit) => (JIT_MAPPING, "", 0),
+            (None, _) => return (0, 0),
+        };
+        let (file, build_id) = (self.text(path), self.text(build_id));
+        let id = *self.mappings.entry((file, build_id)).or_insert_with(|| {
+            let id = self.message.mappings.len() as u64 + 1;
+            self.message.mappings.push(Mapping {
+                id,
+                file,
+                build_id,
+                has_functions: true,
+                ..Mapping::default()
+            });
+            id
+        });
+        let mapping = &mut self.message.mappings[id as usize - 1];
+        mapping.limit = mapping.limit.max(address.saturating_add(1));
+        if frame.source.is_some() {
+            (mapping.has_files, mapping.has_lines, mapping.has_inlined_frames) = (true, true, true);
+        }
+        (id, address)
+    }
+}

@@ -1,0 +1,145 @@
+//! A frame a line, leaf first, and then a weight: the text of SystemTap, DTrace and bcc.
+
+use anyhow::Result;
+use inferno::collapse::dtrace::{Folder, Options};
+
+use super::collapser::{Collapser, disguised};
+use super::sink::check_depth;
+use super::{Amount, Reader, Sink};
+use crate::profile::FrameKind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    SystemTap,
+    DTrace,
+    Bcc,
+}
+
+impl Tool {
+    pub fn of(lines: &[&str]) -> Self {
+        let any = |is_wanted: fn(&str) -> bool| lines.iter().any(|line| is_wanted(line));
+        if any(|line| systemtap_frame(line).is_some()) {
+            Self::SystemTap
+        } else if any(|line| bcc_process(line).is_some()) {
+            Self::Bcc
+        } else if any(|line| line.starts_with(' ') && line.contains('`')) {
+            Self::DTrace
+        } else if any(|line| line.starts_with('\t')) {
+            Self::SystemTap
+        } else {
+            Self::Bcc
+        }
+    }
+}
+
+/// ` 0xADDRESS : name+0xOFFSET/0xSIZE [file]`, or an address alone, with its file if that is known.
+fn systemtap_frame(line: &str) -> Option<String> {
+    let line = line.trim_start().strip_prefix("0x")?.trim_end_matches(" (inexact)");
+    let (address, rest) = line.split_at(line.find(' ')?);
+    let address = u64::from_str_radix(address, 16).ok()?;
+    let (rest, file) =
+        rest.strip_suffix(']').and_then(|rest| rest.rsplit_once(" [")).unwrap_or((rest, "unknown"));
+    let name = match rest.strip_prefix(" : ").map(without_offset) {
+        Some(name) if name.starts_with("_Z") => crate::symbolize::function_name(name.as_bytes()),
+        Some(name) if !name.starts_with("0x") => name.into(),
+        _ if rest.is_empty() || rest.starts_with(" : ") => {
+            format!("[{}]", without_offset(file).rsplit('/').next()?)
+        }
+        _ => return None,
+    };
+    Some(name + if address >> 63 == 1 { FrameKind::Kernel.suffix() } else { "" })
+}
+
+/// `-  NAME (PID)`.
+fn bcc_process(line: &str) -> Option<&str> {
+    let (name, pid) = line.trim_start().strip_prefix("- ")?.strip_suffix(')')?.rsplit_once(" (")?;
+    pid.parse::<i64>().is_ok().then(|| name.trim())
+}
+
+/// The name before `+0x1f`, `+0x1f/0x80` or `+31`. That of `operator+` keeps its sign.
+pub fn without_offset(frame: &str) -> &str {
+    let is_offset = |text: &str| {
+        text.starts_with(|c: char| c.is_ascii_digit())
+            && text.chars().all(|c| c.is_ascii_hexdigit() || "x/".contains(c))
+    };
+    frame
+        .rsplit_once('+')
+        .filter(|(name, offset)| !name.is_empty() && is_offset(offset))
+        .map_or(frame, |(name, _)| name)
+}
+
+pub struct Backtraces {
+    tool: Tool,
+    /// Leaf first.
+    frames: Vec<String>,
+    collapser: Collapser<Folder>,
+}
+
+impl Backtraces {
+    pub fn new(tool: Tool) -> Self {
+        let mut options = Options::default();
+        options.nthreads = 1;
+        Self { tool, frames: Vec::new(), collapser: Collapser::new(options.into()) }
+    }
+
+    fn frame(&mut self, line: &str) -> Option<String> {
+        let (text, is_indented) = (line.trim_start(), line.starts_with(char::is_whitespace));
+        match self.tool {
+            Tool::SystemTap if text.starts_with("0x") && !text.contains(' ') => Some("[unknown]".into()),
+            // The scripts for Lua print bare names, and a line of prose is none of those.
+            Tool::SystemTap => systemtap_frame(line).or_else(|| {
+                let has_line = text.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
+                (!text.contains(' ') || has_line && text.contains(['@', '"', '/', '('])).then(|| text.into())
+            }),
+            Tool::Bcc | Tool::DTrace if !is_indented => None,
+            // This says which probe printed the stacks.
+            Tool::DTrace
+                if text.split_whitespace().take(2).filter(|word| word.parse::<u32>().is_ok()).count()
+                    == 2 =>
+            {
+                Some(String::new())
+            }
+            // inferno cuts a line at its last plus sign.
+            Tool::DTrace => Some(disguised(without_offset(text)) + "+0"),
+            Tool::Bcc if text == "--" => {
+                let unmarked =
+                    self.frames.iter_mut().filter(|frame| !frame.ends_with(FrameKind::Kernel.suffix()));
+                unmarked.for_each(|frame| *frame += FrameKind::Kernel.suffix());
+                Some(String::new())
+            }
+            Tool::Bcc => {
+                let has_address = |(address, _): &(&str, &str)| {
+                    address.len() >= 8 && u64::from_str_radix(address.trim_start_matches("0x"), 16).is_ok()
+                };
+                let name =
+                    text.split_once(' ').filter(has_address).map_or(text, |(_, name)| name.trim_start());
+                let name = name.strip_prefix("b'").and_then(|name| name.strip_suffix('\'')).unwrap_or(name);
+                Some(bcc_process(text).unwrap_or(without_offset(name)).into())
+            }
+        }
+    }
+}
+
+impl Reader for Backtraces {
+    fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool> {
+        let Some(amount) = Amount::parse(line.trim_start()) else {
+            let Some(frame) = self.frame(line) else { return Ok(false) };
+            self.frames.extend(Some(frame).filter(|frame| !frame.is_empty()));
+            return check_depth(self.frames.len()).map(|()| true);
+        };
+        let frames = std::mem::take(&mut self.frames);
+        if self.tool == Tool::DTrace && !frames.is_empty() {
+            self.collapser.add(&format!("{}\n{}\n", frames.join("\n"), amount.whole), amount.whole, sink)?;
+        } else {
+            sink.add_texts(frames.iter().rev().map(String::as_str), amount)?;
+        }
+        Ok(true)
+    }
+
+    fn finish(&mut self, sink: &mut Sink) -> Result<()> {
+        if !self.frames.is_empty() {
+            sink.note("skipped the last stack, which has no weight: the file may be cut short".into());
+        }
+        self.collapser.flush(sink)
+    }
+}

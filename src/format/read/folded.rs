@@ -1,0 +1,61 @@
+//! Folded text, with one count or with two.
+
+use anyhow::Result;
+
+use super::{Amount, Reader, Sink};
+
+/// The stack and its count.
+pub fn split(line: &str) -> Option<(&str, Amount)> {
+    let (stack, count) = line.trim().rsplit_once(char::is_whitespace)?;
+    Some((stack.trim_end(), Amount::parse(count)?))
+}
+
+pub struct Folded {
+    has_two_counts: bool,
+    /// Lines at the top such as `Report for May 2026`, which may be a title or a stack of one frame.
+    doubtful: Vec<(String, Amount)>,
+    is_at_top: bool,
+}
+
+impl Folded {
+    pub fn new(has_two_counts: bool) -> Self {
+        Self { has_two_counts, doubtful: Vec::new(), is_at_top: true }
+    }
+}
+
+impl Reader for Folded {
+    fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool> {
+        const LONGEST_TITLE: usize = 5;
+        let Some((mut stack, amount)) = split(line) else { return Ok(false) };
+        if self.has_two_counts {
+            let Some((rest, first)) = split(stack) else { return Ok(false) };
+            stack = rest;
+            sink.before.get_or_insert_with(|| Sink::new(false).into()).add_texts(stack.split(';'), first)?;
+        }
+        let is_prose = !stack.contains([';', '[', '(', '<']) && stack.contains(' ');
+        self.is_at_top &= is_prose && !self.has_two_counts && self.doubtful.len() < LONGEST_TITLE;
+        if self.is_at_top {
+            self.doubtful.push((stack.into(), amount));
+        } else {
+            sink.add_texts(stack.split(';'), amount)?;
+        }
+        Ok(true)
+    }
+
+    fn finish(&mut self, sink: &mut Sink) -> Result<()> {
+        /// The kernel keeps this much of a process's name.
+        const LONGEST_NAME: usize = 15;
+        let has_callers = sink.has_callers();
+        for (text, amount) in std::mem::take(&mut self.doubtful) {
+            let frame = sink.frame(&text);
+            let may_be_a_process =
+                text.len() <= LONGEST_NAME && text.split(' ').count() == 2 && !text.contains(':');
+            if !has_callers || may_be_a_process || sink.has_root(frame) {
+                sink.add(&[frame], amount, false)?;
+            } else {
+                sink.note(format!("skipped what looks like a title: {}", crate::text::printable(text)));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! Reading stacks from files, in whichever format they turn out to be.
+
+mod backtraces;
+mod bpftrace;
+mod collapser;
+mod folded;
+mod input;
+mod perf_script;
+mod sink;
+mod syntax;
+
+use std::io::Read;
+
+use anyhow::{Result, bail, ensure};
+
+use self::input::{Input, Lines};
+pub use self::sink::{Amount, DEEPEST, Sink};
+use self::syntax::Syntax;
+use super::pprof;
+use crate::text::{grouped, printable, shortened};
+
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// Which perf event, pprof sample type or bpftrace map, in a file that has several.
+    pub weight: Option<String>,
+    pub keeps_order: bool,
+}
+
+/// One of the text formats. Its lines come trimmed at the end, and none is blank.
+trait Reader {
+    /// Returns whether the line made sense.
+    fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool>;
+
+    fn finish(&mut self, sink: &mut Sink) -> Result<()>;
+}
+
+pub fn read(bytes: impl Read, options: &ReadOptions) -> Result<Sink> {
+    let mut sink = Sink::new(options.keeps_order);
+    match Input::open(bytes)? {
+        Input::Pprof(bytes) => pprof::read(&bytes, options.weight.as_deref(), &mut sink)?,
+        Input::Text(start, lines) => read_text(&start, lines, options, &mut sink)?,
+    }
+    Ok(sink)
+}
+
+fn read_text(start: &str, mut lines: Lines<'_>, options: &ReadOptions, sink: &mut Sink) -> Result<()> {
+    let wanted = options.weight.clone();
+    let mut reader: Box<dyn Reader> = match Syntax::of(start)? {
+        Syntax::Folded { has_two_counts } => Box::new(folded::Folded::new(has_two_counts)),
+        Syntax::PerfScript => Box::new(perf_script::PerfScript::new(wanted)),
+        Syntax::Bpftrace => Box::new(bpftrace::Bpftrace::new(wanted)),
+        Syntax::Backtraces(tool) => Box::new(backtraces::Backtraces::new(tool)),
+    };
+    let (mut understood, mut unreadable, mut first_unreadable) = (0u64, 0u64, None);
+    while let Some((number, line)) = lines.next()? {
+        if let Some(unit) = syntax::banner(&line) {
+            sink.unit = sink.unit.shared_with(&unit).unwrap_or(unit);
+        } else if reader.line(&line, sink).map_err(|error| error.context(format!("line {number}")))? {
+            understood += 1;
+        } else {
+            unreadable += 1;
+            first_unreadable
+                .get_or_insert_with(|| format!("line {number}: {}", shortened(&printable(line.trim()), 80)));
+        }
+    }
+    reader.finish(sink)?;
+    let Some(first) = first_unreadable else {
+        ensure!(
+            sink.has_stacks(),
+            "it has no stacks\nCheck that the tool which wrote it recorded something."
+        );
+        return Ok(());
+    };
+    // Any long text has some lines that end in a number.
+    if !sink.has_stacks() || unreadable > understood && !sink.has_callers() {
+        bail!("it has no stacks that can be read; see {first}\n{}", syntax::KNOWN);
+    }
+    sink.note(match unreadable {
+        1 => format!("skipped 1 line that cannot be read: {first}"),
+        count => format!("skipped {} lines that cannot be read; the first is {first}", grouped(count)),
+    });
+    Ok(())
+}

@@ -1,0 +1,224 @@
+//! Where the stacks of one file, or of several, add up.
+
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashMap;
+
+use crate::profile::{Frame, FrameId, FrameKind, NodeId, Profile, Tally, Timing, Tree, Unit};
+use crate::text::printable;
+use crate::units::Weight;
+
+pub const DEEPEST: usize = 1_000_000;
+const MOST_NODES: usize = 30_000_000;
+/// What pprof can hold.
+const LARGEST_TOTAL: Weight = Weight(i64::MAX as u64);
+const TOO_HEAVY: &str = "the weights add up to more than 2^63\nUse a larger unit.";
+
+/// A weight as a file gives it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Amount {
+    pub whole: Weight,
+    pub fraction: f64,
+}
+
+impl From<Weight> for Amount {
+    fn from(whole: Weight) -> Self {
+        Self { whole, fraction: 0.0 }
+    }
+}
+
+impl Amount {
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_numeric = text.starts_with(|c: char| c.is_ascii_digit() || c == '.');
+        match Some(text).filter(|_| is_numeric)?.parse() {
+            Ok(whole) => Some(Weight(whole).into()),
+            Err(_) => text.parse().ok().map(Self::of),
+        }
+    }
+
+    fn of(number: f64) -> Self {
+        Self { whole: Weight(number as u64), fraction: if number.is_finite() { number.fract() } else { 0.0 } }
+    }
+
+    fn times(self, factor: f64) -> Self {
+        if factor == 1.0 { self } else { Self::of((self.whole.0 as f64 + self.fraction) * factor) }
+    }
+}
+
+pub struct Sink {
+    stacks: Tree<Frame>,
+    /// The parts of weights that are less than one.
+    fractions: FxHashMap<NodeId, f64>,
+    total: Weight,
+    sequence: Option<Vec<(NodeId, Amount)>>,
+    by_text: FxHashMap<Box<str>, FrameId>,
+    /// The last stack added. The next one usually starts the same way.
+    recent: Vec<(FrameId, NodeId)>,
+    pub unit: Unit,
+    pub timing: Timing,
+    pub description: Option<String>,
+    pub notes: Vec<String>,
+    /// The first column, in a file that has two.
+    pub before: Option<Box<Sink>>,
+}
+
+impl Sink {
+    pub fn new(keeps_order: bool) -> Self {
+        let (stacks, fractions, total, by_text, recent, timing, description, notes, before) =
+            Default::default();
+        let (sequence, unit) = (keeps_order.then(Vec::new), Unit::Unknown);
+        Self { stacks, fractions, total, sequence, by_text, recent, unit, timing, description, notes, before }
+    }
+
+    pub fn note(&mut self, note: String) {
+        self.notes.push(note);
+    }
+
+    pub fn keeps_order(&self) -> bool {
+        self.sequence.is_some()
+    }
+
+    pub fn has_stacks(&self) -> bool {
+        self.stacks.nodes().next().is_some()
+    }
+
+    pub fn has_callers(&self) -> bool {
+        self.stacks.nodes().any(|node| self.stacks.caller(node) != NodeId::ROOT)
+    }
+
+    pub fn has_root(&self, frame: FrameId) -> bool {
+        self.stacks
+            .nodes()
+            .any(|node| self.stacks.frame_id(node) == frame && self.stacks.caller(node) == NodeId::ROOT)
+    }
+
+    pub fn intern(&mut self, frame: &Frame) -> FrameId {
+        self.stacks.intern(frame)
+    }
+
+    /// `text` may end in a suffix that gives its kind.
+    pub fn frame(&mut self, text: &str) -> FrameId {
+        self.by_text.get(text).copied().unwrap_or_else(|| {
+            let frame = Frame::from_text(text.trim());
+            let id = self.intern(&Frame::new(printable(&*frame.name), frame.kind));
+            self.by_text.insert(text.into(), id);
+            id
+        })
+    }
+
+    /// `texts` start at the root.
+    pub fn add_texts<'a>(&mut self, texts: impl Iterator<Item = &'a str>, amount: Amount) -> Result<()> {
+        let stack: Vec<_> = texts.take(DEEPEST + 1).map(|text| self.frame(text)).collect();
+        self.add(&stack, amount, false)
+    }
+
+    pub fn add(&mut self, stack: &[FrameId], amount: Amount, is_waiting: bool) -> Result<()> {
+        check_depth(stack.len())?;
+        if stack.is_empty() {
+            let stand_in = self.intern(&Frame::new("[no stack]", FrameKind::Marker));
+            return self.add(&[stand_in], amount, is_waiting);
+        }
+        self.recent
+            .truncate(self.recent.iter().zip(stack).take_while(|((known, _), new)| known == *new).count());
+        let mut node = self.recent.last().map_or(NodeId::ROOT, |&(_, node)| node);
+        for &frame in &stack[self.recent.len()..] {
+            node = self.stacks.callee(node, frame);
+            self.recent.push((frame, node));
+        }
+        ensure!(
+            node.index() <= MOST_NODES,
+            "there are more boxes than the limit of {MOST_NODES}\nRender a part."
+        );
+        self.total =
+            Some(self.total + amount.whole).filter(|&total| total <= LARGEST_TOTAL).context(TOO_HEAVY)?;
+        let waiting = if is_waiting { amount.whole } else { Weight::ZERO };
+        self.stacks.add_at(node, Tally { weight: amount.whole, waiting });
+        if amount.fraction > 0.0 {
+            *self.fractions.entry(node).or_default() += amount.fraction;
+        }
+        self.sequence.iter_mut().for_each(|sequence| sequence.push((node, amount)));
+        Ok(())
+    }
+
+    /// The unit and the notes are the caller's business.
+    pub fn merge(&mut self, other: Self) -> Result<()> {
+        self.total =
+            Some(self.total + other.total).filter(|&total| total <= LARGEST_TOTAL).context(TOO_HEAVY)?;
+        let frames: Vec<_> = other.stacks.frames().iter().map(|frame| self.intern(frame)).collect();
+        let nodes = self
+            .stacks
+            .graft(&other.stacks, |stacks, caller, frame| stacks.callee(caller, frames[frame.index()]));
+        for (node, fraction) in other.fractions {
+            *self.fractions.entry(nodes[node.index()]).or_default() += fraction;
+        }
+        if let Some((ours, theirs)) = self.sequence.as_mut().zip(other.sequence) {
+            ours.extend(theirs.into_iter().map(|(node, amount)| (nodes[node.index()], amount)));
+        }
+        self.timing = Timing {
+            start: self.timing.start.into_iter().chain(other.timing.start).min(),
+            length: self.timing.length.zip(other.timing.length).map(|(one, other)| one.saturating_add(other)),
+            period: self.timing.period.filter(|_| self.timing.period == other.timing.period),
+        };
+        self.description = None;
+        Ok(())
+    }
+
+    fn amounts(&self) -> impl Iterator<Item = (NodeId, Amount)> {
+        self.stacks.nodes().map(|node| {
+            let fraction = self.fractions.get(&node).copied().unwrap_or(0.0);
+            (
+                node,
+                Amount {
+                    whole: self.stacks.own(node).weight + Weight(fraction as u64),
+                    fraction: fraction.fract(),
+                },
+            )
+        })
+    }
+
+    /// The least power of ten by which the weights, times `factor`, round without changing the picture.
+    pub fn decimals_needed(&self, factor: f64) -> u32 {
+        const MOST: u32 = 12;
+        const HARMLESS: f64 = 0.001;
+        let is_enough = |&decimals: &u32| {
+            let scaled = self.amounts().map(|(_, amount)| amount.times(factor * 10f64.powi(decimals as i32)));
+            let (error, total) = scaled.fold((0.0, 0.0), |(error, total), Amount { whole, fraction }| {
+                (error + fraction.min(1.0 - fraction), total + whole.0 as f64 + fraction)
+            });
+            error <= HARMLESS * total
+        };
+        (0..MOST).find(is_enough).unwrap_or(MOST)
+    }
+
+    pub fn into_profile(mut self, factor: f64, decimals: u32) -> Result<Profile> {
+        let scale = factor * 10f64.powi(decimals as i32);
+        let rounded = |amount: Amount| {
+            let Amount { whole, fraction } = amount.times(scale);
+            whole + Weight(fraction.round() as u64)
+        };
+        for (node, amount) in Vec::from_iter(self.amounts()) {
+            let waiting = rounded(self.stacks.own(node).waiting.into());
+            self.stacks.set(node, Tally { weight: rounded(amount), waiting });
+        }
+        ensure!(self.stacks.total() <= LARGEST_TOTAL, TOO_HEAVY);
+        let unit = match decimals {
+            0 => self.unit,
+            _ => Unit::Other(format!("{}/{}", self.unit.name(), 10u64.pow(decimals))),
+        };
+        let in_order =
+            |sequence: Vec<_>| sequence.into_iter().map(|(node, amount)| (node, rounded(amount))).collect();
+        Ok(Profile {
+            subtitle: self.description.unwrap_or_default(),
+            timing: self.timing,
+            sequence: self.sequence.map(in_order),
+            ..Profile::new(unit, self.stacks)
+        })
+    }
+}
+
+pub fn check_depth(depth: usize) -> Result<()> {
+    ensure!(
+        depth <= DEEPEST,
+        "a stack is deeper than the limit of {DEEPEST} frames\nCheck that the file holds stacks."
+    );
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! Getting inferno to give each box the place, colour and tooltip that we have chosen.
+
+use std::io::{self, Write};
+
+use inferno::flamegraph::color::{Color, PaletteMap};
+
+use super::Drawing;
+use super::palette::colour;
+use crate::format::folded::not_a_comment;
+use crate::profile::FrameKind;
+use crate::units::Weight;
+
+/// Parts a name from the number of its tooltip. No name has it, since it is not printable.
+const TOOLTIP_FOLLOWS: char = '\u{2028}';
+
+pub struct Look {
+    pub colour: Color,
+    /// In place of the weight and the share.
+    pub tooltip: Option<String>,
+}
+
+pub struct Boxes<'a> {
+    drawing: &'a Drawing,
+    /// From left to right.
+    lines: Vec<String>,
+    palette: PaletteMap,
+    tooltips: Vec<String>,
+    pub root_tooltip: Option<String>,
+    /// The boxes that are too narrow have been left out already.
+    pub is_pruned: bool,
+}
+
+impl<'a> Boxes<'a> {
+    pub fn new(drawing: &'a Drawing) -> Self {
+        let (lines, palette, tooltips, root_tooltip) = Default::default();
+        Self { drawing, lines, palette, tooltips, root_tooltip, is_pruned: true }
+    }
+
+    /// inferno colours by name, and hides any of four suffixes, so a name can have four colours. The
+    /// suffix also keeps a name that ends in a number from being read as a second count.
+    pub fn key(&mut self, name: &str, kind: FrameKind, look: Look) -> String {
+        let mut name = not_a_comment(name.strip_suffix("_[w]").unwrap_or(name));
+        if self.drawing.palette.is_some() {
+            return name + Some(kind.suffix()).filter(|suffix| !suffix.is_empty()).unwrap_or("_[w]");
+        }
+        if let Some(tooltip) = look.tooltip {
+            name = format!("{name}{TOOLTIP_FOLLOWS}{}", self.tooltips.len());
+            self.tooltips.push(tooltip);
+        }
+        let mut key = String::new();
+        for suffix in ['w', 'k', 'i', 'j'] {
+            key = format!("{name}_[{suffix}]");
+            if self.palette.get(&key).is_none_or(|taken| taken == look.colour) {
+                self.palette.insert(&key, look.colour);
+                break;
+            }
+        }
+        key
+    }
+
+    /// `path` is keys, each with a semicolon after it.
+    pub fn add(&mut self, path: &str, weight: Weight) {
+        if weight > Weight::ZERO {
+            self.lines.push(format!("{} {weight}", path.strip_suffix(';').unwrap_or(path)));
+        }
+    }
+
+    pub fn draw(mut self, title: &str, subtitle: &str, unit: &str, out: &mut impl Write) -> io::Result<()> {
+        let mut options = self.drawing.options(title, subtitle, unit);
+        if self.lines.is_empty() {
+            let look = Look { colour: colour("", FrameKind::Marker, false), tooltip: Some("empty".into()) };
+            let key = self.key("[nothing was recorded]", FrameKind::Marker, look);
+            self.add(&key, Weight::ONE);
+            self.root_tooltip = Some("empty".into());
+        }
+        if self.drawing.palette.is_none() {
+            self.palette.insert("", colour("", FrameKind::Task, false));
+            options.palette_map = Some(&mut self.palette);
+        }
+        if self.is_pruned {
+            options.min_width = 0.0;
+        }
+        // inferno's own sort, by bytes, splits `b` in two around `b::c`. A flame chart keeps the order
+        // that it is given, reversed.
+        options.flame_chart = true;
+        let lines = self.lines.iter().rev().map(String::as_str);
+        let Some(root_tooltip) = &self.root_tooltip else {
+            return inferno::flamegraph::from_lines(&mut options, lines, out);
+        };
+        let mut svg = Vec::new();
+        inferno::flamegraph::from_lines(&mut options, lines, &mut svg)?;
+        out.write_all(with_tooltips(&String::from_utf8_lossy(&svg), &self.tooltips, root_tooltip).as_bytes())
+    }
+}
+
+/// Each mark in a title gives way to its tooltip, and each in a label to nothing.
+fn with_tooltips(svg: &str, tooltips: &[String], root_tooltip: &str) -> String {
+    let escaped = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let mut parts = svg.split(TOOLTIP_FOLLOWS);
+    let mut result = String::from(parts.next().unwrap_or_default());
+    for part in parts {
+        let (marked, rest) = part.split_at(part.find('<').unwrap_or(0));
+        let tooltip =
+            marked.split_once(' ').and_then(|(number, _)| tooltips.get(number.parse::<usize>().ok()?));
+        result.extend(tooltip.map(|tooltip| format!(" ({})", escaped(tooltip))));
+        result += rest;
+    }
+    // The root is drawn last.
+    const ROOT: &str = "<title>all (";
+    if let Some(start) = result.rfind(ROOT).map(|title| title + ROOT.len())
+        && let Some(length) = result[start..].find(")</title>")
+    {
+        result.replace_range(start..start + length, &escaped(root_tooltip));
+    }
+    result
+}

@@ -1,0 +1,131 @@
+//! Two profiles of the same thing.
+
+use super::{Frame, FrameId, NodeId, Tree, Unit, function_weights};
+use crate::units::Weight;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pair<T> {
+    pub before: T,
+    pub after: T,
+}
+
+impl<T> Pair<T> {
+    pub fn map<U>(self, mut change: impl FnMut(T) -> U) -> Pair<U> {
+        Pair { before: change(self.before), after: change(self.after) }
+    }
+
+    pub fn as_ref(&self) -> Pair<&T> {
+        Pair { before: &self.before, after: &self.after }
+    }
+}
+
+pub struct Comparison {
+    pub title: String,
+    pub subtitle: String,
+    pub unit: Unit,
+    /// Both have the same nodes and frames.
+    pub stacks: Pair<Tree<Frame>>,
+    /// Before any stacks were left out by a view, so that shares are of the whole profiles.
+    pub wholes: Pair<Weight>,
+    /// Shares are compared, and not amounts.
+    pub is_normalised: bool,
+}
+
+/// How one weight differs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Change {
+    /// From 0 to 1, of each one's own whole if normalised, and otherwise of the whole before.
+    pub shares: Pair<f64>,
+    /// Sampling alone could well have caused it.
+    pub is_noise: bool,
+}
+
+impl Change {
+    pub fn growth(self) -> f64 {
+        self.shares.after - self.shares.before
+    }
+}
+
+/// A function's change as a leaf, and with its callees.
+pub struct FunctionChange<'a> {
+    pub frame: &'a Frame,
+    pub own: Change,
+    pub total: Change,
+    /// It is only ever at the bottom of a stack, as a process's name is.
+    pub is_root: bool,
+}
+
+impl Comparison {
+    pub fn new(unit: Unit, stacks: Pair<Tree<Frame>>, wholes: Pair<Weight>, is_normalised: bool) -> Self {
+        let mut before = stacks.before;
+        let frames: Vec<FrameId> = stacks.after.frames().iter().map(|frame| before.intern(frame)).collect();
+        let mut nodes = vec![NodeId::ROOT];
+        for node in stacks.after.nodes() {
+            let (caller, frame) = (stacks.after.caller(node), stacks.after.frame_id(node));
+            nodes.push(before.callee(nodes[caller.index()], frames[frame.index()]));
+        }
+        let mut after = before.without_weights();
+        stacks.after.nodes().for_each(|node| after.add_at(nodes[node.index()], stacks.after.own(node)));
+        let (title, subtitle) = ("Differential flame graph (red: grew, blue: shrank)".into(), String::new());
+        Self { title, subtitle, unit, stacks: Pair { before, after }, wholes, is_normalised }
+    }
+
+    /// What a weight from before comes to beside those after. No stack is rounded away.
+    pub fn scaled(&self, before: Weight) -> Weight {
+        if !self.is_normalised || before == Weight::ZERO {
+            return before;
+        }
+        Weight((before.share_of(self.wholes.before) * self.wholes.after.0 as f64).round() as u64)
+            .max(Weight::ONE)
+    }
+
+    pub fn change(&self, weights: Pair<Weight>) -> Change {
+        /// Chance goes this far for one function in several hundred.
+        const DEVIATIONS: f64 = 3.0;
+        let wholes =
+            if self.is_normalised { self.wholes } else { Pair { after: self.wholes.before, ..self.wholes } };
+        let shares = Pair {
+            before: weights.before.share_of(wholes.before),
+            after: weights.after.share_of(wholes.after),
+        };
+        let (counts, sizes) =
+            (weights.map(|weight| weight.0 as f64), wholes.map(|whole| whole.0.max(1) as f64));
+        let variance = if self.is_normalised {
+            let pooled = (counts.before + counts.after) / (sizes.before + sizes.after);
+            pooled * (1.0 - pooled) * (1.0 / sizes.before + 1.0 / sizes.after)
+        } else {
+            (counts.before + counts.after) / sizes.before.powi(2)
+        };
+        let noise = if self.unit.is_a_count() { DEVIATIONS * variance.max(0.0).sqrt() } else { 0.0 };
+        Change { shares, is_noise: (shares.after - shares.before).abs() <= noise }
+    }
+
+    pub fn functions(&self) -> Vec<FunctionChange<'_>> {
+        let (weights, stacks) = (self.stacks.as_ref().map(function_weights), &self.stacks.after);
+        let mut is_root = vec![true; stacks.frames().len()];
+        for node in stacks.nodes().filter(|&node| stacks.caller(node) != NodeId::ROOT) {
+            is_root[stacks.frame_id(node).index()] = false;
+        }
+        let change = |(index, frame)| {
+            let both = weights.as_ref().map(|weights| weights.get(index).copied().unwrap_or_default());
+            FunctionChange {
+                frame,
+                own: self.change(both.map(|weight: super::FunctionWeight| weight.own)),
+                total: self.change(both.map(|weight| weight.total)),
+                is_root: is_root[index],
+            }
+        };
+        stacks.frames().iter().enumerate().map(change).collect()
+    }
+
+    /// The function that grew most beyond noise, by itself or with its callees. A program that was
+    /// only renamed has not grown.
+    pub fn worst_growth(&self) -> Option<(&Frame, Change)> {
+        let changes = self.functions().into_iter().flat_map(|function| {
+            let total = (!function.is_root).then_some(function.total);
+            total.into_iter().chain([function.own]).map(move |change| (function.frame, change))
+        });
+        let grown = changes.filter(|(_, change)| !change.is_noise && change.growth() > 0.0);
+        grown.max_by(|one, other| one.1.growth().total_cmp(&other.1.growth()))
+    }
+}

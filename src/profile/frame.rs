@@ -1,0 +1,95 @@
+//! One named box of a stack.
+
+use std::sync::Arc;
+
+use crate::units::FileOffset;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub name: Arc<str>,
+    pub kind: FrameKind,
+    pub source: Option<SourceLine>,
+    pub code: Option<CodePlace>,
+}
+
+pub type CodePlace = (Arc<Object>, FileOffset);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SourceLine {
+    pub file: Arc<str>,
+    pub line: u32,
+}
+
+/// A program or a library.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Object {
+    pub path: String,
+    /// In hexadecimal; empty if it has none.
+    pub build_id: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FrameKind {
+    /// A process or a thread.
+    Task,
+    Native,
+    Inlined,
+    Jit,
+    Kernel,
+    /// No code, but a fact about the measurement, such as `[truncated]`.
+    Marker,
+    /// The leaf of a wait for a CPU.
+    Runnable,
+}
+
+impl FrameKind {
+    /// As folded text marks it.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Kernel => "_[k]",
+            Self::Inlined => "_[i]",
+            Self::Jit => "_[j]",
+            _ => "",
+        }
+    }
+}
+
+impl Frame {
+    /// Parts a sleeper's stack from its waker's.
+    pub const WAKER_FOLLOWS: &str = "--";
+
+    pub fn new(name: impl Into<Arc<str>>, kind: FrameKind) -> Self {
+        Self { name: name.into(), kind, source: None, code: None }
+    }
+
+    /// From a file, in which only a suffix or a well-known name tells the kind.
+    pub fn from_text(text: &str) -> Self {
+        let marked = [FrameKind::Kernel, FrameKind::Inlined, FrameKind::Jit]
+            .into_iter()
+            .find_map(|kind| Some(Self::new(text.strip_suffix(kind.suffix())?, kind)));
+        marked.unwrap_or_else(|| {
+            let kind = match text {
+                "[runnable]" => FrameKind::Runnable,
+                "[truncated]" | "[lost]" | "[unsampled]" | "[no stack]" | "[waker not seen]"
+                | "[interrupt]" | "-" | "--" => FrameKind::Marker,
+                _ => FrameKind::Native,
+            };
+            Self::new(text, kind)
+        })
+    }
+
+    /// The function, wherever in it the thread was.
+    pub fn function(&self) -> Self {
+        Self::new(self.name.clone(), self.kind)
+    }
+
+    /// The name, with the file and line if it has them and they are wanted.
+    pub fn label(&self, with_line: bool) -> String {
+        match self.source.as_ref().filter(|_| with_line) {
+            Some(SourceLine { file, line }) => {
+                format!("{} ({}:{line})", self.name, file.rsplit('/').next().unwrap_or(file))
+            }
+            None => self.name.to_string(),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What a weight counts.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Folded text does not say.
+    Unknown,
+    Samples,
+    Nanoseconds,
+    Microseconds,
+    Bytes,
+    Events,
+    Other(String),
+}
+
+impl Unit {
+    pub fn named(name: &str) -> Self {
+        match name {
+            "samples" => Self::Samples,
+            "nanoseconds" | "ns" => Self::Nanoseconds,
+            "microseconds" | "us" | "µs" => Self::Microseconds,
+            "bytes" => Self::Bytes,
+            "events" => Self::Events,
+            "" => Self::Unknown,
+            other => Self::Other(other.into()),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Unknown | Self::Samples => "samples",
+            Self::Nanoseconds => "nanoseconds",
+            Self::Microseconds => "microseconds",
+            Self::Bytes => "bytes",
+            Self::Events => "events",
+            Self::Other(name) => name,
+        }
+    }
+
+    /// The unit of both, unless they are known to differ.
+    pub fn shared_with(&self, other: &Self) -> Option<Self> {
+        match (self, other) {
+            (Self::Unknown, known) | (known, Self::Unknown) => Some(known.clone()),
+            _ => (self == other).then(|| self.clone()),
+        }
+    }
+
+    /// Whether a weight is a number of independent observations, whose noise can be worked out.
+    pub fn is_a_count(&self) -> bool {
+        matches!(self, Self::Unknown | Self::Samples | Self::Events)
+    }
+}

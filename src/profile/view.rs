@@ -1,0 +1,153 @@
+//! Other ways to look at the same stacks.
+
+use regex::Regex;
+
+use super::{Frame, FrameKind, NodeId, Tally, Tree};
+
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    /// Only the stacks with a frame that matches one of these.
+    pub focus: Vec<Regex>,
+    /// Not the stacks with a frame that matches one of these.
+    pub ignore: Vec<Regex>,
+    pub short_names: bool,
+    pub fold_recursion: bool,
+    pub reverse: bool,
+}
+
+impl View {
+    pub fn apply(&self, mut stacks: Tree<Frame>) -> Tree<Frame> {
+        if !self.focus.is_empty() || !self.ignore.is_empty() {
+            self.select(&mut stacks);
+        }
+        if self.short_names {
+            stacks = stacks.map(|frame| Frame { name: short_name(&frame.name).into(), ..frame.clone() });
+        }
+        if self.fold_recursion {
+            stacks = without_recursion(&stacks);
+        }
+        if self.reverse { reversed(&stacks) } else { stacks }
+    }
+
+    fn select(&self, stacks: &mut Tree<Frame>) {
+        let matches = |patterns: &[Regex], frame: &Frame| {
+            let marked = format!("{}{}", frame.name, frame.kind.suffix());
+            patterns.iter().any(|pattern| pattern.is_match(&frame.name) || pattern.is_match(&marked))
+        };
+        let by_frame: Vec<_> = (stacks.frames().iter())
+            .map(|frame| (matches(&self.focus, frame), matches(&self.ignore, frame)))
+            .collect();
+        let mut by_node = vec![(self.focus.is_empty(), false)];
+        for node in stacks.nodes() {
+            let (above, here) =
+                (by_node[stacks.caller(node).index()], by_frame[stacks.frame_id(node).index()]);
+            let (is_in_focus, is_ignored) = (above.0 || here.0, above.1 || here.1);
+            by_node.push((is_in_focus, is_ignored));
+            if !is_in_focus || is_ignored {
+                stacks.set(node, Tally::default());
+            }
+        }
+    }
+}
+
+/// A function that calls itself, perhaps from code that is inlined in it, is one frame.
+fn without_recursion(stacks: &Tree<Frame>) -> Tree<Frame> {
+    let mut folded = Tree::default();
+    let frames: Vec<_> = stacks.frames().iter().map(|frame| folded.intern(frame)).collect();
+    folded.graft(stacks, |folded, caller, frame| {
+        let callee = &stacks.frames()[frame.index()];
+        let is_inlined = |frame: &Frame| frame.kind == FrameKind::Inlined;
+        let mut has_left_function = false;
+        let same = folded
+            .ancestry(caller)
+            .take_while(|&node| !std::mem::replace(&mut has_left_function, !is_inlined(folded.frame(node))))
+            .take(MOST_INLINED)
+            .find(|&node| {
+                let outer = folded.frame(node);
+                outer.name == callee.name
+                    && (outer.kind == callee.kind || is_inlined(outer) || is_inlined(callee))
+                    && outer.kind != FrameKind::Task
+            });
+        same.unwrap_or_else(|| folded.callee(caller, frames[frame.index()]))
+    });
+    folded
+}
+
+/// Bounds the search in a file that marks every frame as inlined.
+const MOST_INLINED: usize = 64;
+
+fn reversed(stacks: &Tree<Frame>) -> Tree<Frame> {
+    let mut reversed = Tree::default();
+    let frames: Vec<_> = stacks.frames().iter().map(|frame| reversed.intern(frame)).collect();
+    for leaf in stacks.leaves() {
+        let root = (stacks.ancestry(leaf)).fold(NodeId::ROOT, |caller, node| {
+            reversed.callee(caller, frames[stacks.frame_id(node).index()])
+        });
+        reversed.add_at(root, stacks.own(leaf));
+    }
+    reversed
+}
+
+/// Without template or generic arguments. Rust's `<Type as Trait>` is no argument, and stays.
+fn short_name(name: &str) -> String {
+    const OPERATORS: [&str; 11] = ["<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "<", ">"];
+    let (mut short, mut rest) = (String::new(), name);
+    // For each open bracket, whether it is left out.
+    let mut open: Vec<bool> = Vec::new();
+    while let Some(next) = rest.chars().next() {
+        let is_hidden = open.last() == Some(&true);
+        let operator = OPERATORS.iter().find(|operator| {
+            rest.starts_with(**operator)
+                && (**operator == "->" || name[..name.len() - rest.len()].ends_with("operator"))
+        });
+        let (token, after) = rest.split_at(operator.map_or(next.len_utf8(), |operator| operator.len()));
+        rest = after;
+        match next {
+            '<' if operator.is_none() => {
+                let follows_name =
+                    short.trim_end_matches("::").ends_with(|c: char| c.is_alphanumeric() || c == '_');
+                let follows_operator =
+                    short.trim_end_matches(|c: char| !c.is_alphanumeric()).ends_with("operator");
+                let is_argument = (follows_name || follows_operator) && !rest.starts_with("impl ");
+                open.push(is_hidden || is_argument);
+                if is_argument && !is_hidden {
+                    short.truncate(short.trim_end().trim_end_matches("::").len());
+                } else if !is_hidden {
+                    short.push('<');
+                }
+            }
+            '>' if operator.is_none() => {
+                if open.pop() != Some(true) {
+                    short.push('>');
+                }
+            }
+            _ if is_hidden => {}
+            _ => short.push_str(token),
+        }
+    }
+    if open.is_empty() { short.replace("[...]", "") } else { name.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arguments_go_and_operators_and_paths_stay() {
+        for (name, short) in [
+            ("std::vector<std::pair<int, long>>::push_back", "std::vector::push_back"),
+            ("std::function<void (int)>::operator()", "std::function::operator()"),
+            ("std::operator<< <std::char_traits<char> >", "std::operator<<"),
+            ("ptr<T>::operator->", "ptr::operator->"),
+            ("less<int>::operator<", "less::operator<"),
+            ("<alloc::vec::Vec<T> as core::ops::Drop>::drop", "<alloc::vec::Vec as core::ops::Drop>::drop"),
+            ("core::ptr::drop_in_place::<fn(u8) -> u8>", "core::ptr::drop_in_place"),
+            ("core::slice::<impl [T]>::sort", "core::slice::<impl [T]>::sort"),
+            ("<module> (a.py:1)", "<module> (a.py:1)"),
+            ("slices.Sort[...]", "slices.Sort"),
+            ("cut<off", "cut<off"),
+        ] {
+            assert_eq!(short_name(name), short);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Our files in other tools, other tools' files in ours, and the installed program.
+
+use std::path::Path;
+
+use crate::browser::Browser;
+use crate::lab;
+use crate::support::{Finished, Stacks, assert_within, has, is_root, succeed};
+
+#[track_caller]
+fn assert_split(stacks: &Stacks, said: &Finished) {
+    let total: f64 = ["small", "medium", "large"].map(|name| said.measured(name)).iter().sum();
+    for name in ["small", "medium", "large"] {
+        assert!((stacks.share(name) - said.measured(name) / total).abs() < 0.03, "{name} in {stacks:?}");
+    }
+}
+
+#[test]
+fn one_recording_gives_every_format_and_each_reads_back_the_same() {
+    let lab = lab!();
+    lab.build("split");
+    for mode in ["", "--wall"] {
+        lab.sh(&format!("$PROFILE {mode} -o a.svg -o a.folded -o a.pb.gz -o a.json -o a.txt -- ./split 0.5"));
+        let recorded = lab.sh("cat a.folded").stdout;
+        assert!(recorded.contains(";main;") && !recorded.contains("split.c"));
+        assert_eq!(lab.sh("$PROFILE render -f a.folded").stdout, recorded);
+        assert_eq!(lab.sh("$PROFILE render -f a.pb.gz").stdout, recorded);
+        assert!(lab.sh("$PROFILE render -f --lines a.pb.gz").stdout.contains(";main (split.c:"));
+    }
+    let viewed = lab.sh("$PROFILE -f --focus '^small$' --reverse -- ./split 0.5");
+    assert!(
+        viewed
+            .stacks()
+            .lines
+            .iter()
+            .all(|(stack, _)| stack.contains(";small;") && stack.ends_with(";split;"))
+    );
+}
+
+#[test]
+fn inferno_reads_every_line_of_our_folded_text() {
+    let lab = lab!();
+    lab.build("split");
+    lab.sh("cp split 'a;b 7'");
+    let profile = lab.sh("$PROFILE -f --threads -- './a;b 7' 0.3");
+    let (mut options, mut svg) = (inferno::flamegraph::Options::default(), Vec::new());
+    inferno::flamegraph::from_lines(&mut options, profile.stdout.lines(), &mut svg).unwrap();
+    // Its warnings are of lines that it ignores, and of fractions that it drops.
+    let svg = String::from_utf8(svg).unwrap();
+    assert!(
+        svg.contains(&format!("total_samples=\"{}\"", profile.stacks().total())) && svg.contains("all (")
+    );
+    assert!(!svg.contains("%; "), "taken for a comparison");
+}
+
+#[test]
+#[ignore = "needs Go"]
+fn go_tool_pprof_reads_ours_and_we_read_gos() {
+    let lab = lab!();
+    lab.build("split");
+    let said = lab.sh("$PROFILE -o a.pb.gz -- ./split 2");
+    let pprof = |flags| lab.sh(&format!("GOCACHE=$PWD/cache go tool pprof {flags}")).stdout;
+    let (top, raw) = (pprof("-top -cum -unit ms a.pb.gz"), pprof("-raw a.pb.gz"));
+    for name in ["small", "medium", "large"] {
+        let row = top.lines().find(|row| row.ends_with(&format!(" {name}"))).unwrap();
+        let millis: f64 = row.split_whitespace().nth(3).unwrap().trim_end_matches("ms").parse().unwrap();
+        assert_within(millis, said.measured(name) / 1000.0, 0.1, &top);
+    }
+    let build_id = lab.sh("readelf -n split | awk '/Build ID/ { print $3 }'").stdout;
+    for part in
+        ["PeriodType: cpu nanoseconds", "Period: 1001001", "split.c:", &format!("/split {}", build_id.trim())]
+    {
+        assert!(raw.contains(part), "no {part} in {raw}");
+    }
+    lab.sh(r#"GOCACHE=$PWD/cache go run "$FIXTURES/programs/heap.go" > heap.pb.gz"#);
+    let heap = lab.sh("$PROFILE render -f --weight alloc_space heap.pb.gz").stacks();
+    assert_within(heap.weight("main.main;main.keep"), f64::from(10 << 20), 0.001, &heap);
+}
+
+#[test]
+#[ignore = "needs chromium, and speedscope in target/ci-tools"]
+fn speedscope_opens_ours() {
+    let lab = lab!();
+    lab.build("split");
+    let said = lab.sh("$PROFILE --wall -u --no-inline --title 'Our <title>' -o a.json -- ./split 1");
+    let release =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("target/ci-tools/node_modules/speedscope/dist/release");
+    lab.sh(&format!(
+        "cp -r '{}' app; echo \"speedscope.loadFileFromBase64('a.json', '$(base64 -w0 a.json)')\" > a.js",
+        release.display()
+    ));
+    let page = format!("app/index.html#localProfilePath={}&view=sandwich", lab.path("a.js").display());
+    let mut browser = Browser::open(&lab, &page);
+    let text = browser.evaluate(
+        "new Promise(done => { const check = tries => document.body.innerText.includes('large') || !tries
+            ? done(document.title + document.body.innerText) : setTimeout(check, 100, tries - 1); check(300); })",
+    );
+    let text = text.as_str().unwrap();
+    // A row's total and its self weight are each on a line before its name.
+    let row = text
+        .split_once("\tlarge")
+        .and_then(|(before, _)| before.lines().nth_back(1))
+        .unwrap_or_else(|| panic!("{text}"));
+    let millis: f64 = row.split("ms").next().unwrap().trim().parse().unwrap();
+    assert!(text.starts_with("Our <title>"), "{text}");
+    assert_within(millis, said.measured("large") / 1000.0, 0.15, text);
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn real_perf_script_output_keeps_every_sample() {
+    let lab = lab!();
+    lab.build("split");
+    let said = lab.sh("perf record -q -N -e cpu-clock -F 999 --call-graph dwarf -o perf.data ./split 1.5");
+    let samples = lab.sh("perf script -i perf.data -G -F comm | wc -l").stdout.trim().parse::<f64>().unwrap();
+    for fields in ["", "--header -F +pid", "-F comm,pid,tid,time,ip,sym", "-G"] {
+        let rendered = lab.sh(&format!("perf script -i perf.data {fields} | $PROFILE render -f"));
+        assert_eq!((rendered.stacks().total(), rendered.stderr.as_str()), (samples, ""), "{fields}");
+        let names = Stacks::parse(&rendered.stdout.replace("_[i]", ""), "");
+        if fields != "-G" {
+            assert_split(&names, &said);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs bpftrace"]
+fn real_bpftrace_output_keeps_every_sample() {
+    let lab = lab!();
+    if !has(is_root(), "root, for bpftrace") {
+        return;
+    }
+    lab.build_with("split", "-O2 -fno-omit-frame-pointer");
+    for keys in ["kstack, ustack, comm", "comm, ustack(perf)"] {
+        // It names addresses only while their process lives.
+        let target = lab.start("./split 3");
+        let script = format!(
+            "profile:hz:999 /pid == {}/ {{ @[{keys}] = count(); }} interval:s:1 {{ exit(); }}",
+            target.pid()
+        );
+        succeed(lab.shell(r#"bpftrace -e "$0" > out"#).arg(script));
+        let samples: f64 =
+            lab.sh("awk '/]: / { sum += $NF } END { print sum }' out").stdout.trim().parse().unwrap();
+        let stacks = lab.sh("$PROFILE render -f out").stacks();
+        assert_eq!((stacks.weight("split"), stacks.total()), (samples, samples));
+        stacks.assert_share("split;*;main;large", 0.5);
+    }
+}
+
+#[test]
+#[ignore = "needs git, and the time to build the program"]
+fn installed_from_the_package_or_from_git_it_does_the_main_job() {
+    let lab = lab!();
+    lab.build("split");
+    let checkout = env!("CARGO_MANIFEST_DIR");
+    let cargo =
+        format!("export CARGO_TARGET_DIR={checkout}/target/install CARGO_PROFILE_DEV_OPT_LEVEL=0; cargo");
+    lab.sh(&format!("{cargo} package --allow-dirty --no-verify --manifest-path {checkout}/Cargo.toml; tar xf $CARGO_TARGET_DIR/package/*.crate"));
+    lab.sh(&format!("cp -r flame-profile-* repository; cd repository; rm Cargo.toml*; cp {checkout}/Cargo.toml .; git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm test"));
+    for source in ["--path flame-profile-*", "--git file://$PWD/repository flame-profile"] {
+        lab.sh(&format!("{cargo} install --locked --debug --force --root installed {source}"));
+        lab.sh("installed/bin/profile -f -- ./split 0.5").stacks().assert_share("main;large", 0.5);
+    }
+}
+
+#[test]
+fn the_doctor_says_what_works_for_whom_and_what_each_file_has() {
+    let lab = lab!();
+    lab.build_with("split", "-O2 -s");
+    let target = lab.start("./split 5");
+    let report = lab.sh(&format!("$PROFILE doctor -p {}", target.pid())).stdout;
+    let row = |report: &str, subject: &str| {
+        report.split_once(subject).unwrap().1.lines().take(2).collect::<String>()
+    };
+    assert!(row(&report, "/split ").contains("exported symbols only; unwind tables (.eh_frame)"), "{report}");
+    assert!(row(&report, "/split ").contains("fix: install its debug package"), "{report}");
+    assert!(!lab.has_assisted_capture() || row(&report, "--wakers").contains("yes, by assisted"), "{report}");
+    if lab.is_at_paranoid_2() {
+        let report = succeed(&mut lab.unprivileged_shell("$PROFILE doctor")).stdout;
+        assert!(
+            row(&report, "on-CPU")
+                .contains("yes, by plain capture: stacks of up to 64 KiB, no kernel frames")
+        );
+        assert!(
+            row(&report, "--wakers").contains("no: ") && row(&report, "--wakers").contains("sudo"),
+            "{report}"
+        );
+    }
+    crate::support::run(&mut lab.shell("$PROFILE doctor -p 4999999")).assert_fails(1, &["no such process"]);
+}
