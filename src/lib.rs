@@ -10,6 +10,7 @@ pub mod cli;
 mod cursor;
 pub mod format;
 pub mod measure;
+pub mod probe;
 pub mod profile;
 pub mod record;
 pub mod report;

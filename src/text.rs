@@ -10,7 +10,16 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     shown.take(MAX_NAME_CHARS).collect()
 }
 
-fn is_unprintable(c: char) -> bool {
+/// The same, where it matters which characters they were.
+pub fn escaped(text: &str) -> String {
+    let is_special = |c: char| is_unprintable(c) || c == '\\';
+    if !text.contains(is_special) {
+        return text.into();
+    }
+    text.chars().map(|c| if is_special(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+pub fn is_unprintable(c: char) -> bool {
     let breaks_xml = matches!(c, '\u{fffe}' | '\u{ffff}');
     let breaks_lines_or_reverses_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     c.is_control() || breaks_xml || breaks_lines_or_reverses_text
@@ -46,6 +55,7 @@ pub fn percent(share: f64) -> String {
 /// Three significant digits, in the unit that suits.
 pub fn duration(length: std::time::Duration) -> String {
     let (value, unit) = match length.as_secs_f64() {
+        seconds if seconds < 1e-6 && seconds > 0.0 => (seconds * 1e9, "ns"),
         seconds @ 1.0.. => (seconds, "s"),
         seconds @ 0.001.. => (seconds * 1e3, "ms"),
         seconds => (seconds * 1e6, "us"),

@@ -32,6 +32,7 @@ pub struct Elf {
 pub struct Segment {
     pub kind: u32,
     pub is_code: bool,
+    is_writable: bool,
     pub address: LinkAddress,
     pub offset: FileOffset,
     pub size: Bytes,
@@ -81,6 +82,7 @@ impl Elf {
         let segment = |raw: ProgramHeader64<Le>| Segment {
             kind: raw.p_type.get(Le),
             is_code: raw.p_flags.get(Le) & elf::PF_X != 0,
+            is_writable: raw.p_flags.get(Le) & elf::PF_W != 0,
             address: LinkAddress(raw.p_vaddr.get(Le)),
             offset: FileOffset(raw.p_offset.get(Le)),
             size: Bytes(raw.p_filesz.get(Le)),
@@ -181,6 +183,13 @@ impl Elf {
     pub fn loaded_contents(&self, address: LinkAddress, most: Bytes) -> Option<Vec<u8>> {
         let (offset, rest) = self.locate(address)?;
         read_at(&self.file, offset, rest.min(most))
+    }
+
+    /// The same, from a segment that is never written to.
+    pub fn constant(&self, address: LinkAddress, most: Bytes) -> Option<Vec<u8>> {
+        let holds = |segment: &&Segment| address.0.wrapping_sub(segment.address.0) < segment.size.0;
+        self.loaded().find(holds).filter(|segment| !segment.is_writable)?;
+        self.loaded_contents(address, most)
     }
 
     pub fn build_id(&self) -> Option<BuildId> {

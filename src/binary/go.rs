@@ -1,5 +1,7 @@
 //! The table of functions that every Go program carries, stripped or not; Go 1.16 and later.
 
+use std::ops::Range;
+
 use super::elf::Elf;
 use crate::cursor::Cursor;
 use crate::units::{Bytes, LinkAddress};
@@ -102,6 +104,15 @@ impl GoTable {
         let mut record = self.at(self.function_index, self.word(&mut rest)?)?;
         self.word(&mut record)?;
         Some(Function { table: self, entry, fields: record.0 })
+    }
+
+    /// In order of address, each with its name.
+    pub fn functions(&self) -> impl Iterator<Item = (&[u8], Range<LinkAddress>)> {
+        (0..self.functions).map_while(|index| {
+            let (start, end) =
+                (LinkAddress(self.index_entry(index)?.0), LinkAddress(self.index_entry(index + 1)?.0));
+            Some((self.function(start)?.name()?, start..end))
+        })
     }
 
     pub fn rule(&self, address: LinkAddress) -> Option<RuntimeRule> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Binary;
-use crate::units::{Address, FileOffset};
+use crate::units::{Address, Bytes, FileOffset, LinkAddress};
 use crate::unwind::{Code, CodeMap};
 
 /// Copied when it changes while samples still refer to it, so each keeps that of its own moment.
@@ -58,6 +58,20 @@ impl AddressSpace {
     fn find(&self, address: Address) -> Option<&(Range<Address>, Contents)> {
         let mapping = self.mappings.get(self.mappings.partition_point(|(range, _)| range.end <= address))?;
         (mapping.0.start <= address).then_some(mapping)
+    }
+
+    /// Only code is tracked, and a file's other parts lie at fixed distances from that.
+    pub fn constant(&self, address: Address, most: Bytes) -> Option<Vec<u8>> {
+        self.mappings.iter().find_map(|(range, contents)| {
+            let Contents::File(binary, offset) = contents else { return None };
+            let (elf, distance) = (binary.elf()?, address.0.wrapping_sub(range.start.0));
+            let code = elf
+                .segments
+                .iter()
+                .find(|code| code.is_code && code.offset.0.saturating_add(code.size.0) > offset.0)?;
+            let start = code.address.0.wrapping_add(offset.0).wrapping_sub(code.offset.0);
+            elf.constant(LinkAddress(start.wrapping_add(distance)), most)
+        })
     }
 
     pub fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use crate::probe::HandlerId;
 use crate::stack::RawStack;
 use crate::target::maps::MapEntry;
-use crate::units::{Task, Timestamp, Weight};
+use crate::units::{Address, Task, Timestamp, Weight};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -13,7 +14,7 @@ pub struct Event {
     pub kind: EventKind,
 }
 
-/// Samples and scheduling are of the target alone. The other events may be about any process.
+/// Samples, hits and scheduling are of the target alone. The other events may be about any process.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EventKind {
     /// `weight` is above one when this sample stands for others that were not taken.
@@ -22,6 +23,7 @@ pub enum EventKind {
         weight: Weight,
     },
     Scheduling(Scheduling<Box<RawStack>>),
+    Hit(Box<Hit>),
     MappedCode(Box<MapEntry>),
     Renamed(String),
     Executed {
@@ -33,6 +35,31 @@ pub enum EventKind {
     Exited,
     /// Events of any kind were lost, so what is known of processes may be out of date.
     Gap,
+}
+
+/// A probe has fired.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hit {
+    pub handler: HandlerId,
+    /// Above its own amount when it stands for others that were not kept.
+    pub weight: Weight,
+    /// How many have been lost so far.
+    pub losses: u32,
+    pub goroutine: Option<Address>,
+    /// For a goroutine, from the top of its stack.
+    pub sp: Address,
+    pub thread_name: [u8; 16],
+    /// One for each of its handler's fetches.
+    pub values: Vec<Value>,
+    pub stack: Option<Box<RawStack>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    Word(u64),
+    Text(Vec<u8>),
+    UnreadText { address: Address, most_bytes: u16 },
+    Unreadable,
 }
 
 impl From<Scheduling<Box<RawStack>>> for EventKind {

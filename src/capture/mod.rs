@@ -13,9 +13,12 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-pub use event::{Event, EventKind, Reason, Scheduling, Wait};
+pub use event::{Event, EventKind, Hit, Reason, Scheduling, Value, Wait};
 pub use order::TimeOrder;
 
+use self::perf::clock::Clock;
+use crate::probe::counter::Counter;
+use crate::probe::{Handler, ProbePlan, Site};
 use crate::target::Scope;
 use crate::target::machine::Machine;
 use crate::units::{Address, Bytes, Hertz, Pid, Timestamp, Weight};
@@ -24,6 +27,9 @@ use crate::units::{Address, Bytes, Hertz, Pid, Timestamp, Weight};
 pub struct CapturePlan {
     pub samples_cpu: bool,
     pub rate: Hertz,
+    /// What to sample by, if not the best clock; with a period, or else at the rate.
+    pub counter: Option<(Counter, Option<u64>)>,
+    pub probes: Option<ProbePlan>,
     pub times_waits: bool,
     pub finds_wakers: bool,
     /// Whether waits for storage have to be told from other sleeps.
@@ -39,6 +45,8 @@ impl CapturePlan {
         Self {
             samples_cpu: true,
             rate,
+            counter: None,
+            probes: None,
             times_waits: false,
             finds_wakers: false,
             needs_disk_state: false,
@@ -72,6 +80,14 @@ pub trait Source {
 
     fn feedback(&mut self, _: Feedback) {}
 
+    /// Only for a source that was opened with probes. One in user code goes in `process` alone, if
+    /// that is given.
+    fn attach(&mut self, _process: Option<Pid>, _: &Site, _: &Handler) -> Result<()> {
+        Ok(())
+    }
+
+    fn detach(&mut self, _: Pid) {}
+
     /// Only for a source whose report says that it names the kernel.
     fn kernel_function(&mut self, _: Address) -> Option<String> {
         None
@@ -90,7 +106,8 @@ pub enum Feedback {
 #[derive(Clone, Debug, PartialEq)]
 pub struct CaptureReport {
     pub method: Method,
-    pub event: &'static str,
+    /// With its rate or its period.
+    pub event: String,
     pub rate: Hertz,
     pub sees_kernel: bool,
     pub names_kernel: bool,
@@ -98,6 +115,10 @@ pub struct CaptureReport {
     pub pace: Option<Pace>,
     pub lost: Weight,
     pub lost_waiting: Duration,
+    pub lost_hits: u64,
+    pub lost_hit_weight: Weight,
+    /// Those that were passed over, and that others stand for.
+    pub unsampled_hits: u64,
     pub wait_timing: WaitTiming,
     /// How often the kernel paused sampling because it cost too much.
     pub throttles: u64,
@@ -109,6 +130,9 @@ impl CaptureReport {
         Self {
             lost: self.lost.saturating_sub(earlier.lost),
             lost_waiting: self.lost_waiting.saturating_sub(earlier.lost_waiting),
+            lost_hits: self.lost_hits.saturating_sub(earlier.lost_hits),
+            lost_hit_weight: self.lost_hit_weight.saturating_sub(earlier.lost_hit_weight),
+            unsampled_hits: self.unsampled_hits.saturating_sub(earlier.unsampled_hits),
             throttles: self.throttles.saturating_sub(earlier.throttles),
 
             ..self.clone()
@@ -145,15 +169,23 @@ pub enum Pace {
 pub fn open(scope: &Scope, plan: &CapturePlan, notes: &mut Vec<String>) -> Result<Box<dyn Source>> {
     let machine = Machine::this();
     let rate = perf::clock::permitted_rate(&machine, plan.rate, notes);
-    let clock = perf::clock::Clock::best(&machine, rate);
+    let clock = match &plan.counter {
+        Some((counter, period)) => Clock::counting(&machine, counter, rate, *period)?,
+        None if plan.samples_cpu => Clock::best(&machine, rate),
+        None => Clock::timer(rate),
+    };
     let permissions = machine.permissions();
-    let needs_bpf = [(plan.finds_wakers, "--wakers"), (plan.needs_disk_state, "--state disk")];
+    let needs_bpf = [
+        (plan.probes.is_some(), "probing"),
+        (plan.finds_wakers, "--wakers"),
+        (plan.needs_disk_state, "--state disk"),
+    ];
     let needs_bpf = needs_bpf.into_iter().find_map(|(is_asked, flag)| is_asked.then_some(flag));
     if plan.allow_bpf && (permissions.has_perfmon || permissions.has_sys_admin) {
         match assisted::Assisted::open(scope, plan, &machine, clock.clone()) {
             Ok(source) => return Ok(Box::new(source)),
             Err(error) if let Some(flag) = needs_bpf => bail!(
-                "{flag} needs assisted capture, which failed: {error:#}\nLeave it out to use plain capture."
+                "{flag} needs assisted capture, which failed: {error:#}\nIt needs root, or CAP_BPF and CAP_PERFMON, on Linux 5.15 or later; profile doctor says more."
             ),
             Err(error) => notes.push(format!(
                 "using plain capture, which cuts stacks deeper than 64 KiB and misses short-lived tasks, \
@@ -162,7 +194,7 @@ pub fn open(scope: &Scope, plan: &CapturePlan, notes: &mut Vec<String>) -> Resul
         }
     }
     if let Some(flag) = needs_bpf {
-        bail!("{flag} needs assisted capture\nRun with sudo, and without --no-bpf.");
+        bail!("{flag} needs assisted capture\nRun with sudo or CAP_SYS_ADMIN, and without --no-bpf.");
     }
     let source = plain::Plain::open(scope, plan, &machine, clock)?;
     if !source.report().sees_kernel {

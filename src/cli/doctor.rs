@@ -1,12 +1,14 @@
 //! `profile doctor`. Each mode is really tried, on the profiler itself.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 use super::print;
-use crate::binary::{Binaries, Contents, Owner};
+use crate::binary::{Binaries, Binary, Contents, Owner};
 use crate::capture::{self, CapturePlan, Method, WaitTiming};
+use crate::probe::{ProbePlan, Question, has_kprobes};
 use crate::report::doctor::{self, Finding};
 use crate::target::machine::Machine;
 use crate::target::{ProcessSet, Scope, Selection, Target, maps};
@@ -33,7 +35,13 @@ fn modes(machine: &Machine) -> Vec<Finding> {
     let on_cpu = CapturePlan::on_cpu(Hertz::new(999));
     let off_cpu = CapturePlan { samples_cpu: false, times_waits: true, ..on_cpu.clone() };
     let wakers = CapturePlan { finds_wakers: true, ..off_cpu.clone() };
+    let probes = CapturePlan {
+        samples_cpu: false,
+        probes: Some(ProbePlan::new(Question::Events(Vec::new()))),
+        ..on_cpu.clone()
+    };
     let permissions = machine.permissions();
+    let has_uprobes = machine.event_source("uprobe").is_some();
     let sees_all = permissions.has_perfmon
         || permissions.has_sys_admin
         || permissions.paranoid.is_some_and(|level| level <= 0);
@@ -41,6 +49,16 @@ fn modes(machine: &Machine) -> Vec<Finding> {
         try_mode("on-CPU", &on_cpu),
         try_mode("--off-cpu, --wall", &off_cpu),
         try_mode("--wakers, --state disk", &wakers),
+        try_mode("--io, tracepoints, event-loop", &probes),
+        Finding::new(
+            "--alloc, --leaks, uprobe, usdt",
+            if has_uprobes && permissions.has_sys_admin { "yes" } else { "no" },
+        )
+        .unless(has_uprobes, "use a kernel built with CONFIG_UPROBE_EVENTS")
+        .unless(permissions.has_sys_admin, "run with sudo"),
+        Finding::new("kprobe", if has_kprobes() && permissions.has_sys_admin { "yes" } else { "no" })
+            .unless(has_kprobes(), "use a kernel built with CONFIG_KPROBE_EVENTS")
+            .unless(permissions.has_sys_admin, "run with sudo"),
         Finding::new("-a, --cgroup", if sees_all { "yes" } else { "no: they need privileges" })
             .unless(sees_all, "run with sudo, or: sudo sysctl kernel.perf_event_paranoid=0"),
     ]
@@ -73,22 +91,27 @@ fn try_mode(name: &str, plan: &CapturePlan) -> Finding {
 }
 
 fn files(pid: Pid) -> Result<Vec<Finding>> {
+    let (files, has_generated_code) = mapped_files(pid)?;
+    let state = "named by a perf map or jitdump file, if the runtime writes one; walked by frame pointer";
+    let generated = has_generated_code.then(|| Finding::new("generated code", state));
+    Ok(files.iter().map(|file| doctor::of_file(file)).chain(generated).collect())
+}
+
+/// Those with code, and whether there is code in no file.
+pub fn mapped_files(pid: Pid) -> Result<(Vec<Arc<Binary>>, bool)> {
     let (tid, entries) =
         maps::read(pid).with_context(|| format!("cannot read the mappings of process {pid}"))?;
     let mut binaries = Binaries::new([].into())?;
     let root = binaries.root_of(tid).unwrap_or_else(|| binaries.own_root());
-    let (mut findings, mut seen, mut has_generated_code) = (Vec::new(), Vec::new(), false);
+    let (mut files, mut has_generated_code) = (Vec::<Arc<Binary>>::new(), false);
     for entry in entries.iter().filter(|entry| entry.executable && entry.path.as_os_str() != "[vsyscall]") {
         match binaries.contents(entry, &Owner { task: Task { pid, tid }, root: &root }) {
-            Contents::File(binary, _) if !seen.contains(&binary.id) => {
-                seen.push(binary.id);
-                findings.push(doctor::of_file(&binary));
+            Contents::File(binary, _) if files.iter().all(|known| known.id != binary.id) => {
+                files.push(binary)
             }
             Contents::File(..) => {}
             Contents::Jit => has_generated_code = true,
         }
     }
-    let state = "named by a perf map or jitdump file, if the runtime writes one; walked by frame pointer";
-    findings.extend(has_generated_code.then(|| Finding::new("generated code", state)));
-    Ok(findings)
+    Ok((files, has_generated_code))
 }

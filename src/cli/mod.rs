@@ -3,6 +3,8 @@
 mod args;
 mod console;
 mod doctor;
+mod latency;
+mod list;
 mod manual;
 mod output;
 mod plan;
@@ -12,6 +14,7 @@ mod render;
 mod rotation;
 mod signals;
 mod subject;
+mod trace;
 mod values;
 
 use std::io::{self, Write};
@@ -36,6 +39,9 @@ pub fn main() -> ExitCode {
         None => record::run(&arguments.record, &console),
         Some(Job::Render(flags)) => render::render(flags, &console),
         Some(Job::Diff(flags)) => render::diff(flags, &console),
+        Some(Job::Latency(flags)) => latency::run(flags, &console),
+        Some(Job::Trace(flags)) => trace::run(flags, &console),
+        Some(Job::List(flags)) => list::run(flags, &console),
         Some(Job::Doctor { pid }) => doctor::run(*pid),
         Some(Job::Completions { shell }) => print(&manual::completions(*shell)),
         Some(Job::Man) => manual::page().and_then(|page| print(&page)),

@@ -9,7 +9,7 @@ use super::args::RecordFlags;
 use super::bad_usage;
 use super::console::Console;
 use super::output::Output;
-use super::plan::{capture_plan, record_plan};
+use super::plan::Weighing;
 use super::presenter::{Presenter, check_something_is_left};
 use super::rotation::{Rotation, Schedule};
 use super::subject::Subject;
@@ -26,6 +26,7 @@ pub fn run(flags: &RecordFlags, console: &Console) -> Result<ExitCode> {
     if waits.min.zip(waits.max).is_some_and(|(min, max)| min > max) {
         return Err(bad_usage("--min is above --max, which leaves nothing"));
     }
+    let weighing = Weighing::of(flags)?;
     let schedule = flags.every.map(|every| Schedule::new(output, every)).transpose()?;
     let outputs = match &schedule {
         Some(schedule) => schedule.outputs_now()?,
@@ -36,14 +37,16 @@ pub fn run(flags: &RecordFlags, console: &Console) -> Result<ExitCode> {
     let mut subject =
         Subject::prepare(&flags.target, flags.sampling.time, takes_stdout || waits.distr, console)?;
     let user = subject.user.clone();
-    let plan = record_plan(flags, outputs.iter().any(|output| output.format == Format::Pprof), user.clone());
+    let (plan, capture_plan) =
+        weighing.plans(flags, outputs.iter().any(|output| output.format == Format::Pprof), user.clone());
     let target = &mut subject.target;
-    let source = capture::open(&target.scope, &capture_plan(flags, &plan), &mut target.notes)?;
+    let source = capture::open(&target.scope, &capture_plan, &mut target.notes)?;
     ensure!(
         source.report().sees_kernel || plan.user_frames,
         "-k needs the right to see the kernel\nRun with sudo, or leave out -k."
     );
     let mut session = Session::start(source, &target.scope, &plan)?;
+    target.notes.extend(session.take_notes());
     let presenter = Presenter::new(&flags.presentation, console);
     let start_rotation = |schedule| {
         Rotation::start(schedule, Presenter::new(&flags.presentation, console), &target.description)
@@ -67,8 +70,11 @@ pub fn run(flags: &RecordFlags, console: &Console) -> Result<ExitCode> {
     }
     let recording = period.finish();
     console.end_progress();
-    let histogram =
-        waits.distr.then(|| histogram::text("Off-CPU time distribution", &recording.wait_lengths));
+    let histogram = waits.distr.then(|| {
+        histogram::text("Off-CPU time distribution (in us)", &recording.wait_lengths, |micros| {
+            micros.to_string()
+        })
+    });
     user.signals.let_signals_kill_soon();
     let status = deliver(recording, &subject.target.description, &presenter, &outputs, status);
     match histogram {
@@ -80,7 +86,7 @@ pub fn run(flags: &RecordFlags, console: &Console) -> Result<ExitCode> {
 }
 
 fn deliver(
-    recording: Recording,
+    mut recording: Recording,
     target: &str,
     presenter: &Presenter,
     outputs: &[Output],
@@ -88,14 +94,17 @@ fn deliver(
 ) -> ExitCode {
     let console = &presenter.console;
     recording.notes.iter().for_each(|note| console.note(note));
+    let missing = recording.findings.error.take();
     if recording.stacks.total() == Weight::ZERO {
-        console.error(&anyhow!(summary::why_empty(&recording)));
+        summary::on_hits(&recording).iter().for_each(|note| console.note(note));
+        console.error(&missing.unwrap_or_else(|| anyhow!(summary::why_empty(&recording))));
         return status.max(1).into();
     }
     summary::lines(&recording, console.verbose).iter().for_each(|line| console.say(line));
     let profile = profile_of(recording, target, presenter);
     let written = check_something_is_left(profile.stacks.total())
-        .and_then(|()| presenter.write(Document::Profile(&profile), outputs));
+        .and_then(|()| presenter.write(Document::Profile(&profile), outputs))
+        .and_then(|()| missing.map_or(Ok(()), Err));
     written.inspect_err(|error| console.error(error)).map_or(ExitCode::FAILURE, |()| status.into())
 }
 

@@ -137,7 +137,8 @@ struct Writer {
 impl Writer {
     fn write(&mut self, period: Period, start: SystemTime) -> Result<()> {
         const MOST_NOTES: usize = 1000;
-        let (recording, console) = (period.finish(), &self.presenter.console);
+        let (mut recording, console) = (period.finish(), &self.presenter.console);
+        let missing = recording.findings.error.take();
         for note in &recording.notes {
             if self.said.len() < MOST_NOTES && self.said.insert(note.clone()) {
                 console.note(note);
@@ -153,6 +154,6 @@ impl Writer {
             if console.verbose { lines.len() } else { 2 },
         );
         console.say(&format!("wrote {}: {}", names.join(", "), lines[..shown].join("; ")));
-        Ok(())
+        missing.map_or(Ok(()), Err)
     }
 }

@@ -70,6 +70,11 @@ pub fn background(text: &str) -> Parsed<BackgroundColor> {
     text.parse().map_err(|_| "give yellow, blue, green, grey or #rrggbb".into())
 }
 
+pub fn span_length(text: &str) -> Parsed<Duration> {
+    duration(text, if text == "0" { "s" } else { "" })
+        .ok_or("give a time with its unit, such as 50ms or 200us".into())
+}
+
 pub fn wait_length(text: &str) -> Parsed<Duration> {
     duration(text, "us").ok_or("give microseconds, or a time with its unit, such as 100 or 5ms".into())
 }

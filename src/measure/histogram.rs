@@ -1,51 +1,51 @@
-//! The distribution of lengths of time.
+//! The distribution of a quantity.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-/// Lengths that agree in this many leading bits share a bucket, so a percentile is within 1%.
+/// Values that agree in this many leading bits share a bucket, so a percentile is within 1%.
 const SIGNIFICANT_BITS: u32 = 7;
 
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
-    /// By the bucket's least length. A count is an estimate where one length stands for several.
-    counts: BTreeMap<Duration, f64>,
-    total: Duration,
-    extremes: Option<(Duration, Duration)>,
+    /// By the bucket's value nearest to zero. A count is an estimate where one value stands for several.
+    counts: BTreeMap<i128, f64>,
+    sum: f64,
+    extremes: Option<(i128, i128)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Statistics {
     pub count: f64,
-    pub min: Duration,
-    pub average: Duration,
-    pub max: Duration,
-    pub p50: Duration,
-    pub p99: Duration,
+    pub min: i128,
+    pub average: i128,
+    pub max: i128,
+    pub p50: i128,
+    pub p99: i128,
 }
 
-/// Counted in microseconds, so that no bucket spans a power of two of them.
-fn bucket_of(length: Duration) -> Duration {
-    let micros = u64::try_from(length.as_micros()).unwrap_or(u64::MAX);
-    let dropped = (u64::BITS - micros.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
-    Duration::from_micros(micros >> dropped << dropped)
+fn bucket_of(value: i128) -> i128 {
+    let dropped = (u128::BITS - value.unsigned_abs().leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
+    value / (1 << dropped) * (1 << dropped)
 }
 
 impl Histogram {
-    /// Adds as many of `length` as make up `total`.
-    pub fn add(&mut self, length: Duration, total: Duration) {
-        let length = length.max(Duration::from_nanos(1));
-        *self.counts.entry(bucket_of(length)).or_default() += total.div_duration_f64(length);
-        self.include(total, Some((length, length)));
+    pub fn add(&mut self, value: i128) {
+        self.add_many(value, 1.0, value as f64);
+    }
+
+    /// `sum` is theirs before they were rounded to `value`.
+    pub fn add_many(&mut self, value: i128, count: f64, sum: f64) {
+        *self.counts.entry(bucket_of(value)).or_default() += count;
+        self.include(sum, Some((value, value)));
     }
 
     pub fn merge(&mut self, other: &Self) {
         other.counts.iter().for_each(|(&bucket, count)| *self.counts.entry(bucket).or_default() += count);
-        self.include(other.total, other.extremes);
+        self.include(other.sum, other.extremes);
     }
 
-    fn include(&mut self, total: Duration, extremes: Option<(Duration, Duration)>) {
-        self.total = self.total.saturating_add(total);
+    fn include(&mut self, sum: f64, extremes: Option<(i128, i128)>) {
+        self.sum += sum;
         self.extremes = self
             .extremes
             .into_iter()
@@ -63,20 +63,22 @@ impl Histogram {
             });
             reached.map_or(max, |(&bucket, _)| bucket.clamp(min, max))
         };
-        let average = Duration::try_from_secs_f64(self.total.as_secs_f64() / count).ok()?.clamp(min, max);
+        let average = ((self.sum / count) as i128).clamp(min, max);
         Some(Statistics { count, min, average, max, p50: percentile(0.5), p99: percentile(0.99) })
     }
 
-    /// The counts from zero, one, two, four... microseconds up to the next of those, from the first
-    /// that has any to the last.
-    pub fn by_powers_of_two(&self) -> Vec<(Duration, f64)> {
-        let mut rows: Vec<(Duration, f64)> = Vec::new();
-        for (bucket, count) in &self.counts {
-            let least = Duration::from_micros(
-                (bucket.as_micros() as u64).checked_ilog2().map_or(0, |power| 1 << power),
-            );
+    /// The counts from zero, one, two, four... up to the next of those, from the first that has any
+    /// to the last. All values below zero share a row, which starts at the least of them.
+    pub fn by_powers_of_two(&self) -> Vec<(i128, f64)> {
+        let mut rows: Vec<(i128, f64)> = Vec::new();
+        for (&bucket, count) in &self.counts {
+            let least = match (bucket.checked_ilog2(), self.extremes) {
+                (Some(power), _) => 1 << power,
+                (None, Some((min, _))) if bucket < 0 => min,
+                (None, _) => 0,
+            };
             while let Some(&(last, _)) = rows.last().filter(|(last, _)| *last < least) {
-                rows.push(((2 * last).max(Duration::from_micros(1)), 0.0));
+                rows.push((if last < 0 { 0 } else { (2 * last).max(1) }, 0.0));
             }
             match rows.last_mut() {
                 Some((_, sum)) => *sum += count,
@@ -92,19 +94,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sampled_length_counts_as_all_that_it_stands_for() {
-        let us = Duration::from_micros;
+    fn a_sampled_value_counts_as_all_that_it_stands_for() {
         let (mut short, mut long) = (Histogram::default(), Histogram::default());
-        short.add(us(3), us(3 * 98));
-        long.add(us(16), us(16));
-        long.add(us(31), us(31));
+        short.add_many(3, 98.0, 353.0);
+        [16, 31].into_iter().for_each(|value| long.add(value));
         short.merge(&long);
-        let found = short.statistics().unwrap();
         assert_eq!(
-            (found.count, found.min, found.p50, found.p99, found.max),
-            (100.0, us(3), us(3), us(16), us(31))
+            short.statistics(),
+            Some(Statistics { count: 100.0, min: 3, average: 4, max: 31, p50: 3, p99: 16 })
         );
-        assert_eq!(found.average, Duration::from_nanos(3410));
-        assert_eq!(short.by_powers_of_two(), [(us(2), 98.0), (us(4), 0.0), (us(8), 0.0), (us(16), 2.0)]);
+        assert_eq!(short.by_powers_of_two(), [(2, 98.0), (4, 0.0), (8, 0.0), (16, 2.0)]);
+    }
+
+    #[test]
+    fn values_below_zero_share_a_row() {
+        let mut results = Histogram::default();
+        [-1000, -1, 1].into_iter().for_each(|value| results.add(value));
+        assert_eq!(results.by_powers_of_two(), [(-1000, 2.0), (0, 0.0), (1, 1.0)]);
     }
 }

@@ -244,14 +244,6 @@ impl<Stack> Timeline<Stack> {
         });
     }
 
-    /// Those that are held for waits that have yet to end.
-    pub fn stacks(&self) -> impl Iterator<Item = &Stack> {
-        self.threads.values().flat_map(|thread| {
-            let open = thread.open.iter().flat_map(|open| &open.stack);
-            open.chain(&thread.leaving_from).chain(thread.waker.iter().map(|(_, stack)| stack))
-        })
-    }
-
     /// After the last event.
     pub fn finish(&mut self) {
         self.for_each_thread(self.end, |entry| entry.close_books());

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::frames::{Marker, RawFrame};
+use super::frames::{LabelId, Marker, RawFrame};
 use super::outcome::NameGap;
 use super::processes::{Jit, Legend};
 use super::{Mode, RecordPlan};
@@ -86,7 +86,11 @@ impl<'a> Assembler<'a> {
     }
 
     fn tidy_kernel_frame(&self, raw: &RawFrame, frames: &mut Vec<Frame>) {
-        const TRACING: [&str; 9] = [
+        const TRACING: [&str; 13] = [
+            "perf_trace_",
+            "perf_call_bpf_",
+            "kretprobe_",
+            "aggr_pre_handler",
             "bpf_prog_",
             "bpf_trace_run",
             "__bpf_trace_",
@@ -126,13 +130,17 @@ impl<'a> Assembler<'a> {
         (self.stacks, self.frames, gaps)
     }
 
+    fn label(&self, id: LabelId) -> Arc<str> {
+        self.legend.labels.get(&id).cloned().unwrap_or_else(|| "[unknown]".into())
+    }
+
     /// Several frames where functions are inlined. Otherwise, what to show, and why.
     fn name(&self, frame: &RawFrame) -> Result<Vec<Frame>, (Frame, NameGap)> {
         let unknown = || (Frame::new("[unknown]", FrameKind::Native), NameGap::Unmapped);
         let one = match *frame {
-            RawFrame::Label(id) => Frame::new(self.legend.labels.text(id), FrameKind::Task),
+            RawFrame::Label(id) => Frame::new(self.label(id), FrameKind::Task),
             RawFrame::Marker(marker) => marker.frame(),
-            RawFrame::KernelName(id) => Frame::new(self.legend.labels.text(id), FrameKind::Kernel),
+            RawFrame::KernelName(id) => Frame::new(self.label(id), FrameKind::Kernel),
             RawFrame::Unmapped => return Err(unknown()),
             RawFrame::Kernel(address) | RawFrame::WakerKernel { address, .. } => {
                 let gap = || (hidden_kernel(), NameGap::Kernel { is_hidden: self.names.kernel.is_empty() });

@@ -9,13 +9,14 @@ use super::assemble::Assembler;
 use super::frames::{Marker, RawFrame};
 use super::processes::Legend;
 use super::worker::{Quality, Unwound};
-use super::{Mode, RecordPlan, Recording};
+use super::{Findings, Mode, RecordPlan, Recording};
 use crate::capture::{CaptureReport, Source};
 use crate::measure::cpu::SampleCount;
 use crate::measure::histogram::Histogram;
 use crate::measure::idle;
 use crate::measure::selection::LeftOut;
-use crate::profile::{NodeId, Tree};
+use crate::probe::allocators;
+use crate::profile::{Frame, NodeId, Tally, Tree};
 use crate::symbolize::{KernelSymbols, NamePool};
 use crate::target::cpu_time::CpuTime;
 use crate::units::{Timestamp, Weight};
@@ -29,6 +30,7 @@ pub struct Gathered {
     pub samples: SampleCount,
     pub submitted: Weight,
     pub left_out: BTreeMap<LeftOut, Duration>,
+    pub findings: Findings,
 }
 
 /// A recording, or one period of it, that needs the target no more.
@@ -64,13 +66,14 @@ impl Period {
 }
 
 fn collect(Period { gathered, kernel, capture, start, length, used }: Period) -> Recording {
-    let Gathered { plan, parts, names, legend, samples, submitted, mut left_out } = gathered;
+    let Gathered { plan, parts, names, legend, samples, submitted, mut left_out, mut findings } = gathered;
     let only_label = legend.only_label.map(RawFrame::Label);
     let mut names = names.finish();
     names.kernel = kernel.unwrap_or(names.kernel);
     let mut assembler = Assembler::new(&names, &legend, &plan);
     let (mut quality, mut unwound) = (Quality::default(), Weight::ZERO);
     let (mut waits, mut lengths) = (Vec::new(), FxHashMap::<NodeId, Histogram>::default());
+    let mut named_stacks = Vec::new();
     for part in parts {
         let named = assembler.add(&part.stacks);
         unwound += part.stacks.total();
@@ -79,14 +82,17 @@ fn collect(Period { gathered, kernel, capture, start, length, used }: Period) ->
         part.lengths
             .iter()
             .for_each(|(node, histogram)| lengths.entry(named[node.index()]).or_default().merge(histogram));
+        named_stacks.push(named);
     }
-
     // What is missing from no thread in particular.
     let lost = submitted.saturating_sub(unwound)
         + match plan.mode {
             Mode::OnCpu => capture.lost,
             Mode::OffCpu => Weight(capture.lost_waiting.as_micros() as u64).saturating_sub(quality.lost),
-            Mode::Wall => Weight::ZERO,
+            Mode::Events | Mode::Allocations | Mode::Io => capture.lost + capture.lost_hit_weight,
+            Mode::IoTime => Weight(capture.lost_hit_weight.0 / 1000),
+            // Whether it would have counted is unknown.
+            Mode::Wall | Mode::Leaks | Mode::During => Weight::ZERO,
         };
     // With kernel frames alone, how much of a shortfall would have been shown is unknown.
     let due = used.zip(capture.pace).filter(|_| plan.mode == Mode::OnCpu && plan.user_frames);
@@ -99,6 +105,10 @@ fn collect(Period { gathered, kernel, capture, start, length, used }: Period) ->
     (quality.lost, quality.unsampled) = (quality.lost + lost, quality.unsampled + unsampled);
 
     let (mut stacks, frames, name_gaps) = assembler.finish();
+    if matches!(plan.mode, Mode::Allocations | Mode::Leaks) {
+        let removed = remove_allocators_own_mappings(&mut stacks);
+        quality.whole = quality.whole.saturating_sub(removed);
+    }
     let idle_stacks = idle::find(&stacks, &waits);
     let mut idle: Weight = idle_stacks.iter().map(|&node| stacks.own(node).waiting).sum();
     if plan.waits.hide_idle {
@@ -110,6 +120,9 @@ fn collect(Period { gathered, kernel, capture, start, length, used }: Period) ->
     lengths.values().for_each(|histogram| wait_lengths.merge(histogram));
     Recording {
         mode: plan.mode,
+        subject: plan.subject,
+        slower_than: plan.slower_than,
+        named_stacks,
         stacks,
         start,
         length,
@@ -123,6 +136,19 @@ fn collect(Period { gathered, kernel, capture, start, length, used }: Period) ->
         wait_lengths,
         heaviest: legend.heaviest,
         has_jvm_without_frame_pointers: legend.has_jvm_without_frame_pointers,
-        notes: names.notes,
+        notes: names.notes.into_iter().chain(std::mem::take(&mut findings.notes)).collect(),
+        findings,
     }
+}
+
+/// Returns their weight.
+fn remove_allocators_own_mappings(stacks: &mut Tree<Frame>) -> Weight {
+    let is_own = |&leaf: &NodeId| {
+        let mut names = stacks.ancestry(leaf).map(|node| &*stacks.frame(node).name).take(8);
+        names.next().is_some_and(|name| name.contains("mmap")) && names.any(allocators::is_internal)
+    };
+    let own: Vec<_> = stacks.leaves().filter(is_own).collect();
+    let weight = own.iter().map(|&leaf| stacks.own(leaf).weight).sum();
+    own.into_iter().for_each(|leaf| stacks.set(leaf, Tally::default()));
+    weight
 }

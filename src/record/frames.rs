@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, RwLock};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::binary::AddressSpace;
 use crate::binary::jit::{JitEntry, JitSymbols};
@@ -64,35 +64,32 @@ impl Marker {
     }
 }
 
-/// The name of a process or a thread, or of a kernel function that came without its address.
+/// The name of a process, a thread or a file, or of a kernel function that came without its address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LabelId(u32);
 
-#[derive(Clone, Default)]
+/// Keeps its id good, from one period to the next.
+pub type Label = Arc<LabelId>;
+
+#[derive(Default)]
 pub struct Labels {
-    texts: FxHashMap<LabelId, Arc<str>>,
-    ids: FxHashMap<Arc<str>, LabelId>,
+    labels: FxHashMap<Arc<str>, Label>,
     next: LabelId,
 }
 
 impl Labels {
-    pub fn id(&mut self, text: &str) -> LabelId {
-        self.ids.get(text).copied().unwrap_or_else(|| {
-            let (id, text) = (self.next, Arc::<str>::from(text));
+    pub fn of(&mut self, text: &str) -> Label {
+        self.labels.get(text).cloned().unwrap_or_else(|| {
             self.next.0 = self.next.0.wrapping_add(1);
-            self.texts.insert(id, text.clone());
-            self.ids.insert(text, id);
-            id
+            self.labels.entry(text.into()).or_insert(self.next.into()).clone()
         })
     }
 
-    pub fn text(&self, id: LabelId) -> Arc<str> {
-        self.texts.get(&id).cloned().unwrap_or_else(|| "[unknown]".into())
-    }
-
-    pub fn keep_only(&mut self, kept: &FxHashSet<LabelId>) {
-        self.texts.retain(|id, _| kept.contains(id));
-        self.ids.retain(|_, id| kept.contains(id));
+    /// Returns all the texts, and keeps those that are still held.
+    pub fn end_period(&mut self) -> FxHashMap<LabelId, Arc<str>> {
+        let texts = self.labels.iter().map(|(text, label)| (**label, text.clone())).collect();
+        self.labels.retain(|_, label| Arc::strong_count(label) > 1);
+        texts
     }
 }
 
@@ -106,9 +103,11 @@ pub struct Ticket {
     pub stack: Box<RawStack>,
     pub time: Timestamp,
     pub task: Task,
-    pub kernel_names: Vec<LabelId>,
-    pub process: LabelId,
-    pub thread: Option<LabelId>,
+    pub kernel_names: Vec<Label>,
+    pub process: Label,
+    pub thread: Option<Label>,
+    /// Goes on top of the stack.
+    pub leaf: Option<Label>,
     pub space: Arc<AddressSpace>,
     pub jit: Option<(JitId, Arc<RwLock<JitSymbols>>)>,
 }

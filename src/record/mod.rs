@@ -1,11 +1,15 @@
 //! Wiring the stages of a recording to threads.
 
 mod assemble;
+mod claims;
 mod collect;
 mod frames;
+mod hits;
 mod outcome;
 mod pipeline;
+mod plan;
 mod processes;
+mod submitter;
 mod worker;
 mod workers;
 
@@ -13,60 +17,17 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-pub use collect::Period;
 
-pub use outcome::{Heaviest, NameGap, Recording};
-use pipeline::Pipeline;
-
+pub use self::claims::Claim;
+pub use self::collect::Period;
+pub use self::hits::{Findings, SlowSpan};
+pub use self::outcome::{Heaviest, NameGap, Recording};
+use self::pipeline::Pipeline;
+pub use self::plan::{HitUse, Mode, RecordPlan, WaitPlan};
 use crate::capture::{self, CaptureReport, Source, TimeOrder};
-use crate::measure::selection::WaitSelection;
-use crate::profile::Unit;
-use crate::symbolize::NamePlan;
 use crate::target::Scope;
 use crate::target::cpu_time::{CpuMeter, CpuTime};
 use crate::units::{Timestamp, Weight};
-use crate::unwind::CallGraph;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    OnCpu,
-    OffCpu,
-    Wall,
-}
-
-impl Mode {
-    pub fn unit(self) -> Unit {
-        match self {
-            Self::OnCpu => Unit::Samples,
-            Self::OffCpu | Self::Wall => Unit::Microseconds,
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct WaitPlan {
-    pub selection: WaitSelection,
-    pub hide_idle: bool,
-    pub wakers: bool,
-    /// Whether to keep a histogram of them.
-    pub lengths: bool,
-}
-
-#[derive(Clone)]
-pub struct RecordPlan {
-    pub mode: Mode,
-    pub waits: WaitPlan,
-    pub call_graph: CallGraph,
-    pub user_frames: bool,
-    pub kernel_frames: bool,
-    pub thread_names: bool,
-    pub pids: bool,
-    /// Whether each frame keeps its file and its offset there.
-    pub locates_code: bool,
-    pub names: NamePlan,
-    /// How many CPUs the pools are sized for.
-    pub cpus: usize,
-}
 
 pub struct Session {
     source: Box<dyn Source>,
@@ -89,7 +50,7 @@ impl Session {
 
     pub fn start(mut source: Box<dyn Source>, scope: &Scope, plan: &RecordPlan) -> Result<Self> {
         let before = source.report();
-        let mut pipeline = Pipeline::new(scope, plan, &before)?;
+        let mut pipeline = Pipeline::new(scope, plan, &mut *source)?;
         let started = source.start()?;
         let meter = if plan.mode == Mode::OnCpu { CpuMeter::start(scope) } else { CpuMeter::None };
         pipeline.start(scope, started, &before);
@@ -103,7 +64,7 @@ impl Session {
             next_reading: Instant::now(),
             period_start: started,
             used_before: CpuTime::default(),
-            reported: before,
+            reported: before.since(&before),
         })
     }
 
@@ -112,13 +73,30 @@ impl Session {
     }
 
     pub fn weight_so_far(&self) -> Weight {
-        self.pipeline.submitted
+        self.pipeline.submitter.submitted
+    }
+
+    /// What the user should know of the probes before they start.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        self.pipeline.hits.as_mut().map(|hits| hits.prober.opening_notes()).unwrap_or_default()
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.pipeline.hits.as_ref().is_some_and(|hits| hits.has_rows())
+    }
+
+    /// Their stacks, if they have any, are only known at the end of the period.
+    pub fn take_rows(&mut self) -> Findings {
+        self.pipeline.hits.as_mut().map(|hits| hits.take_rows()).unwrap_or_default()
     }
 
     /// Waits a little, no longer than `at_most` or than until `alarm` is readable, and works through
     /// what has happened.
     pub fn advance(&mut self, alarm: BorrowedFd<'_>, at_most: Duration) {
-        let round_end = Timestamp::now() + at_most.min(Self::ROUND);
+        // A new process goes unprobed until the next round.
+        let is_probing = self.pipeline.hits.as_ref().is_some_and(|hits| hits.prober.has_user_probes);
+        let round_end =
+            Timestamp::now() + at_most.min(if is_probing { Self::ROUND / 5 } else { Self::ROUND });
         let drained_to = loop {
             let left = round_end.since(Timestamp::now());
             let is_urgent = capture::wait(
@@ -133,7 +111,7 @@ impl Session {
             }
         };
         self.pipeline.process(self.order.release_before(drained_to));
-        self.pipeline.feedback().for_each(|feedback| self.source.feedback(feedback));
+        self.pipeline.steer(&mut *self.source);
         if Instant::now() >= self.next_reading {
             self.read_meter();
         }
@@ -171,8 +149,8 @@ impl Session {
         self.read_meter();
         let end = self.source.stop();
         self.source.drain(self.order.inbox());
-        self.pipeline.process_last(self.order.release_before(Timestamp::END_OF_TIME), end);
         let (capture, used) = (self.source.report().since(&self.reported), self.used_in_period());
-        Period::new(self.pipeline.finish(), &mut *self.source, capture, (self.period_start, end), used)
+        let gathered = self.pipeline.finish(self.order.release_before(Timestamp::END_OF_TIME), end);
+        Period::new(gathered, &mut *self.source, capture, (self.period_start, end), used)
     }
 }

@@ -4,18 +4,21 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use super::Mode;
 use super::worker::Quality;
+use super::{Claim, Findings, Mode};
 use crate::binary::jit::Runtime;
 use crate::capture::CaptureReport;
 use crate::measure::histogram::Histogram;
 use crate::measure::selection::LeftOut;
-use crate::profile::{Frame, Tree};
+use crate::profile::{Frame, NodeId, Tree};
 use crate::target::cpu_time::CpuTime;
 use crate::units::{Pid, Weight};
 
 pub struct Recording {
     pub mode: Mode,
+    /// The events or the span, for people.
+    pub subject: String,
+    pub slower_than: Option<Duration>,
     pub stacks: Tree<Frame>,
     pub start: SystemTime,
     pub length: Duration,
@@ -29,11 +32,21 @@ pub struct Recording {
     pub left_out: BTreeMap<LeftOut, Duration>,
     /// The waiting for work that is in the stacks.
     pub idle: Weight,
-    /// Empty unless it was asked for.
+    /// In microseconds; empty unless it was asked for.
     pub wait_lengths: Histogram,
     pub heaviest: Heaviest,
     pub has_jvm_without_frame_pointers: bool,
     pub notes: Vec<String>,
+    pub findings: Findings,
+    /// For each worker's stacks, those among `stacks`.
+    pub(super) named_stacks: Vec<Vec<NodeId>>,
+}
+
+impl Recording {
+    pub fn stack_of(&self, claim: &Claim) -> Option<NodeId> {
+        let filed = claim.filed()?;
+        self.named_stacks.get(filed.worker)?.get(filed.node.index()).copied()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -8,13 +8,18 @@ use anyhow::{Context, Result};
 
 use super::collect::Gathered;
 use super::frames::{Marker, Ticket};
+use super::hits::{Findings, Hits, Prober, Stages};
 use super::processes::Processes;
-use super::workers::{Job, Purpose, Workers};
+use super::submitter::Submitter;
+use super::workers::{Purpose, Workers};
 use super::{Mode, RecordPlan};
-use crate::capture::{CaptureReport, Event, EventKind, Feedback, Method, Scheduling};
+use crate::capture::{CaptureReport, Event, EventKind, Method, Scheduling, Source};
 use crate::measure::cpu::SampleCount;
+use crate::measure::during::Activity;
 use crate::measure::selection::LeftOut;
 use crate::measure::timeline::{Slice, Spent, Timeline};
+use crate::probe::row::Row;
+use crate::probe::{ProbePlan, Resolver};
 use crate::profile::Tally;
 use crate::stack::RawStack;
 use crate::symbolize::NamePool;
@@ -25,37 +30,37 @@ use crate::units::{Task, Timestamp, Weight};
 pub struct Pipeline {
     plan: RecordPlan,
     pub processes: Processes,
-    workers: Workers,
+    pub submitter: Submitter,
+    pub hits: Option<Hits>,
     names: NamePool,
     samples: SampleCount,
-    pub submitted: Weight,
     left_out: BTreeMap<LeftOut, Duration>,
     timeline: Option<Timeline<Ticket>>,
-    /// What is left over from rounding times to microseconds, so that the total stays right.
-    fraction: Duration,
 }
 
 impl Pipeline {
-    pub fn new(scope: &Scope, plan: &RecordPlan, capture: &CaptureReport) -> Result<Self> {
-        let start = || {
-            let names = NamePool::start(&plan.names, plan.cpus.clamp(1, 4), !capture.names_kernel)?;
-            run_ahead_of_target();
-            let workers = Workers::start(plan, &names.wanted)?;
-            let (samples, submitted, left_out, timeline, fraction) = Default::default();
-            let (processes, plan) = (Processes::new(scope, plan)?, plan.clone());
-            std::io::Result::Ok(Self {
-                plan,
-                processes,
-                workers,
-                names,
-                samples,
-                submitted,
-                left_out,
-                timeline,
-                fraction,
-            })
-        };
-        start().context("cannot start the workers")
+    /// Also attaches the probes.
+    pub fn new(scope: &Scope, plan: &RecordPlan, source: &mut dyn Source) -> Result<Self> {
+        const NO_WORKERS: &str = "cannot start the workers";
+        let names = NamePool::start(&plan.names, plan.cpus.clamp(1, 4), !source.report().names_kernel)
+            .context(NO_WORKERS)?;
+        run_ahead_of_target();
+        let submitter = Submitter::new(Workers::start(plan, &names.wanted).context(NO_WORKERS)?);
+        let mut processes = Processes::new(scope, plan).context(NO_WORKERS)?;
+        let probes = plan
+            .probes
+            .clone()
+            .map(|probes| ProbePlan { follows_threads: plan.mode == Mode::During, ..probes });
+        let mut prober =
+            probes.map(|probes| Prober::new(Resolver::new(probes, plan.names.debug_dirs.clone()), scope));
+        if let Some(prober) = &mut prober {
+            prober.start(source, scope, plan.command.as_deref(), &mut processes)?;
+            // Until capture is on, what was read of a process can go out of date unnoticed.
+            processes.forget_all();
+        }
+        let (samples, left_out, timeline) = Default::default();
+        let hits = prober.map(|prober| Hits::new(prober, plan));
+        Ok(Self { plan: plan.clone(), processes, submitter, hits, names, samples, left_out, timeline })
     }
 
     /// Capture must be on already, so that any change after this reading of the target is an event.
@@ -64,11 +69,14 @@ impl Pipeline {
         // A thread's own timer fires after exactly one interval of its time. A CPU's finds it by chance.
         let intervals = if capture.method == Method::Assisted { 4 } else { 1 };
         let most_per_sample = (self.plan.mode == Mode::Wall).then(|| capture.rate.interval() * intervals);
-        self.timeline = (self.plan.mode != Mode::OnCpu).then(|| Timeline::new(start, most_per_sample));
+        self.timeline = self.plan.mode.times_waits().then(|| Timeline::new(start, most_per_sample));
+        self.hits.iter_mut().for_each(|hits| hits.prober.changed.extend(self.processes.living()));
     }
 
-    pub fn feedback(&self) -> impl Iterator<Item = Feedback> {
-        self.workers.feedback.try_iter()
+    /// Tells the source what the later stages have learnt.
+    pub fn steer(&mut self, source: &mut dyn Source) {
+        self.submitter.workers.feedback.try_iter().for_each(|feedback| source.feedback(feedback));
+        self.hits.iter_mut().for_each(|hits| hits.prober.follow(source, &mut self.processes));
     }
 
     pub fn process(&mut self, events: impl Iterator<Item = Event>) {
@@ -77,64 +85,76 @@ impl Pipeline {
             match kind {
                 EventKind::Sample { stack, weight } => self.sampled(task, time, stack, weight),
                 EventKind::Scheduling(change) => self.scheduled(task, time, change),
+                EventKind::Hit(hit) => _ = self.with_hits(|hits, stages| hits.hit(task, time, *hit, stages)),
                 kind => self.changed(Event { time, task, kind }),
             }
-            for slice in self.timeline.as_mut().map(Timeline::take_slices).into_iter().flatten() {
-                self.spend(slice, time);
-            }
+            self.spend_slices(time);
         }
-        self.workers.flush();
+        self.submitter.workers.flush();
+    }
+
+    fn with_hits<T>(&mut self, act: impl FnOnce(&mut Hits, &mut Stages<'_>) -> T) -> Option<T> {
+        let mut stages = Stages { processes: &mut self.processes, submitter: &mut self.submitter };
+        self.hits.as_mut().map(|hits| act(hits, &mut stages))
     }
 
     /// Ends one period at `end`, and starts the next. All events before that must have been processed.
     pub fn cut(&mut self, end: Timestamp, capture: &CaptureReport) -> std::io::Result<Gathered> {
         let names = self.names.successor(&self.plan.names, !capture.names_kernel)?;
-        let workers = Workers::start(&self.plan, &names.wanted)?;
-        if let Some(timeline) = &mut self.timeline {
-            timeline.cut(end);
-            timeline.take_slices().into_iter().for_each(|slice| self.spend(slice, end));
-        }
+        let submitter = Submitter::new(Workers::start(&self.plan, &names.wanted)?);
+        self.timeline.iter_mut().for_each(|timeline| timeline.cut(end));
+        self.spend_slices(end);
+        let findings = self.with_hits(|hits, stages| hits.end_period(false, stages)).unwrap_or_default();
+        let (parts, submitted) = replace(&mut self.submitter, submitter).finish();
         Ok(Gathered {
             plan: self.plan.clone(),
-            parts: replace(&mut self.workers, workers).finish(),
+            parts,
             names: replace(&mut self.names, names),
-            legend: self.processes.end_period(self.timeline.iter().flat_map(Timeline::stacks)),
+            legend: self.processes.end_period(),
             samples: take(&mut self.samples),
-            submitted: take(&mut self.submitted),
+            submitted,
             left_out: take(&mut self.left_out),
+            findings,
         })
     }
 
-    pub fn finish(self) -> Gathered {
-        let Self { plan, mut processes, workers, names, samples, submitted, left_out, .. } = self;
-        processes.read_jit_logs_to_end();
-        let (parts, legend) = (workers.finish(), processes.end_period([].into_iter()));
-        Gathered { plan, parts, names, legend, samples, submitted, left_out }
-    }
-
     /// Takes the events that remain, which may run past `end`.
-    pub fn process_last(&mut self, events: impl Iterator<Item = Event>, end: Timestamp) {
+    pub fn finish(mut self, events: impl Iterator<Item = Event>, end: Timestamp) -> Gathered {
         self.timeline.iter_mut().for_each(|timeline| timeline.ends_at(end));
         self.process(events);
-        if let Some(mut timeline) = self.timeline.take() {
-            timeline.finish();
-            timeline.take_slices().into_iter().for_each(|slice| self.spend(slice, end));
-        }
+        self.timeline.iter_mut().for_each(Timeline::finish);
+        self.spend_slices(end);
+        let findings: Findings =
+            self.with_hits(|hits, stages| hits.end_period(true, stages)).unwrap_or_default();
+        let Self { plan, mut processes, submitter, names, samples, left_out, .. } = self;
+        processes.read_jit_logs_to_end();
+        let ((parts, submitted), legend) = (submitter.finish(), processes.end_period());
+        Gathered { plan, parts, names, legend, samples, submitted, left_out, findings }
     }
 
     fn sampled(&mut self, task: Task, time: Timestamp, stack: Box<RawStack>, weight: Weight) {
         self.samples.add(weight);
-        if !self.processes.admit(task.pid) {
+        if !self.processes.admit(task.pid) || !self.passes_filter(task, time) {
             return;
         }
         // Without user frames, a sample in user mode has nothing to show.
         let is_empty = !self.plan.user_frames && stack.kernel.is_empty();
         let ticket = self.processes.ticket(task, time, stack);
-        match &mut self.timeline {
-            Some(timeline) => timeline.sampled(task, time, ticket, weight),
-            None if is_empty => {}
-            None => self.submit(ticket, weight.into(), Purpose::Running),
+        match (&mut self.timeline, &mut self.hits) {
+            (_, Some(hits)) => {
+                hits.log(time, Activity::Sampled(weight), ticket, Purpose::Running, &mut self.submitter)
+            }
+            (Some(timeline), None) => timeline.sampled(task, time, ticket, weight),
+            (None, None) if is_empty => {}
+            (None, None) => self.submit(ticket, weight.into(), Purpose::Running),
         }
+    }
+
+    fn passes_filter(&mut self, task: Task, time: Timestamp) -> bool {
+        self.plan.sample_filter.as_ref().is_none_or(|(filter, columns)| {
+            let (comm, probe) = (self.processes.thread_name(task), self.plan.subject.as_str().into());
+            filter.admits(&Row { time, task, comm, probe, duration: None, cells: Vec::new() }, columns)
+        })
     }
 
     fn scheduled(&mut self, task: Task, time: Timestamp, change: Scheduling<Box<RawStack>>) {
@@ -157,11 +177,31 @@ impl Pipeline {
             EventKind::Exited => Some(Timeline::exited),
             _ => None,
         };
+        self.with_hits(|hits, stages| {
+            hits.prober.changed.insert(task.pid);
+            match event.kind {
+                EventKind::Born { .. } if task.is_main_thread() => {
+                    hits.process_began(task.pid, false, stages)
+                }
+                EventKind::Executed { .. } => {
+                    hits.thread_ended(task, stages);
+                    hits.process_began(task.pid, true, stages);
+                }
+                EventKind::Exited => hits.thread_ended(task, stages),
+                _ => {}
+            }
+        });
         self.processes.apply(event);
         if let Some((note, timeline)) =
             note.zip(self.timeline.as_mut()).filter(|_| self.processes.is_target(task.pid))
         {
             note(timeline, task, time);
+        }
+    }
+
+    fn spend_slices(&mut self, now: Timestamp) {
+        for slice in self.timeline.as_mut().map(Timeline::take_slices).into_iter().flatten() {
+            self.spend(slice, now);
         }
     }
 
@@ -179,17 +219,17 @@ impl Pipeline {
                 (stack, Purpose::Waiting { reason, length, time, has_stack, waker: waker.map(Box::new) })
             }
         };
-        let time = self.fraction.saturating_add(time);
-        let weight = Weight(time.as_micros().try_into().unwrap_or(u64::MAX));
-        self.fraction = Duration::from_nanos((time.subsec_nanos() % 1000).into());
-        let waiting = if matches!(purpose, Purpose::Waiting { .. }) { weight } else { Weight::ZERO };
         let ticket = ticket.unwrap_or_else(|| self.processes.ticket(task, now, Box::default()));
+        if let Some(hits) = &mut self.hits {
+            return hits.log(now, Activity::Waited(time), ticket, purpose, &mut self.submitter);
+        }
+        let weight = self.submitter.microseconds(time);
+        let waiting = if matches!(purpose, Purpose::Waiting { .. }) { weight } else { Weight::ZERO };
         self.submit(ticket, Tally { weight, waiting }, purpose);
     }
 
     fn submit(&mut self, ticket: Ticket, tally: Tally, purpose: Purpose) {
-        self.processes.charge(ticket.task.pid, tally.weight);
-        self.submitted += tally.weight;
-        self.workers.submit(Job { ticket, tally, purpose });
+        Stages { processes: &mut self.processes, submitter: &mut self.submitter }
+            .submit(ticket, tally, purpose);
     }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError};
+use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::RecordPlan;
+use super::claims::Filed;
 use super::frames::{Marker, RawFrame, Ticket};
 use super::workers::{Job, Purpose};
 use crate::binary::Binary;
@@ -56,7 +58,7 @@ impl Quality {
             .for_each(|(failure, weight)| *self.failures.entry(failure).or_default() += weight);
     }
 
-    fn add(&mut self, outcome: Result<(), Failure>, weight: Weight) {
+    pub fn add(&mut self, outcome: Result<(), Failure>, weight: Weight) {
         match outcome {
             Ok(()) => self.whole += weight,
             Err(failure) => *self.failures.entry(failure).or_default() += weight,
@@ -65,6 +67,7 @@ impl Quality {
 }
 
 pub struct Worker {
+    index: usize,
     plan: RecordPlan,
     unwinder: Unwinder,
     wanted: Wanted,
@@ -77,9 +80,10 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(plan: RecordPlan, wanted: Wanted, feedback: Sender<Feedback>) -> Self {
+    pub fn new(index: usize, plan: RecordPlan, wanted: Wanted, feedback: Sender<Feedback>) -> Self {
         let (done, user_frames, stack, unnamed) = Default::default();
         Self {
+            index,
             unwinder: Unwinder::new(plan.call_graph),
             plan,
             wanted,
@@ -96,13 +100,13 @@ impl Worker {
         self.unnamed.drain().for_each(|(_, (binary, offsets))| self.wanted.in_file(binary, offsets));
     }
 
-    fn add(&mut self, Job { ticket, tally, purpose }: &Job) {
+    fn add(&mut self, Job { ticket, tally, purpose, claim }: &Job) {
         self.stack.clear();
         self.push_labels(ticket);
-        let mut waker = None;
+        let (mut waker, mut outcome) = (None, Ok(()));
         match purpose {
             Purpose::Running => {
-                let outcome = self.push_frames(ticket, !ticket.stack.kernel.is_empty());
+                outcome = self.push_frames(ticket, !ticket.stack.kernel.is_empty());
                 self.done.quality.add(outcome, tally.weight);
             }
             Purpose::Missing(marker) => {
@@ -112,7 +116,7 @@ impl Worker {
                     tally.weight;
             }
             Purpose::Waiting { reason, has_stack, waker: woken_by, .. } => {
-                let outcome = if *has_stack {
+                outcome = if *has_stack {
                     self.push_frames(ticket, true)
                 } else {
                     self.push_truncated(Failure::NotCaught)
@@ -129,22 +133,32 @@ impl Worker {
                 }
             }
         }
+        self.stack.extend(ticket.leaf.as_deref().copied().map(RawFrame::Label));
         let known = self.done.stacks.frames().len();
         let leaf = self.done.stacks.add(&self.stack, *tally);
         self.ask_for_names(known, [Some(ticket), waker]);
-        if let Purpose::Waiting { length, time, .. } = *purpose {
+        if let Some(claim) = claim {
+            claim.file(Filed { worker: self.index, node: leaf, outcome });
+        } else if let Purpose::Waiting { length, time, .. } = *purpose {
             let is_new_stack = self.done.stacks.own(leaf) == *tally;
             if is_new_stack || self.done.waits.len() < MOST_WAITS_BY_THREAD {
                 self.done.waits.insert((ticket.task, leaf));
             }
             if self.plan.waits.lengths {
-                self.done.lengths.entry(leaf).or_default().add(length, time);
+                let count = time.div_duration_f64(length.max(Duration::from_nanos(1)));
+                self.done.lengths.entry(leaf).or_default().add_many(
+                    length.as_micros() as i128,
+                    count,
+                    time.as_secs_f64() * 1e6,
+                );
             }
         }
     }
 
     fn push_labels(&mut self, ticket: &Ticket) {
-        self.stack.extend([ticket.process].into_iter().chain(ticket.thread).map(RawFrame::Label));
+        self.stack.extend(
+            [&ticket.process].into_iter().chain(&ticket.thread).map(|label| RawFrame::Label(**label)),
+        );
     }
 
     /// Leaf first, so that it continues from the sleeper's leaf. Its kernel frames are needed even if
@@ -182,7 +196,7 @@ impl Worker {
             let calls =
                 kernel.iter().enumerate().map(|(depth, address)| address.offset(-i64::from(depth > 0)));
             self.stack.extend(calls.rev().map(RawFrame::Kernel));
-            self.stack.extend(ticket.kernel_names.iter().rev().copied().map(RawFrame::KernelName));
+            self.stack.extend(ticket.kernel_names.iter().rev().map(|label| RawFrame::KernelName(**label)));
         }
         outcome
     }

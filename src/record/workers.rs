@@ -7,6 +7,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::RecordPlan;
+use super::claims::Claim;
 use super::frames::{Marker, Ticket};
 use super::worker::{Unwound, Worker};
 use crate::capture::{Feedback, Reason};
@@ -23,6 +24,7 @@ pub struct Job {
     pub ticket: Ticket,
     pub tally: Tally,
     pub purpose: Purpose,
+    pub claim: Option<Claim>,
 }
 
 pub enum Purpose {
@@ -51,11 +53,11 @@ impl Workers {
         let count = (plan.cpus / 8).clamp(2, 16);
         let (queue, jobs) = bounded::<Vec<Job>>(count * QUEUED_BATCHES_PER_WORKER);
         let (feedback_sender, feedback) = bounded(1024);
-        let start_one = |_| {
+        let start_one = |index| {
             let (jobs, plan, wanted, feedback) =
                 (jobs.clone(), plan.clone(), wanted.clone(), feedback_sender.clone());
             thread::Builder::new().name("unwind".into()).spawn(move || {
-                let mut worker = Worker::new(plan, wanted, feedback);
+                let mut worker = Worker::new(index, plan, wanted, feedback);
                 jobs.iter().for_each(|batch| worker.work(batch));
                 worker.done
             })
@@ -83,6 +85,6 @@ impl Workers {
     pub fn finish(mut self) -> Vec<Unwound> {
         self.flush();
         drop(self.queue);
-        self.threads.into_iter().flat_map(JoinHandle::join).collect()
+        self.threads.into_iter().map(|thread| thread.join().unwrap_or_default()).collect()
     }
 }

@@ -42,6 +42,9 @@ pub fn best(recording: &Recording) -> Option<String> {
 fn on_missing_weight(recording: &Recording) -> [Advice; 2] {
     let total = recording.stacks.total();
     let unsampled = match recording.capture.method {
+        _ if recording.mode == Mode::During => {
+            "some spans ended before a sample fell in them; raise -F".into()
+        }
         _ if recording.mode == Mode::Wall && recording.capture.lost > Weight::ZERO => TOO_FAST.into(),
         _ if recording.mode == Mode::Wall && recording.capture.sees_kernel => {
             "some time on the CPU fell between samples; raise -F".into()
@@ -60,7 +63,11 @@ fn on_missing_weight(recording: &Recording) -> [Advice; 2] {
     [
         (
             recording.quality.lost.share_of(total),
-            if recording.mode == Mode::OnCpu { TOO_FAST } else { "waits came faster than they could be read; narrow the target, or leave out user frames with -k" }.into(),
+            if recording.mode == Mode::OnCpu {
+                TOO_FAST
+            } else if !recording.mode.times_waits() {
+                "events came faster than they could be read; narrow the target, or with -e keep fewer by -c or -F"
+            } else { "waits came faster than they could be read; narrow the target, or leave out user frames with -k" }.into(),
         ),
         (recording.quality.unsampled.share_of(total), unsampled),
     ]

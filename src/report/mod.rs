@@ -3,4 +3,7 @@
 mod advice;
 pub mod doctor;
 pub mod histogram;
+pub mod rows;
+pub mod slow_spans;
 pub mod summary;
+pub mod totals;

@@ -15,13 +15,19 @@ pub fn title(recording: &Recording) -> String {
         Mode::OnCpu => "On-CPU flame graph",
         Mode::OffCpu => "Off-CPU flame graph",
         Mode::Wall => "Wall-clock flame graph (warm: on the CPU, blue: waiting)",
+        Mode::Events => "Event flame graph",
+        Mode::Allocations => "Allocation flame graph (bytes asked for)",
+        Mode::Leaks => "Leak flame graph (bytes still held)",
+        Mode::Io => "I/O flame graph (bytes moved)",
+        Mode::IoTime => "I/O time flame graph",
+        Mode::During => "Flame graph of slow spans (warm: on the CPU, blue: waiting)",
     }
     .into()
 }
 
 fn events(recording: &Recording) -> String {
     let capture = &recording.capture;
-    let samples = format!("{} at {}", capture.event, capture.rate);
+    let samples = capture.event.clone();
     let waits = match capture.wait_timing {
         WaitTiming::Exact => "every switch".into(),
         WaitTiming::SampledBelow(length) => format!("switches, sampled under {}", duration(length)),
@@ -31,6 +37,21 @@ fn events(recording: &Recording) -> String {
         Mode::OnCpu => samples,
         Mode::OffCpu => waits,
         Mode::Wall => format!("{samples} and {waits}"),
+        Mode::During => {
+            let count = recording.findings.lengths.statistics().map_or(0, |found| found.count as u64);
+            let limit = recording
+                .slower_than
+                .map_or(String::new(), |limit| format!(" slower than {}", duration(limit)));
+            format!(
+                "{} of {} spans of {}{limit}",
+                grouped(recording.findings.slow_count),
+                grouped(count),
+                recording.subject
+            )
+        }
+        Mode::Events if recording.subject.is_empty() => samples,
+        _ if capture.unsampled_hits > 0 => format!("{}, sampled", recording.subject),
+        _ => recording.subject.clone(),
     }
 }
 
@@ -47,6 +68,12 @@ pub fn total(mode: Mode, weight: Weight) -> String {
         Mode::OnCpu => "samples",
         Mode::OffCpu => "of waiting",
         Mode::Wall => "of thread time",
+        Mode::Events => "events",
+        Mode::Allocations => "bytes asked for",
+        Mode::Leaks => "bytes still held",
+        Mode::Io => "bytes moved",
+        Mode::IoTime => "in calls",
+        Mode::During => "in spans",
     };
     format!("{} {what}", amount(mode, weight))
 }
@@ -101,9 +128,13 @@ fn losses(recording: &Recording) -> Vec<String> {
             format!("{} {how} ({})", amount(recording.mode, weight), percent(weight.share_of(total)))
         })
         .collect();
-    if recording.mode == Mode::Wall && recording.capture.lost > Weight::ZERO {
+    if recording.mode.times_waits() && recording.capture.lost > Weight::ZERO {
         losses.push(format!("{} samples lost", grouped(recording.capture.lost.0)));
     }
+    losses.extend(
+        (recording.capture.lost_hits > 0)
+            .then(|| format!("{} hits lost", grouped(recording.capture.lost_hits))),
+    );
     if recording.capture.throttles > 0 {
         losses.push(format!("throttled {} times", grouped(recording.capture.throttles)));
     }
@@ -133,6 +164,7 @@ pub fn lines(recording: &Recording, verbose: bool) -> Vec<String> {
         ),
     ];
     lines.extend(on_estimates(capture.wait_timing));
+    lines.extend(on_hits(recording));
     let hidden_upstreams = if recording.left_out.contains_key(&LeftOut::Idle) {
         "; idle time includes asynchronous waits, as for upstreams"
     } else {
@@ -145,6 +177,41 @@ pub fn lines(recording: &Recording, verbose: bool) -> Vec<String> {
     }
     lines.extend(advice::best(recording).map(|advice| format!("hint: {advice}")));
     lines
+}
+
+/// What limits the truth of any result that comes from probes.
+pub fn on_hits(recording: &Recording) -> Vec<String> {
+    let (capture, findings) = (&recording.capture, &recording.findings);
+    let effect = match recording.mode {
+        Mode::Leaks => "; a lost free makes --leaks overstate",
+        _ if findings.lengths.statistics().is_some() => "; the spans that were open then are left out",
+        _ => "; narrow the probes, or add a --filter on a number",
+    };
+    let basis = match recording.mode {
+        Mode::Events => "at random",
+        Mode::IoTime => "by time",
+        _ => "by bytes",
+    };
+    let remarks = [
+        (
+            capture.lost_hits,
+            format!("hits were lost because they came faster than they could be read{effect}"),
+        ),
+        (
+            capture.unsampled_hits,
+            format!("calls were passed over: past the budget they are sampled {basis}, without bias"),
+        ),
+        (findings.unfinished, "spans were not seen to end, and are left out".into()),
+        (
+            findings.unreadable,
+            "fields could not be read: their memory was not mapped, or not resident".into(),
+        ),
+    ];
+    remarks
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, remark)| format!("{} {remark}", grouped(count)))
+        .collect()
 }
 
 fn heaviest_processes(recording: &Recording) -> Option<String> {
@@ -192,6 +259,43 @@ fn details(recording: &Recording) -> Vec<String> {
 /// Why a recording is empty, and what to try.
 pub fn why_empty(recording: &Recording) -> String {
     let length = duration(recording.length);
+    let subject = &recording.subject;
+    match (recording.mode, recording.findings.lengths.statistics()) {
+        (Mode::OnCpu | Mode::OffCpu | Mode::Wall, _) => {}
+        (Mode::During, Some(found)) => {
+            let longest = duration(Duration::from_nanos(found.max as u64));
+            return format!(
+                "none of the {:.0} spans was slow enough; the longest took {longest}\nLower --slower-than, or record for longer.",
+                found.count
+            );
+        }
+        (Mode::During, None) => {
+            return format!(
+                "no span of {subject} both began and ended in {length}\nRecord for longer, or loosen --filter."
+            );
+        }
+        (Mode::Leaks, _) => {
+            return format!(
+                "nothing that was allocated in {length} is still held\nRecord for longer, or see all allocations with --alloc."
+            );
+        }
+        (Mode::Io | Mode::IoTime, _) => {
+            return format!(
+                "no {subject} in {length}\nRecord for longer, or see other kinds with --io-kind all."
+            );
+        }
+        (Mode::Allocations, _) => {
+            return format!(
+                "nothing was allocated in {length}\nRecord for longer, or name the program's own allocator with --allocator."
+            );
+        }
+        (Mode::Events, _) => {
+            return format!(
+                "no events of {} in {length}\nRecord for longer, or loosen --filter.",
+                events(recording)
+            );
+        }
+    }
     if recording.mode != Mode::OnCpu {
         return match left_out(recording) {
             Some(left_out) => {

@@ -68,13 +68,15 @@ impl Machine {
         let hybrid = ["cpu_core", "cpu_atom", "cpu_lowpower"].into_iter().filter_map(|name| {
             let mut cpus = self.cpu_list(&format!("sys/bus/event_source/devices/{name}/cpus"))?;
             cpus.retain(|cpu| online.contains(cpu));
-            Some(CoreType {
-                pmu: Some(self.read(&format!("sys/bus/event_source/devices/{name}/type"))?),
-                cpus,
-            })
+            Some(CoreType { pmu: Some(self.event_source(name)?), cpus })
         });
         let hybrid: Vec<_> = hybrid.filter(|core| !core.cpus.is_empty()).collect();
         if hybrid.is_empty() { vec![CoreType { pmu: None, cpus: online }] } else { hybrid }
+    }
+
+    /// The number by which `perf_event_open` knows a source of events, such as `uprobe`.
+    pub fn event_source(&self, name: &str) -> Option<u32> {
+        self.read(&format!("sys/bus/event_source/devices/{name}/type"))
     }
 
     pub fn max_sample_rate(&self) -> Option<Hertz> {

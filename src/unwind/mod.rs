@@ -8,8 +8,10 @@ mod walk;
 mod x86_64;
 
 pub use failure::Failure;
+pub use step::frame_is_gone;
 pub use table::{FrameTable, Section};
 pub use walk::Unwinder;
+pub use x86_64::follows_call;
 
 use crate::units::{Address, BinaryId, Bytes, FileOffset, LinkAddress};
 

@@ -65,6 +65,13 @@ pub(super) fn table_rule<'f>(
     look_in(file.eh_frame()).or_else(|| look_in(file.debug_frame()))
 }
 
+/// Whether the return address is on top of the stack at `address`, as far as any table says.
+pub fn frame_is_gone(file: &impl CodeFile, address: LinkAddress) -> bool {
+    let on_top = gimli::CfaRule::RegisterAndOffset { register: gimli::Register(Register::SP.0), offset: 8 };
+    table_rule(file, address, &mut UnwindContext::new())
+        .is_none_or(|(_, rule)| rule.is_ok_and(|rule| rule.cfa == on_top))
+}
+
 pub(super) fn decide(
     file: &impl CodeFile,
     address: LinkAddress,

@@ -72,16 +72,7 @@ fn a_hardware_event_copies_little_and_gives_way_to_the_timer_for_a_deep_stack() 
         let target = Target::select(&Selection::Pids(vec![Pid(deep.pid())]), false, true).unwrap();
         let mut clock = Clock::timer(Hertz::new(999));
         clock.is_hardware = true;
-        let plan = CapturePlan {
-            samples_cpu: true,
-            rate: clock.rate,
-            times_waits: false,
-            finds_wakers: false,
-            needs_disk_state: false,
-            copy_user_stacks: true,
-            stack_size: None,
-            allow_bpf: true,
-        };
+        let plan = CapturePlan::on_cpu(clock.rate);
         let mut source = Assisted::open(&target.scope, &plan, &Machine::this(), clock).unwrap();
         source.start().unwrap();
         let mut largest_copy = || {

@@ -4,12 +4,17 @@
 mod support;
 
 mod browser;
+mod cookbook;
 mod cpu;
 mod debug_files;
+mod events;
 mod faults;
+mod io;
+mod memory;
 mod names;
 mod periods;
 mod real_programs;
+mod spans;
 mod stacks;
 mod targets;
 mod tool_chains;
@@ -25,3 +30,14 @@ macro_rules! lab {
     };
 }
 pub(crate) use lab;
+
+/// The same, where probes need assisted capture too.
+macro_rules! probing_lab {
+    () => {
+        match crate::support::Lab::new().filter(crate::support::Lab::has_assisted_capture) {
+            Some(lab) => lab,
+            None => return,
+        }
+    };
+}
+pub(crate) use probing_lab;

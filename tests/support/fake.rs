@@ -11,7 +11,7 @@ use std::time::Duration;
 use flame_profile::capture::{CaptureReport, Event, EventKind, Method, Source, WaitTiming};
 use flame_profile::format::Format;
 use flame_profile::profile::Profile;
-use flame_profile::record::{Mode, RecordPlan, Recording, Session};
+use flame_profile::record::{RecordPlan, Recording, Session};
 use flame_profile::stack::{RawStack, Registers, StackMemory, UserStack};
 use flame_profile::symbolize::{NameOptions, NamePlan, Patience};
 use flame_profile::target::Scope;
@@ -49,7 +49,10 @@ impl<Rounds: Iterator<Item = Vec<Event>>> Source for FakeSource<Rounds> {
     fn report(&self) -> CaptureReport {
         CaptureReport {
             method: Method::Assisted,
-            event: "fake",
+            event: "fake".into(),
+            lost_hits: 0,
+            lost_hit_weight: Weight::ZERO,
+            unsampled_hits: 0,
             rate: Hertz::new(999),
             sees_kernel: true,
             names_kernel: false,
@@ -80,18 +83,7 @@ pub fn plan() -> RecordPlan {
         program,
         patience: Arc::new(Endless),
     };
-    RecordPlan {
-        mode: Mode::OnCpu,
-        waits: Default::default(),
-        call_graph: Default::default(),
-        user_frames: true,
-        kernel_frames: true,
-        thread_names: false,
-        pids: false,
-        locates_code: false,
-        names,
-        cpus: 2,
-    }
+    RecordPlan::on_cpu(names, 2)
 }
 
 pub fn record(

@@ -153,6 +153,16 @@ impl Lab {
         command
     }
 
+    /// Runs a line of shell that starts with the profiler's arguments on a fixture, twice: launching it,
+    /// and attached to it.
+    pub fn launched_and_attached(&self, arguments: &str, fixture: &str) -> [Finished; 2] {
+        let launched = self.sh(&format!("$PROFILE {arguments} -- {fixture} < /dev/null"));
+        let mut profiler = self.shell(&format!(r#"exec $PROFILE {arguments} "$@""#));
+        let (mut attached, said) = Self::profile_to_end(profiler.arg("-"), self.start(fixture));
+        attached.stderr += &said.stdout;
+        [launched, attached]
+    }
+
     pub fn profile(&self, capture: Capture, arguments: &str) -> Finished {
         succeed(&mut self.profiler(capture, arguments))
     }

@@ -1,8 +1,11 @@
 //! Capture by an event on each CPU, whose BPF program copies the stack in use of the target's threads.
 
 mod edges;
+mod hits;
+mod probes;
 mod programs;
 mod ring;
+mod settings;
 pub mod wire;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use rustc_hash::FxHashSet;
 
+use self::probes::Probes;
 pub use self::programs::DEEPEST;
 use self::programs::Programs;
 use self::ring::StackRing;
@@ -18,12 +22,14 @@ use super::perf::attr;
 use super::perf::clock::Clock;
 use super::perf::rings::Rings;
 use super::{CapturePlan, CaptureReport, Event, Feedback, Method, Pace, Source, WaitTiming};
+use crate::probe::{Handler, Site};
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::target::Scope;
 use crate::target::machine::Machine;
 use crate::units::{Address, Bytes, Pid, Timestamp, Weight};
 
 pub struct Assisted {
+    probes: Option<Probes>,
     programs: Programs,
     stacks: StackRing,
     decoder: wire::Decoder,
@@ -45,7 +51,7 @@ impl Assisted {
         let cpus = machine.online_cpus();
         let rings =
             Rings::open(&cpus, Bytes::kib(512)).map_err(|error| error.explain(|error| anyhow!("{error}")))?;
-        let mut programs = Programs::load(scope, plan, clock.rate, cpus.len()).map_err(in_one_line)?;
+        let mut programs = Programs::load(scope, plan, &clock, cpus.len()).map_err(in_one_line)?;
         let mut attr = attr::dummy();
         attr::add_process_changes(&mut attr);
         let watched = match scope {
@@ -64,7 +70,13 @@ impl Assisted {
         let stacks = programs.ring()?;
         let names_kernel = !machine.hides_kernel_addresses() && programs.load_namer().is_ok();
         let (decoder, cut_short, pending) = Default::default();
+        let probes = plan
+            .probes
+            .as_ref()
+            .map(|_| Probes::new(cpus.first().copied().unwrap_or_default()))
+            .transpose()?;
         Ok(Self {
+            probes,
             programs,
             stacks,
             decoder,
@@ -96,7 +108,7 @@ fn open_samplers(programs: &mut Programs, rings: &Rings, clock: &Clock) -> Resul
     let mut samplers = Vec::new();
     for ring in rings.iter() {
         let mut attr = clock.attr(ring.cpu);
-        attr.set_exclude_idle(u64::from(!clock.is_hardware));
+        attr.set_exclude_idle(u64::from(!clock.is_hardware && !clock.counts_events()));
         // The ring gets only its notices of throttling.
         let sampler = ring.add(&attr, Watched::Everything)?;
         sampler.run_on_overflow(programs.sampler()?)?;
@@ -126,6 +138,7 @@ impl Source for Assisted {
             .context("cannot start sampling")?;
         self.programs.set_timing(self.plan.times_waits)?;
         let start = Timestamp::now();
+        self.programs.set_probing(Some(start))?;
         if self.plan.times_waits {
             edges::at_start(&mut self.programs, start, &mut self.pending)
                 .context("cannot list the threads")?;
@@ -143,7 +156,11 @@ impl Source for Assisted {
         self.rings.drain(events, |_, _, _, _| true);
         // A full map leaves those stacks cut, which the profile shows.
         self.cut_short.drain().for_each(|pid| _ = self.programs.widen_guess(pid));
-        if self.decoder.saw_capped_copy && self.clock.is_hardware && self.is_sampling {
+        if self.decoder.saw_capped_copy
+            && self.clock.is_hardware
+            && !self.clock.counts_events()
+            && self.is_sampling
+        {
             // If this fails, the time that follows shows as unsampled.
             let _ = self.move_to_timer();
         }
@@ -152,6 +169,7 @@ impl Source for Assisted {
     fn stop(&mut self) -> Timestamp {
         let end = Timestamp::now();
         self.is_sampling = false;
+        let _ = self.programs.set_probing(None);
         // An event that cannot be disabled ends when it is closed.
         self.samplers.iter().chain(&self.changes).for_each(|event| _ = event.disable());
         self.checkpoint();
@@ -174,6 +192,19 @@ impl Source for Assisted {
         self.cut_short.insert(pid);
     }
 
+    fn attach(&mut self, process: Option<Pid>, site: &Site, handler: &Handler) -> Result<()> {
+        self.probes.as_mut().context("no probes were planned")?.attach(
+            &mut self.programs,
+            process,
+            site,
+            handler,
+        )
+    }
+
+    fn detach(&mut self, process: Pid) {
+        self.probes.iter_mut().for_each(|probes| probes.detach(process));
+    }
+
     fn kernel_function(&mut self, address: Address) -> Option<String> {
         let symbol = self.programs.kernel_symbol(address).ok().filter(|symbol| !symbol.starts_with("0x"))?;
         symbol.split(' ').next().map(String::from)
@@ -182,14 +213,18 @@ impl Source for Assisted {
     fn report(&self) -> CaptureReport {
         CaptureReport {
             method: Method::Assisted,
-            event: self.clock.name(),
+            event: self.clock.description(),
             rate: self.clock.rate,
             sees_kernel: true,
             names_kernel: self.names_kernel,
             // A core that slows down gives fewer cycles, which is no shortfall.
-            pace: (!self.clock.is_hardware).then(|| Pace::OfAllTime(self.clock.rate.interval())),
+            pace: (!self.clock.is_hardware && !self.clock.counts_events())
+                .then(|| Pace::OfAllTime(self.clock.rate.interval())),
             lost: Weight(self.programs.lost(wire::LOST_SAMPLES)),
             lost_waiting: Duration::from_nanos(self.programs.lost(wire::LOST_WAIT_NS)),
+            lost_hits: self.programs.lost(wire::LOST_HITS),
+            lost_hit_weight: Weight(self.programs.lost(wire::LOST_HIT_WEIGHT)),
+            unsampled_hits: self.programs.lost(wire::UNSAMPLED_HITS),
             wait_timing: self.decoder.sampled_below.map_or(WaitTiming::Exact, WaitTiming::SampledBelow),
             throttles: self.rings.throttles,
         }

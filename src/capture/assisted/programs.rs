@@ -2,7 +2,6 @@
 
 use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail, ensure};
 use aya::maps::{Array, CgroupArray, HashMap, Map, PerCpuArray};
@@ -13,15 +12,18 @@ use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel, include_bytes_aligned};
 use aya_obj::btf::BtfKind;
 
 use super::ring::StackRing;
-use super::wire::{self, Listed, Settings, Switches};
+use super::wire::{self, Listed, Switches};
+use super::{hits, settings};
 use crate::capture::CapturePlan;
+use crate::capture::perf::clock::Clock;
+use crate::probe::{Handler, HandlerId};
 use crate::target::Scope;
 use crate::text::{printable, until_nul};
-use crate::units::{Address, Bytes, Hertz, Pid};
+use crate::units::{Address, Bytes, Pid, Timestamp};
 
 /// The deepest stack that is copied whole; `DEEPEST` in `bpf/extent.h`.
 pub const DEEPEST: Bytes = Bytes::mib(8);
-const FIRST_GUESS: Bytes = Bytes::kib(64);
+pub const FIRST_GUESS: Bytes = Bytes::kib(64);
 
 /// Everything is held by descriptors, so nothing outlives the profiler, however it ends.
 pub struct Programs {
@@ -31,7 +33,7 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn load(scope: &Scope, plan: &CapturePlan, rate: Hertz, cpus: usize) -> Result<Self> {
+    pub fn load(scope: &Scope, plan: &CapturePlan, clock: &Clock, cpus: usize) -> Result<Self> {
         /// Room for the processes that appear between the count and the last scan.
         const SPARE_ROOTS: usize = 4096;
         ensure!(
@@ -39,14 +41,18 @@ impl Programs {
             "the kernel does not describe its types (CONFIG_DEBUG_INFO_BTF)"
         );
         let roots = scope.processes_now().len();
-        let settings = settings(scope, plan, rate)?;
+        let settings = settings::of(scope, plan, clock)?;
         let ebpf = EbpfLoader::new()
             .verifier_log_level(VerifierLogLevel::STATS)
             .allow_unsupported_maps()
             .override_global("settings", bytemuck::bytes_of(&settings), true)
             .map_max_entries("roots", (roots + SPARE_ROOTS) as u32)
-            .map_max_entries("records", ring_size(cpus).0 as u32)
-            .load(include_bytes_aligned!("bpf/capture.o"))?;
+            .map_max_entries("records", ring_size(cpus, plan).0 as u32)
+            .load(if plan.probes.is_some() {
+                include_bytes_aligned!("bpf/probes.o")
+            } else {
+                include_bytes_aligned!("bpf/capture.o")
+            })?;
         let mut programs = Self { ebpf, scope: scope.clone(), switches: Switches::default() };
         if plan.samples_cpu {
             <&mut PerfEvent>::try_from(programs.program("on_sample")?)?.load()?;
@@ -152,9 +158,46 @@ impl Programs {
         self.write_switches()
     }
 
+    /// Probes count from `start` on, or not at all.
+    pub fn set_probing(&mut self, start: Option<Timestamp>) -> Result<()> {
+        self.switches.probing = start.unwrap_or_default().0;
+        self.write_switches()
+    }
+
+    pub fn set_handler(&mut self, id: HandlerId, handler: &Handler) -> Result<()> {
+        let mut handlers = HashMap::<_, u32, hits::HandlerBytes>::try_from(self.map("handlers")?)?;
+        Ok(handlers.insert(id.0, hits::encode(handler), 0)?)
+    }
+
+    pub fn handle_system_call(&mut self, number: u32, is_exit: bool, id: HandlerId) -> Result<()> {
+        let (program, tracepoint) =
+            if is_exit { ("on_system_call_exit", "sys_exit") } else { ("on_system_call_entry", "sys_enter") };
+        if self.program(program)?.fd().is_err() {
+            self.attach_to_tracepoint(program, tracepoint)?;
+        }
+        let (mut handlers, index) =
+            (Array::<_, u32>::try_from(self.map("system_calls")?)?, 2 * number + u32::from(is_exit));
+        ensure!(
+            [0, id.0 + 1].contains(&handlers.get(&index, 0)?),
+            "two of the probes are of the same system call\nGive it once."
+        );
+        Ok(handlers.set(index, id.0 + 1, 0)?)
+    }
+
+    /// Loads it, the first time.
+    pub fn probe_program(&mut self, name: &str) -> Result<BorrowedFd<'_>> {
+        let program = self.program(name)?;
+        match (program.fd().is_ok(), &mut *program) {
+            (false, Program::KProbe(probe)) => probe.load()?,
+            (false, Program::TracePoint(probe)) => probe.load()?,
+            _ => {}
+        }
+        Ok(program.fd()?.as_fd())
+    }
+
     fn write_switches(&mut self) -> Result<()> {
-        let words: [u64; 2] = bytemuck::cast(self.switches);
-        Ok(Array::<_, [u64; 2]>::try_from(self.map("switches")?)?.set(0, words, 0)?)
+        let words: [u64; 3] = bytemuck::cast(self.switches);
+        Ok(Array::<_, [u64; 3]>::try_from(self.map("switches")?)?.set(0, words, 0)?)
     }
 
     pub fn widen_guess(&mut self, pid: Pid) -> Result<()> {
@@ -170,25 +213,9 @@ impl Programs {
     }
 }
 
-fn settings(scope: &Scope, plan: &CapturePlan, rate: Hertz) -> Result<Settings> {
-    /// Copying this much takes a few percent of a CPU.
-    const BYTES_PER_SECOND: Bytes = Bytes::mib(128);
-    Ok(Settings {
-        scope: match scope {
-            Scope::Processes(_) => wire::SCOPE_PROCESSES,
-            Scope::Cgroup(..) => wire::SCOPE_CGROUP,
-            Scope::Machine => wire::SCOPE_MACHINE,
-        },
-        follow_children: scope.processes().is_some_and(|set| set.follow_children).into(),
-        pid_namespace: std::fs::metadata("/proc/self/ns/pid").context("cannot tell the PID namespace")?.ino()
-            as u32,
-        copy_user_stacks: plan.copy_user_stacks.into(),
-        times_waits: plan.times_waits.into(),
-        bytes_per_sample: (BYTES_PER_SECOND.0 / u64::from(rate.get())).max(FIRST_GUESS.0),
-    })
-}
-
 /// The deepest stack has to fit, with room to spare.
-fn ring_size(cpus: usize) -> Bytes {
-    Bytes::mib(cpus.next_power_of_two() as u64).clamp(Bytes(2 * DEEPEST.0), Bytes::mib(256))
+fn ring_size(cpus: usize, plan: &CapturePlan) -> Bytes {
+    // Hits come in bursts, as fast as the target can run.
+    let least = DEEPEST.0 * if plan.probes.is_some() || plan.counter.is_some() { 8 } else { 2 };
+    Bytes::mib(cpus.next_power_of_two() as u64).clamp(Bytes(least), Bytes::mib(256))
 }

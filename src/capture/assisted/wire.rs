@@ -5,12 +5,13 @@ use std::time::Duration;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
+use super::hits;
 use crate::capture::{Event, EventKind, Reason, Scheduling, Wait};
 use crate::cursor::Cursor;
 use crate::stack::{RawStack, Registers, StackMemory, UserStack};
 use crate::units::{Address, Task, Timestamp, Weight};
 
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Settings {
     pub scope: u32,
@@ -19,6 +20,16 @@ pub struct Settings {
     pub copy_user_stacks: u32,
     pub times_waits: u64,
     pub bytes_per_sample: u64,
+    pub counts_events: u32,
+    pub own_pid: u32,
+    pub period: u64,
+    pub hits_per_window: u32,
+    pub hits_in_a_burst: u32,
+    pub sampled_per_window: u32,
+    pub file_kinds: u32,
+    pub tracks_frees: u16,
+    pub times_io: u16,
+    pub names_files: u32,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -26,6 +37,7 @@ pub struct Settings {
 pub struct Switches {
     pub cap_copies: u64,
     pub timing: u64,
+    pub probing: u64,
 }
 
 pub const SCOPE_PROCESSES: u32 = 0;
@@ -34,11 +46,16 @@ pub const SCOPE_MACHINE: u32 = 2;
 
 pub const LOST_SAMPLES: u32 = 0;
 pub const LOST_WAIT_NS: u32 = 1;
+pub const LOST_HITS: u32 = 2;
+pub const LOST_HIT_WEIGHT: u32 = 3;
+pub const UNSAMPLED_HITS: u32 = 4;
 
 const RECORD_PIECE: u32 = 0;
 const RECORD_SAMPLE: u32 = 1;
 const RECORD_WAIT: u32 = 2;
 const RECORD_WAKER: u32 = 3;
+const RECORD_STACK_OF_HIT: u32 = 5;
+const RECORD_HIT: u32 = 6;
 
 const HAS_USER_STACK: u32 = 1;
 const MAY_BE_CUT: u32 = 2;
@@ -99,10 +116,18 @@ impl StackRecord {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Writer(u32);
 
+#[derive(Default)]
+struct Unfinished {
+    time: Timestamp,
+    memory: StackMemory,
+    /// Waits for the rest of its hit.
+    stack: Option<Box<RawStack>>,
+}
+
 /// Joins the pieces of stacks into events.
 #[derive(Default)]
 pub struct Decoder {
-    unfinished: FxHashMap<Writer, (Timestamp, StackMemory)>,
+    unfinished: FxHashMap<Writer, Unfinished>,
     /// A stack was too deep to copy in a hardware interrupt.
     pub saw_capped_copy: bool,
     /// The longest time that a shorter wait has stood for.
@@ -113,14 +138,20 @@ impl Decoder {
     pub fn decode(&mut self, record: &[u8], events: &mut Vec<Event>) -> Option<()> {
         let mut body = Cursor(record);
         let (kind, writer, time) = (body.u32()?, Writer(body.u32()?), Timestamp(body.u64()?));
-        let (begun, memory) = self.unfinished.entry(writer).or_default();
+        let Unfinished { time: begun, memory, stack: stack_of_hit } =
+            self.unfinished.entry(writer).or_default();
         if *begun != time {
             // The ring filled up before the rest of that stack.
-            *begun = time;
+            (*begun, *stack_of_hit) = (time, None);
             memory.clear();
         }
         if kind == RECORD_PIECE {
             memory.push(Address(body.u64()?), body.0);
+            return Some(());
+        }
+        if kind == RECORD_HIT {
+            let (task, hit) = hits::decode(body, stack_of_hit.take())?;
+            events.push(Event { time, task, kind: EventKind::Hit(hit) });
             return Some(());
         }
         let (record, stack) = StackRecord::parse(body, memory.take())?;
@@ -140,6 +171,7 @@ impl Decoder {
                 let wait = Wait { since, reason: record.reason(), stack: Some(stack), stands_for };
                 push(record.task(), Scheduling::Waited(wait).into());
             }
+            (RECORD_STACK_OF_HIT, _) => *stack_of_hit = Some(stack),
             (RECORD_WAIT, None) => push(record.task(), Scheduling::FirstResumed(stack).into()),
             (RECORD_WAKER, _) => {
                 push(

@@ -3,10 +3,12 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use anyhow::{Result, ensure};
 use perf_event_open_sys::bindings::*;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::attr;
+use crate::probe::counter::Counter;
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::target::machine::{CoreType, Machine};
 use crate::units::{Cpu, Hertz};
@@ -18,6 +20,16 @@ pub struct Clock {
     pub is_hardware: bool,
     /// Empty for cpu-clock.
     cycles: Vec<(CoreType, CyclesPerSecond)>,
+    /// An event that the user chose, in place of either.
+    counting: Option<Counting>,
+}
+
+#[derive(Clone, Debug)]
+struct Counting {
+    counter: Counter,
+    /// Without one, the kernel tunes it to give the rate.
+    period: Option<u64>,
+    cores: Vec<CoreType>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +37,48 @@ pub struct CyclesPerSecond(pub u64);
 
 impl Clock {
     pub fn timer(rate: Hertz) -> Self {
-        Self { rate, is_hardware: false, cycles: Vec::new() }
+        Self { rate, is_hardware: false, cycles: Vec::new(), counting: None }
+    }
+
+    pub fn counting(machine: &Machine, counter: &Counter, rate: Hertz, period: Option<u64>) -> Result<Self> {
+        if counter.is_a_clock() {
+            return Ok(Self::timer(rate));
+        }
+        let counting = Counting { counter: counter.clone(), period, cores: machine.core_types() };
+        let clock =
+            Self { is_hardware: counter.is_hardware(), counting: Some(counting), ..Self::timer(rate) };
+        let mut attr = clock.attr(machine.online_cpus().first().copied().unwrap_or_default());
+        attr::exclude_kernel(&mut attr);
+        let refusal =
+            PerfEvent::open(&attr, Watched::CallingThread, None).err().and_then(|error| error.raw_os_error());
+        ensure!(
+            !matches!(refusal, Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL | libc::ENODEV)),
+            "this machine cannot sample {}: it has no PMU, or one without that event\n\
+             A virtual machine has to be given one; profile list shows the events that work.",
+            counter.name
+        );
+        Ok(clock)
+    }
+
+    /// Whether a sample stands for a number of events, and not for a length of time.
+    pub fn counts_events(&self) -> bool {
+        self.counting.is_some()
+    }
+
+    /// What a lost sample stood for, if that is known.
+    pub fn fixed_weight(&self) -> u64 {
+        self.counting.as_ref().and_then(|counting| counting.period).unwrap_or(1)
+    }
+
+    pub fn description(&self) -> String {
+        match &self.counting {
+            Some(Counting { counter, period: Some(1), .. }) => counter.name.clone(),
+            Some(Counting { counter, period: Some(period), .. }) => {
+                format!("{}, one in {period}", counter.name)
+            }
+            Some(Counting { counter, .. }) => format!("{} at {}", counter.name, self.rate),
+            None => format!("{} at {}", self.name(), self.rate),
+        }
     }
 
     pub fn best(machine: &Machine, rate: Hertz) -> Self {
@@ -45,7 +98,7 @@ impl Clock {
             Some((core, speed))
         };
         let cycles = machine.core_types().into_iter().map(measure).collect::<Option<_>>();
-        cycles.map_or(Self::timer(rate), |cycles| Self { rate, is_hardware: true, cycles })
+        cycles.map_or(Self::timer(rate), |cycles| Self { rate, is_hardware: true, cycles, counting: None })
     }
 
     pub fn name(&self) -> &'static str {
@@ -55,6 +108,9 @@ impl Clock {
     /// The period is fixed. Given a frequency, the kernel would start each new thread at a period of
     /// one cycle, and shorten it on a CPU that idles, and so over-weight short bursts of work.
     pub fn attr(&self, cpu: Cpu) -> perf_event_attr {
+        if let Some(counting) = &self.counting {
+            return counting.attr(cpu, self.rate);
+        }
         let (mut attr, period) = match self.cycles.iter().find(|(core, _)| core.cpus.contains(&cpu)) {
             Some((core, speed)) => (cycles_attr(core), speed.0 / u64::from(self.rate.get())),
             None => {
@@ -63,6 +119,29 @@ impl Clock {
             }
         };
         attr.sample_period = period;
+        attr
+    }
+}
+
+impl Counting {
+    fn attr(&self, cpu: Cpu, rate: Hertz) -> perf_event_attr {
+        let Counter { kind, config, counts_user, counts_kernel, .. } = self.counter;
+        let unit = self.cores.iter().find(|core| core.cpus.contains(&cpu)).and_then(|core| core.pmu);
+        let mut attr = match (kind, unit) {
+            (PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE, Some(unit)) => {
+                attr::base(kind, u64::from(unit) << 32 | config)
+            }
+            (PERF_TYPE_RAW, Some(unit)) => attr::base(unit, config),
+            _ => attr::base(kind, config),
+        };
+        attr.sample_period = self.period.unwrap_or(rate.get().into());
+        // With a fixed period, asking for it would make a software event sample every time.
+        if self.period.is_none() {
+            attr.set_freq(1);
+            attr.sample_type |= u64::from(PERF_SAMPLE_PERIOD);
+        }
+        attr.set_exclude_user(u64::from(!counts_user));
+        attr.set_exclude_kernel(u64::from(!counts_kernel));
         attr
     }
 }

@@ -66,11 +66,17 @@ pub fn split<'a>(
 
 /// `None` for a record that is of no use to us, or is malformed.
 pub fn record(bytes: &[u8]) -> Option<Record> {
+    weighed_record(bytes, Some(Weight::ONE))
+}
+
+/// Without a `weight`, each sample has its own period.
+pub fn weighed_record(bytes: &[u8], weight: Option<Weight>) -> Option<Record> {
     let mut body = Cursor(bytes);
     let (kind, flags, _size) = (body.u32()?, u32::from(body.u16()?), body.u16()?);
     if kind == PERF_RECORD_SAMPLE {
         let (task, time, id) = identity(&mut body)?;
-        let kind = EventKind::Sample { stack: Box::new(stack(&mut body)?), weight: Weight::ONE };
+        let weight = weight.or_else(|| body.u64().map(Weight))?;
+        let kind = EventKind::Sample { stack: Box::new(stack(&mut body)?), weight };
         return Some(Record::Event { event: Event { time, task, kind }, writer: task, id });
     }
     let (fields, trailer) = body.0.split_last_chunk::<TRAILER_BYTES>()?;

@@ -8,7 +8,7 @@ use super::decode::{self, EventId, Record};
 use crate::capture::{Event, EventKind};
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::sys::perf_ring::PerfRing;
-use crate::units::{Bytes, Cpu, Task, Timestamp};
+use crate::units::{Bytes, Cpu, Task, Timestamp, Weight};
 
 pub struct Rings {
     rings: Vec<Ring>,
@@ -16,6 +16,8 @@ pub struct Rings {
     /// Records that did not fit, as far as the kernel has announced them.
     pub lost: u64,
     pub throttles: u64,
+    /// Of each sample, unless that has its own.
+    pub weight: Option<Weight>,
     joined: Vec<u8>,
 }
 
@@ -38,7 +40,16 @@ impl Rings {
     pub fn open(cpus: &[Cpu], mut size: Bytes) -> Result<Self, RingError> {
         while size >= Self::SMALLEST {
             match cpus.iter().map(|&cpu| Ring::open(cpu, size)).collect() {
-                Ok(rings) => return Ok(Self { rings, size, lost: 0, throttles: 0, joined: Vec::new() }),
+                Ok(rings) => {
+                    return Ok(Self {
+                        rings,
+                        size,
+                        lost: 0,
+                        throttles: 0,
+                        weight: Some(Weight::ONE),
+                        joined: Vec::new(),
+                    });
+                }
                 Err(RingError::NoLockedMemory) => size.0 /= 2,
                 Err(refused) => return Err(refused),
             }
@@ -65,7 +76,7 @@ impl Rings {
         let mut full_since = None;
         for Ring { cpu, memory, .. } in &mut self.rings {
             let (mut latest, mut unread) = (None, 0);
-            let mut take = |bytes: &[u8]| match decode::record(bytes) {
+            let mut take = |bytes: &[u8]| match decode::weighed_record(bytes, self.weight) {
                 Some(Record::Event { event, writer, id }) => {
                     latest = Some(event.time);
                     events.extend(

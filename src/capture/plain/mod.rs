@@ -9,7 +9,7 @@ mod waits;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use perf_event_open_sys::bindings::PERF_FORMAT_LOST;
 
 use self::attach::Attachment;
@@ -49,10 +49,21 @@ impl Plain {
         let explain = |error: &_| refusal::explain(error, scope, machine.permissions());
         let cpus = machine.online_cpus();
         let size = if plan.samples_cpu { ring_size(cpus.len()) } else { Bytes::kib(512) };
-        let rings = Rings::open(&cpus, size).map_err(|error| error.explain(explain))?;
+        let mut rings = Rings::open(&cpus, size).map_err(|error| error.explain(explain))?;
+        rings.weight = (clock.attr(Cpu(0)).freq() == 0).then(|| Weight(clock.fixed_weight()));
         let wanted_size = if plan.copy_user_stacks { plan.stack_size } else { Some(Bytes(0)) };
         let stack_size = stack_size(wanted_size, rings.size);
         let sees_kernel = is_accepted(|attr| attr.set_exclude_kernel(0));
+        if let Some((counter, _)) = plan
+            .counter
+            .as_ref()
+            .filter(|(counter, _)| !sees_kernel && (!counter.counts_user || counter.is_only_in_kernel()))
+        {
+            bail!(
+                "{} happens in the kernel, which this user may not see\nRun with sudo, or: sudo sysctl kernel.perf_event_paranoid=1",
+                counter.name
+            );
+        }
         let counts_losses = is_accepted(|attr| attr.read_format |= u64::from(PERF_FORMAT_LOST));
         let starts_at_exec = scope.processes().is_some_and(|set| set.from_exec);
         let attr_on = |cpu: Cpu| {
@@ -176,13 +187,16 @@ impl Source for Plain {
         };
         CaptureReport {
             method: Method::Plain { stack_size: self.stack_size },
-            event: self.clock.name(),
+            event: self.clock.description(),
             rate: self.clock.rate,
             sees_kernel: self.sees_kernel,
             names_kernel: false,
-            pace,
+            pace: pace.filter(|_| !self.clock.counts_events()),
             // The last losses are never announced in a ring, and older kernels keep no count.
-            lost: Weight(lost.max(self.rings.lost)),
+            lost: Weight(lost.max(self.rings.lost).saturating_mul(self.clock.fixed_weight())),
+            lost_hits: 0,
+            lost_hit_weight: Weight::ZERO,
+            unsampled_hits: 0,
             lost_waiting: Duration::ZERO,
             wait_timing: self.waits.as_ref().map_or(WaitTiming::Exact, Waits::timing),
             throttles: self.rings.throttles,

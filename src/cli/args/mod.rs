@@ -2,12 +2,14 @@
 
 mod files;
 mod presentation;
+mod probing;
 mod recording;
 
 use clap::{Parser, Subcommand};
 
 pub use self::files::{DiffFlags, ReadFlags, RenderFlags};
 pub use self::presentation::{OutputFlags, PresentationFlags};
+pub use self::probing::{EventSelection, LatencyFlags, ListFlags, SessionFlags, TraceFlags, WeightFlags};
 pub use self::recording::{RecordFlags, TargetFlags};
 use super::values;
 use crate::units::Pid;
@@ -19,10 +21,12 @@ Examples:
   profile -p 1234 -t 5 > out.svg               where a process spends its CPU time
   profile -p 1234 --children -t 5 -o out.svg   a server with all of its workers
   profile --off-cpu -p 1234 -t 5 > out.svg     where it waits
+  profile --leaks -p 1234 -t 60 > out.svg      who holds on to memory
   profile -o out.svg -- make -j8               a command, from start to end
   profile -p 1234 -f -- wrk http://localhost/  folded stacks, for as long as a load runs
   perf script | profile render > out.svg       another tool's stacks
-  profile diff old.folded new.folded > d.svg   what grew, shrank, came and went";
+  profile diff old.folded new.folded > d.svg   what grew, shrank, came and went
+  profile latency event-loop -p 1234           how long an event loop is blocked";
 
 /// Shows the examples first.
 const LAYOUT: &str = "{about}\n\n{before-help}{usage-heading} {usage}\n\n{all-args}{after-help}";
@@ -62,6 +66,15 @@ pub enum Job {
     /// Show what grew, shrank, came and went between two profiles
     #[command(help_template = LAYOUT, before_help = files::DIFF_EXAMPLES)]
     Diff(Box<DiffFlags>),
+    /// Print a histogram of how long something takes
+    #[command(help_template = LAYOUT, before_help = probing::LATENCY_EXAMPLES)]
+    Latency(Box<LatencyFlags>),
+    /// Print, count or histogram events
+    #[command(help_template = LAYOUT, before_help = probing::TRACE_EXAMPLES)]
+    Trace(Box<TraceFlags>),
+    /// List the events and probes, here or in a process
+    #[command(help_template = LAYOUT, before_help = probing::LIST_EXAMPLES)]
+    List(ListFlags),
     /// Say what works on this machine, and how to get the rest
     Doctor {
         /// Also check the symbols and unwind tables of each file that this process has mapped

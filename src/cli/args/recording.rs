@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 
-use super::PresentationFlags;
+use super::{PresentationFlags, WeightFlags};
 use crate::capture::Reason;
 use crate::cli::values;
 use crate::target::Selection;
@@ -14,11 +14,15 @@ use crate::units::{Bytes, Hertz, Pid};
 use crate::unwind::CallGraph;
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("mode").args(["off_cpu", "wall", "event", "alloc", "leaks", "io", "io_time", "during"])))]
+#[command(group(ArgGroup::new("with_waits").args(["off_cpu", "wall", "during"])))]
 pub struct RecordFlags {
     #[command(flatten)]
     pub target: TargetFlags,
     #[command(flatten)]
     pub waits: WaitFlags,
+    #[command(flatten)]
+    pub weights: WeightFlags,
     #[command(flatten)]
     pub sampling: SamplingFlags,
     #[command(flatten)]
@@ -88,7 +92,7 @@ pub struct WaitFlags {
     #[arg(long, value_name = "US", value_parser = values::wait_length, requires = "waiting")]
     pub max: Option<Duration>,
     /// Add to each wait the stack of the code that ended it
-    #[arg(long, requires = "waiting")]
+    #[arg(long, requires = "with_waits")]
     pub wakers: bool,
     /// Print a histogram of the waits' lengths; with -o or -f, write the stacks too
     #[arg(long, requires = "waiting")]

@@ -13,16 +13,16 @@ pub use self::jit::Jit;
 use self::jit::Jits;
 use self::process::{Process, Thread};
 use super::RecordPlan;
-use super::frames::{JitId, LabelId, Labels, Ticket};
+use super::frames::{JitId, Label, LabelId, Labels, Ticket};
 use super::outcome::Heaviest;
 use crate::binary::jit::JitLogs;
-use crate::binary::{Binaries, Contents};
+use crate::binary::{Binaries, Binary, Contents};
 use crate::capture::{Event, EventKind};
 use crate::stack::RawStack;
 use crate::target::Scope;
 use crate::target::maps::MapEntry;
-use crate::target::procfs;
-use crate::units::{Pid, Task, Timestamp, Weight};
+use crate::units::{Address, Bytes, FileOffset, Pid, Task, Timestamp, Weight};
+use crate::unwind::{Code, CodeMap};
 
 /// A thread is still sampled for a while after it is said to have exited, as it frees its memory.
 const AFTERLIFE: Duration = Duration::from_secs(1);
@@ -33,6 +33,7 @@ pub struct Processes {
     exited: VecDeque<(Timestamp, Task)>,
     /// Any process that an event speaks of may be sampled, and not just the known ones.
     is_open: bool,
+    launched: Option<Pid>,
     follows_children: bool,
     thread_names: bool,
     pids: bool,
@@ -45,7 +46,7 @@ pub struct Processes {
 
 /// What a period's stacks refer to.
 pub struct Legend {
-    pub labels: Labels,
+    pub labels: FxHashMap<LabelId, Arc<str>>,
     pub jits: FxHashMap<JitId, Jit>,
     /// The label of the target, if it has only ever been one process.
     pub only_label: Option<LabelId>,
@@ -59,6 +60,10 @@ impl Processes {
         Ok(Self {
             binaries: Binaries::new(plan.names.debug_dirs.clone())?,
             is_open: scope.processes().is_none(),
+            launched: scope
+                .processes()
+                .filter(|set| set.from_exec)
+                .and_then(|set| set.roots.first().copied()),
             follows_children: scope.processes().is_none_or(|set| set.follow_children),
             thread_names: plan.thread_names,
             pids: plan.pids,
@@ -195,22 +200,57 @@ impl Processes {
             process.jit = Some(self.jits.open(task.pid, &process.root, &process.space));
         }
         let thread = self.thread_names.then(|| {
-            let thread = process.threads.entry(task.tid).or_default();
-            let name = thread.name.get_or_insert_with(|| {
-                procfs::thread_name(task).map_or_else(|| process.name.clone(), Arc::from)
-            });
-            *thread.label.get_or_insert_with(|| self.labels.id(name))
+            let name = process.thread_name(task);
+            process
+                .threads
+                .entry(task.tid)
+                .or_default()
+                .label
+                .get_or_insert_with(|| self.labels.of(&name))
+                .clone()
         });
         Ticket {
-            kernel_names: stack.kernel_names.iter().map(|name| self.labels.id(name)).collect(),
+            kernel_names: stack.kernel_names.iter().map(|name| self.labels.of(name)).collect(),
             stack,
             time,
             task,
             process: process.label(&mut self.labels, self.pids),
             thread,
+            leaf: None,
             space: process.space.clone(),
             jit: process.jit.and_then(|id| Some((id, self.jits.symbols(id)?))),
         }
+    }
+
+    pub fn label(&mut self, text: &str) -> Label {
+        self.labels.of(text)
+    }
+
+    pub fn thread_name(&mut self, task: Task) -> Arc<str> {
+        self.adopt(task.pid).thread_name(task)
+    }
+
+    pub fn is_alive(&self, pid: Pid) -> bool {
+        self.known.get(&pid).is_some_and(Process::is_alive)
+    }
+
+    /// None, for a launched command that is still a copy of the profiler.
+    pub fn files_of(&mut self, pid: Pid) -> Vec<Arc<Binary>> {
+        let awaits_exec =
+            self.launched == Some(pid) && self.known.get(&pid).is_none_or(|process| process.awaits_exec);
+        if awaits_exec { Vec::new() } else { self.adopt(pid).space.binaries().cloned().collect() }
+    }
+
+    pub fn code_at(&self, pid: Pid, address: Address) -> Option<(&Binary, FileOffset)> {
+        match self.known.get(&pid)?.space.locate(address)? {
+            Code::File(file, offset) => Some((file, offset)),
+            Code::Jit => None,
+        }
+    }
+
+    /// Up to `most` bytes, if `address` is in a part of a file that the process cannot change.
+    pub fn constant(&self, pid: Pid, address: Address, most: u64) -> Option<Vec<u8>> {
+        self.known.get(&pid)?.space.constant(address, Bytes(most))
     }
 
     pub fn charge(&mut self, pid: Pid, weight: Weight) {
@@ -221,22 +261,22 @@ impl Processes {
         self.known.values().for_each(|process| self.jits.close(process.jit));
     }
 
-    /// Also forgets what neither a known process nor a `held` ticket needs, so that memory stays flat.
-    pub fn end_period<'a>(&mut self, held: impl Iterator<Item = &'a Ticket>) -> Legend {
+    pub fn forget_all(&mut self) {
+        self.known.clear();
+    }
+
+    /// Also forgets what nothing needs any more, so that memory stays flat.
+    pub fn end_period(&mut self) -> Legend {
         let only = self
             .known
             .values_mut()
             .find(|process| process.is_target)
             .filter(|_| self.count == 1 && !self.is_open);
-        let only_label = only.map(|process| process.label(&mut self.labels, self.pids));
+        let only_label = only.map(|process| *process.label(&mut self.labels, self.pids));
         for (&pid, process) in &mut self.known {
             self.heaviest.add(pid, &process.name, std::mem::take(&mut process.weight));
-            process.forget_labels();
         }
-        let labels = self.labels.clone();
-        let of_ticket =
-            |ticket: &'a Ticket| ticket.kernel_names.iter().chain(&ticket.thread).chain([&ticket.process]);
-        self.labels.keep_only(&held.flat_map(of_ticket).copied().collect());
+        let labels = self.labels.end_period();
         self.binaries.forget_unmapped();
         Legend {
             labels,

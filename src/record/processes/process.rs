@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::binary::{AddressSpace, Binaries, Contents, Owner, Root};
-use crate::record::frames::{JitId, LabelId, Labels};
+use crate::record::frames::{JitId, Label, Labels};
 use crate::target::maps::{self, MapEntry};
 use crate::target::procfs;
 use crate::text::shortened;
@@ -15,7 +15,7 @@ pub struct Process {
     pid: Pid,
     pub name: Arc<str>,
     arguments: Arc<str>,
-    label: Option<LabelId>,
+    label: Option<Label>,
     pub threads: FxHashMap<Tid, Thread>,
     pub root: Arc<Root>,
     pub space: Arc<AddressSpace>,
@@ -32,7 +32,7 @@ pub struct Process {
 #[derive(Default)]
 pub struct Thread {
     pub name: Option<Arc<str>>,
-    pub label: Option<LabelId>,
+    pub label: Option<Label>,
     pub has_exited: bool,
 }
 
@@ -149,19 +149,20 @@ impl Process {
         Some(contents)
     }
 
-    pub fn forget_labels(&mut self) {
-        self.label = None;
-        self.threads.values_mut().for_each(|thread| thread.label = None);
+    pub fn thread_name(&mut self, task: Task) -> Arc<str> {
+        let read = || procfs::thread_name(task).map_or_else(|| self.name.clone(), Arc::from);
+        self.threads.entry(task.tid).or_default().name.get_or_insert_with(read).clone()
     }
 
     pub fn is_alive(&self) -> bool {
         self.threads.values().any(|thread| !thread.has_exited)
     }
 
-    pub fn label(&mut self, labels: &mut Labels, with_pid: bool) -> LabelId {
-        *self.label.get_or_insert_with(|| match with_pid {
-            true => labels.id(format!("{}-{} {}", self.name, self.pid, self.arguments).trim_end()),
-            false => labels.id(&self.name),
-        })
+    pub fn label(&mut self, labels: &mut Labels, with_pid: bool) -> Label {
+        let label = self.label.get_or_insert_with(|| match with_pid {
+            true => labels.of(format!("{}-{} {}", self.name, self.pid, self.arguments).trim_end()),
+            false => labels.of(&self.name),
+        });
+        label.clone()
     }
 }

@@ -50,7 +50,7 @@ impl Table {
         until_nul(strings.get(offset as usize..).unwrap_or_default())
     }
 
-    fn of_kind(elf: &Elf, kind: u32) -> Option<Self> {
+    pub fn of_kind(elf: &Elf, kind: u32) -> Option<Self> {
         let section = elf.sections.iter().find(|section| section.kind == kind)?;
         Some(Self {
             symbols: elf.contents(section)?,
@@ -59,7 +59,7 @@ impl Table {
     }
 
     /// As the dynamic linker finds it, for a file without section headers.
-    fn of_dynamic_segment(elf: &Elf) -> Option<Self> {
+    pub fn of_dynamic_segment(elf: &Elf) -> Option<Self> {
         let dynamic = elf.segment_contents(elf.segment(elf::PT_DYNAMIC)?)?;
         let value = |tag| {
             entries::<Dyn64<Le>>(&dynamic)

@@ -25,7 +25,7 @@ INLINE bool is_shed(void)
 }
 
 // Returns zero, so that the perf event writes no sample of its own.
-SECTION("perf_event") int on_sample(void *program_context)
+SECTION("perf_event") int on_sample(struct sample_context *program_context)
 {
     u32 pid = pid_of(current_task()), context = IN_SAMPLE, first = 0;
     if (!is_target(pid))
@@ -36,9 +36,11 @@ SECTION("perf_event") int on_sample(void *program_context)
         return 0;
     u64 bytes = measure_stack(context, pid), weight = 1;
     if (now->cap_copies && bytes > CAP)
-        cap_copy(space);
+        cap_copy(space, CAP);
     else
         weight = weight_for_depth(space, bytes);
+    if (settings.counts_events)
+        weight *= program_context->period;
     space->record.weight = weight;
     if (!weight)
         return 0;

@@ -2,9 +2,15 @@
 #pragma once
 #include "extent.h"
 #include "targets.h"
+#ifdef WITH_PROBES
+#include "hit.h"
+#define PROBE_CONTEXTS 4
+#else
+#define PROBE_CONTEXTS 0
+#endif
 
 // Programs that can interrupt each other on a CPU need a workspace each.
-enum context { IN_SAMPLE, IN_SWITCH, IN_WAKING, IN_LISTING, CONTEXTS };
+enum context { IN_SAMPLE, IN_SWITCH, IN_WAKING, IN_LISTING, IN_PROBE, CONTEXTS = IN_PROBE + PROBE_CONTEXTS };
 
 #define WEIGHT_CLASSES 16
 struct workspace {
@@ -12,6 +18,10 @@ struct workspace {
     struct stack_record record;
     struct extent extent;
     u32 seen_in_class[WEIGHT_CLASSES];
+#ifdef WITH_PROBES
+    u64 is_taken, source;
+    struct hit hit;
+#endif
 };
 MAP(workspaces, MAP_PERCPU_ARRAY, u32, struct workspace, CONTEXTS);
 
@@ -121,13 +131,20 @@ VERIFIED_ONCE u64 measure_stack(u32 context, u32 pid)
     return extent->running.to - extent->running.from + extent->left.to - extent->left.from;
 }
 
-INLINE void cap_copy(struct workspace *space)
+INLINE void cap_copy(struct workspace *space, u64 most)
 {
     struct extent *extent = &space->extent;
-    extent->running.to = smaller(extent->running.to, extent->running.from + CAP);
+    extent->running.to = smaller(extent->running.to, extent->running.from + most);
     extent->left.to = extent->left.from;
     extent->may_be_cut = true;
     space->record.flags |= CAPPED;
+}
+
+// The profiler comes by often enough by itself, unless the ring is filling up.
+INLINE u64 ring_flags(bool is_urgent)
+{
+    is_urgent |= ring_query(&records, RING_UNREAD_BYTES) > ring_query(&records, RING_SIZE) / 8;
+    return is_urgent ? RING_FORCE_WAKEUP : RING_NO_WAKEUP;
 }
 
 // Sends the stack that `measure_stack` found. False if the ring is full.
@@ -146,11 +163,10 @@ INLINE bool send_stack(void *program_context, u32 context, struct workspace *spa
     if (extent->left.from < extent->left.to &&
         send_span(context, extent->left.from - RED_ZONE, extent->left.to) == RING_FULL)
         return false;
-    u64 size = record_size(get_stack(program_context, record->kernel, sizeof(record->kernel), 0));
-    // The profiler comes by often enough by itself, unless the ring is filling up.
-    bool urgent = record->flags & CAPPED ||
-                  ring_query(&records, RING_UNREAD_BYTES) > ring_query(&records, RING_SIZE) / 8;
-    return !ring_output(&records, record, size, urgent ? RING_FORCE_WAKEUP : RING_NO_WAKEUP);
+    u64 kernel_bytes =
+        record->flags & USER_ONLY ? 0 : get_stack(program_context, record->kernel, sizeof(record->kernel), 0);
+    u64 flags = ring_flags(record->flags & CAPPED);
+    return !ring_output(&records, record, record_size(kernel_bytes), flags);
 }
 
 INLINE void count_lost(u32 loss, u64 weight)

@@ -3,6 +3,7 @@
 #pragma once
 
 typedef unsigned char u8;
+typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef _Bool bool;
@@ -21,6 +22,11 @@ typedef _Bool bool;
 
 struct pt_regs {
     u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, flags, sp, ss;
+};
+
+struct sample_context {
+    struct pt_regs registers;
+    u64 period;
 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -55,6 +61,7 @@ struct task_struct {
     int pid;
     int tgid;
     struct mm_struct *mm;
+    struct files_struct *files;
     struct task_struct *group_leader;
     struct pid *thread_pid;
     unsigned long sas_ss_sp;
@@ -99,10 +106,13 @@ static long (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const monotonic_ns)(void) = (void *)5;
 static u32 (*const random_u32)(void) = (void *)7;
 static u32 (*const current_cpu)(void) = (void *)8;
+static long (*const current_name)(void *to, u32 size) = (void *)16;
 static long (*const current_under_cgroup)(void *map, u32 index) = (void *)37;
 static long (*const get_stack)(void *context, void *to, u32 size, u64 flags) = (void *)67;
 static long (*const read_user)(void *to, u32 size, u64 from) = (void *)112;
 static long (*const read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static long (*const read_user_text)(void *to, u32 size, u64 from) = (void *)114;
+static long (*const read_kernel_text)(void *to, u32 size, u64 from) = (void *)115;
 static long (*const list_write)(void *list, const void *from, u32 size) = (void *)127;
 static long (*const ring_output)(void *ring, void *from, u64 size, u64 flags) = (void *)130;
 static u64 (*const ring_query)(void *ring, u64 what) = (void *)134;
@@ -111,13 +121,15 @@ static void *(*const task_storage)(void *map, struct task_struct *task, void *in
                                    u64 flags) = (void *)156;
 static struct task_struct *(*const current_task)(void) = (void *)158;
 static long (*const format)(char *to, u32 size, const char *pattern, u64 *values, u32 bytes) = (void *)165;
+static u64 (*const attach_cookie)(void *context) = (void *)174;
 static struct pt_regs *(*const task_user_regs)(struct task_struct *task) = (void *)175;
 
 // Zero if the field cannot be read.
 #define KERNEL(field)                                                                                        \
     ({                                                                                                       \
+        __typeof__(field) *const from_ = &(field);                                                           \
         __typeof__(field) value_;                                                                            \
-        read_kernel(&value_, sizeof(value_), &(field));                                                      \
+        read_kernel(&value_, sizeof(value_), from_);                                                         \
         value_;                                                                                              \
     })
 

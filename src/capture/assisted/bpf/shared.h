@@ -13,6 +13,16 @@ struct settings {
     u64 times_waits;
     // A deeper stack is taken less often, at a higher weight.
     u64 bytes_per_sample;
+    // A sample stands for its event's period.
+    u32 counts_events;
+    u32 own_pid;
+    // One hit in this many is kept; or else the next three, unless they are zero, set a budget.
+    u64 period;
+    u32 hits_per_window, hits_in_a_burst, sampled_per_window;
+    // A bit for each type of inode.
+    u32 file_kinds;
+    u16 tracks_frees, times_io;
+    u32 names_files;
 };
 const volatile struct settings settings = {};
 
@@ -21,11 +31,13 @@ struct switches {
     u64 cap_copies;
     // Set while waits are being timed.
     u64 timing;
+    // The time since which probes count, or zero.
+    u64 probing;
 };
 MAP(switches, MAP_ARRAY, u32, struct switches, 1);
 
 // The weight of what did not fit in the ring.
-enum loss { LOST_SAMPLES, LOST_WAIT_NS, LOSSES };
+enum loss { LOST_SAMPLES, LOST_WAIT_NS, LOST_HITS, LOST_HIT_WEIGHT, UNSAMPLED_HITS, LOSSES };
 MAP(lost, MAP_PERCPU_ARRAY, u32, u64, LOSSES);
 
 struct {
@@ -33,7 +45,15 @@ struct {
     int (*max_entries)[1 << 24];
 } records SECTION(".maps");
 
-enum record_kind { RECORD_PIECE, RECORD_SAMPLE, RECORD_WAIT, RECORD_WAKER, RECORD_LISTED };
+enum record_kind {
+    RECORD_PIECE,
+    RECORD_SAMPLE,
+    RECORD_WAIT,
+    RECORD_WAKER,
+    RECORD_LISTED,
+    RECORD_STACK_OF_HIT,
+    RECORD_HIT
+};
 
 // Unknown for a wait that began before we came.
 enum reason { REASON_UNKNOWN, REASON_SLEEP, REASON_DISK, REASON_RUNNABLE };
@@ -54,7 +74,7 @@ struct piece {
     u8 bytes[PIECE_BYTES];
 };
 
-enum { HAS_USER_STACK = 1, MAY_BE_CUT = 2, CAPPED = 4, ON_CPU = 8 };
+enum { HAS_USER_STACK = 1, MAY_BE_CUT = 2, CAPPED = 4, ON_CPU = 8, USER_ONLY = 16 };
 
 #define KERNEL_FRAMES 127
 struct stack_record {

@@ -1,0 +1,65 @@
+//! What the BPF programs are told before they are loaded.
+
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+
+use super::programs::FIRST_GUESS;
+use super::wire::{self, Settings};
+use crate::capture::CapturePlan;
+use crate::capture::perf::clock::Clock;
+use crate::probe::{Pacing, ProbePlan, Question};
+use crate::target::Scope;
+use crate::units::{Bytes, Pid};
+
+/// `HIT_WINDOW_NS` in `bpf/pacing.h`.
+const WINDOWS_A_SECOND: u32 = 10;
+/// Up to this rate, and in bursts of up to this many, every allocation or read is kept.
+const EXACT_HITS_A_SECOND: u32 = 25_000;
+const EXACT_HITS_IN_A_BURST: u32 = 200_000;
+const SAMPLED_HITS_A_SECOND: u32 = 10_000;
+
+pub fn of(scope: &Scope, plan: &CapturePlan, clock: &Clock) -> Result<Settings> {
+    /// Copying this much takes a few percent of a CPU.
+    const BYTES_PER_SECOND: Bytes = Bytes::mib(128);
+    Ok(Settings {
+        scope: match scope {
+            Scope::Processes(_) => wire::SCOPE_PROCESSES,
+            Scope::Cgroup(..) => wire::SCOPE_CGROUP,
+            Scope::Machine => wire::SCOPE_MACHINE,
+        },
+        follow_children: scope.processes().is_some_and(|set| set.follow_children).into(),
+        pid_namespace: std::fs::metadata("/proc/self/ns/pid").context("cannot tell the PID namespace")?.ino()
+            as u32,
+        copy_user_stacks: plan.copy_user_stacks.into(),
+        times_waits: plan.times_waits.into(),
+        bytes_per_sample: (BYTES_PER_SECOND.0 / u64::from(clock.rate.get())).max(FIRST_GUESS.0),
+        counts_events: clock.counts_events().into(),
+        own_pid: Pid::own().0,
+        ..plan.probes.as_ref().map(for_probes).unwrap_or_default()
+    })
+}
+
+fn for_probes(plan: &ProbePlan) -> Settings {
+    let mut settings = Settings::default();
+    let mut budget = |exact: u32, burst, sampled: u32| {
+        settings.hits_per_window = exact.div_ceil(WINDOWS_A_SECOND);
+        (settings.hits_in_a_burst, settings.sampled_per_window) = (burst, sampled.div_ceil(WINDOWS_A_SECOND));
+    };
+    match plan.pacing_in_kernel() {
+        Pacing::All => {}
+        Pacing::About(rate) => budget(rate.get(), 0, rate.get()),
+        Pacing::WithinBudget => budget(EXACT_HITS_A_SECOND, EXACT_HITS_IN_A_BURST, SAMPLED_HITS_A_SECOND),
+        Pacing::OneIn(period) => settings.period = period,
+    }
+    match plan.question {
+        Question::Events(_) => settings,
+        Question::Heap { tracks_frees, .. } => Settings { tracks_frees: tracks_frees.into(), ..settings },
+        Question::Io(io) => Settings {
+            file_kinds: io.kind.inode_types(),
+            times_io: io.is_timed.into(),
+            names_files: io.names_files.into(),
+            ..settings
+        },
+    }
+}

@@ -1,0 +1,79 @@
+//! `profile latency`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::args::{LatencyFlags, SessionFlags};
+use super::console::Console;
+use super::plan::{USUAL_RATE, basic_plan, capture_plan, events};
+use super::subject::Subject;
+use super::{bad_usage, print};
+use crate::capture;
+use crate::probe::ProbePlan;
+use crate::probe::field::ColumnId;
+use crate::record::{HitUse, Mode, RecordPlan, Recording, Session};
+use crate::report::{slow_spans, summary};
+use crate::symbolize::NameOptions;
+use crate::units::Hertz;
+
+pub fn run(flags: &LatencyFlags, console: &Console) -> Result<ExitCode> {
+    let add_fields = |plan: &mut ProbePlan| fields("--print", &flags.print, plan).map(drop);
+    let probes = events(vec![flags.span.clone()], &flags.session.selection, add_fields)?;
+    let (mut subject, mut session) = start(&flags.session, flags.rate, console, |plan| RecordPlan {
+        mode: if flags.slower_than.is_some() { Mode::During } else { Mode::Events },
+        subject: flags.span.to_string(),
+        probes: Some(probes),
+        hit_use: HitUse::Lengths,
+        slower_than: flags.slower_than,
+        ..plan
+    })?;
+    subject.begin(true)?;
+    while let Some(left) = subject.time_left(session.elapsed()) {
+        session.advance(subject.user.signals.alarm(), left);
+        console.show_progress(session.elapsed(), || "timing spans".into());
+    }
+    let period = session.stop();
+    let status = subject.end();
+    let mut recording = period.finish();
+    console.end_progress();
+    subject.user.signals.let_signals_kill_soon();
+    conclude(&mut recording, console)?;
+    let report = if flags.session.json { slow_spans::json } else { slow_spans::text };
+    print(report(&recording, flags.session.lines).as_bytes()).map(|_| status.into())
+}
+
+pub fn fields(flag: &str, lists: &[String], plan: &mut ProbePlan) -> Result<Vec<ColumnId>> {
+    let ids = lists
+        .iter()
+        .map(|list| plan.columns.parse_list(list).map_err(|error| bad_usage(format!("bad {flag}: {error}"))));
+    Ok(ids.collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// Attaches the probes of the plan that `complete` gives.
+pub fn start(
+    flags: &SessionFlags,
+    rate: Option<Hertz>,
+    console: &Console,
+    complete: impl FnOnce(RecordPlan) -> RecordPlan,
+) -> Result<(Subject, Session)> {
+    flags.target.check()?;
+    let mut subject = Subject::prepare(&flags.target, flags.time, true, console)?;
+    let options = NameOptions { inlined: true, lines: flags.lines };
+    let plan = complete(basic_plan(&flags.target, options, &flags.debug_dir, subject.user.clone()));
+    let target = &mut subject.target;
+    let source = capture::open(
+        &target.scope,
+        &capture_plan(&plan, rate.unwrap_or(Hertz::new(USUAL_RATE))),
+        &mut target.notes,
+    )?;
+    let mut session = Session::start(source, &target.scope, &plan)?;
+    target.notes.extend(session.take_notes());
+    Ok((subject, session))
+}
+
+/// Says what limits the result, and fails if a probe never turned up.
+pub fn conclude(recording: &mut Recording, console: &Console) -> Result<()> {
+    recording.notes.iter().chain(&summary::on_hits(recording)).for_each(|note| console.note(note));
+    recording.findings.error.take().map_or(Ok(()), Err)
+}

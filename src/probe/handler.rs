@@ -1,0 +1,207 @@
+//! Where a probe goes, and what the BPF program does there.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use super::field::ColumnId;
+use super::row::Notation;
+use crate::units::FileOffset;
+
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub point: Point,
+    pub handler: HandlerId,
+}
+
+#[derive(Clone, Debug)]
+pub enum Point {
+    /// The kernel counts attached probes in the semaphore, by which a program knows to fire.
+    Code {
+        file: Arc<File>,
+        offset: FileOffset,
+        semaphore: Option<FileOffset>,
+    },
+    Tracepoint {
+        id: u64,
+    },
+    SystemCall {
+        number: u32,
+        is_exit: bool,
+    },
+    KernelFunction {
+        name: String,
+        is_return: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HandlerId(pub u32);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Handler {
+    pub name: Arc<str>,
+    pub role: Role,
+    pub action: Action,
+    pub stack: StackPart,
+    pub is_go: bool,
+    /// Also in tasks that are not the target's, as an interrupt may be.
+    pub is_anywhere: bool,
+    /// For the instruction after a call, in place of the callee's return.
+    pub is_past_return: bool,
+    /// To be put at each return address that turns up, which is then the last value fetched.
+    pub for_callers: Option<Box<Handler>>,
+    pub fetches: Vec<Fetch>,
+}
+
+impl Handler {
+    pub const MOST_FETCHES: usize = 16;
+
+    pub fn new(name: &str, role: Role, action: Action, fetches: Vec<Fetch>) -> Self {
+        Self {
+            name: name.into(),
+            role,
+            action,
+            stack: StackPart::None,
+            is_go: false,
+            is_anywhere: false,
+            is_past_return: false,
+            for_callers: None,
+            fetches,
+        }
+    }
+}
+
+/// What a hit means. The numbers tell the watches apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Event,
+    /// A user function's two ends, which have the same stack pointer.
+    Entry(usize),
+    Return(usize),
+    Start(usize),
+    End(usize),
+    /// The end of one span, and the start of the next.
+    Lap(usize),
+    Poll {
+        is_epoll: bool,
+    },
+    Polled {
+        is_epoll: bool,
+    },
+    /// Its values are a size, a count, and a block that it replaces.
+    Allocate,
+    /// Its value is the block.
+    Allocated,
+    /// The block is the first of its values that is one.
+    Free,
+    /// Its values are a size, one, an address that it replaces, the new address, and the old size.
+    Map,
+    /// Its values are an address and a size.
+    Unmap,
+    Io,
+}
+
+/// `enum action` in `bpf/hit.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    Report,
+    Count,
+    Allocate,
+    Allocated,
+    MapMemory,
+    BeginIo,
+    EndIo,
+}
+
+/// `enum stack_part` in `bpf/hit.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum StackPart {
+    None,
+    /// Enough to find the caller.
+    Top,
+    User,
+    Whole,
+}
+
+/// How to read one value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Fetch {
+    /// Otherwise it starts from the address of the registers, or of the tracepoint's fields.
+    pub constant: Option<i64>,
+    pub steps: Vec<Step>,
+    pub text: Option<(TextSource, u16)>,
+    /// The hit is dropped unless the value passes.
+    pub test: Option<(Test, i64)>,
+    pub notation: Notation,
+    pub column: Option<ColumnId>,
+}
+
+/// Adds, then loads, then narrows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Step {
+    pub offset: i32,
+    /// The offset of a register to add too, and its scale.
+    pub index: Option<(u8, u8)>,
+    /// Zero for no load.
+    pub loaded_bytes: u8,
+    /// Zero for all.
+    pub kept_bytes: u8,
+    pub is_signed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TextSource {
+    AtValue,
+    /// With the length in an earlier slot.
+    WithLength(u8),
+    /// The value is a length and an offset, which counts from this place among the fields.
+    AmongFields(u16),
+}
+
+/// `enum test` in `bpf/hit.h`. Values are compared as signed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Test {
+    Equal = 1,
+    Unequal,
+    AtLeast,
+    AtMost,
+    AnyBits,
+    NoBits,
+}
+
+impl Fetch {
+    pub const MOST_STEPS: usize = 8;
+    pub const LONGEST_TEXT: u16 = 1023;
+
+    pub fn constant(value: i64) -> Self {
+        Self { constant: Some(value), ..Self::default() }
+    }
+
+    /// A register, or a field of a tracepoint.
+    pub fn at(offset: u16, bytes: u8, is_signed: bool) -> Self {
+        let step =
+            Step { offset: offset.into(), index: None, loaded_bytes: bytes, kept_bytes: bytes, is_signed };
+        Self { steps: vec![step], ..Self::default() }
+    }
+
+    pub fn then(mut self, step: Step) -> Self {
+        self.steps.push(step);
+        self
+    }
+
+    /// A load becomes a shorter one, which cannot run off the end of a mapping.
+    pub fn narrowed(mut self, bytes: u8, is_signed: bool) -> Self {
+        self.notation = if is_signed { Notation::Signed } else { Notation::Unsigned };
+        match self.steps.last_mut() {
+            Some(last) if last.loaded_bytes >= bytes => {
+                *last = Step { loaded_bytes: bytes, kept_bytes: bytes, is_signed, ..*last };
+                self
+            }
+            _ => self.then(Step { kept_bytes: bytes, is_signed, ..Step::default() }),
+        }
+    }
+
+    pub fn only_if(self, test: Test, operand: i64) -> Self {
+        Self { test: Some((test, operand)), ..self }
+    }
+}

@@ -1,0 +1,147 @@
+//! Finding probes in the kernel.
+
+use std::cell::OnceCell;
+use std::io::BufRead;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use syscalls::Sysno;
+use wildmatch::WildMatch;
+
+use super::Point;
+use super::layout::Layout;
+use super::nearest::Nearest;
+use super::spec::{ENTRY, EXIT, Probe, SYSTEM_CALLS};
+use super::tracefs::{Tracefs, layout_of};
+use super::x86_64::Convention;
+
+pub const MOST_MATCHES: usize = 1000;
+/// The calls whose tracepoints have other names.
+const RENAMED: [(&str, &str); 6] = [
+    ("stat", "newstat"),
+    ("fstat", "newfstat"),
+    ("lstat", "newlstat"),
+    ("uname", "newuname"),
+    ("sendfile", "sendfile64"),
+    ("umount2", "umount"),
+];
+
+pub struct Found {
+    pub name: String,
+    pub point: Point,
+    pub layout: Layout,
+}
+
+#[derive(Default)]
+pub struct Kernel {
+    tracefs: OnceCell<Result<Tracefs>>,
+}
+
+impl Kernel {
+    fn tracefs(&self) -> Result<&Tracefs> {
+        self.tracefs.get_or_init(Tracefs::open).as_ref().map_err(|error| anyhow!("{error}"))
+    }
+
+    pub fn find(&self, probe: &Probe) -> Result<Vec<Found>> {
+        let found = match probe {
+            Probe::Tracepoint { group, name } if group == SYSTEM_CALLS => {
+                self.system_calls(&WildMatch::new(name))
+            }
+            Probe::Tracepoint { .. } => self.tracepoints(&WildMatch::new(&probe.to_string()))?,
+            Probe::KernelFunction { name, is_return } => return functions(name, *is_return),
+            Probe::Function { .. } | Probe::Marker { .. } => Vec::new(),
+        };
+        if found.is_empty() {
+            let calls =
+                Sysno::iter().flat_map(|call| [ENTRY, EXIT].map(|end| format!("{SYSTEM_CALLS}:{end}{call}")));
+            let others = self.tracefs().map(Tracefs::tracepoints).unwrap_or_default();
+            let nearest = Nearest::among(&probe.to_string(), others.into_iter().chain(calls));
+            bail!("no such tracepoint: {probe}\n{}profile list shows them all.", nearest.suggestion());
+        }
+        Ok(found)
+    }
+
+    pub fn tracepoints(&self, pattern: &WildMatch) -> Result<Vec<Found>> {
+        let tracefs = self.tracefs()?;
+        let find = |name: String| {
+            let (point, layout) =
+                (Point::Tracepoint { id: tracefs.id(&name)? }, layout_of(&tracefs.declarations(&name)));
+            Some(Found { name, point, layout })
+        };
+        let is_wanted = |name: &String| pattern.matches(name) && !name.starts_with("syscalls:");
+        Ok(tracefs.tracepoints().into_iter().filter(is_wanted).filter_map(find).collect())
+    }
+
+    /// All calls share two tracepoints, which are much quicker to attach to than one each.
+    pub fn system_calls(&self, pattern: &WildMatch) -> Vec<Found> {
+        let find = |(call, is_exit): (Sysno, bool)| {
+            let end = if is_exit { EXIT } else { ENTRY };
+            let traced = RENAMED
+                .into_iter()
+                .find(|(name, _)| *name == call.name())
+                .map_or(call.name(), |(_, traced)| traced);
+            let name = [call.name(), traced]
+                .map(|name| format!("{end}{name}"))
+                .into_iter()
+                .find(|name| pattern.matches(name))?;
+            let mut layout = Layout::default();
+            let declarations = self
+                .tracefs()
+                .map(|tracefs| tracefs.declarations(&format!("{SYSTEM_CALLS}:{ENTRY}{traced}")));
+            for (index, argument) in declarations.iter().flatten().enumerate().take(6) {
+                let fetch = argument.as_argument(Convention::SystemCall.argument(index));
+                layout.add(&argument.name, &argument.type_name, fetch, !is_exit);
+            }
+            Convention::SystemCall.add_arguments(&mut layout, declarations.is_err() && !is_exit);
+            if is_exit {
+                let result = Convention::SystemCall.result().narrowed(8, true);
+                layout.add("ret", "long", result.clone(), true);
+                layout.add("retval", "long", result, false);
+            }
+            Some(Found { name: format!("{SYSTEM_CALLS}:{name}"), point: system_call(call, is_exit), layout })
+        };
+        Sysno::iter().flat_map(|call| [(call, false), (call, true)]).filter_map(find).collect()
+    }
+}
+
+pub fn system_call(call: Sysno, is_exit: bool) -> Point {
+    Point::SystemCall { number: call.id() as u32, is_exit }
+}
+
+pub fn has_kprobes() -> bool {
+    Path::new("/sys/bus/event_source/devices/kprobe").exists()
+}
+
+pub fn function_names() -> impl Iterator<Item = String> {
+    let lines = std::fs::File::open("/proc/kallsyms")
+        .into_iter()
+        .flat_map(|file| std::io::BufReader::new(file).lines());
+    lines.map_while(Result::ok).filter_map(|line| {
+        let mut words = line.split_ascii_whitespace().skip(1);
+        let (kind, name) = (words.next()?, words.next()?);
+        (matches!(kind, "t" | "T") && !name.starts_with("__pfx_") && !name.contains(".cold"))
+            .then(|| name.into())
+    })
+}
+
+fn functions(pattern: &str, is_return: bool) -> Result<Vec<Found>> {
+    ensure!(
+        has_kprobes(),
+        "this kernel has no kprobes (CONFIG_KPROBE_EVENTS)\nUse a tracepoint; profile list shows them."
+    );
+    let glob = WildMatch::new(pattern);
+    let names: std::collections::BTreeSet<_> = function_names().filter(|name| glob.matches(name)).collect();
+    let suggestion = || Nearest::among(pattern, function_names()).suggestion();
+    ensure!(
+        !names.is_empty(),
+        "no such kernel function: {pattern}\n{}profile list 'kprobe:*' shows them all.",
+        suggestion()
+    );
+    ensure!(names.len() <= MOST_MATCHES, "{pattern} matches more than {MOST_MATCHES} functions\nNarrow it.");
+    let find = |name: String| Found {
+        name: Probe::KernelFunction { name: name.clone(), is_return }.to_string(),
+        point: Point::KernelFunction { name, is_return },
+        layout: Convention::C.layout(is_return),
+    };
+    Ok(names.into_iter().map(find).collect())
+}

@@ -1,0 +1,89 @@
+//! The files that a command will run, before it has started.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use super::symbols::{SymbolKind, Symbols};
+use crate::binary::{Binary, Root, open_regular};
+use crate::text::until_nul;
+use crate::units::BinaryId;
+
+#[derive(Default)]
+pub struct Linked {
+    pub files: Vec<Arc<Binary>>,
+    /// It may load or run other code, so a name that is not in these files may yet turn up.
+    pub may_load_more: bool,
+}
+
+/// A file by the profiler's own path to it.
+pub fn open(path: &Path) -> Option<Arc<Binary>> {
+    let file = open_regular(path).ok()?;
+    let binary = Binary::new(
+        BinaryId::default(),
+        path.canonicalize().ok()?,
+        Root::own().ok()?.into(),
+        Some(file),
+        [].into(),
+    );
+    Some(binary.into())
+}
+
+pub fn on_path(program: &OsStr) -> Option<PathBuf> {
+    if program.as_bytes().contains(&b'/') {
+        return Some(program.into());
+    }
+    let is_program = |path: &PathBuf| {
+        path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+    };
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|directory| directory.join(program))
+        .find(is_program)
+}
+
+impl Linked {
+    pub fn of_command(program: &OsStr) -> Self {
+        let Some(mut program) = on_path(program).as_deref().and_then(open) else {
+            return Self { files: Vec::new(), may_load_more: true };
+        };
+        let interpreter = interpreter_of(&program);
+        let is_a_script = program.elf().is_none();
+        program = interpreter.unwrap_or(program);
+        let files: Vec<_> = [program.clone()]
+            .into_iter()
+            .chain(libraries(&program).iter().filter_map(|path| open(path)))
+            .collect();
+        Self { may_load_more: is_a_script || files.iter().any(|file| loads_code(file)), files }
+    }
+}
+
+fn interpreter_of(script: &Binary) -> Option<Arc<Binary>> {
+    let mut start = [0; 256];
+    let length = script.file.as_ref()?.read_at(&mut start, 0).ok()?;
+    let path =
+        start[..length].strip_prefix(b"#!")?.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
+    open(Path::new(OsStr::from_bytes(path)))
+}
+
+/// The program's own loader knows best, and is about to be run anyway.
+fn libraries(program: &Binary) -> Vec<PathBuf> {
+    let list = || {
+        let elf = program.elf()?;
+        let loader = elf.segment_contents(elf.segment(object::elf::PT_INTERP)?)?;
+        let mut command = Command::new(OsStr::from_bytes(until_nul(&loader)));
+        command.arg("--list").arg(&program.path).stdin(Stdio::null()).stderr(Stdio::null()).output().ok()
+    };
+    let text = list().map_or(String::new(), |output| String::from_utf8_lossy(&output.stdout).into_owned());
+    let path = |line: &str| Some(PathBuf::from(line.rsplit("=> ").next()?.rsplit_once(" (0x")?.0.trim()));
+    text.lines().filter_map(path).filter(|path| path.components().count() > 1).collect()
+}
+
+fn loads_code(file: &Binary) -> bool {
+    const LOADERS: [&str; 6] = ["dlopen", "dlmopen", "exec", "posix_spawn", "system", "popen"];
+    let symbols = Symbols::read(file, &[]);
+    let mut imports = symbols.all.iter().filter(|symbol| symbol.kind == SymbolKind::Import);
+    imports.any(|symbol| LOADERS.iter().any(|loader| symbol.name.starts_with(loader)))
+}

@@ -1,0 +1,97 @@
+//! From the names of events, symbols and fields to places to attach to, and what to read there.
+
+pub mod allocators;
+pub mod catalogue;
+pub mod counter;
+pub mod field;
+pub mod filter;
+mod handler;
+pub mod io;
+mod kernel;
+mod layout;
+pub mod linked;
+mod nearest;
+mod resolver;
+pub mod row;
+pub mod spec;
+pub mod symbols;
+pub mod syntax;
+mod tracefs;
+pub mod usdt;
+mod user;
+pub mod x86_64;
+
+pub use handler::{Action, Fetch, Handler, HandlerId, Point, Role, Site, StackPart, Step, Test, TextSource};
+pub use kernel::has_kprobes;
+pub use resolver::Resolver;
+
+use self::allocators::Allocator;
+use self::field::{ColumnId, Columns};
+use self::filter::Filter;
+use self::io::IoPlan;
+use self::spec::Watch;
+use crate::units::Hertz;
+
+#[derive(Clone, Debug)]
+pub struct ProbePlan {
+    pub question: Question,
+    pub columns: Columns,
+    pub filter: Option<Filter>,
+    /// What pairs the start of a span with its end, in place of the thread.
+    pub key: Option<[ColumnId; 2]>,
+    /// Each probe also gives all the fields that it has.
+    pub has_all_fields: bool,
+    pub stack: StackPart,
+    pub pacing: Pacing,
+    /// What a thread does during a span is shown as the span's.
+    pub follows_threads: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Question {
+    Events(Vec<Watch>),
+    /// With no allocators, the usual ones and mmap.
+    Heap {
+        allocators: Vec<Allocator>,
+        tracks_frees: bool,
+    },
+    Io(IoPlan),
+}
+
+/// Which hits are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pacing {
+    All,
+    OneIn(u64),
+    About(Hertz),
+    /// All, until that costs too much.
+    WithinBudget,
+}
+
+impl ProbePlan {
+    pub fn new(question: Question) -> Self {
+        let (columns, filter, key, has_all_fields, follows_threads) = Default::default();
+        Self {
+            question,
+            columns,
+            filter,
+            key,
+            has_all_fields,
+            follows_threads,
+            stack: StackPart::None,
+            pacing: Pacing::All,
+        }
+    }
+
+    /// One hit in N is counted after the filter, and after the two ends of a span have met.
+    pub fn pacing_in_kernel(&self) -> Pacing {
+        match (self.pacing, &self.question) {
+            (Pacing::OneIn(_), Question::Events(watches))
+                if self.filter.is_some() || watches.iter().any(|watch| !matches!(watch, Watch::Hit(_))) =>
+            {
+                Pacing::All
+            }
+            (pacing, _) => pacing,
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The kernel's list of tracepoints.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+use super::layout::Layout;
+use super::row::Notation;
+use super::{Fetch, Step, TextSource};
+use crate::binary::own_path;
+
+pub struct Tracefs {
+    root: PathBuf,
+    /// A mount that is attached nowhere, and ends with this descriptor.
+    _mount: Option<OwnedFd>,
+}
+
+/// One field of a tracepoint, as its format gives it.
+pub struct Declaration {
+    pub name: String,
+    pub type_name: String,
+    offset: u16,
+    size: u16,
+    is_signed: bool,
+}
+
+impl Tracefs {
+    pub fn open() -> Result<Self> {
+        let mut usual = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"].map(PathBuf::from).into_iter();
+        if let Some(root) = usual.find(|root| fs::File::open(root.join("available_events")).is_ok()) {
+            return Ok(Self { root, _mount: None });
+        }
+        let mount = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).and_then(|context| {
+            fsconfig_create(&context)?;
+            fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY)
+        });
+        let mount = mount.ok().context("tracepoints need tracefs, which cannot be read or mounted\nRun with sudo, on a kernel with CONFIG_EVENT_TRACING.")?;
+        Ok(Self { root: own_path(&mount), _mount: Some(mount) })
+    }
+
+    fn lines(&self, file: &str) -> Vec<String> {
+        fs::read_to_string(self.root.join(file)).unwrap_or_default().lines().map(String::from).collect()
+    }
+
+    /// As `GROUP:NAME`.
+    pub fn tracepoints(&self) -> Vec<String> {
+        let mut names = self.lines("available_events");
+        names.sort_unstable();
+        names
+    }
+
+    pub fn id(&self, tracepoint: &str) -> Option<u64> {
+        self.lines(&format!("events/{}/id", tracepoint.replace(':', "/"))).first()?.parse().ok()
+    }
+
+    pub fn declarations(&self, tracepoint: &str) -> Vec<Declaration> {
+        let lines = self.lines(&format!("events/{}/format", tracepoint.replace(':', "/")));
+        let all = lines.iter().filter_map(|line| Declaration::parse(line));
+        all.filter(|field| !field.name.starts_with("common_") && field.name != "__syscall_nr").collect()
+    }
+}
+
+impl Declaration {
+    /// `field:char comm[16]; offset:8; size:16; signed:0;`
+    fn parse(line: &str) -> Option<Self> {
+        let mut parts = line.trim().strip_prefix("field:")?.split(';').map(str::trim);
+        let declaration = parts.next()?;
+        let array = declaration.rsplit_once('[').filter(|_| declaration.ends_with(']'));
+        let (declaration, length) = array.map_or((declaration, ""), |(start, _)| (start, "[]"));
+        let (type_name, name) = declaration.split_at(declaration.rfind([' ', '*'])? + 1);
+        let mut number = |key| parts.next()?.strip_prefix(key)?.parse::<u16>().ok();
+        let (offset, size, is_signed) = (number("offset:")?, number("size:")?, number("signed:")? == 1);
+        Some(Self {
+            name: name.into(),
+            type_name: format!("{}{length}", type_name.trim()),
+            offset,
+            size,
+            is_signed,
+        })
+    }
+
+    /// `None` for an array of numbers.
+    fn fetch(&self) -> Option<Fetch> {
+        let (is_array, is_of_chars) = (
+            self.type_name.ends_with("[]"),
+            self.type_name.contains("char") && !self.type_name.contains("unsigned"),
+        );
+        let text = |source, fetch| Some(Fetch { text: Some((source, Fetch::LONGEST_TEXT)), ..fetch });
+        match (self.type_name.split(' ').next()?, is_array, is_of_chars) {
+            ("__data_loc", _, true) => text(TextSource::AmongFields(0), Fetch::at(self.offset, 4, false)),
+            ("__rel_loc", _, true) => {
+                text(TextSource::AmongFields(self.offset.checked_add(4)?), Fetch::at(self.offset, 4, false))
+            }
+            (_, true, true) => {
+                let address = Fetch::default().then(Step { offset: self.offset.into(), ..Step::default() });
+                Some(Fetch {
+                    text: Some((TextSource::AtValue, self.size.min(Fetch::LONGEST_TEXT))),
+                    ..address
+                })
+            }
+            (_, true, false) if self.size == 4 && self.name.ends_with("addr") => {
+                Some(Fetch { notation: Notation::Ipv4, ..Fetch::at(self.offset, 4, false) })
+            }
+            (_, false, _) if matches!(self.size, 1 | 2 | 4 | 8) => {
+                let fetch = Fetch::at(self.offset, self.size as u8, self.is_signed)
+                    .narrowed(self.size as u8, self.is_signed);
+                Some(if self.type_name.contains('*') {
+                    Fetch { notation: Notation::Address, ..fetch }
+                } else {
+                    fetch
+                })
+            }
+            _ => None,
+        }
+    }
+
+    /// The format gives every argument of a system call eight unsigned bytes, so its type has to tell.
+    pub fn as_argument(&self, register: Fetch) -> Fetch {
+        const NOT_TEXTS: [&str; 7] = ["buf", "ubuf", "optval", "msg", "u_msg_ptr", "to", "buffer"];
+        let is_path =
+            self.type_name == "const char *" || self.type_name == "char *" && self.name.ends_with("name");
+        match self.type_name.trim_start_matches("const ") {
+            _ if is_path && !NOT_TEXTS.contains(&&*self.name) => {
+                Fetch { text: Some((TextSource::AtValue, Fetch::LONGEST_TEXT)), ..register }
+            }
+            name if name.contains('*') || self.name == "addr" => {
+                Fetch { notation: Notation::Address, ..register }
+            }
+            "int" | "pid_t" | "clockid_t" | "key_t" | "mqd_t" | "timer_t" | "__s32" => {
+                register.narrowed(4, true)
+            }
+            _ if self.name == "fd" => register.narrowed(4, true),
+            "unsigned int" | "unsigned" | "u32" | "__u32" | "uid_t" | "gid_t" => register.narrowed(4, false),
+            "umode_t" => register.narrowed(2, false),
+            _ => register.narrowed(8, true),
+        }
+    }
+}
+
+pub fn layout_of(declarations: &[Declaration]) -> Layout {
+    let mut layout = Layout::default();
+    for declaration in declarations {
+        match (declaration.fetch(), &*declaration.name) {
+            (Some(fetch), name) => layout.add(name, &declaration.type_name, fetch, true),
+            (None, "args") => {
+                for index in 0..(declaration.size / 8).min(6) {
+                    let fetch = Fetch::at(declaration.offset.saturating_add(8 * index), 8, true);
+                    layout.add(&format!("arg{index}"), "", fetch, true);
+                }
+            }
+            (None, _) => {}
+        }
+    }
+    layout
+}

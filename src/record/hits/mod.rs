@@ -1,0 +1,346 @@
+//! What becomes of each hit of a probe.
+
+mod memory;
+mod prober;
+mod slow;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+pub use self::prober::Prober;
+pub use self::slow::{Deferred, SlowSpan};
+use super::claims::Claim;
+use super::frames::Ticket;
+use super::processes::Processes;
+use super::submitter::Submitter;
+use super::workers::Purpose;
+use super::{HitUse, Mode, RecordPlan};
+use crate::capture::{Hit, Value};
+use crate::measure::during::{Log, OpenSpan};
+use crate::measure::event_loop::{EventLoop, Place};
+use crate::measure::histogram::Histogram;
+use crate::measure::spans::Spans;
+use crate::probe::field::Columns;
+use crate::probe::row::{Cell, Row};
+use crate::probe::{Fetch, Handler, Pacing, Role, StackPart, io};
+use crate::text::until_nul;
+use crate::units::{Address, Pid, Task, Timestamp, Weight};
+use crate::unwind::{Unwinder, UserFrame};
+
+pub struct Hits {
+    pub prober: Prober,
+    plan: RecordPlan,
+    spans: Spans<Pairing, Start>,
+    loops: FxHashMap<Task, EventLoop<CallSite, Start>>,
+    logs: FxHashMap<Task, Log<Deferred>>,
+    memory: memory::Memory,
+    unwinder: Unwinder,
+    losses: u32,
+    /// Events that have passed the filter.
+    admitted: u64,
+    findings: Findings,
+}
+
+/// What the hits of one period came to, beside their weight.
+#[derive(Default)]
+pub struct Findings {
+    pub rows: Vec<(Row, Option<Claim>)>,
+    pub columns: Columns,
+    /// Of spans, in nanoseconds.
+    pub lengths: Histogram,
+    pub slow_count: u64,
+    /// The slowest of them.
+    pub slow: Vec<SlowSpan>,
+    pub unfinished: u64,
+    pub unreadable: u64,
+    pub notes: Vec<String>,
+    pub error: Option<anyhow::Error>,
+}
+
+/// The stages that a hit goes on to.
+pub struct Stages<'a> {
+    pub processes: &'a mut Processes,
+    pub submitter: &'a mut Submitter,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Pairing {
+    /// A call that an exception has ended leaves its frame to the next.
+    Frame {
+        function: Arc<str>,
+        watch: usize,
+        pid: Pid,
+        goroutine: Option<Address>,
+        sp: Address,
+    },
+    Thread {
+        watch: usize,
+        task: Task,
+        goroutine: Option<Address>,
+    },
+    Key {
+        watch: usize,
+        process: Option<Pid>,
+        key: Cell,
+    },
+}
+
+struct Start {
+    row: Row,
+    ticket: Option<Ticket>,
+    _log: Option<OpenSpan>,
+}
+
+type CallSite = [Option<UserFrame>; 2];
+
+impl Hits {
+    pub fn new(prober: Prober, plan: &RecordPlan) -> Self {
+        let most_open = if prober.resolver.plan.stack == StackPart::None { 200_000 } else { 20_000 };
+        let (loops, logs, memory, losses, admitted, findings) = Default::default();
+        let (spans, unwinder) = (Spans::new(most_open), Unwinder::new(plan.call_graph));
+        Self { prober, plan: plan.clone(), spans, loops, logs, memory, unwinder, losses, admitted, findings }
+    }
+
+    pub fn hit(&mut self, task: Task, time: Timestamp, mut hit: Hit, stages: &mut Stages<'_>) {
+        let Some(handler) = self.prober.resolver.handler(hit.handler) else { return };
+        if !handler.is_anywhere && !stages.processes.admit(task.pid) {
+            return;
+        }
+        if hit.losses > self.losses {
+            self.losses = hit.losses;
+            self.spans.abandon_all();
+            self.loops.values_mut().for_each(EventLoop::abandon_turns);
+        }
+        let mut ticket = hit.stack.take().map(|stack| stages.processes.ticket(task, time, stack));
+        let role = handler.role;
+        if let (Some(in_caller), Some(&Value::Word(address))) = (&handler.for_callers, hit.values.last())
+            && let Some((file, offset)) = stages.processes.code_at(task.pid, Address(address))
+        {
+            self.prober.learn_caller(file, offset, &in_caller.clone());
+        }
+        let Some(handler) = self.prober.resolver.handler(hit.handler) else { return };
+        match role {
+            Role::Allocate | Role::Allocated | Role::Free | Role::Map | Role::Unmap => {
+                return self.memory.hit(role, task, &hit, ticket, self.plan.mode == Mode::Leaks, stages);
+            }
+            Role::Io => return ticket.into_iter().for_each(|ticket| self.moved(&hit, ticket, stages)),
+            _ => {}
+        }
+        let row = row_of(task, time, &hit, handler, stages.processes);
+        self.findings.unreadable +=
+            row.cells.iter().filter(|(_, cell)| *cell == Cell::Unreadable).count() as u64;
+        match role {
+            Role::Event => self.admit(row, ticket, hit.weight, stages),
+            Role::Poll { is_epoll } | Role::Polled { is_epoll } => {
+                let place = Place { site: self.call_site(ticket.take()), sp: hit.sp, is_epoll };
+                let start = matches!(role, Role::Polled { .. }).then(|| self.start(row, None));
+                let thread = self.loops.entry(task).or_default();
+                match start {
+                    Some(start) => thread.returned(place, || start),
+                    None => {
+                        let turns = thread.called(place, time);
+                        self.end_turns(turns, stages);
+                    }
+                }
+            }
+            _ => {
+                if !matches!(role, Role::Entry(_) | Role::Start(_))
+                    && let Some(start) =
+                        self.pairing(role, &row, &hit, 1).and_then(|key| self.spans.end(&key))
+                {
+                    self.admit(start.row.until(row.clone()), start.ticket, Weight::ONE, stages);
+                }
+                if !matches!(role, Role::Return(_) | Role::End(_))
+                    && let Some(key) = self.pairing(role, &row, &hit, 0)
+                {
+                    let (nests, start) = (matches!(key, Pairing::Thread { .. }), self.start(row, ticket));
+                    self.spans.start(key, nests, start);
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, row: Row, ticket: Option<Ticket>) -> Start {
+        let log =
+            (self.plan.mode == Mode::During).then(|| self.logs.entry(row.task).or_default().open_span());
+        Start { row, ticket, _log: log }
+    }
+
+    /// `end` is zero at the start of a span, and one at its end.
+    fn pairing(&self, role: Role, row: &Row, hit: &Hit, end: usize) -> Option<Pairing> {
+        let (plan, goroutine) = (&self.prober.resolver.plan, hit.goroutine);
+        Some(match (role, plan.key) {
+            (Role::Entry(watch) | Role::Return(watch), _) => Pairing::Frame {
+                function: row.probe.clone(),
+                watch,
+                pid: row.task.pid,
+                goroutine,
+                sp: hit.sp,
+            },
+            (Role::Start(watch) | Role::End(watch) | Role::Lap(watch), Some(key)) => {
+                let key = row.get(key[end], &plan.columns).filter(|key| *key != Cell::Unreadable)?;
+                let key = key.number().map_or(key, |number| Cell::Address(number as u64));
+                Pairing::Key {
+                    watch,
+                    process: (!self.prober.resolver.ends_anywhere).then_some(row.task.pid),
+                    key,
+                }
+            }
+            (Role::Start(watch) | Role::End(watch) | Role::Lap(watch), None) => {
+                let task = if goroutine.is_some() { row.task.pid.main_thread() } else { row.task };
+                Pairing::Thread { watch, task, goroutine }
+            }
+            _ => return None,
+        })
+    }
+
+    /// The first frames beyond the library that made the system call.
+    fn call_site(&mut self, ticket: Option<Ticket>) -> CallSite {
+        let mut frames = Vec::new();
+        if let Some((user, ticket)) =
+            ticket.as_ref().and_then(|ticket| Some((ticket.stack.user.as_ref()?, ticket)))
+        {
+            // Only the top was copied, so the walk is bound to fail.
+            let _ = self.unwinder.unwind(user, true, &*ticket.space, &mut frames);
+        }
+        let file = |frame: &UserFrame| if let UserFrame::File(file, _) = frame { Some(*file) } else { None };
+        match frames.iter().take(4).find(|frame| file(frame) != frames.first().and_then(file)) {
+            Some(&outside) => [Some(outside), None],
+            None => [1, 2].map(|index| frames.get(index).copied()),
+        }
+    }
+
+    fn end_turns(&mut self, turns: Vec<(Start, Timestamp)>, stages: &mut Stages<'_>) {
+        for (start, end) in turns {
+            self.admit(
+                Row { duration: Some(end.since(start.row.time)), ..start.row.clone() },
+                None,
+                Weight::ONE,
+                stages,
+            );
+        }
+    }
+
+    fn admit(&mut self, row: Row, ticket: Option<Ticket>, mut weight: Weight, stages: &mut Stages<'_>) {
+        let plan = &self.prober.resolver.plan;
+        if plan.filter.as_ref().is_some_and(|filter| !filter.admits(&row, &plan.columns)) {
+            return;
+        }
+        self.admitted += 1;
+        if let (Pacing::OneIn(period), Pacing::All) = (plan.pacing, plan.pacing_in_kernel()) {
+            weight = Weight(if self.admitted.is_multiple_of(period) { period } else { 0 });
+        }
+        row.duration.into_iter().for_each(|length| self.findings.lengths.add(length.as_nanos() as i128));
+        match (self.plan.hit_use, ticket) {
+            _ if self.plan.mode == Mode::During && row.duration > self.plan.slower_than => {
+                self.slow_span(row, stages)
+            }
+            (HitUse::Graph, Some(mut ticket)) if weight > Weight::ZERO => {
+                ticket.leaf =
+                    self.prober.resolver.has_several_events().then(|| stages.processes.label(&row.probe));
+                stages.submit(ticket, weight.into(), Purpose::Running);
+            }
+            (HitUse::Rows, ticket) => {
+                let claim = ticket.map(|ticket| stages.submitter.claim(ticket, Purpose::Running));
+                self.findings.rows.push((row, claim));
+            }
+            _ => {}
+        }
+    }
+
+    fn moved(&mut self, hit: &Hit, mut ticket: Ticket, stages: &mut Stages<'_>) {
+        if let [_, Value::Word(inode_type), _, _, Value::Word(reaches_root), Value::Text(parts)] =
+            &hit.values[..]
+        {
+            ticket.leaf =
+                Some(stages.processes.label(&io::file_name(*inode_type, *reaches_root != 0, parts)));
+        }
+        let is_timed = self.plan.mode == Mode::IoTime;
+        let weight = if is_timed {
+            stages.submitter.microseconds(Duration::from_nanos(hit.weight.0))
+        } else {
+            hit.weight
+        };
+        let waiting = if is_timed { weight } else { Weight::ZERO };
+        stages.submit(ticket, crate::profile::Tally { weight, waiting }, Purpose::Running);
+    }
+
+    /// The thread has ended, or become another program.
+    pub fn thread_ended(&mut self, task: Task, stages: &mut Stages<'_>) {
+        let turns = self.loops.remove(&task).map(EventLoop::finish).unwrap_or_default();
+        self.end_turns(turns, stages);
+        self.logs.remove(&task);
+        self.memory.thread_ended(task);
+    }
+
+    /// `is_exec` tells a new program from a new process that has been given an old PID.
+    pub fn process_began(&mut self, pid: Pid, is_exec: bool, stages: &mut Stages<'_>) {
+        self.memory.process_began(pid, is_exec, stages);
+    }
+
+    pub fn take_rows(&mut self) -> Findings {
+        let columns = if self.findings.rows.is_empty() {
+            Columns::default()
+        } else {
+            self.prober.resolver.plan.columns.clone()
+        };
+        Findings { rows: std::mem::take(&mut self.findings.rows), columns, ..Findings::default() }
+    }
+
+    pub fn has_rows(&self) -> bool {
+        !self.findings.rows.is_empty()
+    }
+
+    pub fn end_period(&mut self, is_last: bool, stages: &mut Stages<'_>) -> Findings {
+        for task in Vec::from_iter(self.loops.keys().copied().filter(|_| is_last)) {
+            self.thread_ended(task, stages);
+        }
+        self.memory.end_period(stages);
+        self.logs.retain(|_, log| log.is_open());
+        self.logs.values_mut().flat_map(Log::stacks).for_each(Deferred::expire);
+        Findings {
+            columns: self.prober.resolver.plan.columns.clone(),
+            unfinished: if is_last { self.spans.unfinished() } else { 0 },
+            notes: self.prober.take_notes(),
+            error: self.prober.verdict().err().filter(|_| is_last),
+            ..std::mem::take(&mut self.findings)
+        }
+    }
+}
+
+impl Stages<'_> {
+    pub fn submit(&mut self, ticket: Ticket, tally: crate::profile::Tally, purpose: Purpose) {
+        self.processes.charge(ticket.task.pid, tally.weight);
+        self.submitter.submit(ticket, tally, purpose);
+    }
+}
+
+fn row_of(task: Task, time: Timestamp, hit: &Hit, handler: &Handler, processes: &Processes) -> Row {
+    let text = |bytes: &[u8]| {
+        let is_cut = bytes.len() == usize::from(Fetch::LONGEST_TEXT);
+        Cell::Text((String::from_utf8_lossy(bytes) + if is_cut { "..." } else { "" }).into())
+    };
+    let cell = |(fetch, value): (&Fetch, &Value)| {
+        let cell = match *value {
+            Value::Word(word) => Cell::of_word(word, fetch.notation),
+            Value::Text(ref bytes) => text(bytes),
+            Value::UnreadText { address: Address(0), .. } => Cell::Number(0),
+            // A constant that the program has yet to touch is not in memory, and is in its file.
+            Value::UnreadText { address, most_bytes } => processes
+                .constant(task.pid, address, most_bytes.into())
+                .map_or(Cell::Unreadable, |bytes| text(until_nul(&bytes))),
+            Value::Unreadable => Cell::Unreadable,
+        };
+        Some((fetch.column?, cell))
+    };
+    Row {
+        time,
+        task,
+        comm: String::from_utf8_lossy(until_nul(&hit.thread_name)).into(),
+        probe: handler.name.clone(),
+        duration: None,
+        cells: handler.fetches.iter().zip(&hit.values).filter_map(cell).collect(),
+    }
+}

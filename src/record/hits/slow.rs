@@ -1,0 +1,112 @@
+//! The samples and waits that fall in slow spans.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use super::{Hits, Stages};
+use crate::measure::during::Activity;
+use crate::probe::row::Row;
+use crate::profile::Tally;
+use crate::record::HitUse;
+use crate::record::claims::Claim;
+use crate::record::frames::{Marker, Ticket};
+use crate::record::submitter::Submitter;
+use crate::record::workers::Purpose;
+use crate::units::{Task, Timestamp, Weight};
+
+/// Most spans are quick, and their stacks are never unwound.
+pub enum Deferred {
+    Raw(Box<(Ticket, Purpose)>),
+    Unwound(Claim),
+    /// It was unwound in an earlier period.
+    Gone,
+}
+
+impl Deferred {
+    fn claim(&mut self, submitter: &mut Submitter) -> Option<Claim> {
+        let claim = match std::mem::replace(self, Self::Gone) {
+            Self::Raw(job) => submitter.claim(job.0, job.1),
+            Self::Unwound(claim) => claim,
+            Self::Gone => return None,
+        };
+        *self = Self::Unwound(claim.clone());
+        Some(claim)
+    }
+
+    pub fn expire(&mut self) {
+        if matches!(self, Self::Unwound(_)) {
+            *self = Self::Gone;
+        }
+    }
+}
+
+pub struct SlowSpan {
+    pub row: Row,
+    pub waiting: Duration,
+    pub stacks: Vec<(Claim, Duration)>,
+}
+
+impl Hits {
+    /// Keeps a sample or a wait if its thread is in a span.
+    pub fn log(
+        &mut self,
+        time: Timestamp,
+        activity: Activity,
+        ticket: Ticket,
+        purpose: Purpose,
+        submitter: &mut Submitter,
+    ) {
+        /// The rest of a long span's stacks are unwound as they come, which takes less memory.
+        const MOST_RAW: usize = 512;
+        let Some(log) = self.logs.get_mut(&ticket.task).filter(|log| log.is_open()) else { return };
+        let mut stack = Deferred::Raw((ticket, purpose).into());
+        if log.length() > MOST_RAW {
+            stack.claim(submitter);
+        }
+        log.add(time, activity, stack);
+    }
+
+    pub(super) fn slow_span(&mut self, row: Row, stages: &mut Stages<'_>) {
+        const MOST_LISTED: usize = 1000;
+        self.findings.slow_count += 1;
+        let Some(log) = self.logs.get_mut(&row.task) else { return };
+        let (end, is_drawn) =
+            (row.time + row.duration.unwrap_or_default(), self.plan.hit_use == HitUse::Graph);
+        let account = log.account(row.time, end, is_drawn);
+        let mut span = SlowSpan { row, waiting: Duration::ZERO, stacks: Vec::new() };
+        let mut lost = Duration::ZERO;
+        for (stack, activity, time) in account.parts {
+            let is_waiting = matches!(activity, Activity::Waited(_));
+            span.waiting += if is_waiting { time } else { Duration::ZERO };
+            match stack.claim(stages.submitter) {
+                Some(claim) if is_drawn => {
+                    let weight = stages.submitter.microseconds(time);
+                    stages.processes.charge(span.row.task.pid, weight);
+                    stages.submitter.charge(
+                        claim,
+                        Tally { weight, waiting: if is_waiting { weight } else { Weight::ZERO } },
+                    );
+                }
+                Some(claim) => span.stacks.push((claim, time)),
+                None => lost += time,
+            }
+        }
+        if is_drawn {
+            return [(Marker::Unsampled, account.unsampled), (Marker::Lost, lost)]
+                .into_iter()
+                .filter(|(_, time)| !time.is_zero())
+                .for_each(|(marker, time)| mark(span.row.task, end, marker, time, stages));
+        }
+        self.findings.slow.push(span);
+        if self.findings.slow.len() > 2 * MOST_LISTED {
+            self.findings.slow.sort_by_key(|span| Reverse(span.row.duration));
+            self.findings.slow.truncate(MOST_LISTED);
+        }
+    }
+}
+
+fn mark(task: Task, now: Timestamp, marker: Marker, time: Duration, stages: &mut Stages<'_>) {
+    let (ticket, weight) =
+        (stages.processes.ticket(task, now, Box::default()), stages.submitter.microseconds(time));
+    stages.submit(ticket, weight.into(), Purpose::Missing(marker));
+}

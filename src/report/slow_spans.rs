@@ -1,0 +1,104 @@
+//! `profile latency`: the histogram, and what each slow span was doing.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::histogram;
+use super::rows::{Clock, indented, json_line, stack_names};
+use crate::profile::NodeId;
+use crate::record::{Recording, SlowSpan};
+use crate::text::{duration, escaped, grouped, percent};
+
+const MOST_LISTED: usize = 1000;
+
+/// The slowest, in order of time.
+fn listed(recording: &Recording) -> Vec<&SlowSpan> {
+    let mut spans = Vec::from_iter(&recording.findings.slow);
+    spans.sort_by_key(|span| Reverse(span.row.duration));
+    spans.truncate(MOST_LISTED);
+    spans.sort_by_key(|span| span.row.time);
+    spans
+}
+
+/// From the root, always to the callee with the most time, for as long as that has more than its
+/// caller's own. Samples spread over many leaves, so the heaviest of those alone would mislead.
+fn heaviest_stack(recording: &Recording, span: &SlowSpan) -> Option<NodeId> {
+    let (mut totals, mut own) =
+        (FxHashMap::<NodeId, Duration>::default(), FxHashMap::<NodeId, Duration>::default());
+    for (leaf, time) in
+        span.stacks.iter().filter_map(|(claim, time)| Some((recording.stack_of(claim)?, *time)))
+    {
+        *own.entry(leaf).or_default() += time;
+        recording.stacks.ancestry(leaf).for_each(|node| *totals.entry(node).or_default() += time);
+    }
+    let mut best = FxHashMap::<NodeId, (Duration, NodeId)>::default();
+    for (node, total) in totals {
+        let known = best.entry(recording.stacks.caller(node)).or_insert((total, node));
+        *known = (total, node).max(*known);
+    }
+    let callee = |node: &NodeId| {
+        best.get(node)
+            .filter(|(total, _)| own.get(node).is_none_or(|own| total > own))
+            .map(|&(_, callee)| callee)
+    };
+    std::iter::successors(callee(&NodeId::ROOT), callee).last()
+}
+
+fn waiting_share(span: &SlowSpan) -> f64 {
+    span.waiting.div_duration_f64(span.row.duration.unwrap_or_default().max(Duration::from_nanos(1)))
+}
+
+pub fn text(recording: &Recording, with_lines: bool) -> String {
+    let (findings, clock) = (&recording.findings, Clock::default());
+    let label = |nanos| duration(Duration::from_nanos(nanos as u64));
+    let mut text = histogram::text(&format!("Latency of {}", recording.subject), &findings.lengths, label);
+    let (Some(limit), spans) = (recording.slower_than, listed(recording)) else { return text };
+    let part = if (spans.len() as u64) < findings.slow_count {
+        format!("; the slowest {} follow", spans.len())
+    } else {
+        String::new()
+    };
+    text += &format!("\n{} slower than {}{part}\n", grouped(findings.slow_count), duration(limit));
+    for span in spans {
+        let (row, waiting) = (&span.row, waiting_share(span));
+        text += &format!(
+            "\n{} {} {}/{} {}, on-CPU {}, off-CPU {}{}\n",
+            clock.time_of_day(row.time),
+            escaped(&row.comm),
+            row.task.pid,
+            row.task.tid,
+            duration(row.duration.unwrap_or_default()),
+            percent(1.0 - waiting),
+            percent(waiting),
+            clock.named_fields(row, &findings.columns),
+        );
+        text.extend(
+            heaviest_stack(recording, span).map(|leaf| indented(&stack_names(recording, leaf, with_lines))),
+        );
+    }
+    text
+}
+
+pub fn json(recording: &Recording, with_lines: bool) -> String {
+    let (findings, clock) = (&recording.findings, Clock::default());
+    let describe = |span: &SlowSpan| {
+        let mut object = Value::Object(clock.object(&span.row, &[], &findings.columns));
+        object["on_cpu"] = (1.0 - waiting_share(span)).into();
+        object["off_cpu"] = waiting_share(span).into();
+        object["stack"] = heaviest_stack(recording, span)
+            .map_or(Vec::new(), |leaf| stack_names(recording, leaf, with_lines))
+            .into();
+        object
+    };
+    let mut object = histogram::json(&findings.lengths);
+    (object["span"], object["unit"]) = (recording.subject.clone().into(), "ns".into());
+    (object["unfinished"], object["lost"]) = (findings.unfinished.into(), recording.capture.lost_hits.into());
+    if recording.slower_than.is_some() {
+        object["slow_count"] = findings.slow_count.into();
+        object["slow"] = json!(Vec::from_iter(listed(recording).into_iter().map(describe)));
+    }
+    json_line(&object)
+}

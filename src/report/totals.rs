@@ -1,0 +1,90 @@
+//! Events added up: `--count-by` and `--hist`.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use serde_json::Value;
+
+use super::histogram;
+use super::rows::{Clock, indented, json_line};
+use crate::measure::histogram::Histogram;
+use crate::probe::field::{ColumnId, Columns};
+use crate::probe::row::{Cell, Row};
+use crate::text::escaped;
+
+/// Beyond this, new keys share one line, so that memory is bounded.
+const MOST_KEYS: usize = 1_000_000;
+
+type Key = (Vec<Option<Cell>>, Vec<String>);
+
+pub struct Totals {
+    by: Vec<ColumnId>,
+    of: Option<ColumnId>,
+    groups: FxHashMap<Key, (u64, Histogram)>,
+}
+
+impl Totals {
+    pub fn new(by: Vec<ColumnId>, of: Option<ColumnId>) -> Self {
+        Self { by, of, groups: FxHashMap::default() }
+    }
+
+    pub fn add(&mut self, row: &Row, stack: Vec<String>, columns: &Columns) {
+        let mut key: Key = (self.by.iter().map(|&id| row.get(id, columns)).collect(), stack);
+        if self.groups.len() >= MOST_KEYS && !self.groups.contains_key(&key) {
+            key = (vec![Some(Cell::Text("[other]".into())); self.by.len()], Vec::new());
+        }
+        let (count, histogram) = self.groups.entry(key).or_default();
+        *count += 1;
+        self.of
+            .and_then(|id| row.get(id, columns)?.number())
+            .into_iter()
+            .for_each(|value| histogram.add(value));
+    }
+
+    /// The largest first.
+    pub fn text(mut self, columns: &Columns, as_json: bool) -> String {
+        if self.groups.is_empty() && self.by.is_empty() {
+            self.groups.insert(Key::default(), Default::default());
+        }
+        let (clock, mut groups) = (Clock::default(), Vec::from_iter(&self.groups));
+        groups.sort_by_key(|&(key, (count, _))| (Reverse(count), key));
+        let describe = |((cells, stack), (count, values)): (&Key, &(u64, Histogram))| {
+            let texts = Vec::from_iter(cells.iter().map(|cell| clock.text(cell.as_ref()))).join("\t");
+            match self.of {
+                _ if as_json => {
+                    let mut object = if self.of.is_some() {
+                        histogram::json(values)
+                    } else {
+                        serde_json::json!({ "count": count })
+                    };
+                    // A system call's argument may be called `count` too.
+                    let name = |id: ColumnId| {
+                        Some(&columns[id].name)
+                            .filter(|name| object.get(name).is_none())
+                            .cloned()
+                            .unwrap_or(format!("args.{}", columns[id].name))
+                    };
+                    let fields: Vec<_> = self
+                        .by
+                        .iter()
+                        .zip(cells)
+                        .map(|(&id, cell)| (name(id), clock.json(cell.as_ref())))
+                        .collect();
+                    let stack = (!stack.is_empty()).then(|| ("stack".into(), Value::from(stack.clone())));
+                    fields.into_iter().chain(stack).for_each(|(name, value)| object[name] = value);
+                    json_line(&object)
+                }
+                Some(id) => {
+                    let heading = format!(
+                        "{}{}{texts}",
+                        escaped(&columns[id].name),
+                        if cells.is_empty() { "" } else { " for " }
+                    );
+                    histogram::text(&heading, values, |value| value.to_string()) + &indented(stack)
+                }
+                None => format!("{count:>10}  {texts}\n{}", indented(stack)),
+            }
+        };
+        groups.into_iter().map(describe).collect()
+    }
+}

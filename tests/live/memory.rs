@@ -1,0 +1,105 @@
+//! `--alloc` and `--leaks`.
+
+use crate::probing_lab;
+use crate::support::{Lab, assert_within};
+
+/// Each function, with the bytes that it asks for and those that it leaks.
+const KNOWN: [(&str, u32, u32); 7] = [
+    ("some_leak", 100_000, 10_000),
+    ("zeroed", 2100, 2100),
+    ("grown", 1_005_010, 1_000_000),
+    ("refused", 50, 50),
+    ("aligned", 4480, 3200),
+    ("mapped", 40_960, 28_672),
+    ("handed_over", 8000, 4000),
+];
+
+fn assert_exact(lab: &Lab, fixture: &str) {
+    for (flag, expected) in [("--alloc", KNOWN.map(|known| known.1)), ("--leaks", KNOWN.map(|known| known.2))]
+    {
+        for profile in lab.launched_and_attached(&format!("-f {flag}"), fixture) {
+            let stacks = profile.stacks();
+            assert_eq!(
+                KNOWN.map(|(name, ..)| stacks.weight(name) as u32),
+                expected,
+                "{flag} {fixture} {stacks:?}"
+            );
+            stacks.assert_none("[truncated]");
+            profile.assert_says("patches the target's code");
+        }
+    }
+}
+
+#[test]
+fn every_byte_is_counted_once_in_the_shared_and_the_static_c_library() {
+    let lab = probing_lab!();
+    for flags in ["-O2", "-O2 -static"] {
+        lab.build_with("heap", flags);
+        assert_exact(&lab, "./heap");
+    }
+}
+
+#[test]
+#[ignore = "needs jemalloc"]
+fn every_byte_is_counted_once_in_jemalloc() {
+    let lab = probing_lab!();
+    lab.build_with("heap", "-O2 -Wl,--no-as-needed -l:libjemalloc.so.2");
+    assert_exact(&lab, "./heap");
+    lab.sh("$PROFILE -f --alloc -- ./heap < /dev/null").stacks().assert_none("[libjemalloc.so.2];mmap");
+}
+
+#[test]
+fn a_static_rust_program_shows_its_leak() {
+    let lab = probing_lab!();
+    lab.sh("rustc -O -C target-feature=+crt-static $FIXTURES/leaking.rs");
+    for profile in lab.launched_and_attached("-f --leaks", "./leaking") {
+        assert_eq!(
+            ["leaking::forgets", "leaking::tidies"].map(|name| profile.stacks().weight(name)),
+            [12_345.0, 0.0]
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn an_exception_passes_through_a_probed_call_and_costs_no_other() {
+    let lab = probing_lab!();
+    lab.sh("c++ -O2 -static $FIXTURES/throwing.cpp -o throwing");
+    for profile in lab.launched_and_attached("-f --leaks", "./throwing") {
+        assert_eq!((profile.stacks().weight("main;app::risky"), profile.measured("caught")), (6000.0, 25.0));
+    }
+    for said in lab.launched_and_attached("latency app::risky", "./throwing") {
+        assert_eq!((said.measured("count:"), said.measured("caught")), (75.0, 25.0));
+        said.assert_says("25 spans were not seen to end");
+    }
+}
+
+#[test]
+fn a_pool_of_the_programs_own_can_be_named() {
+    let lab = probing_lab!();
+    lab.build("heap");
+    for (flags, bytes) in
+        [("--alloc --allocator pool_get:arg1", 524.0), ("--leaks --allocator pool_get:1,pool_put", 500.0)]
+    {
+        let stacks = lab.sh(&format!("$PROFILE -f {flags} -- ./heap < /dev/null")).stacks();
+        assert_eq!([stacks.weight("main;pooled;pool_get"), stacks.total()], [bytes; 2], "{stacks:?}");
+    }
+    assert_eq!(
+        lab.sh("$PROFILE -f --leaks --allocator wrapper:arg0,free -- ./heap < /dev/null").stacks().total(),
+        77.0
+    );
+}
+
+#[test]
+fn past_the_budget_bytes_are_sampled_without_bias_and_that_is_said() {
+    let lab = probing_lab!();
+    lab.build("heap");
+    let profile = lab.sh("$PROFILE -f --alloc -- ./heap storm 5 < /dev/null");
+    for name in ["many_small", "few_large"] {
+        assert_within(profile.stacks().weight(name), profile.measured(name), 0.05, profile.stacks());
+    }
+    // A slow machine may never get past it.
+    if profile.measured("calls") > 400_000.0 {
+        profile.assert_says("sampled by bytes");
+    }
+}
