@@ -14,6 +14,7 @@ pub mod probe;
 pub mod profile;
 pub mod record;
 pub mod report;
+pub mod script;
 pub mod stack;
 pub mod symbolize;
 mod sys;

@@ -12,6 +12,7 @@ use super::Root;
 use super::debug_file::DebugSearch;
 use super::elf::{Elf, LARGEST_PART};
 use super::go::GoTable;
+use crate::script::Signature;
 use crate::text::printable;
 use crate::units::{BinaryId, Bytes, FileOffset, LinkAddress};
 use crate::unwind::{CodeFile, FrameTable, RuntimeRule, Section};
@@ -30,6 +31,7 @@ pub struct Binary {
     eh_frame: OnceLock<Option<FrameTable>>,
     debug_frame: OnceLock<Option<FrameTable>>,
     go: OnceLock<Option<GoTable>>,
+    interpreters: OnceLock<Vec<Signature>>,
 }
 
 /// Changes when a file is overwritten in place.
@@ -51,7 +53,7 @@ impl Binary {
         file: Option<File>,
         debug_dirs: Arc<[PathBuf]>,
     ) -> Self {
-        let (elf, eh_frame, debug_frame, go) = Default::default();
+        let (elf, eh_frame, debug_frame, go, interpreters) = Default::default();
         Self {
             id,
             path,
@@ -63,6 +65,7 @@ impl Binary {
             eh_frame,
             debug_frame,
             go,
+            interpreters,
         }
     }
 
@@ -78,6 +81,10 @@ impl Binary {
 
     pub fn elf(&self) -> Option<&Elf> {
         self.elf.get_or_init(|| Elf::open(self.file.clone()?)).as_ref()
+    }
+
+    pub fn interpreters(&self) -> &[Signature] {
+        self.interpreters.get_or_init(|| Signature::all_of(self))
     }
 
     fn read_debug_frame(&self) -> Option<FrameTable> {

@@ -60,17 +60,26 @@ impl AddressSpace {
         (mapping.0.start <= address).then_some(mapping)
     }
 
-    /// Only code is tracked, and a file's other parts lie at fixed distances from that.
-    pub fn constant(&self, address: Address, most: Bytes) -> Option<Vec<u8>> {
-        self.mappings.iter().find_map(|(range, contents)| {
+    /// Each file, with what loading has added to its addresses. Only code is tracked, and a file's
+    /// other parts lie at fixed distances from that.
+    pub fn loaded(&self) -> impl Iterator<Item = (&Binary, u64)> {
+        self.mappings.iter().filter_map(|(range, contents)| {
             let Contents::File(binary, offset) = contents else { return None };
-            let (elf, distance) = (binary.elf()?, address.0.wrapping_sub(range.start.0));
-            let code = elf
+            let code = binary
+                .elf()?
                 .segments
                 .iter()
                 .find(|code| code.is_code && code.offset.0.saturating_add(code.size.0) > offset.0)?;
-            let start = code.address.0.wrapping_add(offset.0).wrapping_sub(code.offset.0);
-            elf.constant(LinkAddress(start.wrapping_add(distance)), most)
+            Some((
+                &**binary,
+                range.start.0.wrapping_sub(code.address.0.wrapping_add(offset.0).wrapping_sub(code.offset.0)),
+            ))
+        })
+    }
+
+    pub fn constant(&self, address: Address, most: Bytes) -> Option<Vec<u8>> {
+        self.loaded().find_map(|(binary, shift)| {
+            binary.elf()?.constant(LinkAddress(address.0.wrapping_sub(shift)), most)
         })
     }
 

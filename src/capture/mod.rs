@@ -19,6 +19,7 @@ pub use order::TimeOrder;
 use self::perf::clock::Clock;
 use crate::probe::counter::Counter;
 use crate::probe::{Handler, ProbePlan, Site};
+use crate::script::CopyPlan;
 use crate::target::Scope;
 use crate::target::machine::Machine;
 use crate::units::{Address, Bytes, Hertz, Pid, Timestamp, Weight};
@@ -101,6 +102,8 @@ pub trait Source {
 pub enum Feedback {
     /// A stack of this process went on beyond the guess at its top.
     CopyMoreStack(Pid),
+    /// It has loaded an interpreter, or has none any more.
+    CopyScripts(Pid, Option<CopyPlan>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

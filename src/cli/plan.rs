@@ -30,6 +30,7 @@ pub fn basic_plan(
     let names =
         NamePlan { options, debug_dirs: debug_dirs.into(), program: "/proc/self/exe".into(), patience };
     RecordPlan {
+        script_lines: options.lines,
         command: target.command.first().cloned().filter(|_| target.selection().is_none()),
         ..RecordPlan::on_cpu(names, Machine::this().online_cpus().len())
     }
@@ -157,6 +158,8 @@ impl Weighing {
             slower_than: flags.weights.slower_than,
             sample_filter: self.for_samples.filter.map(|filter| (filter, self.for_samples.columns)),
             call_graph: sampling.call_graph,
+            level: frames.level,
+            script_lines: flags.presentation.style().lines,
             user_frames: frames.user || !frames.kernel,
             kernel_frames: frames.kernel || !frames.user,
             thread_names: frames.threads,

@@ -12,6 +12,7 @@ use super::{Mode, RecordPlan};
 use crate::binary::Binary;
 use crate::binary::elf::Elf;
 use crate::profile::{Frame, FrameId, FrameKind, NodeId, Object, SourceLine, Tree};
+use crate::script;
 use crate::symbolize::{Names, Place};
 use crate::text::printable_path;
 use crate::units::{BinaryId, Timestamp, Weight};
@@ -48,13 +49,13 @@ impl<'a> Assembler<'a> {
     }
 
     /// Returns the named stack for each of `raw`'s, by [`NodeId::index`].
-    pub fn add(&mut self, raw: &Tree<RawFrame>) -> Vec<NodeId> {
+    pub fn add(&mut self, raw: &Tree<RawFrame>, script_names: &script::Names) -> Vec<NodeId> {
         let totals = raw.totals();
         let mut weights = vec![Weight::ZERO; raw.frames().len()];
         raw.nodes().for_each(|node| weights[raw.frame_id(node).index()] += totals[node.index()].weight);
         let mut named = Vec::with_capacity(weights.len());
         for (frame, weight) in raw.frames().iter().zip(weights) {
-            let mut frames = self.name(frame).unwrap_or_else(|(stand_in, gap)| {
+            let mut frames = self.name(frame, script_names).unwrap_or_else(|(stand_in, gap)| {
                 *self.gaps.entry(gap).or_default() += weight;
                 vec![stand_in]
             });
@@ -135,12 +136,13 @@ impl<'a> Assembler<'a> {
     }
 
     /// Several frames where functions are inlined. Otherwise, what to show, and why.
-    fn name(&self, frame: &RawFrame) -> Result<Vec<Frame>, (Frame, NameGap)> {
+    fn name(&self, frame: &RawFrame, script_names: &script::Names) -> Result<Vec<Frame>, (Frame, NameGap)> {
         let unknown = || (Frame::new("[unknown]", FrameKind::Native), NameGap::Unmapped);
         let one = match *frame {
             RawFrame::Label(id) => Frame::new(self.label(id), FrameKind::Task),
             RawFrame::Marker(marker) => marker.frame(),
             RawFrame::KernelName(id) => Frame::new(self.label(id), FrameKind::Kernel),
+            RawFrame::Script(id) => Frame::new(script_names.text(id), FrameKind::Jit),
             RawFrame::Unmapped => return Err(unknown()),
             RawFrame::Kernel(address) | RawFrame::WakerKernel { address, .. } => {
                 let gap = || (hidden_kernel(), NameGap::Kernel { is_hidden: self.names.kernel.is_empty() });

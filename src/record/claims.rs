@@ -4,9 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
+use super::quality::Outcome;
 use super::worker::Unwound;
 use crate::profile::{NodeId, Tally};
-use crate::unwind::Failure;
 
 /// Tells where a stack is, once a worker has got to it. It holds for one period.
 #[derive(Clone, Default)]
@@ -16,7 +16,7 @@ pub struct Claim(Arc<OnceLock<Filed>>);
 pub(super) struct Filed {
     pub worker: usize,
     pub node: NodeId,
-    pub outcome: Result<(), Failure>,
+    pub outcome: Outcome,
 }
 
 impl Claim {

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use super::assemble::Assembler;
 use super::frames::{Marker, RawFrame};
 use super::processes::Legend;
-use super::worker::{Quality, Unwound};
+use super::quality::Quality;
+use super::worker::Unwound;
 use super::{Findings, Mode, RecordPlan, Recording};
 use crate::capture::{CaptureReport, Source};
 use crate::measure::cpu::SampleCount;
@@ -16,7 +17,8 @@ use crate::measure::histogram::Histogram;
 use crate::measure::idle;
 use crate::measure::selection::LeftOut;
 use crate::probe::allocators;
-use crate::profile::{Frame, NodeId, Tally, Tree};
+use crate::profile::{Frame, FrameKind, NodeId, Tally, Tree};
+use crate::script::Level;
 use crate::symbolize::{KernelSymbols, NamePool};
 use crate::target::cpu_time::CpuTime;
 use crate::units::{Timestamp, Weight};
@@ -75,7 +77,7 @@ fn collect(Period { gathered, kernel, capture, start, length, used }: Period) ->
     let (mut waits, mut lengths) = (Vec::new(), FxHashMap::<NodeId, Histogram>::default());
     let mut named_stacks = Vec::new();
     for part in parts {
-        let named = assembler.add(&part.stacks);
+        let named = assembler.add(&part.stacks, &part.script_names);
         unwound += part.stacks.total();
         quality.merge(part.quality);
         waits.extend(part.waits.into_iter().map(|(task, node)| (task, named[node.index()])));
@@ -101,7 +103,7 @@ fn collect(Period { gathered, kernel, capture, start, length, used }: Period) ->
     for (marker, weight) in [(Marker::Lost, lost), (Marker::Unsampled, unsampled)] {
         missing.add(&Vec::from_iter(only_label.into_iter().chain([RawFrame::Marker(marker)])), weight);
     }
-    assembler.add(&missing);
+    assembler.add(&missing, &Default::default());
     (quality.lost, quality.unsampled) = (quality.lost + lost, quality.unsampled + unsampled);
 
     let (mut stacks, frames, name_gaps) = assembler.finish();
@@ -115,6 +117,9 @@ fn collect(Period { gathered, kernel, capture, start, length, used }: Period) ->
         left_out.insert(LeftOut::Idle, Duration::from_micros(std::mem::take(&mut idle).0));
         idle_stacks.iter().for_each(|&node| stacks.remove_waiting(node));
         lengths.retain(|node, _| !idle_stacks.contains(node));
+    }
+    if plan.level == Level::Script {
+        stacks = only_scripts(&stacks);
     }
     let mut wait_lengths = Histogram::default();
     lengths.values().for_each(|histogram| wait_lengths.merge(histogram));
@@ -151,4 +156,23 @@ fn remove_allocators_own_mappings(stacks: &mut Tree<Frame>) -> Weight {
     let weight = own.iter().map(|&leaf| stacks.own(leaf).weight).sum();
     own.into_iter().for_each(|leaf| stacks.set(leaf, Tally::default()));
     weight
+}
+
+/// A stack that has none keeps its weight, under one frame that says so.
+fn only_scripts(stacks: &Tree<Frame>) -> Tree<Frame> {
+    let mut kept = Tree::default();
+    let is_kept =
+        |frame: &Frame| !matches!(frame.kind, FrameKind::Native | FrameKind::Inlined | FrameKind::Kernel);
+    let frames: Vec<_> =
+        stacks.frames().iter().map(|frame| is_kept(frame).then(|| kept.intern(frame))).collect();
+    kept.graft(stacks, |kept, caller, frame| {
+        frames[frame.index()].map_or(caller, |frame| kept.callee(caller, frame))
+    });
+    let stand_in = kept.intern(&Frame::new("[native code]", FrameKind::Marker));
+    for leaf in Vec::from_iter(kept.leaves().filter(|&leaf| kept.frame(leaf).kind == FrameKind::Task)) {
+        let (own, node) = (kept.own(leaf), kept.callee(leaf, stand_in));
+        kept.set(leaf, Tally::default());
+        kept.add_at(node, own);
+    }
+    kept
 }

@@ -4,9 +4,11 @@ use std::sync::{Arc, RwLock};
 
 use rustc_hash::FxHashMap;
 
+use super::splice::Interpreters;
 use crate::binary::AddressSpace;
 use crate::binary::jit::{JitEntry, JitSymbols};
 use crate::profile::{Frame, FrameKind};
+use crate::script::NameId;
 use crate::stack::RawStack;
 use crate::units::{Address, BinaryId, FileOffset, Task, Timestamp};
 
@@ -25,6 +27,7 @@ pub enum RawFrame {
     Jit(JitId, JitEntry),
     /// The runtime may yet log what is here.
     UnloggedJit(JitId, Address),
+    Script(NameId),
     Unmapped,
 }
 
@@ -110,4 +113,5 @@ pub struct Ticket {
     pub leaf: Option<Label>,
     pub space: Arc<AddressSpace>,
     pub jit: Option<(JitId, Arc<RwLock<JitSymbols>>)>,
+    pub interpreters: Option<Arc<Interpreters>>,
 }

@@ -9,6 +9,8 @@ mod outcome;
 mod pipeline;
 mod plan;
 mod processes;
+mod quality;
+mod splice;
 mod submitter;
 mod worker;
 mod workers;
@@ -24,6 +26,7 @@ pub use self::hits::{Findings, SlowSpan};
 pub use self::outcome::{Heaviest, NameGap, Recording};
 use self::pipeline::Pipeline;
 pub use self::plan::{HitUse, Mode, RecordPlan, WaitPlan};
+pub use self::quality::Quality;
 use crate::capture::{self, CaptureReport, Source, TimeOrder};
 use crate::target::Scope;
 use crate::target::cpu_time::{CpuMeter, CpuTime};
@@ -51,6 +54,8 @@ impl Session {
     pub fn start(mut source: Box<dyn Source>, scope: &Scope, plan: &RecordPlan) -> Result<Self> {
         let before = source.report();
         let mut pipeline = Pipeline::new(scope, plan, &mut *source)?;
+        // Interpreters have to be known before the first sample.
+        pipeline.look_ahead(scope, &mut *source);
         let started = source.start()?;
         let meter = if plan.mode == Mode::OnCpu { CpuMeter::start(scope) } else { CpuMeter::None };
         pipeline.start(scope, started, &before);
@@ -93,10 +98,8 @@ impl Session {
     /// Waits a little, no longer than `at_most` or than until `alarm` is readable, and works through
     /// what has happened.
     pub fn advance(&mut self, alarm: BorrowedFd<'_>, at_most: Duration) {
-        // A new process goes unprobed until the next round.
-        let is_probing = self.pipeline.hits.as_ref().is_some_and(|hits| hits.prober.has_user_probes);
-        let round_end =
-            Timestamp::now() + at_most.min(if is_probing { Self::ROUND / 5 } else { Self::ROUND });
+        let round_end = Timestamp::now()
+            + at_most.min(if self.pipeline.expects_new_code() { Self::ROUND / 5 } else { Self::ROUND });
         let drained_to = loop {
             let left = round_end.since(Timestamp::now());
             let is_urgent = capture::wait(

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use super::worker::Quality;
+use super::quality::Quality;
 use super::{Claim, Findings, Mode};
 use crate::binary::jit::Runtime;
 use crate::capture::CaptureReport;

@@ -36,6 +36,7 @@ pub struct Pipeline {
     samples: SampleCount,
     left_out: BTreeMap<LeftOut, Duration>,
     timeline: Option<Timeline<Ticket>>,
+    last_exec: Timestamp,
 }
 
 impl Pipeline {
@@ -55,12 +56,36 @@ impl Pipeline {
             probes.map(|probes| Prober::new(Resolver::new(probes, plan.names.debug_dirs.clone()), scope));
         if let Some(prober) = &mut prober {
             prober.start(source, scope, plan.command.as_deref(), &mut processes)?;
-            // Until capture is on, what was read of a process can go out of date unnoticed.
-            processes.forget_all();
         }
         let (samples, left_out, timeline) = Default::default();
         let hits = prober.map(|prober| Hits::new(prober, plan));
-        Ok(Self { plan: plan.clone(), processes, submitter, hits, names, samples, left_out, timeline })
+        Ok(Self {
+            plan: plan.clone(),
+            processes,
+            submitter,
+            hits,
+            names,
+            samples,
+            left_out,
+            timeline,
+            last_exec: Timestamp::now(),
+        })
+    }
+
+    pub fn look_ahead(&mut self, scope: &Scope, source: &mut dyn Source) {
+        // Of the whole machine, a process is read when it first shows up.
+        let members = if matches!(scope, Scope::Machine) { Vec::new() } else { scope.processes_now() };
+        members.into_iter().for_each(|pid| _ = self.processes.files_of(pid));
+        self.processes.script_feedback().for_each(|feedback| source.feedback(feedback));
+        // Until capture is on, what was read of a process can go out of date unnoticed.
+        self.processes.forget_all();
+    }
+
+    /// A new program's probes and interpreters go unseen until the next round, so that should be soon.
+    pub fn expects_new_code(&self) -> bool {
+        const START_UP: Duration = Duration::from_millis(100);
+        self.hits.as_ref().is_some_and(|hits| hits.prober.has_user_probes)
+            || Timestamp::now().since(self.last_exec) < START_UP
     }
 
     /// Capture must be on already, so that any change after this reading of the target is an event.
@@ -76,6 +101,7 @@ impl Pipeline {
     /// Tells the source what the later stages have learnt.
     pub fn steer(&mut self, source: &mut dyn Source) {
         self.submitter.workers.feedback.try_iter().for_each(|feedback| source.feedback(feedback));
+        self.processes.script_feedback().for_each(|feedback| source.feedback(feedback));
         self.hits.iter_mut().for_each(|hits| hits.prober.follow(source, &mut self.processes));
     }
 
@@ -191,6 +217,9 @@ impl Pipeline {
                 _ => {}
             }
         });
+        if matches!(event.kind, EventKind::Executed { .. }) && self.processes.is_target(task.pid) {
+            self.last_exec = time;
+        }
         self.processes.apply(event);
         if let Some((note, timeline)) =
             note.zip(self.timeline.as_mut()).filter(|_| self.processes.is_target(task.pid))

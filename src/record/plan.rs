@@ -8,6 +8,7 @@ use crate::probe::ProbePlan;
 use crate::probe::field::Columns;
 use crate::probe::filter::Filter;
 use crate::profile::Unit;
+use crate::script::Level;
 use crate::symbolize::NamePlan;
 use crate::unwind::CallGraph;
 
@@ -71,6 +72,9 @@ pub struct RecordPlan {
     /// The program that a launched target is about to become.
     pub command: Option<OsString>,
     pub call_graph: CallGraph,
+    pub level: Level,
+    /// A script's frame shows its current line, and not its function's first.
+    pub script_lines: bool,
     pub user_frames: bool,
     pub kernel_frames: bool,
     pub thread_names: bool,
@@ -94,6 +98,8 @@ impl RecordPlan {
             sample_filter: None,
             command: None,
             call_graph: CallGraph::default(),
+            level: Level::default(),
+            script_lines: false,
             user_frames: true,
             kernel_frames: true,
             thread_names: false,

@@ -1,6 +1,5 @@
 //! One worker: it unwinds stacks, and adds them up.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
@@ -10,13 +9,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::RecordPlan;
 use super::claims::Filed;
 use super::frames::{Marker, RawFrame, Ticket};
+use super::quality::{Outcome, Quality};
+use super::splice::Splicer;
 use super::workers::{Job, Purpose};
 use crate::binary::Binary;
 use crate::capture::{Feedback, Reason};
 use crate::measure::histogram::Histogram;
 use crate::profile::{NodeId, Tree};
+use crate::script::{self, Level};
 use crate::symbolize::Wanted;
-use crate::units::{BinaryId, FileOffset, Task, Weight};
+use crate::units::{BinaryId, FileOffset, Task};
 use crate::unwind::{Failure, Unwinder, UserFrame};
 
 /// The kernel's usual limit, at which it cuts its own stack without a word.
@@ -27,43 +29,11 @@ const MOST_WAITS_BY_THREAD: usize = 1 << 18;
 #[derive(Default)]
 pub struct Unwound {
     pub stacks: Tree<RawFrame>,
+    pub script_names: script::Names,
     pub quality: Quality,
     /// Which threads waited in which stacks.
     pub waits: FxHashSet<(Task, NodeId)>,
     pub lengths: FxHashMap<NodeId, Histogram>,
-}
-
-/// All of a recording's weight, by how well it is known.
-#[derive(Default)]
-pub struct Quality {
-    pub whole: Weight,
-    pub failures: BTreeMap<Failure, Weight>,
-    pub lost: Weight,
-    pub unsampled: Weight,
-}
-
-impl Quality {
-    /// All but what is missing.
-    pub fn measured(&self) -> Weight {
-        self.whole + self.failures.values().copied().sum()
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        self.whole += other.whole;
-        self.lost += other.lost;
-        self.unsampled += other.unsampled;
-        other
-            .failures
-            .into_iter()
-            .for_each(|(failure, weight)| *self.failures.entry(failure).or_default() += weight);
-    }
-
-    pub fn add(&mut self, outcome: Result<(), Failure>, weight: Weight) {
-        match outcome {
-            Ok(()) => self.whole += weight,
-            Err(failure) => *self.failures.entry(failure).or_default() += weight,
-        }
-    }
 }
 
 pub struct Worker {
@@ -74,6 +44,8 @@ pub struct Worker {
     feedback: Sender<Feedback>,
     pub done: Unwound,
     user_frames: Vec<UserFrame>,
+    splicer: Splicer,
+    leaf_first: Vec<RawFrame>,
     stack: Vec<RawFrame>,
     /// Addresses first seen in this batch.
     unnamed: FxHashMap<BinaryId, (Arc<Binary>, Vec<FileOffset>)>,
@@ -81,7 +53,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(index: usize, plan: RecordPlan, wanted: Wanted, feedback: Sender<Feedback>) -> Self {
-        let (done, user_frames, stack, unnamed) = Default::default();
+        let (done, user_frames, splicer, leaf_first, stack, unnamed) = Default::default();
         Self {
             index,
             unwinder: Unwinder::new(plan.call_graph),
@@ -90,6 +62,8 @@ impl Worker {
             feedback,
             done,
             user_frames,
+            splicer,
+            leaf_first,
             stack,
             unnamed,
         }
@@ -103,7 +77,7 @@ impl Worker {
     fn add(&mut self, Job { ticket, tally, purpose, claim }: &Job) {
         self.stack.clear();
         self.push_labels(ticket);
-        let (mut waker, mut outcome) = (None, Ok(()));
+        let (mut waker, mut outcome) = (None, Outcome::from(Ok(())));
         match purpose {
             Purpose::Running => {
                 outcome = self.push_frames(ticket, !ticket.stack.kernel.is_empty());
@@ -119,7 +93,8 @@ impl Worker {
                 outcome = if *has_stack {
                     self.push_frames(ticket, true)
                 } else {
-                    self.push_truncated(Failure::NotCaught)
+                    self.stack.push(RawFrame::Marker(Marker::Truncated));
+                    Err(Failure::NotCaught).into()
                 };
                 self.done.quality.add(outcome, tally.weight);
                 waker = woken_by.as_deref();
@@ -181,12 +156,7 @@ impl Worker {
         self.stack[start..].reverse();
     }
 
-    fn push_truncated(&mut self, failure: Failure) -> Result<(), Failure> {
-        self.stack.push(RawFrame::Marker(Marker::Truncated));
-        Err(failure)
-    }
-
-    fn push_frames(&mut self, ticket: &Ticket, in_kernel: bool) -> Result<(), Failure> {
+    fn push_frames(&mut self, ticket: &Ticket, in_kernel: bool) -> Outcome {
         let outcome = self.push_user_frames(ticket, in_kernel);
         if self.plan.kernel_frames {
             let kernel = &ticket.stack.kernel;
@@ -201,21 +171,36 @@ impl Worker {
         outcome
     }
 
-    fn push_user_frames(&mut self, ticket: &Ticket, in_kernel: bool) -> Result<(), Failure> {
-        let Some(user) = ticket.stack.user.as_ref().filter(|_| self.plan.user_frames) else { return Ok(()) };
-        let outcome = match self.unwinder.unwind(user, in_kernel, &*ticket.space, &mut self.user_frames) {
-            // In exec, the registers still point into the program that has gone.
-            Err(Failure::UnmappedCode) if in_kernel && user.memory.is_empty() => return Ok(()),
-            outcome => outcome.or_else(|failure| self.push_truncated(failure)),
+    fn push_user_frames(&mut self, ticket: &Ticket, in_kernel: bool) -> Outcome {
+        let Some(user) = ticket.stack.user.as_ref().filter(|_| self.plan.user_frames) else {
+            return Ok(()).into();
         };
-        if outcome == Err(Failure::StackCut) {
-            let _ = self.feedback.try_send(Feedback::CopyMoreStack(ticket.task.pid));
+        let interpreters = ticket.interpreters.as_deref();
+        let guide = interpreters.and_then(|all| all.runtimes.iter().find_map(|runtime| runtime.guide(user)));
+        let native = self.unwinder.unwind_with(
+            guide.as_deref(),
+            user,
+            in_kernel,
+            &*ticket.space,
+            &mut self.user_frames,
+        );
+        match native {
+            Ok(()) => {}
+            // In exec, the registers still point into the program that has gone.
+            Err(Failure::UnmappedCode) if in_kernel && user.memory.is_empty() => return Ok(()).into(),
+            Err(failure) => {
+                self.stack.push(RawFrame::Marker(Marker::Truncated));
+                if failure == Failure::StackCut {
+                    let _ = self.feedback.try_send(Feedback::CopyMoreStack(ticket.task.pid));
+                }
+            }
         }
         let jit = ticket
             .jit
             .as_ref()
             .map(|(id, symbols)| (*id, symbols.read().unwrap_or_else(PoisonError::into_inner)));
-        self.stack.extend(self.user_frames.iter().rev().map(|frame| {
+        self.leaf_first.clear();
+        self.leaf_first.extend(self.user_frames.iter().map(|frame| {
             match (*frame, &jit) {
                 (UserFrame::File(binary, offset), _) => RawFrame::File(binary, offset),
                 (UserFrame::Jit(address), Some((id, symbols))) => symbols
@@ -224,7 +209,12 @@ impl Worker {
                 _ => RawFrame::Unmapped,
             }
         }));
-        outcome
+        let script = interpreters.filter(|_| self.plan.level != Level::Native).and_then(|interpreters| {
+            let (walk, manner) = ((user, &self.unwinder.trail), (native.is_ok(), self.plan.script_lines));
+            self.splicer.splice(interpreters, walk, manner, &mut self.done.script_names, &mut self.leaf_first)
+        });
+        self.stack.extend(self.leaf_first.iter().rev());
+        Outcome { native, script }
     }
 
     /// For the frames after the first `known`, which are all from these tickets.

@@ -4,6 +4,7 @@ mod advice;
 pub mod doctor;
 pub mod histogram;
 pub mod rows;
+mod scripts;
 pub mod slow_spans;
 pub mod summary;
 pub mod totals;

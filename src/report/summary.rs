@@ -165,6 +165,7 @@ pub fn lines(recording: &Recording, verbose: bool) -> Vec<String> {
     ];
     lines.extend(on_estimates(capture.wait_timing));
     lines.extend(on_hits(recording));
+    lines.extend(super::scripts::lines(recording));
     let hidden_upstreams = if recording.left_out.contains_key(&LeftOut::Idle) {
         "; idle time includes asynchronous waits, as for upstreams"
     } else {

@@ -3,6 +3,7 @@
 mod memory;
 mod x86_64;
 
+use bytemuck::{Pod, Zeroable};
 pub use memory::{Missing, StackMemory};
 pub use x86_64::{Register, Registers};
 
@@ -25,6 +26,21 @@ pub struct UserStack {
     pub is_32_bit: bool,
     /// Where a goroutine left its own stack, if its thread is on the system stack.
     pub parked_sp: Option<Address>,
+    /// Empty unless the process is known to have an interpreter.
+    pub script: Vec<ScriptEntry>,
+}
+
+/// One thing that an interpreter keeps. `script/entry.rs` says what the fields mean in each kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct ScriptEntry {
+    pub kind: u32,
+    pub size: u32,
+    pub place: u64,
+    pub code: u64,
+    pub fingerprint: u64,
+    pub link: u64,
+    pub more: u64,
 }
 
 impl RawStack {

@@ -8,8 +8,12 @@ pub struct Register(pub u16);
 
 impl Register {
     pub const AX: Self = Self(0);
+    pub const DX: Self = Self(1);
+    pub const BX: Self = Self(3);
     pub const BP: Self = Self(6);
     pub const SP: Self = Self(7);
+    pub const R14: Self = Self(14);
+    pub const R15: Self = Self(15);
     pub const IP: Self = Self(16);
     pub const COUNT: usize = 17;
 

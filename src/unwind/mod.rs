@@ -13,6 +13,7 @@ pub use table::{FrameTable, Section};
 pub use walk::Unwinder;
 pub use x86_64::follows_call;
 
+use crate::stack::Registers;
 use crate::units::{Address, BinaryId, Bytes, FileOffset, LinkAddress};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -32,6 +33,43 @@ pub enum UserFrame {
     File(BinaryId, FileOffset),
     Jit(Address),
     Unmapped,
+}
+
+/// An interpreter's knowledge of the frames of its own code.
+pub trait Guide {
+    /// Whether the stack has any, for which it wants every register.
+    fn is_needed(&self) -> bool;
+
+    /// `None` leaves the frame to the unwind tables.
+    fn caller(
+        &self,
+        registers: &Registers,
+        is_generated: bool,
+        is_leaf: bool,
+    ) -> Option<Result<Registers, Failure>>;
+}
+
+/// Where the last walk went.
+#[derive(Default)]
+pub struct Trail {
+    /// Each frame's, leaf first.
+    stack_pointers: Vec<Address>,
+    /// The first frame that a guide knew, and its registers.
+    pub guided: Option<(usize, Registers)>,
+}
+
+impl Trail {
+    pub fn holds(&self, depth: usize, address: Address) -> bool {
+        matches!(self.stack_pointers.get(depth..), Some(&[low, high, ..]) if (low..high).contains(&address))
+    }
+
+    /// The frame that has this part of the stack.
+    pub fn depth_of(&self, address: Address) -> Option<usize> {
+        let by_order = self.stack_pointers.partition_point(|&sp| sp <= address).wrapping_sub(1);
+        std::iter::once(by_order)
+            .chain(0..self.stack_pointers.len())
+            .find(|&depth| self.holds(depth, address))
+    }
 }
 
 /// The code that a process had at one moment.

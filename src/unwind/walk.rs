@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::rule::Rule;
 use super::step::{self, Arrival, Decision, Step};
 use super::x86_64::{self, Layout, OrdinaryCache};
-use super::{CallGraph, Code, CodeFile, CodeMap, Failure, RuntimeRule, UserFrame};
+use super::{CallGraph, Code, CodeFile, CodeMap, Failure, Guide, RuntimeRule, Trail, UserFrame};
 use crate::stack::{Register, Registers, UserStack};
 use crate::units::{Address, BinaryId, FileOffset, LinkAddress};
 
@@ -26,6 +26,7 @@ pub struct Unwinder {
     frame_sizes: FxHashMap<(BinaryId, FileOffset), Option<i32>>,
     ordinary: OrdinaryCache,
     scratch: Box<UnwindContext<usize>>,
+    pub trail: Trail,
 }
 
 /// Where a walk has got to.
@@ -45,6 +46,7 @@ type Caller<'m, Map> = (Position, Code<'m, <Map as CodeMap>::File>);
 struct Walk<'a, Map> {
     stack: &'a UserStack,
     map: &'a Map,
+    guide: Option<&'a dyn Guide>,
     call_graph: CallGraph,
     /// Slower, but a caller's rule may need any register that its callees saved.
     tracks_all_registers: bool,
@@ -52,8 +54,8 @@ struct Walk<'a, Map> {
 
 impl Unwinder {
     pub fn new(call_graph: CallGraph) -> Self {
-        let (decisions, rules, frame_sizes, ordinary, scratch) = Default::default();
-        Self { call_graph, decisions, rules, frame_sizes, ordinary, scratch }
+        let (decisions, rules, frame_sizes, ordinary, scratch, trail) = Default::default();
+        Self { call_graph, decisions, rules, frame_sizes, ordinary, scratch, trail }
     }
 
     /// Sets `frames` to those that it finds, leaf first. `Ok` means that the last is a real root.
@@ -64,14 +66,31 @@ impl Unwinder {
         map: &impl CodeMap,
         frames: &mut Vec<UserFrame>,
     ) -> Result<(), Failure> {
+        self.unwind_with(None, stack, in_kernel, map, frames)
+    }
+
+    pub fn unwind_with(
+        &mut self,
+        guide: Option<&dyn Guide>,
+        stack: &UserStack,
+        in_kernel: bool,
+        map: &impl CodeMap,
+        frames: &mut Vec<UserFrame>,
+    ) -> Result<(), Failure> {
         let arrival = if in_kernel { Arrival::EnteredKernel } else { Arrival::Interrupted };
         let leaf =
             Position { registers: stack.registers, arrival, by_frame_pointer: false, stack_switches: 0 };
-        let mut walk = Walk { stack, map, call_graph: self.call_graph, tracks_all_registers: false };
+        let mut walk = Walk {
+            stack,
+            map,
+            guide,
+            call_graph: self.call_graph,
+            tracks_all_registers: guide.is_some_and(Guide::is_needed),
+        };
         let mut position = leaf;
         frames.clear();
         let mut outcome = self.walk(&walk, &mut position, frames, usize::MAX);
-        if outcome == Err(Failure::UnknownRegister) {
+        if outcome == Err(Failure::UnknownRegister) && !walk.tracks_all_registers {
             (walk.tracks_all_registers, position) = (true, leaf);
             frames.clear();
             outcome = self.walk(&walk, &mut position, frames, usize::MAX);
@@ -95,6 +114,10 @@ impl Unwinder {
         frames: &mut Vec<UserFrame>,
         most_frames: usize,
     ) -> Result<(), Failure> {
+        if most_frames == usize::MAX {
+            self.trail.stack_pointers.clear();
+            self.trail.guided = None;
+        }
         let Some(mut code) = walk.locate(position) else {
             frames.push(UserFrame::Unmapped);
             return Err(Failure::UnmappedCode);
@@ -102,6 +125,24 @@ impl Unwinder {
         while frames.len() < most_frames {
             let (decision, frame) = self.decide(walk, &code, position);
             frames.push(frame);
+            self.trail.stack_pointers.push(position.registers.sp());
+            if let Some(guide) = walk.guide
+                && let Some(caller) = guide.caller(
+                    &position.registers,
+                    matches!(code, Code::Jit),
+                    position.arrival != Arrival::Returning,
+                )
+            {
+                let to = Position {
+                    registers: caller?,
+                    arrival: Arrival::Returning,
+                    by_frame_pointer: false,
+                    ..*position
+                };
+                self.trail.guided.get_or_insert((frames.len() - 1, position.registers));
+                (*position, code) = walk.arrive(position, to, false)?;
+                continue;
+            }
             // Nearly every frame goes this way, so it works in place.
             if let (Step::Ordinary { row }, Code::File(file, _)) = (decision.step, &code)
                 && !walk.tracks_all_registers

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::programs::Programs;
 use crate::capture::outside::StackReader;
 use crate::capture::{Event, Scheduling, Wait};
+use crate::script::{Memory, copy_from_outside};
 use crate::units::Timestamp;
 
 /// Their stacks can wait: each is taken when its thread comes back, or at the end.
@@ -33,6 +34,10 @@ pub fn at_end(
     for thread in waiting.iter_mut().filter(|_| copy_user_stacks) {
         if let Some(user) = &mut thread.stack.user {
             user.memory = reader.read(thread.task, user.registers.sp());
+            if let Some(plan) = programs.script_plan(thread.task.pid) {
+                user.script =
+                    copy_from_outside(&plan, &Memory::of(thread.task.pid), user, thread.thread_pointer);
+            }
         }
     }
     let again = programs.list_threads()?.into_iter().filter(|thread| !thread.is_on_cpu);

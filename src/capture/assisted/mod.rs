@@ -188,8 +188,12 @@ impl Source for Assisted {
         }
     }
 
-    fn feedback(&mut self, Feedback::CopyMoreStack(pid): Feedback) {
-        self.cut_short.insert(pid);
+    fn feedback(&mut self, feedback: Feedback) {
+        match feedback {
+            Feedback::CopyMoreStack(pid) => _ = self.cut_short.insert(pid),
+            // If the map is full, the samples are counted as lacking their script's frames.
+            Feedback::CopyScripts(pid, plan) => _ = self.programs.set_script_plan(pid, plan),
+        }
     }
 
     fn attach(&mut self, process: Option<Pid>, site: &Site, handler: &Handler) -> Result<()> {

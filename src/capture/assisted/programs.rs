@@ -17,6 +17,7 @@ use super::{hits, settings};
 use crate::capture::CapturePlan;
 use crate::capture::perf::clock::Clock;
 use crate::probe::{Handler, HandlerId};
+use crate::script::CopyPlan;
 use crate::target::Scope;
 use crate::text::{printable, until_nul};
 use crate::units::{Address, Bytes, Pid, Timestamp};
@@ -24,6 +25,8 @@ use crate::units::{Address, Bytes, Pid, Timestamp};
 /// The deepest stack that is copied whole; `DEEPEST` in `bpf/extent.h`.
 pub const DEEPEST: Bytes = Bytes::mib(8);
 pub const FIRST_GUESS: Bytes = Bytes::kib(64);
+
+type CopyPlanBytes = [u8; size_of::<CopyPlan>()];
 
 /// Everything is held by descriptors, so nothing outlives the profiler, however it ends.
 pub struct Programs {
@@ -146,6 +149,22 @@ impl Programs {
 
     pub fn follow(&mut self, pid: Pid) -> Result<()> {
         Ok(HashMap::<_, u32, u8>::try_from(self.map("roots")?)?.insert(pid.0, 1, 0)?)
+    }
+
+    pub fn set_script_plan(&mut self, pid: Pid, plan: Option<CopyPlan>) -> Result<()> {
+        let mut plans = HashMap::<_, u32, CopyPlanBytes>::try_from(self.map("runtimes")?)?;
+        Ok(match plan {
+            Some(plan) => plans.insert(pid.0, bytemuck::cast::<_, CopyPlanBytes>(plan), 0),
+            None => plans.remove(&pid.0),
+        }?)
+    }
+
+    pub fn script_plan(&self, pid: Pid) -> Option<CopyPlan> {
+        HashMap::<_, u32, CopyPlanBytes>::try_from(self.ebpf.map("runtimes")?)
+            .ok()?
+            .get(&pid.0, 0)
+            .ok()
+            .map(bytemuck::cast)
     }
 
     pub fn cap_copies(&mut self, capped: bool) -> Result<()> {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::hits;
 use crate::capture::{Event, EventKind, Reason, Scheduling, Wait};
 use crate::cursor::Cursor;
-use crate::stack::{RawStack, Registers, StackMemory, UserStack};
+use crate::stack::{RawStack, Registers, ScriptEntry, StackMemory, UserStack};
 use crate::units::{Address, Task, Timestamp, Weight};
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -56,6 +56,7 @@ const RECORD_WAIT: u32 = 2;
 const RECORD_WAKER: u32 = 3;
 const RECORD_STACK_OF_HIT: u32 = 5;
 const RECORD_HIT: u32 = 6;
+const RECORD_SCRIPT: u32 = 7;
 
 const HAS_USER_STACK: u32 = 1;
 const MAY_BE_CUT: u32 = 2;
@@ -82,12 +83,17 @@ struct StackRecord {
 }
 
 impl StackRecord {
-    fn parse(mut body: Cursor<'_>, mut memory: StackMemory) -> Option<(Self, Box<RawStack>)> {
+    fn parse(
+        mut body: Cursor<'_>,
+        mut memory: StackMemory,
+        script: Vec<ScriptEntry>,
+    ) -> Option<(Self, Box<RawStack>)> {
         let record: Self = bytemuck::pod_read_unaligned(body.take(size_of::<Self>() as u64)?);
         memory.may_be_cut = record.flags & MAY_BE_CUT != 0;
         let user = (record.flags & HAS_USER_STACK != 0).then(|| UserStack {
             registers: Registers::from_pt_regs(&record.registers),
             memory,
+            script,
             is_32_bit: Registers::is_32_bit(&record.registers),
             parked_sp: (record.parked_sp != 0).then_some(Address(record.parked_sp)),
         });
@@ -120,6 +126,7 @@ struct Writer(u32);
 struct Unfinished {
     time: Timestamp,
     memory: StackMemory,
+    script: Vec<ScriptEntry>,
     /// Waits for the rest of its hit.
     stack: Option<Box<RawStack>>,
 }
@@ -138,15 +145,24 @@ impl Decoder {
     pub fn decode(&mut self, record: &[u8], events: &mut Vec<Event>) -> Option<()> {
         let mut body = Cursor(record);
         let (kind, writer, time) = (body.u32()?, Writer(body.u32()?), Timestamp(body.u64()?));
-        let Unfinished { time: begun, memory, stack: stack_of_hit } =
+        let Unfinished { time: begun, memory, script, stack: stack_of_hit } =
             self.unfinished.entry(writer).or_default();
         if *begun != time {
             // The ring filled up before the rest of that stack.
             (*begun, *stack_of_hit) = (time, None);
             memory.clear();
+            script.clear();
         }
         if kind == RECORD_PIECE {
             memory.push(Address(body.u64()?), body.0);
+            return Some(());
+        }
+        if kind == RECORD_SCRIPT {
+            script.extend(
+                body.0
+                    .chunks_exact(size_of::<ScriptEntry>())
+                    .map(bytemuck::pod_read_unaligned::<ScriptEntry>),
+            );
             return Some(());
         }
         if kind == RECORD_HIT {
@@ -154,7 +170,7 @@ impl Decoder {
             events.push(Event { time, task, kind: EventKind::Hit(hit) });
             return Some(());
         }
-        let (record, stack) = StackRecord::parse(body, memory.take())?;
+        let (record, stack) = StackRecord::parse(body, memory.take(), std::mem::take(script))?;
         self.saw_capped_copy |= record.flags & CAPPED != 0;
         let mut push = |task, kind| events.push(Event { time, task, kind });
         if record.lost_ns > 0 {
@@ -195,6 +211,7 @@ pub struct Listed {
     pub since: Option<Timestamp>,
     pub reason: Reason,
     pub lost: Duration,
+    pub thread_pointer: Address,
     /// Without its user memory.
     pub stack: Box<RawStack>,
 }
@@ -204,7 +221,7 @@ pub fn listing(bytes: &[u8]) -> Vec<Listed> {
     let next = || {
         let (_kind, size, time) = (rest.u32()?, rest.u32()?, Timestamp(rest.u64()?));
         let body = Cursor(rest.take(u64::from(size).checked_sub(HEADER_BYTES)?)?);
-        let (record, stack) = StackRecord::parse(body, StackMemory::default())?;
+        let (record, stack) = StackRecord::parse(body, StackMemory::default(), Vec::new())?;
         Some(Listed {
             task: record.task(),
             time,
@@ -213,6 +230,7 @@ pub fn listing(bytes: &[u8]) -> Vec<Listed> {
             since: record.since(),
             reason: record.reason(),
             lost: Duration::from_nanos(record.lost_ns),
+            thread_pointer: Address(u64::from(record.woken_tid) << 32 | u64::from(record.woken_pid)),
             stack,
         })
     };

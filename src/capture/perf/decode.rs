@@ -164,7 +164,7 @@ fn stack(body: &mut Cursor<'_>) -> Option<RawStack> {
     let is_32_bit = abi == u64::from(PERF_SAMPLE_REGS_ABI_32);
     Some(RawStack {
         kernel,
-        user: Some(UserStack { registers, memory, is_32_bit, parked_sp: None }),
+        user: Some(UserStack { registers, memory, is_32_bit, ..UserStack::default() }),
         ..RawStack::default()
     })
 }

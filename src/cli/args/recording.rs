@@ -9,6 +9,7 @@ use clap::{ArgGroup, Args};
 use super::{PresentationFlags, WeightFlags};
 use crate::capture::Reason;
 use crate::cli::values;
+use crate::script::Level;
 use crate::target::Selection;
 use crate::units::{Bytes, Hertz, Pid};
 use crate::unwind::CallGraph;
@@ -131,6 +132,9 @@ pub struct FrameFlags {
     /// Kernel frames only
     #[arg(short, long)]
     pub kernel: bool,
+    /// Whether to show the functions of Lua and Python scripts, or their interpreter's
+    #[arg(long = "frames", value_enum, default_value_t, value_name = "LEVEL")]
+    pub level: Level,
     /// Add a frame for each thread name
     #[arg(long)]
     pub threads: bool,

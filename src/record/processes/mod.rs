@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::jit::Jit;
 use self::jit::Jits;
@@ -17,7 +17,8 @@ use super::frames::{JitId, Label, LabelId, Labels, Ticket};
 use super::outcome::Heaviest;
 use crate::binary::jit::JitLogs;
 use crate::binary::{Binaries, Binary, Contents};
-use crate::capture::{Event, EventKind};
+use crate::capture::{Event, EventKind, Feedback};
+use crate::script::Level;
 use crate::stack::RawStack;
 use crate::target::Scope;
 use crate::target::maps::MapEntry;
@@ -39,6 +40,11 @@ pub struct Processes {
     pids: bool,
     /// How many processes have been part of the target.
     count: u64,
+    level: Level,
+    /// Those that may have gained or lost an interpreter.
+    reloaded: FxHashSet<Pid>,
+    /// Those that capture may copy scripts of.
+    with_scripts: FxHashSet<Pid>,
     labels: Labels,
     pub jits: Jits,
     heaviest: Heaviest,
@@ -68,6 +74,9 @@ impl Processes {
             thread_names: plan.thread_names,
             pids: plan.pids,
             count: 0,
+            level: plan.level,
+            reloaded: FxHashSet::default(),
+            with_scripts: FxHashSet::default(),
             known,
             exited,
             labels,
@@ -103,10 +112,16 @@ impl Processes {
 
     /// A process that we were not told of is read from `/proc`.
     fn adopt(&mut self, pid: Pid) -> &mut Process {
-        self.known.entry(pid).or_insert_with(|| Process::read(pid, &mut self.binaries, self.thread_names))
+        self.known.entry(pid).or_insert_with(|| {
+            self.reloaded.insert(pid);
+            Process::read(pid, &mut self.binaries, self.thread_names)
+        })
     }
 
     pub fn apply(&mut self, Event { time, task, kind }: Event) {
+        if matches!(kind, EventKind::Born { .. } | EventKind::Executed { .. } | EventKind::MappedCode(_)) {
+            self.reloaded.insert(task.pid);
+        }
         match kind {
             EventKind::Born { parent } => self.born(task, parent),
             EventKind::Executed { name } if self.is_open || self.known.contains_key(&task.pid) => {
@@ -186,6 +201,7 @@ impl Processes {
     fn forget(&mut self, pid: Pid) {
         if let Some(process) = self.known.remove(&pid) {
             self.jits.close(process.jit);
+            self.reloaded.insert(pid);
             self.heaviest.add(pid, &process.name, process.weight);
         }
     }
@@ -217,6 +233,7 @@ impl Processes {
             process: process.label(&mut self.labels, self.pids),
             thread,
             leaf: None,
+            interpreters: process.interpreters.clone(),
             space: process.space.clone(),
             jit: process.jit.and_then(|id| Some((id, self.jits.symbols(id)?))),
         }
@@ -259,6 +276,17 @@ impl Processes {
 
     pub fn read_jit_logs_to_end(&mut self) {
         self.known.values().for_each(|process| self.jits.close(process.jit));
+    }
+
+    /// What capture should be told of the interpreters that have come and gone.
+    pub fn script_feedback(&mut self) -> impl Iterator<Item = Feedback> {
+        self.reloaded.drain().filter_map(|pid| {
+            let plan = self.known.get(&pid).and_then(|process| process.copy_plan(self.level));
+            // A child may have inherited its plan, and then left it behind by exec.
+            let may_have_one = self.with_scripts.remove(&pid) || !self.with_scripts.is_empty();
+            self.with_scripts.extend(plan.map(|_| pid));
+            (plan.is_some() || may_have_one).then_some(Feedback::CopyScripts(pid, plan))
+        })
     }
 
     pub fn forget_all(&mut self) {

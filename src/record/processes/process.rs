@@ -6,6 +6,8 @@ use rustc_hash::FxHashMap;
 
 use crate::binary::{AddressSpace, Binaries, Contents, Owner, Root};
 use crate::record::frames::{JitId, Label, Labels};
+use crate::record::splice::Interpreters;
+use crate::script::{CopyPlan, Language, Level, Memory, runtimes_in};
 use crate::target::maps::{self, MapEntry};
 use crate::target::procfs;
 use crate::text::shortened;
@@ -21,6 +23,7 @@ pub struct Process {
     pub space: Arc<AddressSpace>,
     pub has_generated_code: bool,
     pub jit: Option<JitId>,
+    pub interpreters: Option<Arc<Interpreters>>,
     /// The others are known only as wakers.
     pub is_target: bool,
     pub awaits_exec: bool,
@@ -54,6 +57,7 @@ impl Process {
             space: Arc::default(),
             has_generated_code: false,
             jit: None,
+            interpreters: None,
             is_target: false,
             awaits_exec: false,
             is_stale: false,
@@ -106,6 +110,9 @@ impl Process {
             arguments: self.arguments.clone(),
             space: self.space.clone(),
             has_generated_code: self.has_generated_code,
+            interpreters: self.interpreters.as_ref().map(|parent| {
+                Interpreters { runtimes: parent.runtimes.clone(), memory: Memory::of(pid) }.into()
+            }),
             is_stale: self.is_stale,
             is_target: self.is_target,
             ..Self::empty(pid, self.root.clone())
@@ -146,12 +153,27 @@ impl Process {
             }
         }
         Arc::make_mut(&mut self.space).map(entry.range.clone(), contents.clone());
+        if matches!(&contents, Contents::File(binary, _) if !binary.interpreters().is_empty()) {
+            self.interpreters = Some(
+                Interpreters { runtimes: runtimes_in(&self.space), memory: Memory::of(self.pid) }.into(),
+            );
+        }
         Some(contents)
     }
 
     pub fn thread_name(&mut self, task: Task) -> Arc<str> {
         let read = || procfs::thread_name(task).map_or_else(|| self.name.clone(), Arc::from);
         self.threads.entry(task.tid).or_default().name.get_or_insert_with(read).clone()
+    }
+
+    /// Native unwinding through LuaJIT needs its copy too.
+    pub fn copy_plan(&self, level: Level) -> Option<CopyPlan> {
+        let mut plan = CopyPlan::default();
+        let runtimes = self.interpreters.iter().flat_map(|interpreters| &interpreters.runtimes);
+        runtimes
+            .filter(|runtime| level != Level::Native || runtime.language() == Language::Lua)
+            .for_each(|runtime| runtime.plan(&mut plan));
+        Some(plan).filter(|plan| *plan != CopyPlan::default())
     }
 
     pub fn is_alive(&self) -> bool {

@@ -50,6 +50,17 @@ impl Table {
         until_nul(strings.get(offset as usize..).unwrap_or_default())
     }
 
+    /// Of a function or a variable that the file defines.
+    pub fn address_of(elf: &Elf, name: &[u8]) -> Option<LinkAddress> {
+        [elf::SHT_DYNSYM, elf::SHT_SYMTAB].into_iter().find_map(|kind| {
+            let table = Self::of_kind(elf, kind)?;
+            let is_it = |symbol: &&Sym64<Le>| {
+                symbol.st_shndx.get(Le) != 0 && Self::name_at(&table.strings, symbol.st_name.get(Le)) == name
+            };
+            entries(&table.symbols).iter().find(is_it).map(|symbol| LinkAddress(symbol.st_value.get(Le)))
+        })
+    }
+
     pub fn of_kind(elf: &Elf, kind: u32) -> Option<Self> {
         let section = elf.sections.iter().find(|section| section.kind == kind)?;
         Some(Self {

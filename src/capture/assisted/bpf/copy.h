@@ -1,29 +1,8 @@
 // Copying the running thread's stacks to the ring. Unwinding is left to the profiler.
 #pragma once
-#include "extent.h"
+#include "lua.h"
+#include "python.h"
 #include "targets.h"
-#ifdef WITH_PROBES
-#include "hit.h"
-#define PROBE_CONTEXTS 4
-#else
-#define PROBE_CONTEXTS 0
-#endif
-
-// Programs that can interrupt each other on a CPU need a workspace each.
-enum context { IN_SAMPLE, IN_SWITCH, IN_WAKING, IN_LISTING, IN_PROBE, CONTEXTS = IN_PROBE + PROBE_CONTEXTS };
-
-#define WEIGHT_CLASSES 16
-struct workspace {
-    struct piece piece;
-    struct stack_record record;
-    struct extent extent;
-    u32 seen_in_class[WEIGHT_CLASSES];
-#ifdef WITH_PROBES
-    u64 is_taken, source;
-    struct hit hit;
-#endif
-};
-MAP(workspaces, MAP_PERCPU_ARRAY, u32, struct workspace, CONTEXTS);
 
 // Leaf functions may keep data this far below the stack pointer.
 #define RED_ZONE 128
@@ -147,6 +126,30 @@ INLINE u64 ring_flags(bool is_urgent)
     return is_urgent ? RING_FORCE_WAKEUP : RING_NO_WAKEUP;
 }
 
+// Returns whether the ring had room.
+VERIFIED_ONCE int send_scripts(u32 context)
+{
+    struct workspace *space = map_lookup(&workspaces, &context);
+    if (!space)
+        return true;
+    struct script_copy *copy = &space->script;
+    u32 pid = space->record.pid;
+    struct runtimes *known = map_lookup(&runtimes, &pid);
+    copy->count = copy->states = copy->is_lost = copy->has_news = 0;
+    if (!known || !space->extent.running.to)
+        return true;
+    copy->header = space->record.header;
+    copy->header.kind = RECORD_SCRIPT;
+    copy->next = (struct entry){.kind = COPIED};
+    add_entry(context);
+    if (known->python.interpreters)
+        copy_python(context, pid, copy, &known->python);
+    if (known->has_lua)
+        copy_lua(context, &space->extent.running);
+    flush_entries(context);
+    return !copy->is_lost;
+}
+
 // Sends the stack that `measure_stack` found. False if the ring is full.
 INLINE bool send_stack(void *program_context, u32 context, struct workspace *space, u32 kind, u64 time)
 {
@@ -163,9 +166,11 @@ INLINE bool send_stack(void *program_context, u32 context, struct workspace *spa
     if (extent->left.from < extent->left.to &&
         send_span(context, extent->left.from - RED_ZONE, extent->left.to) == RING_FULL)
         return false;
+    if (!send_scripts(context))
+        return false;
     u64 kernel_bytes =
         record->flags & USER_ONLY ? 0 : get_stack(program_context, record->kernel, sizeof(record->kernel), 0);
-    u64 flags = ring_flags(record->flags & CAPPED);
+    u64 flags = ring_flags(record->flags & CAPPED || space->script.has_news);
     return !ring_output(&records, record, record_size(kernel_bytes), flags);
 }
 

@@ -86,6 +86,7 @@ enum {
     MAP_ARRAY = 2,
     MAP_PERCPU_ARRAY = 6,
     MAP_CGROUP_ARRAY = 8,
+    MAP_LRU_HASH = 9,
     MAP_RINGBUF = 27,
     MAP_TASK_STORAGE = 29
 };
@@ -102,6 +103,7 @@ enum { RING_UNREAD_BYTES = 0, RING_SIZE = 1 };
     } name SECTION(".maps")
 
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
+static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 static long (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const monotonic_ns)(void) = (void *)5;
 static u32 (*const random_u32)(void) = (void *)7;

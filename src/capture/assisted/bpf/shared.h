@@ -52,7 +52,8 @@ enum record_kind {
     RECORD_WAKER,
     RECORD_LISTED,
     RECORD_STACK_OF_HIT,
-    RECORD_HIT
+    RECORD_HIT,
+    RECORD_SCRIPT
 };
 
 // Unknown for a wait that began before we came.
@@ -85,7 +86,13 @@ struct stack_record {
     u64 since;
     // The waits of this thread that were lost since its last record.
     u64 lost_ns;
-    u32 woken_pid, woken_tid;
+    union {
+        struct {
+            u32 woken_pid, woken_tid;
+        };
+        // Of a listed thread.
+        u64 thread_pointer;
+    };
     u32 reason;
     u32 flags;
     u64 parked_sp;

@@ -1,6 +1,6 @@
 // Which tasks belong to the target, and what the profiler calls them.
 #pragma once
-#include "shared.h"
+#include "scripts.h"
 
 // The processes that the profiler named.
 MAP(roots, MAP_HASH, u32, u8, 1);
@@ -86,7 +86,12 @@ SECTION("raw_tp/sched_process_fork") int on_fork(struct task_struct **parent_and
         return 0;
     // If a root had this PID, it has ended.
     map_delete(&roots, &pid);
-    u64 wanted = settings.follow_children && is_followed(pid_of(parent_and_child[0]));
+    // A child has its parent's interpreters, at the same addresses.
+    u32 parent = pid_of(parent_and_child[0]);
+    struct runtimes *inherited = settings.follow_children ? map_lookup(&runtimes, &parent) : NULL;
+    if (inherited)
+        map_update(&runtimes, &pid, inherited, 0);
+    u64 wanted = settings.follow_children && is_followed(parent);
     u64 change = wanted - (*word >> pid % 64 & 1);
     if (change)
         __sync_fetch_and_add(word, change << pid % 64);

@@ -1,0 +1,136 @@
+// CPython's frames: a list for each thread.
+#pragma once
+#include "scripts.h"
+
+// The thread state that each thread last had.
+MAP(python_threads, MAP_LRU_HASH, u32, u64, 4096);
+
+#define OWNED_BY_INTERPRETER 3
+#define FRAME_WORDS 12
+#define CODE_WORDS 18
+#define STRING_HASH 24
+
+// Zero unless this is the state of the running thread, and has a frame.
+INLINE u64 top_of(struct python_layout *layout, u64 state)
+{
+    if (!state || user_word(state + layout->thread_id) != current_task()->thread.fsbase)
+        return 0;
+    u64 top = user_word(state + layout->top_frame);
+    return top && (!layout->has_c_frames || user_word(top + layout->c_frame_top)) ? top : 0;
+}
+
+// Looks at some of a list. Returns the state with its lowest bit set, or else where to go on.
+VERIFIED_ONCE u64 search_threads(u32 pid, u64 state)
+{
+    struct runtimes *known = map_lookup(&runtimes, &pid);
+    if (!known)
+        return 0;
+#pragma nounroll
+    for (u32 count = 0; count < 32 && state; count++) {
+        if (user_word(state + known->python.thread_id) == current_task()->thread.fsbase)
+            return state | 1;
+        state = user_word(state + known->python.next_thread);
+    }
+    return state;
+}
+
+VERIFIED_ONCE u64 search_interpreter(u32 pid, u64 state)
+{
+#pragma nounroll
+    for (u32 count = 0; count < 64 && state && !(state & 1); count++)
+        state = search_threads(pid, state);
+    return state & 1 ? state - 1 : 0;
+}
+
+VERIFIED_ONCE u64 find_python_top(u32 pid)
+{
+    struct runtimes *known = map_lookup(&runtimes, &pid);
+    if (!known)
+        return 0;
+    struct python_layout *layout = &known->python;
+    u32 tid = current_task()->pid;
+    u64 *last = map_lookup(&python_threads, &tid), top = last ? top_of(layout, *last) : 0;
+    if (top)
+        return top;
+    u64 interpreter = user_word(layout->interpreters);
+#pragma nounroll
+    for (u32 count = 0; count < 8 && interpreter; count++) {
+        u64 state = search_interpreter(pid, user_word(interpreter + layout->first_thread));
+        if ((top = top_of(layout, state))) {
+            map_update(&python_threads, &tid, &state, 0);
+            return top;
+        }
+        interpreter = user_word(interpreter + layout->next_interpreter);
+    }
+    return 0;
+}
+
+// Of the parts of a code object that never change. Its address alone may be another's later.
+VERIFIED_ONCE u64 code_fingerprint(u64 code, u32 name)
+{
+    u64 words[CODE_WORDS];
+    if (read_user(words, sizeof(words), code))
+        return 0;
+    u64 hash = mix(mix(0, words[1]), words[2]);
+#pragma unroll
+    for (u32 index = 8; index < CODE_WORDS; index++)
+        hash = mix(hash, words[index]);
+    // From 3.12 on, those words hold a serial number.
+    return name ? mix(hash, user_word(user_word(code + name) + STRING_HASH)) : hash;
+}
+
+// Returns the next frame.
+VERIFIED_ONCE u64 copy_python_frame(u32 context, u32 pid, u64 frame)
+{
+    struct workspace *space = map_lookup(&workspaces, &context);
+    struct runtimes *known = map_lookup(&runtimes, &pid);
+    if (!space || !known)
+        return 0;
+    struct python_layout *layout = &known->python;
+    struct script_copy *copy = &space->script;
+    u64 *words = copy->script_words, call = frame;
+    u64 length = (layout->owner | 7) + 1;
+    if (length > 8 * FRAME_WORDS || read_user(words, length, frame))
+        return 0;
+    u8 owner = ((u8 *)words)[layout->owner & 127];
+    bool is_a_call = layout->has_entry_flags ? owner : owner >= OWNED_BY_INTERPRETER;
+    u64 previous = words[layout->previous / 8 & 15], code = words[layout->code / 8 & 15] & ~7ull;
+    if (layout->has_entry_flags || !is_a_call) {
+        u64 fingerprint = copy->next.kind == PYTHON_FRAME && copy->next.code == code
+                              ? copy->next.fingerprint
+                              : code_fingerprint(code, layout->has_entry_flags ? layout->name : 0);
+        copy->next =
+            (struct entry){PYTHON_FRAME, 0, frame, code, fingerprint, words[layout->instruction / 8 & 15], 0};
+        add_entry(context);
+    }
+    if (!is_a_call)
+        return previous;
+    if (layout->has_entry_flags) {
+        call = copy->c_frame;
+        copy->c_frame = user_word(call + layout->c_frame_previous);
+        // The two lists disagree for the few instructions in which a call begins.
+        if (user_word(copy->c_frame + layout->c_frame_top) != previous)
+            return 0;
+    }
+    copy->next = (struct entry){.kind = PYTHON_CALL, .place = call, .link = previous};
+    add_entry(context);
+    return previous;
+}
+
+VERIFIED_ONCE u64 copy_python_frames(u32 context, u32 pid, u64 frame)
+{
+#pragma nounroll
+    for (u32 count = 0; count < 48 && frame; count++)
+        frame = copy_python_frame(context, pid, frame);
+    return frame;
+}
+
+INLINE void copy_python(u32 context, u32 pid, struct script_copy *copy, struct python_layout *layout)
+{
+    u64 frame = copy->c_frame = find_python_top(pid);
+    if (frame && layout->has_c_frames)
+        frame = user_word(frame + layout->c_frame_top);
+#pragma nounroll
+    for (u32 count = 0; count < 48 && frame; count++)
+        frame = copy_python_frames(context, pid, frame);
+}

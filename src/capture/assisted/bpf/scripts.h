@@ -1,0 +1,75 @@
+// Copying the frames that interpreters keep on the heap, at the instant of the sample.
+// `script/entry.rs` is the other side, and each runtime's module makes the same copy from outside.
+#pragma once
+#include "workspace.h"
+
+struct python_layout {
+    // The address of the first interpreter's address; zero if there is no Python.
+    u64 interpreters;
+    u16 next_interpreter, first_thread, next_thread, thread_id, top_frame;
+    u16 previous, code, instruction, owner, name;
+    // Until 3.12, the top frame is found through a record on the C stack.
+    u8 has_c_frames, c_frame_top, c_frame_previous;
+    // In 3.11, the owner is a flag on the outermost frame of each call to the interpreter.
+    u8 has_entry_flags;
+};
+
+struct runtimes {
+    struct python_layout python;
+    u64 has_lua;
+};
+
+struct {
+    int (*type)[MAP_HASH];
+    int (*map_flags)[MAP_NO_PREALLOC];
+    int (*max_entries)[1 << 16];
+    u32 *key;
+    struct runtimes *value;
+} runtimes SECTION(".maps");
+
+// The profiler reads a function's name from outside, and should come before that is freed.
+#define SEEN_SLOTS 4096
+struct seen {
+    u64 fingerprints[SEEN_SLOTS];
+};
+MAP(seen, MAP_ARRAY, u32, struct seen, 1);
+
+enum entry_kind { COPIED, PYTHON_FRAME, PYTHON_CALL, LUA_STATE, LUA_MACHINE, LUA_FUNCTION, LUA_C_FUNCTION };
+
+INLINE u64 mix(u64 hash, u64 word)
+{
+    return (hash ^ word ^ hash >> 32) * 0x9e3779b97f4a7c15ull;
+}
+
+VERIFIED_ONCE int flush_entries(u32 context)
+{
+    struct workspace *space = map_lookup(&workspaces, &context);
+    if (!space)
+        return 0;
+    struct script_copy *copy = &space->script;
+    u64 count = copy->count;
+    OPAQUE(count);
+    copy->count = 0;
+    if (count && count <= ENTRIES)
+        copy->is_lost |= !!ring_output(&records, copy, sizeof(struct header) + count * sizeof(struct entry),
+                                       RING_NO_WAKEUP);
+    return 0;
+}
+
+// Adds the entry that has been filled in.
+VERIFIED_ONCE int add_entry(u32 context)
+{
+    u32 first = 0;
+    struct workspace *space = map_lookup(&workspaces, &context);
+    struct seen *known = map_lookup(&seen, &first);
+    if (!space || !known)
+        return 0;
+    struct script_copy *copy = &space->script;
+    u64 fingerprint = copy->next.fingerprint, *slot = &known->fingerprints[fingerprint >> 52];
+    if (fingerprint && *slot != fingerprint) {
+        *slot = fingerprint;
+        copy->has_news = true;
+    }
+    copy->entries[copy->count++ & (ENTRIES - 1)] = copy->next;
+    return copy->count == ENTRIES ? flush_entries(context) : 0;
+}

@@ -1,0 +1,60 @@
+//! How well the weight of a recording is known.
+
+use std::collections::BTreeMap;
+
+use super::splice::ScriptOutcome;
+use crate::script::{Activity, Gap, Language};
+use crate::units::Weight;
+use crate::unwind::Failure;
+
+/// How one stack fared.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Outcome {
+    pub native: Result<(), Failure>,
+    pub script: ScriptOutcome,
+}
+
+impl From<Result<(), Failure>> for Outcome {
+    fn from(native: Result<(), Failure>) -> Self {
+        Self { native, script: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Quality {
+    pub whole: Weight,
+    pub failures: BTreeMap<Failure, Weight>,
+    pub lost: Weight,
+    pub unsampled: Weight,
+    /// The stacks that have a script's frames, or that should have.
+    pub scripts: BTreeMap<(Language, Result<Option<Activity>, Gap>), Weight>,
+}
+
+impl Quality {
+    /// All but what is missing.
+    pub fn measured(&self) -> Weight {
+        self.whole + self.failures.values().copied().sum()
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.whole += other.whole;
+        self.lost += other.lost;
+        self.unsampled += other.unsampled;
+        other
+            .failures
+            .into_iter()
+            .for_each(|(failure, weight)| *self.failures.entry(failure).or_default() += weight);
+        other
+            .scripts
+            .into_iter()
+            .for_each(|(outcome, weight)| *self.scripts.entry(outcome).or_default() += weight);
+    }
+
+    pub fn add(&mut self, outcome: Outcome, weight: Weight) {
+        match outcome.native {
+            Ok(()) => self.whole += weight,
+            Err(failure) => *self.failures.entry(failure).or_default() += weight,
+        }
+        outcome.script.into_iter().for_each(|script| *self.scripts.entry(script).or_default() += weight);
+    }
+}
