@@ -81,9 +81,9 @@ pub trait Source {
 
     fn feedback(&mut self, _: Feedback) {}
 
-    /// Only for a source that was opened with probes. One in user code goes in `process` alone, if
-    /// that is given.
-    fn attach(&mut self, _process: Option<Pid>, _: &Site, _: &Handler) -> Result<()> {
+    /// Only for a source that was opened with probes. Those in user code are all in one file, and go in
+    /// `process` alone, if that is given.
+    fn attach(&mut self, _process: Option<Pid>, _: &[(&Site, &Handler)]) -> Result<()> {
         Ok(())
     }
 
@@ -197,7 +197,14 @@ pub fn open(scope: &Scope, plan: &CapturePlan, notes: &mut Vec<String>) -> Resul
         }
     }
     if let Some(flag) = needs_bpf {
-        bail!("{flag} needs assisted capture\nRun with sudo or CAP_SYS_ADMIN, and without --no-bpf.");
+        bail!(
+            "{flag} needs assisted capture\n{}",
+            if plan.allow_bpf {
+                "Run with sudo, or with CAP_SYS_ADMIN."
+            } else {
+                "Run with sudo, and without --no-bpf."
+            }
+        );
     }
     let source = plain::Plain::open(scope, plan, &machine, clock)?;
     if !source.report().sees_kernel {

@@ -12,6 +12,7 @@ use super::{bad_usage, print};
 use crate::capture;
 use crate::probe::ProbePlan;
 use crate::probe::field::ColumnId;
+use crate::probe::spec::{Probe, Watch};
 use crate::record::{HitUse, Mode, RecordPlan, Recording, Session};
 use crate::report::{slow_spans, summary};
 use crate::symbolize::NameOptions;
@@ -19,7 +20,21 @@ use crate::units::Hertz;
 
 pub fn run(flags: &LatencyFlags, console: &Console) -> Result<ExitCode> {
     let add_fields = |plan: &mut ProbePlan| fields("--print", &flags.print, plan).map(drop);
-    let probes = events(vec![flags.span.clone()], &flags.session.selection, add_fields)?;
+    let mut probes = events(vec![flags.span.clone()], &flags.session.selection, add_fields)?;
+    let shown = fields("--print", &flags.print, &mut probes)?;
+    for mark in &flags.mark {
+        let (probe, key) =
+            mark.split_once('@').map_or((&**mark, None), |(probe, key)| (probe, Some(key.to_owned())));
+        if !matches!(flags.span, Watch::Between(..)) || key.is_some() && probes.key.is_none() {
+            return Err(bad_usage(
+                "--mark goes with a span of the form START..END, and its @FIELD with --key",
+            ));
+        }
+        let key = fields("--mark", key.as_slice(), &mut probes)?.pop();
+        probes
+            .marks
+            .push((Probe::parse(probe).map_err(|error| bad_usage(format!("bad --mark: {error}")))?, key));
+    }
     let (mut subject, mut session) = start(&flags.session, flags.rate, console, |plan| RecordPlan {
         mode: if flags.slower_than.is_some() { Mode::During } else { Mode::Events },
         subject: flags.span.to_string(),
@@ -40,7 +55,7 @@ pub fn run(flags: &LatencyFlags, console: &Console) -> Result<ExitCode> {
     subject.user.signals.let_signals_kill_soon();
     conclude(&mut recording, console)?;
     let report = if flags.session.json { slow_spans::json } else { slow_spans::text };
-    print(report(&recording, flags.session.lines).as_bytes()).map(|_| status.into())
+    print(report(&recording, &shown, flags.session.lines).as_bytes()).map(|_| status.into())
 }
 
 pub fn fields(flag: &str, lists: &[String], plan: &mut ProbePlan) -> Result<Vec<ColumnId>> {

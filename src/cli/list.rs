@@ -21,7 +21,7 @@ use crate::units::Hertz;
 
 pub fn run(flags: &ListFlags, console: &Console) -> Result<ExitCode> {
     let text = flags.pattern.as_deref().unwrap_or("*");
-    let (pattern, mut entries) = (Pattern::new(text), Vec::new());
+    let (pattern, mut entries) = (Pattern::new(&text.replace("syscall:", "syscalls:sys_enter_")), Vec::new());
     let is_of_user_code = text.starts_with("uprobe:") || text.starts_with("usdt:");
     let file = match Probe::parse(&format!("{text}*")) {
         Ok(Probe::Function { file, .. } | Probe::Marker { file, .. }) if is_of_user_code => file,

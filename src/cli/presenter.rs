@@ -76,7 +76,7 @@ impl Presenter {
             self.console.say(&kept);
             parts.push(kept);
         }
-        parts.extend(self.view.reverse.then(|| "leaves at the root".into()));
+        parts.extend(self.style.reverse.then(|| "leaves at the root".into()));
         parts.retain(|part| !part.is_empty());
         self.subtitle.clone().unwrap_or_else(|| parts.join(", "))
     }

@@ -111,7 +111,14 @@ fn deliver(
 pub fn profile_of(recording: Recording, target: &str, presenter: &Presenter) -> Profile {
     let unit = recording.mode.unit();
     let period = (unit == Unit::Samples).then(|| recording.capture.rate.interval());
+    let events = if recording.subject.is_empty() { &recording.capture.event } else { &recording.subject };
+    let quantity = if unit == Unit::Events {
+        events.split([',', ' ']).next().unwrap_or_default()
+    } else {
+        recording.mode.quantity()
+    };
     presenter.profile(Profile {
+        quantity: Some(quantity.to_owned()).filter(|quantity| !quantity.is_empty()),
         title: summary::title(&recording),
         subtitle: summary::subtitle(&recording, target),
         timing: Timing { start: Some(recording.start), length: Some(recording.length), period },

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -32,9 +33,12 @@ pub fn render(flags: &RenderFlags, console: &Console) -> Result<ExitCode> {
     }
     let paths = if flags.files.is_empty() { &[PathBuf::from(STANDARD_INPUT)] } else { &flags.files[..] };
     let mut files = Files::new(&flags.reading, flags.flamechart, &presenter);
+    files.may_be_empty = paths.len() > 1;
     let mut merged = files.read(&paths[0])?;
     if let Some(before) = merged.before.take().filter(|_| paths.len() == 1) {
-        console.note("each line has two counts, so they are compared");
+        console.note(
+            "each line has two counts, so they are compared; --counts 1 takes the first for part of a name",
+        );
         let sinks = Pair { before: *before, after: merged };
         compare(sinks, files.unit(), &flags.reading, name(&paths[0]), false, &presenter, &outputs)?;
         return Ok(ExitCode::SUCCESS);
@@ -106,6 +110,11 @@ fn compare(
         return Err(bad_usage("a comparison can be written as svg, folded or text"));
     }
     let decimals = decimals(&[&sinks.before, &sinks.after], flags, &presenter.console);
+    let observations = sinks
+        .before
+        .observations(&unit)
+        .zip(sinks.after.observations(&unit))
+        .map(|(before, after)| Pair { before, after });
     let profiles = sinks.map(|mut sink| {
         sink.unit = presenter.unit.clone().unwrap_or(unit.clone());
         sink.into_profile(flags.factor, decimals)
@@ -113,7 +122,8 @@ fn compare(
     let (before, after) = (profiles.before?, profiles.after?);
     ensure!(before.stacks.total() > Weight::ZERO && after.stacks.total() > Weight::ZERO, NO_WEIGHT);
     let stacks = Pair { before: before.stacks, after: after.stacks };
-    let both = presenter.comparison(after.unit, stacks, subtitle, is_normalised);
+    let both =
+        Comparison { observations, ..presenter.comparison(after.unit, stacks, subtitle, is_normalised) };
     check_something_is_left(both.stacks.before.total() + both.stacks.after.total())?;
     presenter.write(Document::Comparison(&both), outputs).map(|()| both)
 }
@@ -141,17 +151,28 @@ struct Files<'a> {
     console: &'a Console,
     countname: Option<Unit>,
     first_with_unit: Option<(String, Unit)>,
+    first_with_quantity: Option<(String, String)>,
+    period: Option<Duration>,
     has_comparison: bool,
+    /// One among several may have nothing in it.
+    may_be_empty: bool,
 }
 
 impl<'a> Files<'a> {
     fn new(flags: &ReadFlags, keeps_order: bool, presenter: &'a Presenter) -> Self {
         Self {
-            options: ReadOptions { weight: flags.weight.clone(), keeps_order },
+            options: ReadOptions {
+                weight: flags.weight.clone(),
+                has_two_counts: flags.counts.map(|counts| counts == 2),
+                keeps_order,
+            },
             console: &presenter.console,
             countname: presenter.unit.clone(),
             first_with_unit: None,
             has_comparison: false,
+            first_with_quantity: None,
+            period: None,
+            may_be_empty: false,
         }
     }
 
@@ -162,11 +183,29 @@ impl<'a> Files<'a> {
         } else {
             let file = if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { File::open(path) };
             read::read(
-                file.map_err(|error| anyhow!("cannot open {name}: {}\nCheck its name.", error.kind()))?,
+                file.map_err(|error| anyhow!("cannot open {name}: {error}\nCheck its name."))?,
                 &self.options,
             )
         };
+        if self.may_be_empty && sink.as_ref().is_err_and(|error| error.is::<read::Empty>()) {
+            self.console.note(&format!("{name} is empty"));
+            return Ok(Sink::new(self.options.keeps_order));
+        }
         let sink = sink.with_context(|| format!("cannot read {name}"))?;
+        if let Some(quantity) = &sink.quantity {
+            let (first, known) =
+                self.first_with_quantity.get_or_insert_with(|| (name.clone(), quantity.clone()));
+            ensure!(
+                known == quantity,
+                "{first} measures {known}, and {name} measures {quantity}\nRender them one at a time."
+            );
+        }
+        if sink.unit == Unit::Samples
+            && sink.timing.period.is_some_and(|period| *self.period.get_or_insert(period) != period)
+        {
+            self.console
+                .note(&format!("{name} was sampled at another rate, so its samples are not worth the same"));
+        }
         sink.notes.iter().for_each(|note| self.console.note(&format!("{name}: {note}")));
         self.has_comparison |= sink.before.is_some();
         let unit = self.countname.clone().filter(|_| sink.unit == Unit::Unknown).unwrap_or(sink.unit.clone());

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use crossbeam_channel::{Sender, bounded};
 use jiff::ZonedDateTime;
+use jiff::tz::TimeZone;
 use rustc_hash::FxHashSet;
 
 use super::args::OutputFlags;
@@ -23,13 +24,16 @@ use crate::text::printable_path;
 pub struct Schedule {
     flags: OutputFlags,
     every: Duration,
+    /// As it was at the start. Clocks that go back would give two periods one name.
+    zone: TimeZone,
 }
 
 impl Schedule {
     pub fn new(flags: &OutputFlags, every: Duration) -> Result<Self> {
         /// Enough to see any field of a time come round.
         const PERIODS_CHECKED: u32 = 100;
-        let (schedule, now) = (Self { flags: flags.clone(), every }, SystemTime::now());
+        let zone = TimeZone::fixed(ZonedDateTime::now().offset());
+        let (schedule, now) = (Self { flags: flags.clone(), every, zone }, SystemTime::now());
         let starts = (0..PERIODS_CHECKED).map_while(|number| now.checked_add(every.checked_mul(number)?));
         let names: Vec<_> = starts
             .take_while(|&start| ZonedDateTime::try_from(start).is_ok())
@@ -51,7 +55,7 @@ impl Schedule {
     }
 
     fn paths(&self, start: SystemTime) -> Result<Vec<PathBuf>> {
-        let start = ZonedDateTime::try_from(start)?;
+        let start = ZonedDateTime::try_from(start)?.with_time_zone(self.zone.clone());
         let fill = |pattern: &PathBuf| {
             let name = jiff::fmt::strtime::format(pattern.as_os_str().as_encoded_bytes(), &start);
             name.map(PathBuf::from).map_err(|error| {

@@ -13,7 +13,8 @@ use super::bad_usage;
 use super::console::Console;
 use super::latency::{conclude, fields, start};
 use super::plan::events;
-use crate::probe::field::{ColumnId, Columns};
+use crate::probe::counter::Counter;
+use crate::probe::field::{ColumnId, Columns, Common, Field};
 use crate::probe::{ProbePlan, StackPart};
 use crate::record::{Findings, HitUse, Mode, Period, RecordPlan, Recording};
 use crate::report::rows::{Clock, indented, json_line, stack_names};
@@ -37,12 +38,26 @@ pub fn run(flags: &TraceFlags, console: &Console) -> Result<ExitCode> {
         chosen = fields("--print", &flags.print, plan)?;
         let (by, of) =
             (fields("--count-by", &flags.count_by, plan)?, fields("--hist", flags.hist.as_slice(), plan)?);
-        if of.len() > 1 {
-            return Err(bad_usage("--hist takes one field; add --count-by for a histogram of each group"));
+        let is_text = |&id: &ColumnId| {
+            matches!(plan.columns[id].field, Field::Text { .. })
+                || matches!(plan.columns[id].common, Some(Common::Comm | Common::Probe))
+        };
+        if of.len() > 1 || of.iter().any(is_text) {
+            return Err(bad_usage(
+                "--hist takes one field that is a number; add --count-by for a histogram of each group",
+            ));
         }
         totals = (!by.is_empty() || !of.is_empty()).then(|| Totals::new(by, of.first().copied()));
         Ok(())
     };
+    if let Some(counter) =
+        flags.probes.iter().find_map(|probe| Counter::named(probe.to_string().trim_start_matches("uprobe:")))
+    {
+        return Err(bad_usage(format!(
+            "{0} is only sampled; use profile -e {0}, or give uprobe:FILE:{0}",
+            counter.name
+        )));
+    }
     let mut probes = events(flags.probes.clone(), &flags.session.selection, add_fields)?;
     probes.has_all_fields = chosen.is_empty() && totals.is_none();
     probes.stack = if flags.stack { StackPart::Whole } else { StackPart::None };

@@ -20,11 +20,11 @@ pub fn write(both: &Comparison, out: &mut impl Write) -> io::Result<()> {
         wholes.after
     )?;
     writeln!(out, "Each share is of {basis}, and changes are in percentage points.")?;
-    if !both.unit.is_a_count() {
+    if both.observations.is_none() {
         writeln!(out, "Chance cannot be told from real changes in {}.", both.unit.name())?;
     }
     let functions = both.functions();
-    let named = functions.iter().map(|function| (label(function.frame, true), function));
+    let named = functions.iter().map(|function| (label(&function.frame, true), function));
     writeln!(out, "\nBy self weight:")?;
     write_table(named.clone().map(|(name, function)| (name, function.own)).collect(), out)?;
     writeln!(out, "\nBy total weight:")?;

@@ -13,7 +13,7 @@ use std::path::Path;
 
 pub use svg::{Drawing, NarrowestBox};
 
-use crate::profile::{Comparison, Profile};
+use crate::profile::{Comparison, Profile, reversed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -33,6 +33,8 @@ pub enum Format {
 pub struct Style {
     /// Whether names show the file and line, in the formats that have no other place for them.
     pub lines: bool,
+    /// Leaves go at the root, in the formats that have stacks.
+    pub reverse: bool,
     pub drawing: Drawing,
 }
 
@@ -75,6 +77,9 @@ impl Format {
     }
 
     pub fn write(self, profile: &Profile, style: &Style, out: &mut impl Write) -> io::Result<()> {
+        let turned = (style.reverse && self != Self::Text)
+            .then(|| Profile { stacks: reversed(&profile.stacks), ..profile.clone() });
+        let profile = turned.as_ref().unwrap_or(profile);
         match self {
             Self::Svg => svg::write(profile, style, out),
             Self::Folded => folded::write(profile, style, out),
@@ -90,7 +95,11 @@ impl Format {
         style: &Style,
         out: &mut impl Write,
     ) -> io::Result<()> {
-        match (document, self) {
+        let turned = match document {
+            Document::Comparison(both) if style.reverse && self != Self::Text => Some(both.reversed()),
+            _ => None,
+        };
+        match (turned.as_ref().map_or(document, Document::Comparison), self) {
             (Document::Profile(profile), _) => self.write(profile, style, out),
             (Document::Comparison(both), Self::Svg) => svg::write_comparison(both, style, out),
             (Document::Comparison(both), Self::Folded) => folded::write_comparison(both, out),

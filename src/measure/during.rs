@@ -26,6 +26,12 @@ struct Entry<Stack> {
     is_covered: bool,
 }
 
+impl<Stack> Entry<Stack> {
+    fn length(&self) -> Duration {
+        if let Activity::Waited(length) = self.activity { length } else { Duration::ZERO }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
     Sampled(Weight),
@@ -86,14 +92,15 @@ impl<Stack> Log<Stack> {
             self.covered.push((first, end));
         }
         let first = self.entries.partition_point(|entry| entry.time <= start);
-        let within = self.entries[first..].iter_mut().take_while(|entry| entry.time <= end);
         let (mut parts, mut samples) = (Vec::new(), Weight::ZERO);
+        // A span that another thread ends can end during a wait.
+        let within =
+            self.entries[first..].iter_mut().take_while(|entry| entry.time.since(end) <= entry.length());
         for entry in within.filter(|entry| !once || !entry.is_covered) {
-            entry.is_covered |= once;
-            let mut time = Duration::ZERO;
-            match entry.activity {
-                Activity::Sampled(weight) => samples += weight,
-                Activity::Waited(length) => time = length.min(left),
+            entry.is_covered |= once && entry.time <= end;
+            let time = entry.length().saturating_sub(entry.time.since(end)).min(left);
+            if let Activity::Sampled(weight) = entry.activity {
+                samples += weight;
             }
             left -= time;
             parts.push((&mut entry.stack, entry.activity, time));

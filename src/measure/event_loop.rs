@@ -1,14 +1,12 @@
 //! Finding the turns of a thread's event loop among its calls to epoll, poll and select.
 //!
-//! The loop is the outermost place that the thread comes back to. A place that it has called from
-//! only once may be start-up code, so the turns of a loop inside that one are held until time tells.
+//! The loop is the outermost place that the thread keeps coming back to. An outer place may also be
+//! start-up code, so the turns of a loop inside it are held until the thread returns there, or does not.
 
 use crate::units::{Address, Timestamp};
 
-/// Turns of an inner loop after which a place that was never returned to is taken for start-up code.
-const MOST_HELD: usize = 100;
-/// Calls of an inner epoll after which an outer loop of another kind is taken to have ended.
-const MOST_STRAYS: u32 = 10_000;
+/// Turns of an inner loop after which the outer place is taken to have been left for good.
+const MOST_HELD: usize = 10_000;
 const MOST_PLACES: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
@@ -22,30 +20,28 @@ pub struct Place<Site> {
 pub struct EventLoop<Site, Start> {
     /// Outermost first.
     places: Vec<Candidate<Site, Start>>,
-    strays: u32,
 }
 
 struct Candidate<Site, Start> {
     place: Place<Site>,
     turn: Option<Start>,
-    is_a_loop: bool,
+    turns: usize,
     held: Vec<(Start, Timestamp)>,
 }
 
 impl<Site, Start> Default for EventLoop<Site, Start> {
     fn default() -> Self {
-        Self { places: Vec::new(), strays: 0 }
+        Self { places: Vec::new() }
     }
 }
 
 impl<Site: PartialEq + Copy, Start> EventLoop<Site, Start> {
     /// Returns the turns that are now known to be the loop's, each with its end.
     pub fn called(&mut self, place: Place<Site>, time: Timestamp) -> Vec<(Start, Timestamp)> {
-        let Some(index) = self.arrive_at(place) else { return Vec::new() };
+        let index = self.arrive_at(place);
         let here = &mut self.places[index];
-        let Some(turn) = here.turn.take() else { return Vec::new() };
-        here.is_a_loop = true;
-        here.held.push((turn, time));
+        here.turns += usize::from(here.turn.is_some());
+        here.held.extend(here.turn.take().map(|turn| (turn, time)));
         if index > 0 && here.held.len() <= MOST_HELD {
             return Vec::new();
         }
@@ -54,44 +50,37 @@ impl<Site: PartialEq + Copy, Start> EventLoop<Site, Start> {
     }
 
     pub fn returned(&mut self, place: Place<Site>, start: impl FnOnce() -> Start) {
-        if let Some(index) = self.arrive_at(place) {
-            self.places[index].turn = Some(start());
-        }
+        let index = self.arrive_at(place);
+        self.places[index].turn = Some(start());
     }
 
-    /// At the thread's end, or the recording's.
-    pub fn finish(self) -> Vec<(Start, Timestamp)> {
-        self.places.into_iter().flat_map(|candidate| candidate.held).collect()
+    /// At the thread's end or the recording's, the loop is an epoll, or else the place with the most
+    /// turns. Returns the turns that were held, and the one that is under way.
+    pub fn finish(self) -> (Vec<(Start, Timestamp)>, Option<Start>) {
+        let loops = self.places.into_iter().filter(|candidate| candidate.turns > 0);
+        loops
+            .rev()
+            .max_by_key(|candidate| (candidate.place.is_epoll, candidate.turns))
+            .map_or((Vec::new(), None), |found| (found.held, found.turn))
     }
 
     pub fn abandon_turns(&mut self) {
         self.places.iter_mut().for_each(|candidate| candidate.turn = None);
     }
 
-    /// `None` for a call within a turn. Whatever was inside this place is over.
-    fn arrive_at(&mut self, place: Place<Site>) -> Option<usize> {
+    /// Whatever was inside this place is over.
+    fn arrive_at(&mut self, place: Place<Site>) -> usize {
         /// The C library's wrapper has a larger frame once there are threads.
         const WRAPPER: u64 = 128;
         let is_same =
             |known: &Place<Site>| known.site == place.site && known.sp.0.abs_diff(place.sp.0) < WRAPPER;
         let known = self.places.iter().position(|candidate| is_same(&candidate.place));
         let index = known.unwrap_or_else(|| self.places.partition_point(|outer| outer.place.sp >= place.sp));
-        if let Some(outer) = self.places[..index].iter().find(|outer| outer.is_a_loop) {
-            self.strays += u32::from(place.is_epoll && !outer.place.is_epoll);
-            if self.strays > MOST_STRAYS {
-                *self = Self::default();
-            }
-            return None;
-        }
-        self.strays = 0;
-        self.places.truncate(index + usize::from(known.is_some()));
+        self.places.truncate(index.min(MOST_PLACES) + usize::from(known.is_some()));
         if known.is_none() {
-            if index == MOST_PLACES {
-                self.places.remove(0);
-            }
-            self.places.push(Candidate { place, turn: None, is_a_loop: false, held: Vec::new() });
+            self.places.push(Candidate { place, turn: None, turns: 0, held: Vec::new() });
         }
-        Some(self.places.len() - 1)
+        self.places.len() - 1
     }
 }
 
@@ -108,7 +97,7 @@ mod tests {
             turns.extend(thread.called(place, Timestamp(time)));
             thread.returned(place, || time);
         }
-        turns.into_iter().chain(thread.finish()).map(|(start, end)| end.0 - start).collect()
+        turns.into_iter().chain(thread.finish().0).map(|(start, end)| end.0 - start).collect()
     }
 
     #[test]
@@ -118,11 +107,14 @@ mod tests {
         assert_eq!(turns("baa"), [1]);
         assert_eq!(turns("aAaaAAa"), [2, 1, 3]);
         assert_eq!(turns(&format!("aa{}a", "b".repeat(500))), [1, 501]);
+        assert_eq!(turns(&format!("a{}a", "b".repeat(500))), [501]);
     }
 
     #[test]
     fn a_poll_in_start_up_code_hides_no_turn() {
         assert_eq!(turns("abbcbb"), [1, 2, 1]);
+        assert_eq!(turns("aaabbcbbb"), [1, 1, 1, 2, 1, 1]);
+        assert_eq!(turns(&format!("a{}", "b".repeat(25_000))).len(), 24_999);
         assert_eq!(turns(&format!("a{}", "b".repeat(500))), [1; 499]);
     }
 }

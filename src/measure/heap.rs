@@ -38,15 +38,16 @@ impl<Owner: Clone> Heap<Owner> {
         self.mappings.insert(start, Mapping { size, owner, weight });
     }
 
-    /// What is left of a mapping keeps its share of the weight.
-    pub fn unmap(&mut self, start: Address, size: Bytes) {
+    /// What is left of a mapping keeps its share of the weight. Returns whether there was any.
+    pub fn unmap(&mut self, start: Address, size: Bytes) -> bool {
         const PAGE: u64 = 4096;
         let end = Address(start.0.saturating_add(size.0.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX)));
         let end_of =
             |first: Address, mapping: &Mapping<Owner>| Address(first.0.saturating_add(mapping.size.0));
         let covered =
             self.mappings.range(..end).rev().take_while(|&(&first, mapping)| end_of(first, mapping) > start);
-        for first in Vec::from_iter(covered.map(|(&first, _)| first)) {
+        let covered = Vec::from_iter(covered.map(|(&first, _)| first));
+        for &first in &covered {
             let Some(whole) = self.mappings.remove(&first) else { continue };
             for (from, to) in
                 [(first, start), (end, end_of(first, &whole))].into_iter().filter(|(from, to)| from < to)
@@ -58,6 +59,7 @@ impl<Owner: Clone> Heap<Owner> {
                 self.mappings.insert(from, Mapping { size, owner: whole.owner.clone(), weight });
             }
         }
+        !covered.is_empty()
     }
 
     pub fn into_held(self) -> impl Iterator<Item = (Owner, Weight)> {

@@ -35,6 +35,10 @@ impl<Key: Eq + Hash, Start> Spans<Key, Start> {
         }
     }
 
+    pub fn innermost(&mut self, key: &Key) -> Option<&mut Start> {
+        Some(&mut self.open.get_mut(key)?.last_mut()?.1)
+    }
+
     pub fn end(&mut self, key: &Key) -> Option<Start> {
         let open = self.open.get_mut(key)?;
         let (_, start) = open.pop()?;

@@ -29,8 +29,8 @@ impl Allocator {
             let (allocate, free) =
                 text.split_once(',').map_or((text, None), |(allocate, free)| (allocate, Some(free)));
             let (allocate, size) = with_argument(allocate)?;
-            // After a pool, the block is usually where the size was.
-            let guess = |name| Some((Probe::parse(&format!("uprobe:{name}")).ok()?, vec![size, 0]));
+            // The block comes first; or after a pool, where the size was.
+            let guess = |name| Some((Probe::parse(&format!("uprobe:{name}")).ok()?, vec![0, size]));
             let free = match free {
                 Some(free) => Some(
                     with_argument(free).map(|(probe, index)| (probe, vec![index])).or_else(|| guess(free))?,
@@ -39,7 +39,9 @@ impl Allocator {
             };
             Some(Self { allocate, size, free })
         };
-        parse().ok_or("give ALLOC:SIZE_ARG[,FREE], such as ngx_palloc:arg1 or pool_get:arg1,pool_put".into())
+        parse().ok_or(
+            "give ALLOC:SIZE_ARG[,FREE[:ARG]], such as ngx_palloc:arg1 or pool_get:arg1,pool_put".into(),
+        )
     }
 
     pub(super) fn signature(&self) -> Signature {
@@ -127,6 +129,7 @@ pub(super) fn allocating(file: &UserFile<'_>, function: &Function, signature: Si
         argument(signature.count, 1),
         argument(signature.old_block, 0),
         argument(signature.result, 0),
+        argument(Some(0), 0),
     ];
     let entry = Handler {
         stack: StackPart::User,
@@ -156,7 +159,7 @@ pub(super) fn freeing(file: &UserFile<'_>, function: &Function, arguments: &[usi
 }
 
 /// Anonymous mappings, unless they only reserve addresses.
-pub(super) fn system_calls(tracks_frees: bool) -> Planned {
+pub(super) fn system_calls() -> Planned {
     let argument = |index| Convention::SystemCall.argument(index);
     let (result, none) = (Convention::SystemCall.result().only_if(Test::AtLeast, 1), Fetch::constant(0));
     let is_usable =
@@ -182,7 +185,7 @@ pub(super) fn system_calls(tracks_frees: bool) -> Planned {
     ];
     // At its entry, since another thread may be given the addresses before it returns.
     let unmap = Handler::new("munmap", Role::Unmap, Action::Report, vec![argument(0), argument(1)]);
-    planned.extend(tracks_frees.then(|| (system_call(Sysno::munmap, false), unmap)));
+    planned.push((system_call(Sysno::munmap, false), unmap));
     planned
 }
 

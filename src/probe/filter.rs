@@ -155,10 +155,22 @@ impl Comparison {
         } else {
             Operand::Column(columns.parse_one(scanner)?)
         };
+        if matches!(right, Operand::Glob(_))
+            && columns[left].common.is_some_and(|common| !matches!(common, Common::Comm | Common::Probe))
+        {
+            return Err(at_operand.error("expected a number"));
+        }
         if matches!(right, Operand::Glob(_)) && !matches!(operator, Operator::Equal | Operator::Unequal) {
             return Err(at_operand.error("a text can only be compared with ==, != or ~"));
         }
         Ok(Self { left, operator, right, position })
+    }
+
+    pub fn looks_below_zero(&self) -> bool {
+        matches!(
+            (self.operator, &self.right),
+            (_, Operand::Number(..0)) | (Operator::Less | Operator::AtLeast, Operand::Number(0))
+        )
     }
 
     /// `None` if it may be either.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::field::ColumnId;
 use super::row::Notation;
+use super::x86_64::Condition;
 use crate::units::FileOffset;
 
 #[derive(Clone, Debug)]
@@ -82,17 +83,21 @@ pub enum Role {
     End(usize),
     /// The end of one span, and the start of the next.
     Lap(usize),
+    /// A point on the way of a span.
+    Mark(usize),
+    /// A jump back to a function's entry, which is no new call. Its value is the processor's flags.
+    Rejoin(Condition),
     Poll {
         is_epoll: bool,
     },
     Polled {
         is_epoll: bool,
     },
-    /// Its values are a size, a count, and a block that it replaces.
+    /// Its values are a size, a count, a block that it replaces, where its result goes, and a pool.
     Allocate,
     /// Its value is the block.
     Allocated,
-    /// The block is the first of its values that is one.
+    /// Its value is the block; or of two, the second is if the first is a pool.
     Free,
     /// Its values are a size, one, an address that it replaces, the new address, and the old size.
     Map,

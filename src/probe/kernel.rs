@@ -8,12 +8,12 @@ use anyhow::{Result, anyhow, bail, ensure};
 use syscalls::Sysno;
 use wildmatch::WildMatch;
 
-use super::Point;
 use super::layout::Layout;
 use super::nearest::Nearest;
 use super::spec::{ENTRY, EXIT, Probe, SYSTEM_CALLS};
 use super::tracefs::{Tracefs, layout_of};
 use super::x86_64::Convention;
+use super::{Fetch, Point};
 
 pub const MOST_MATCHES: usize = 1000;
 /// The calls whose tracepoints have other names.
@@ -90,6 +90,7 @@ impl Kernel {
                 .map(|tracefs| tracefs.declarations(&format!("{SYSTEM_CALLS}:{ENTRY}{traced}")));
             for (index, argument) in declarations.iter().flatten().enumerate().take(6) {
                 let fetch = argument.as_argument(Convention::SystemCall.argument(index));
+                layout.add(&format!("arg{index}"), "", Fetch { text: None, ..fetch.clone() }, false);
                 layout.add(&argument.name, &argument.type_name, fetch, !is_exit);
             }
             Convention::SystemCall.add_arguments(&mut layout, declarations.is_err() && !is_exit);

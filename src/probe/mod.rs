@@ -29,7 +29,7 @@ use self::allocators::Allocator;
 use self::field::{ColumnId, Columns};
 use self::filter::Filter;
 use self::io::IoPlan;
-use self::spec::Watch;
+use self::spec::{Probe, Watch};
 use crate::units::Hertz;
 
 #[derive(Clone, Debug)]
@@ -39,6 +39,8 @@ pub struct ProbePlan {
     pub filter: Option<Filter>,
     /// What pairs the start of a span with its end, in place of the thread.
     pub key: Option<[ColumnId; 2]>,
+    /// Points on the way of a span, each with its own key if it has one.
+    pub marks: Vec<(Probe, Option<ColumnId>)>,
     /// Each probe also gives all the fields that it has.
     pub has_all_fields: bool,
     pub stack: StackPart,
@@ -70,12 +72,13 @@ pub enum Pacing {
 
 impl ProbePlan {
     pub fn new(question: Question) -> Self {
-        let (columns, filter, key, has_all_fields, follows_threads) = Default::default();
+        let (columns, filter, key, marks, has_all_fields, follows_threads) = Default::default();
         Self {
             question,
             columns,
             filter,
             key,
+            marks,
             has_all_fields,
             follows_threads,
             stack: StackPart::None,

@@ -41,9 +41,13 @@ pub struct Resolver {
 impl Resolver {
     pub fn new(plan: ProbePlan, debug_dirs: Arc<[PathBuf]>) -> Self {
         let missing = match &plan.question {
-            Question::Events(watches) => {
-                watches.iter().flat_map(probes_of).filter(|probe| !probe.is_in_kernel()).cloned().collect()
-            }
+            Question::Events(watches) => watches
+                .iter()
+                .flat_map(probes_of)
+                .chain(plan.marks.iter().map(|(probe, _)| probe))
+                .filter(|probe| !probe.is_in_kernel())
+                .cloned()
+                .collect(),
             Question::Heap { allocators, tracks_frees } => {
                 let frees = allocators
                     .iter()
@@ -99,11 +103,25 @@ impl Resolver {
         planned.into_iter().map(site).collect()
     }
 
+    fn parts(&self, watches: &[Watch]) -> Vec<(Probe, Role, Watch)> {
+        let marks = self
+            .plan
+            .marks
+            .iter()
+            .enumerate()
+            .map(|(index, (probe, _))| (probe.clone(), Role::Mark(index), Watch::Hit(probe.clone())));
+        watches
+            .iter()
+            .enumerate()
+            .flat_map(parts_of)
+            .map(|(probe, role, watch)| (probe, role, watch.clone()))
+            .chain(marks)
+            .collect()
+    }
+
     pub fn in_kernel(&mut self) -> Result<Vec<Site>> {
         let planned = match self.plan.question.clone() {
-            Question::Heap { allocators, tracks_frees } if allocators.is_empty() => {
-                allocators::system_calls(tracks_frees)
-            }
+            Question::Heap { allocators, .. } if allocators.is_empty() => allocators::system_calls(),
             Question::Heap { .. } => Vec::new(),
             Question::Io(plan) => plan.system_calls(),
             Question::Events(watches) => {
@@ -115,7 +133,7 @@ impl Resolver {
                     .filter(|probe| matches!(probe, Probe::Tracepoint { .. }))
                     .try_for_each(|probe| kernel.find(probe).map(drop))?;
                 for (probe, role, watch) in
-                    watches.iter().enumerate().flat_map(parts_of).filter(|(probe, ..)| probe.is_in_kernel())
+                    self.parts(&watches).into_iter().filter(|(probe, ..)| probe.is_in_kernel())
                 {
                     for found in kernel.find(&probe)? {
                         let name = match watch {
@@ -168,8 +186,8 @@ impl Resolver {
                 }
             }
             Question::Events(watches) => {
-                for (probe, role, watch) in watches.iter().enumerate().flat_map(parts_of) {
-                    planned.extend(self.in_user_code(&file, &probe, role, watch)?);
+                for (probe, role, watch) in self.parts(&watches) {
+                    planned.extend(self.in_user_code(&file, &probe, role, &watch)?);
                 }
             }
         }
@@ -214,6 +232,9 @@ impl Resolver {
             };
             let (name, is_go) =
                 (name(format!("{kind}:{}", function.name)), function.convention == Convention::Go);
+            if !matches!(probe, Probe::Function { is_return: true, .. }) {
+                planned.extend(file.rejoins(&function));
+            }
             let mut describe = |role, is_return| {
                 self.describe(&name, role, &function.convention.layout(is_return))
                     .map(|handler| Handler { is_go, ..handler })
@@ -294,13 +315,26 @@ impl Resolver {
             "a field can follow at most 6 pointers"
         );
         let action = if role == Role::Event { Action::Count } else { Action::Report };
-        let stack =
-            if matches!(role, Role::Return(_) | Role::End(_)) { StackPart::None } else { self.plan.stack };
+        let stack = if matches!(role, Role::Return(_) | Role::End(_) | Role::Mark(_)) {
+            StackPart::None
+        } else {
+            self.plan.stack
+        };
         Ok(Handler { stack, ..Handler::new(name, role, action, fetches) })
     }
 
     /// A comparison of a text with a number would only ever be false.
-    fn check_types(&self, id: ColumnId, fetch: &Fetch) -> Result<()> {
+    fn check_types(&mut self, id: ColumnId, fetch: &Fetch) -> Result<()> {
+        let mut comparisons = self.plan.filter.iter().flat_map(|filter| filter.comparisons());
+        if fetch.notation == Notation::Unknown
+            && comparisons.any(|one| one.left == id && one.looks_below_zero())
+        {
+            let note = format!(
+                "{0} is read as 64 bits; if it is an int, write i32({0})",
+                self.plan.columns[id].name
+            );
+            self.notes.extend((!self.notes.contains(&note)).then_some(note));
+        }
         let is_text = fetch.text.is_some() || fetch.notation == Notation::Ipv4;
         let mut comparisons = self.plan.filter.iter().flat_map(|filter| filter.comparisons());
         let Some(wrong) = comparisons.find(|one| one.left == id && one.is_of_text() == Some(!is_text)) else {
@@ -372,7 +406,8 @@ impl Resolver {
                 let counters = Counter::all()
                     .into_iter()
                     .filter(|_| name.contains('-') || wanted.is_none())
-                    .map(|counter| counter.name);
+                    .map(|counter| counter.name)
+                    .chain(["event-loop".into()]);
                 (
                     if name.contains('-') { "event" } else { "function" },
                     Nearest::among(name, functions.chain(counters)),

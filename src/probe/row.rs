@@ -90,8 +90,16 @@ impl Row {
         })
     }
 
-    /// The span from this to `end`. A field that both have is that of the start.
+    /// The span from this to `end`. A field that both have is that of the start, unless it is a text
+    /// that a system call may have filled in.
     pub fn until(mut self, end: Self) -> Self {
+        if self.probe.starts_with("syscall:") && !self.probe.starts_with("syscall:exec") {
+            self.cells.iter_mut().for_each(|(id, cell)| {
+                let later =
+                    end.cells.iter().find(|(other, cell)| other == id && matches!(cell, Cell::Text(_)));
+                later.into_iter().for_each(|(_, text)| *cell = text.clone());
+            });
+        }
         for (id, cell) in end.cells {
             if self.cells.iter().all(|(known, _)| *known != id) {
                 self.cells.push((id, cell));

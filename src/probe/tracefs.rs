@@ -59,7 +59,12 @@ impl Tracefs {
     pub fn declarations(&self, tracepoint: &str) -> Vec<Declaration> {
         let lines = self.lines(&format!("events/{}/format", tracepoint.replace(':', "/")));
         let all = lines.iter().filter_map(|line| Declaration::parse(line));
-        all.filter(|field| !field.name.starts_with("common_") && field.name != "__syscall_nr").collect()
+        all.filter(|field| {
+            !field.name.starts_with("common_")
+                && field.name != "__syscall_nr"
+                && !(field.name.starts_with("__") && field.name.ends_with("_val"))
+        })
+        .collect()
     }
 }
 

@@ -12,7 +12,7 @@ use super::layout::Layout;
 use super::symbols::{Symbol, SymbolKind, Symbols};
 use super::usdt;
 use super::x86_64::{self, Convention, Exits};
-use super::{Handler, Point};
+use super::{Action, Handler, Point, Role, linked};
 use crate::binary::Binary;
 use crate::text::printable_path;
 use crate::units::LinkAddress;
@@ -49,7 +49,11 @@ impl<'a> UserFile<'a> {
         let is_start = |start: &str| {
             name.strip_prefix(start).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-']))
         };
-        is_start(wanted) || is_start(&format!("lib{wanted}"))
+        let links =
+            linked::on_path(wanted.as_ref()).into_iter().chain([self.binary.path.with_file_name(wanted)]);
+        is_start(wanted)
+            || is_start(&format!("lib{wanted}"))
+            || links.flat_map(std::fs::canonicalize).any(|path| path == self.binary.path)
     }
 
     fn point(&self, address: LinkAddress, semaphore: Option<LinkAddress>) -> Option<Point> {
@@ -118,6 +122,20 @@ impl<'a> UserFile<'a> {
         whole.and_then(|whole| x86_64::exits(self.binary, whole, extent)).with_context(|| {
             format!("cannot tell where {} returns, since its code cannot be decoded\nUse a span between two probes: START..END.", function.name)
         })
+    }
+
+    /// In Go, the entry that is probed lies past the place that is jumped to.
+    pub fn rejoins(&self, function: &Function) -> Planned {
+        let jumps = self
+            .exits(function)
+            .ok()
+            .filter(|_| function.convention != Convention::Go)
+            .into_iter()
+            .flat_map(|exits| exits.rejoins);
+        let handler = |condition| {
+            Handler::new(&function.name, Role::Rejoin(condition), Action::Report, vec![x86_64::flags()])
+        };
+        jumps.flat_map(|(jump, condition)| self.each(&[jump], &handler(condition))).collect()
     }
 
     pub fn each(&self, addresses: &[LinkAddress], handler: &Handler) -> Planned {

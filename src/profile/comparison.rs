@@ -1,6 +1,6 @@
 //! Two profiles of the same thing.
 
-use super::{Frame, FrameId, NodeId, Tree, Unit, function_weights};
+use super::{Frame, FrameId, FrameKind, NodeId, Tree, Unit, function_weights, reversed};
 use crate::units::Weight;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub struct Comparison {
     pub wholes: Pair<Weight>,
     /// Shares are compared, and not amounts.
     pub is_normalised: bool,
+    /// How many samples the wholes come from, if that is known.
+    pub observations: Option<Pair<u64>>,
 }
 
 /// How one weight differs.
@@ -47,8 +49,8 @@ impl Change {
 }
 
 /// A function's change as a leaf, and with its callees.
-pub struct FunctionChange<'a> {
-    pub frame: &'a Frame,
+pub struct FunctionChange {
+    pub frame: Frame,
     pub own: Change,
     pub total: Change,
     /// It is only ever at the bottom of a stack, as a process's name is.
@@ -67,7 +69,26 @@ impl Comparison {
         let mut after = before.without_weights();
         stacks.after.nodes().for_each(|node| after.add_at(nodes[node.index()], stacks.after.own(node)));
         let (title, subtitle) = ("Differential flame graph (red: grew, blue: shrank)".into(), String::new());
-        Self { title, subtitle, unit, stacks: Pair { before, after }, wholes, is_normalised }
+        Self {
+            title,
+            subtitle,
+            unit,
+            stacks: Pair { before, after },
+            wholes,
+            is_normalised,
+            observations: None,
+        }
+    }
+
+    pub fn reversed(&self) -> Self {
+        let both =
+            Self::new(self.unit.clone(), self.stacks.as_ref().map(reversed), self.wholes, self.is_normalised);
+        Self {
+            title: self.title.clone(),
+            subtitle: self.subtitle.clone(),
+            observations: self.observations,
+            ..both
+        }
     }
 
     /// What a weight from before comes to beside those after. No stack is rounded away.
@@ -88,20 +109,29 @@ impl Comparison {
             before: weights.before.share_of(wholes.before),
             after: weights.after.share_of(wholes.after),
         };
-        let (counts, sizes) =
-            (weights.map(|weight| weight.0 as f64), wholes.map(|whole| whole.0.max(1) as f64));
-        let variance = if self.is_normalised {
-            let pooled = (counts.before + counts.after) / (sizes.before + sizes.after);
-            pooled * (1.0 - pooled) * (1.0 / sizes.before + 1.0 / sizes.after)
-        } else {
-            (counts.before + counts.after) / sizes.before.powi(2)
-        };
-        let noise = if self.unit.is_a_count() { DEVIATIONS * variance.max(0.0).sqrt() } else { 0.0 };
+        let variance = self.observations.map_or(0.0, |observations| {
+            let sizes = observations.map(|count| count.max(1) as f64);
+            if self.is_normalised {
+                let pooled = (shares.before * sizes.before + shares.after * sizes.after)
+                    / (sizes.before + sizes.after);
+                pooled * (1.0 - pooled) * (1.0 / sizes.before + 1.0 / sizes.after)
+            } else {
+                shares.before / sizes.before
+                    + shares.after * self.wholes.after.share_of(self.wholes.before) / sizes.after
+            }
+        });
+        let noise = DEVIATIONS * variance.max(0.0).sqrt();
         Change { shares, is_noise: (shares.after - shares.before).abs() <= noise }
     }
 
-    pub fn functions(&self) -> Vec<FunctionChange<'_>> {
-        let (weights, stacks) = (self.stacks.as_ref().map(function_weights), &self.stacks.after);
+    pub fn functions(&self) -> Vec<FunctionChange> {
+        // A function that one build inlines is still the same function.
+        let whether_inlined_or_not = |frame: &Frame| match frame.kind {
+            FrameKind::Inlined => Frame::new(frame.name.clone(), FrameKind::Native),
+            _ => frame.clone(),
+        };
+        let both = self.stacks.as_ref().map(|stacks| stacks.map(whether_inlined_or_not));
+        let (weights, stacks) = (both.as_ref().map(function_weights), &both.after);
         let mut is_root = vec![true; stacks.frames().len()];
         for node in stacks.nodes().filter(|&node| stacks.caller(node) != NodeId::ROOT) {
             is_root[stacks.frame_id(node).index()] = false;
@@ -115,15 +145,15 @@ impl Comparison {
                 is_root: is_root[index],
             }
         };
-        stacks.frames().iter().enumerate().map(change).collect()
+        stacks.frames().iter().cloned().enumerate().map(change).collect()
     }
 
     /// The function that grew most beyond noise, by itself or with its callees. A program that was
     /// only renamed has not grown.
-    pub fn worst_growth(&self) -> Option<(&Frame, Change)> {
+    pub fn worst_growth(&self) -> Option<(Frame, Change)> {
         let changes = self.functions().into_iter().flat_map(|function| {
             let total = (!function.is_root).then_some(function.total);
-            total.into_iter().chain([function.own]).map(move |change| (function.frame, change))
+            total.into_iter().chain([function.own]).map(move |change| (function.frame.clone(), change))
         });
         let grown = changes.filter(|(_, change)| !change.is_noise && change.growth() > 0.0);
         grown.max_by(|one, other| one.1.growth().total_cmp(&other.1.growth()))

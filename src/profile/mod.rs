@@ -12,7 +12,7 @@ pub use comparison::{Change, Comparison, Pair};
 pub use frame::{CodePlace, Frame, FrameKind, Object, SourceLine};
 pub use tree::{FrameId, NodeId, Tally, Tree, Visit};
 pub use unit::Unit;
-pub use view::View;
+pub use view::{View, reversed};
 
 use crate::units::Weight;
 
@@ -21,6 +21,8 @@ pub struct Profile {
     pub title: String,
     pub subtitle: String,
     pub unit: Unit,
+    /// What is measured, as pprof names it: `alloc_space`, `wall`, an event.
+    pub quantity: Option<String>,
     pub stacks: Tree<Frame>,
     pub timing: Timing,
     /// The stacks in the order in which they came, for a flame chart.
@@ -41,6 +43,7 @@ impl Profile {
             title: "Flame graph".into(),
             subtitle: String::new(),
             unit,
+            quantity: None,
             stacks,
             timing: Timing::default(),
             sequence: None,

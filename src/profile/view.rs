@@ -12,7 +12,6 @@ pub struct View {
     pub ignore: Vec<Regex>,
     pub short_names: bool,
     pub fold_recursion: bool,
-    pub reverse: bool,
 }
 
 impl View {
@@ -26,7 +25,7 @@ impl View {
         if self.fold_recursion {
             stacks = without_recursion(&stacks);
         }
-        if self.reverse { reversed(&stacks) } else { stacks }
+        stacks
     }
 
     fn select(&self, stacks: &mut Tree<Frame>) {
@@ -76,7 +75,7 @@ fn without_recursion(stacks: &Tree<Frame>) -> Tree<Frame> {
 /// Bounds the search in a file that marks every frame as inlined.
 const MOST_INLINED: usize = 64;
 
-fn reversed(stacks: &Tree<Frame>) -> Tree<Frame> {
+pub fn reversed(stacks: &Tree<Frame>) -> Tree<Frame> {
     let mut reversed = Tree::default();
     let frames: Vec<_> = stacks.frames().iter().map(|frame| reversed.intern(frame)).collect();
     for leaf in stacks.leaves() {

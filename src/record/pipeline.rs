@@ -130,7 +130,7 @@ impl Pipeline {
         let submitter = Submitter::new(Workers::start(&self.plan, &names.wanted)?);
         self.timeline.iter_mut().for_each(|timeline| timeline.cut(end));
         self.spend_slices(end);
-        let findings = self.with_hits(|hits, stages| hits.end_period(false, stages)).unwrap_or_default();
+        let findings = self.with_hits(|hits, stages| hits.end_period(None, stages)).unwrap_or_default();
         let (parts, submitted) = replace(&mut self.submitter, submitter).finish();
         Ok(Gathered {
             plan: self.plan.clone(),
@@ -151,7 +151,7 @@ impl Pipeline {
         self.timeline.iter_mut().for_each(Timeline::finish);
         self.spend_slices(end);
         let findings: Findings =
-            self.with_hits(|hits, stages| hits.end_period(true, stages)).unwrap_or_default();
+            self.with_hits(|hits, stages| hits.end_period(Some(end), stages)).unwrap_or_default();
         let Self { plan, mut processes, submitter, names, samples, left_out, .. } = self;
         processes.read_jit_logs_to_end();
         let ((parts, submitted), legend) = (submitter.finish(), processes.end_period());
@@ -167,9 +167,13 @@ impl Pipeline {
         let is_empty = !self.plan.user_frames && stack.kernel.is_empty();
         let ticket = self.processes.ticket(task, time, stack);
         match (&mut self.timeline, &mut self.hits) {
-            (_, Some(hits)) => {
-                hits.log(time, Activity::Sampled(weight), ticket, Purpose::Running, &mut self.submitter)
-            }
+            (_, Some(hits)) => hits.log(
+                time,
+                Activity::Sampled(weight),
+                ticket,
+                Purpose::Running,
+                &mut Stages { processes: &mut self.processes, submitter: &mut self.submitter },
+            ),
             (Some(timeline), None) => timeline.sampled(task, time, ticket, weight),
             (None, None) if is_empty => {}
             (None, None) => self.submit(ticket, weight.into(), Purpose::Running),
@@ -212,8 +216,12 @@ impl Pipeline {
                 EventKind::Executed { .. } => {
                     hits.thread_ended(task, stages);
                     hits.process_began(task.pid, true, stages);
+                    hits.prober.executed(task.pid);
                 }
-                EventKind::Exited => hits.thread_ended(task, stages),
+                EventKind::Exited => {
+                    hits.thread_ended(task, stages);
+                    task.is_main_thread().then(|| hits.prober.main_thread_ended(task.pid));
+                }
                 _ => {}
             }
         });
@@ -250,7 +258,13 @@ impl Pipeline {
         };
         let ticket = ticket.unwrap_or_else(|| self.processes.ticket(task, now, Box::default()));
         if let Some(hits) = &mut self.hits {
-            return hits.log(now, Activity::Waited(time), ticket, purpose, &mut self.submitter);
+            return hits.log(
+                now,
+                Activity::Waited(time),
+                ticket,
+                purpose,
+                &mut Stages { processes: &mut self.processes, submitter: &mut self.submitter },
+            );
         }
         let weight = self.submitter.microseconds(time);
         let waiting = if matches!(purpose, Purpose::Waiting { .. }) { weight } else { Weight::ZERO };

@@ -36,6 +36,19 @@ impl Mode {
         }
     }
 
+    /// Empty where the unit or the events say it all.
+    pub fn quantity(self) -> &'static str {
+        match self {
+            Self::OnCpu | Self::Events => "",
+            Self::OffCpu => "off_cpu",
+            Self::Wall | Self::During => "wall",
+            Self::Allocations => "alloc_space",
+            Self::Leaks => "inuse_space",
+            Self::Io => "io",
+            Self::IoTime => "io_time",
+        }
+    }
+
     pub fn times_waits(self) -> bool {
         matches!(self, Self::OffCpu | Self::Wall | Self::During)
     }

@@ -57,8 +57,12 @@ impl Clock {
     }
 
     /// `name=value` for each of the fields that were read.
-    pub fn named_fields(&self, row: &Row, columns: &Columns) -> String {
-        row.cells.iter().fold(String::new(), |mut line, (id, cell)| {
+    pub fn named_fields<'a>(
+        &self,
+        cells: impl Iterator<Item = &'a (ColumnId, Cell)>,
+        columns: &Columns,
+    ) -> String {
+        cells.fold(String::new(), |mut line, (id, cell)| {
             let quote = if matches!(cell, Cell::Text(_)) { "\"" } else { "" };
             let _ = write!(
                 line,
@@ -79,7 +83,8 @@ impl Clock {
         let length = row
             .duration
             .map_or(String::new(), |length| format!(" duration={}", duration(length).replace(' ', "")));
-        let (time, task, fields) = (self.time_of_day(row.time), row.task, self.named_fields(row, columns));
+        let (time, task, fields) =
+            (self.time_of_day(row.time), row.task, self.named_fields(row.cells.iter(), columns));
         format!("{time} {} {}/{} {}{fields}{length}", escaped(&row.comm), task.pid, task.tid, row.probe)
     }
 

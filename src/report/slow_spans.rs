@@ -1,6 +1,7 @@
 //! `profile latency`: the histogram, and what each slow span was doing.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -8,9 +9,11 @@ use serde_json::{Value, json};
 
 use super::histogram;
 use super::rows::{Clock, indented, json_line, stack_names};
+use crate::probe::field::ColumnId;
 use crate::profile::NodeId;
 use crate::record::{Recording, SlowSpan};
 use crate::text::{duration, escaped, grouped, percent};
+use crate::units::Timestamp;
 
 const MOST_LISTED: usize = 1000;
 
@@ -51,7 +54,7 @@ fn waiting_share(span: &SlowSpan) -> f64 {
     span.waiting.div_duration_f64(span.row.duration.unwrap_or_default().max(Duration::from_nanos(1)))
 }
 
-pub fn text(recording: &Recording, with_lines: bool) -> String {
+pub fn text(recording: &Recording, shown: &[ColumnId], with_lines: bool) -> String {
     let (findings, clock) = (&recording.findings, Clock::default());
     let label = |nanos| duration(Duration::from_nanos(nanos as u64));
     let mut text = histogram::text(&format!("Latency of {}", recording.subject), &findings.lengths, label);
@@ -65,16 +68,30 @@ pub fn text(recording: &Recording, with_lines: bool) -> String {
     for span in spans {
         let (row, waiting) = (&span.row, waiting_share(span));
         text += &format!(
-            "\n{} {} {}/{} {}, on-CPU {}, off-CPU {}{}\n",
+            "\n{} {} {}/{} {}{}, on-CPU {}, off-CPU {}{}\n",
             clock.time_of_day(row.time),
             escaped(&row.comm),
             row.task.pid,
             row.task.tid,
             duration(row.duration.unwrap_or_default()),
+            if span.is_unfinished { " and still running" } else { "" },
             percent(1.0 - waiting),
             percent(waiting),
-            clock.named_fields(row, &findings.columns),
+            clock.named_fields(row.cells.iter().filter(|(id, _)| shown.contains(id)), &findings.columns),
         );
+        let ends = span
+            .marks
+            .iter()
+            .skip(1)
+            .map(|&(_, time)| time)
+            .chain([row.time + row.duration.unwrap_or_default()]);
+        for ((probe, time), next) in span.marks.iter().zip(ends) {
+            text += &format!(
+                "    at {:>8}, for {:>8}: {probe}\n",
+                duration(time.since(row.time)),
+                duration(next.since(*time))
+            );
+        }
         text.extend(
             heaviest_stack(recording, span).map(|leaf| indented(&stack_names(recording, leaf, with_lines))),
         );
@@ -82,10 +99,13 @@ pub fn text(recording: &Recording, with_lines: bool) -> String {
     text
 }
 
-pub fn json(recording: &Recording, with_lines: bool) -> String {
+pub fn json(recording: &Recording, shown: &[ColumnId], with_lines: bool) -> String {
     let (findings, clock) = (&recording.findings, Clock::default());
     let describe = |span: &SlowSpan| {
-        let mut object = Value::Object(clock.object(&span.row, &[], &findings.columns));
+        let mut object = Value::Object(clock.object(&span.row, shown, &findings.columns));
+        let mark = |(probe, time): &(Arc<str>, Timestamp)| json!({ "probe": &**probe, "at": time.since(span.row.time).as_nanos() as u64 });
+        object["marks"] = span.marks.iter().map(mark).collect();
+        object["finished"] = (!span.is_unfinished).into();
         object["on_cpu"] = (1.0 - waiting_share(span)).into();
         object["off_cpu"] = waiting_share(span).into();
         object["stack"] = heaviest_stack(recording, span)

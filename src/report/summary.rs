@@ -202,7 +202,7 @@ pub fn on_hits(recording: &Recording) -> Vec<String> {
             capture.unsampled_hits,
             format!("calls were passed over: past the budget they are sampled {basis}, without bias"),
         ),
-        (findings.unfinished, "spans were not seen to end, and are left out".into()),
+        (findings.unfinished, "spans were not seen to end, and are in no histogram".into()),
         (
             findings.unreadable,
             "fields could not be read: their memory was not mapped, or not resident".into(),

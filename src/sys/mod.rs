@@ -1,6 +1,7 @@
 //! Safe wrappers for what the kernel offers only through `unsafe`.
 #![allow(unsafe_code)]
 
+pub mod bpf;
 pub mod bpf_ring;
 pub mod perf_event;
 pub mod perf_ring;

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
@@ -51,20 +51,6 @@ impl PerfEvent {
         let mut attr = *attr;
         attr.__bindgen_anon_3.config1 = name.map_or(0, |name| name.as_ptr() as u64);
         Self::open(&attr, watched, cpu)
-    }
-
-    /// Runs `program` at each event until the link is closed. The program can ask for the `cookie`.
-    pub fn link(&self, program: BorrowedFd<'_>, cookie: u64) -> io::Result<OwnedFd> {
-        const LINK_CREATE: libc::c_int = 28;
-        const TO_PERF_EVENT: u32 = 41;
-        let [low, high] = [cookie as u32, (cookie >> 32) as u32];
-        let request = [program.as_raw_fd() as u32, self.0.as_raw_fd() as u32, TO_PERF_EVENT, 0, low, high];
-        // SAFETY: the request is the start of a `union bpf_attr`, of the size that is given, with no pointers.
-        let link =
-            check(unsafe { libc::syscall(libc::SYS_bpf, LINK_CREATE, &request, size_of_val(&request)) }
-                as libc::c_int)?;
-        // SAFETY: the kernel has just given us this descriptor, and nothing else owns it.
-        Ok(unsafe { OwnedFd::from_raw_fd(link) })
     }
 
     pub fn enable(&self) -> io::Result<()> {

@@ -71,6 +71,7 @@ fn counts_may_follow_a_tab_and_have_fractions() {
     assert_eq!(folded("", "a;b 0.5\na;b 0.5\na;c 9000.4\n"), "a;b 1\na;c 9000\n");
     let small = profile("render -f", &[b"a;b 0.25\na;c 0.5\n"]).says("multiplied by 100");
     assert_eq!(small.stdout, "a;b 25\na;c 50\n");
+    assert_eq!(folded("", "\n  a`f+0x1\n  0.5\n"), "a`f 5\n");
     assert_eq!(folded("--factor 1000", "a;b 0.25\n"), "a;b 250\n");
 }
 
@@ -85,8 +86,8 @@ fn a_name_may_hold_stray_bytes_or_end_in_a_number() {
         "é;日本語の長い関数名 1\n"
     );
     assert_eq!(
-        folded("", "Web Content 4\nTracing daemon;main 1\n"),
-        "Tracing daemon;main 1\nWeb Content 4\n"
+        folded("", "Isolated Web Co 4\nTracing daemon;main 1\n"),
+        "Isolated Web Co 4\nTracing daemon;main 1\n"
     );
 }
 
@@ -97,6 +98,9 @@ fn unreadable_lines_are_counted_and_the_first_is_shown_as_text() {
         said.says("skipped 3 lines that cannot be read; the first is line 3: a;?[2Jc\n").stdout,
         "a;b 1\na;f 2\n"
     );
+    profile("render -f", &[b"@[\n f+1\n]: -6\n@[\n g+1\n]: 4\n"]).says("skipped 1 line");
+    let with_others = "a 1 0.5: PERF_RECORD_COMM: a:1/1\na 1 U 1.0: 7 cpu-clock:\n\t1 (/lib/a.so)\n";
+    assert_eq!(folded("", with_others), "a;[a.so] 1\n");
     profile("render -f", &[&sample("systemtap.bt")[..400]]).says("may be cut short");
 }
 
@@ -120,6 +124,10 @@ fn files_merge_unless_their_units_differ() {
     assert!(
         profile("render --format text 1 2", &[b"a 1", &microseconds]).stdout.contains("1,521 microseconds")
     );
+    assert_eq!(profile("render -f 1 2", &[b"", b"a 1"]).says("1 is empty").stdout, "a 1\n");
+    let event = |name| format!("a 1 1.0: 5 {name}:\n\t1 f (/a)\n");
+    profile("render 1 2", &[event("cycles").as_bytes(), event("cs").as_bytes()])
+        .fails(1, "1 measures cycles, and 2 measures cs");
     profile("render --countname bytes 1 2", &[b"a 1", &microseconds]).fails(1, "1 is in bytes");
 }
 
@@ -164,5 +172,7 @@ fn what_we_write_reads_back_the_same() {
     }
     let in_bytes = profile("render --format pprof --countname bytes", &[b"a 1"]).bytes;
     assert!(profile("render --format text", &[&in_bytes]).stdout.starts_with("1 bytes"));
+    assert_eq!(folded("--counts 1", "a;b 1 2\na;c 3 4\n"), "a;b_1 2\na;c_3 4\n");
+    assert_eq!(folded("--counts 2", "a;b 1 2\n"), "a;b 1 2\n");
     assert_eq!(folded("", "a;b 1 2\na;c 3 0\n"), "a;b 1 2\na;c 3 0\n");
 }

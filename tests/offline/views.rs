@@ -53,7 +53,7 @@ fn a_flame_chart_keeps_the_order_of_its_input() {
 
 #[test]
 fn text_has_functions_by_self_and_total_and_the_hottest_paths() {
-    let text = profile("render --format text", &[STACKS.as_bytes()]).stdout;
+    let text = profile("render --format text --reverse", &[STACKS.as_bytes()]).stdout;
     for part in [
         "By self weight:\n   self   total  function\n  60.0%   60.0%  swap\n  30.0%   30.0%  vfs_read [kernel]\n",
         "By total weight:\n   self   total  function\n  10.0%    100%  main\n",
@@ -122,6 +122,12 @@ fn the_gate_fails_on_growth_beyond_its_limit_and_beyond_noise() {
         assert!(failed.stdout.contains(row), "{}", failed.stdout);
     }
     gate("20%", BEFORE, AFTER).success();
+    gate("1", b"p;a 500\np;b 500", b"p;a_[i] 500\np;b 500").success();
+    gate("1 --factor 1000", b"p;a 5\np;b 5", b"p;a 7\np;b 3").success();
+    let cycles = |names: &str| {
+        String::from_iter(names.chars().map(|name| format!("p 1 1.0: 900000 cycles:\n\t1 {name} (/p)\n")))
+    };
+    gate("1", cycles("aabb").as_bytes(), cycles("aaab").as_bytes()).success();
     gate("1", b"p;a 5\np;b 5", b"p;a 7\np;b 3").success();
     gate("1", BEFORE, String::from_utf8_lossy(BEFORE).replace("v1", "v2").as_bytes()).success();
     profile("diff 1 2 --format pprof", &[BEFORE, AFTER]).fails(2, "svg, folded or text");

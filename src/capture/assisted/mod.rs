@@ -15,6 +15,7 @@ use anyhow::{Context, Result, anyhow};
 use rustc_hash::FxHashSet;
 
 use self::probes::Probes;
+pub use self::probes::has_links_to_many;
 pub use self::programs::DEEPEST;
 use self::programs::Programs;
 use self::ring::StackRing;
@@ -196,17 +197,12 @@ impl Source for Assisted {
         }
     }
 
-    fn attach(&mut self, process: Option<Pid>, site: &Site, handler: &Handler) -> Result<()> {
-        self.probes.as_mut().context("no probes were planned")?.attach(
-            &mut self.programs,
-            process,
-            site,
-            handler,
-        )
+    fn attach(&mut self, process: Option<Pid>, sites: &[(&Site, &Handler)]) -> Result<()> {
+        self.probes.as_mut().context("no probes were planned")?.attach(&mut self.programs, process, sites)
     }
 
     fn detach(&mut self, process: Pid) {
-        self.probes.iter_mut().for_each(|probes| probes.detach(process));
+        self.probes.iter_mut().for_each(|probes| probes.detach(Some(process)));
     }
 
     fn kernel_function(&mut self, address: Address) -> Option<String> {

@@ -1,56 +1,120 @@
 //! Attaching the BPF programs to probes. All is held by descriptors, so nothing outlives the profiler.
 
+use std::cell::OnceCell;
 use std::ffi::CString;
+use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use crossbeam_channel::{Sender, unbounded};
+use aya::util::KernelVersion;
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::programs::Programs;
 use crate::binary::own_path;
 use crate::probe::{Handler, HandlerId, Point, Site};
+use crate::sys::bpf;
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::target::machine::Machine;
-use crate::units::{Cpu, Pid, Tid};
+use crate::target::procfs::{self, Stat};
+use crate::units::{Cpu, Pid};
 
-/// The link goes first, and then the event.
-type Attached = (OwnedFd, PerfEvent);
+/// A link, and then its event if it has one.
+type Attached = (OwnedFd, Option<PerfEvent>);
 
 pub struct Probes {
     by_process: FxHashMap<Option<Pid>, Vec<Attached>>,
     written: FxHashSet<HandlerId>,
     /// A probe that is not one process's needs a CPU to belong to, and works on all of them.
     any_cpu: Cpu,
-    /// Each takes the kernel milliseconds to remove, so a thread of their own does that.
-    closing: Sender<Vec<Attached>>,
+    /// Takes all of a file's probes in one link. It is loaded when it is first needed.
+    program_for_many: OnceCell<Option<OwnedFd>>,
+    /// The kernel takes up to a tenth of a second to remove a link, so other threads wait for that.
+    closing: Option<Sender<Attached>>,
+    closers: Vec<JoinHandle<()>>,
+}
+
+/// Before Linux 6.10, a link to many probes fires in only one thread of its process.
+pub fn has_links_to_many() -> bool {
+    KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 10, 0))
 }
 
 impl Probes {
     pub fn new(any_cpu: Cpu) -> io::Result<Self> {
+        const CLOSERS: usize = 8;
         let (closing, queue) = unbounded();
-        std::thread::Builder::new().name("probes".into()).spawn(move || queue.iter().for_each(drop))?;
-        Ok(Self { by_process: FxHashMap::default(), written: FxHashSet::default(), any_cpu, closing })
+        let start = |queue: Receiver<Attached>| {
+            thread::Builder::new().name("probes".into()).spawn(move || queue.iter().for_each(drop))
+        };
+        let closers = std::iter::repeat_n(queue, CLOSERS).map(start).collect::<io::Result<_>>()?;
+        let (by_process, written, program_for_many) = Default::default();
+        Ok(Self { by_process, written, any_cpu, program_for_many, closing: Some(closing), closers })
     }
 
-    /// A probe in user code is put only in `process`, if that is given.
+    /// Sites in user code are all in one file, and are put only in `process`, if that is given.
     pub fn attach(
         &mut self,
         programs: &mut Programs,
         process: Option<Pid>,
-        site: &Site,
-        handler: &Handler,
+        sites: &[(&Site, &Handler)],
     ) -> Result<()> {
-        const MOST_CLOSING: usize = 32;
-        const RETURN: u64 = 1;
-        const SEMAPHORE_SHIFT: u32 = 32;
-        ensure!(self.closing.len() < MOST_CLOSING, "processes come and go too quickly to probe them all");
-        if self.written.insert(site.handler) {
+        const MOST_CLOSING: usize = 1000;
+        ensure!(
+            self.closing.iter().all(|closing| closing.len() < MOST_CLOSING),
+            "processes come and go too quickly to probe them all"
+        );
+        for (site, handler) in sites.iter().filter(|(site, _)| self.written.insert(site.handler)) {
             programs.set_handler(site.handler, handler)?;
         }
+        let link = self.link_to_many(programs, process, sites);
+        let attached = match link {
+            Some(link) => vec![(link, None)],
+            // One at a time, an error also tells which is at fault.
+            None => sites
+                .iter()
+                .filter_map(|site| self.attach_one(programs, process, site).transpose())
+                .collect::<Result<_>>()?,
+        };
+        self.by_process.entry(process).or_default().extend(attached);
+        Ok(())
+    }
+
+    fn link_to_many(
+        &self,
+        programs: &Programs,
+        process: Option<Pid>,
+        sites: &[(&Site, &Handler)],
+    ) -> Option<OwnedFd> {
+        let Point::Code { file, .. } = &sites.first()?.0.point else { return None };
+        // The kernel finds a process's memory through its main thread.
+        if process
+            .is_some_and(|pid| Stat::of_thread(pid.main_thread()).is_none_or(|stat| stat.is_dead_thread()))
+        {
+            return None;
+        }
+        let program = self
+            .program_for_many
+            .get_or_init(|| has_links_to_many().then(|| programs.load_for_many_uprobes().ok())?);
+        let describe = |(site, _): &(&Site, _)| match site.point {
+            Point::Code { offset, semaphore, .. } => Some((offset, semaphore, site.handler.0.into())),
+            _ => None,
+        };
+        let probes: Vec<_> = sites.iter().map(describe).collect::<Option<_>>()?;
+        bpf::link_to_uprobes(program.as_ref()?.as_fd(), &path_of(file).ok()?, process, &probes).ok()
+    }
+
+    fn attach_one(
+        &self,
+        programs: &mut Programs,
+        process: Option<Pid>,
+        &(site, handler): &(&Site, &Handler),
+    ) -> Result<Option<Attached>> {
+        const RETURN: u64 = 1;
+        const SEMAPHORE_SHIFT: u32 = 32;
         let kind = |unit: &str, option: &str| {
             Machine::this()
                 .event_source(unit)
@@ -59,7 +123,7 @@ impl Probes {
         let mut attr = perf_event_attr::default();
         let (program, name) = match &site.point {
             &Point::SystemCall { number, is_exit } => {
-                return programs.handle_system_call(number, is_exit, site.handler);
+                return programs.handle_system_call(number, is_exit, site.handler).map(|()| None);
             }
             &Point::Tracepoint { id } => {
                 (attr.type_, attr.config) = (PERF_TYPE_TRACEPOINT, id);
@@ -69,7 +133,7 @@ impl Probes {
                 attr.type_ = kind("uprobe", "CONFIG_UPROBE_EVENTS")?;
                 attr.config = semaphore.map_or(0, |semaphore| semaphore.0 << SEMAPHORE_SHIFT);
                 attr.__bindgen_anon_4.config2 = offset.0;
-                ("on_probe", Some(CString::new(own_path(file).as_os_str().as_bytes())?))
+                ("on_probe", Some(path_of(file)?))
             }
             Point::KernelFunction { name, is_return } => {
                 (attr.type_, attr.config) =
@@ -78,33 +142,43 @@ impl Probes {
             }
         };
         // Never inherited: the kernel would look for the file's name in the target's memory, and fail its forks.
-        let (watched, cpu) = process
-            .map_or((Watched::Everything, Some(self.any_cpu)), |pid| (Watched::Thread(Tid(pid.0)), None));
-        let event = match PerfEvent::open_probe(&attr, name.as_deref(), watched, cpu) {
-            Err(error) if error.raw_os_error() == Some(libc::ESRCH) && process.is_some() => {
-                // If only its main thread has gone, another reaches the same memory.
-                let mut threads = process.into_iter().flat_map(crate::target::procfs::threads);
-                let open = |task: crate::units::Task| {
-                    PerfEvent::open_probe(&attr, name.as_deref(), Watched::Thread(task.tid), None).ok()
+        let open = |watched, cpu| PerfEvent::open_probe(&attr, name.as_deref(), watched, cpu);
+        let event = match process {
+            None => Some(open(Watched::Everything, Some(self.any_cpu))),
+            // Any thread that lives reaches the same memory.
+            Some(pid) => {
+                let threads =
+                    [pid.main_thread()].into_iter().chain([pid].into_iter().flat_map(procfs::threads));
+                let has_gone = |outcome: &io::Result<_>| {
+                    outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
                 };
-                let Some(event) = threads.find_map(open) else { return Ok(()) };
-                event
+                threads.map(|task| open(Watched::Thread(task.tid), None)).find(|outcome| !has_gone(outcome))
             }
-            outcome => outcome.map_err(|error| explain(&error, handler))?,
         };
-        let link = event
-            .link(programs.probe_program(program)?, site.handler.0.into())
-            .map_err(|error| explain(&error, handler))?;
-        self.by_process.entry(process).or_default().push((link, event));
-        Ok(())
+        let Some(event) = event.transpose().map_err(|error| explain(&error, handler))? else {
+            return Ok(None);
+        };
+        let link = bpf::link_to_event(programs.probe_program(program)?, event.as_fd(), site.handler.0.into());
+        Ok(Some((link.map_err(|error| explain(&error, handler))?, Some(event))))
     }
 
-    pub fn detach(&mut self, process: Pid) {
-        self.by_process
-            .remove(&Some(process))
-            .into_iter()
-            .for_each(|attached| _ = self.closing.send(attached));
+    pub fn detach(&mut self, process: Option<Pid>) {
+        for attached in self.by_process.remove(&process).into_iter().flatten() {
+            self.closing.as_ref().map(|closing| closing.send(attached));
+        }
     }
+}
+
+impl Drop for Probes {
+    fn drop(&mut self) {
+        Vec::from_iter(self.by_process.keys().copied()).into_iter().for_each(|process| self.detach(process));
+        self.closing = None;
+        self.closers.drain(..).for_each(|closer| _ = closer.join());
+    }
+}
+
+fn path_of(file: &File) -> Result<CString> {
+    Ok(CString::new(own_path(file).as_os_str().as_bytes())?)
 }
 
 fn explain(error: &io::Error, handler: &Handler) -> anyhow::Error {

@@ -1,10 +1,10 @@
 //! Loading the BPF programs, and reaching their maps.
 
 use std::io::{ErrorKind, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result, bail, ensure};
-use aya::maps::{Array, CgroupArray, HashMap, Map, PerCpuArray};
+use aya::maps::{Array, CgroupArray, HashMap, Map, MapData, PerCpuArray};
 use aya::programs::{
     BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint, RawTracePointRunOptions, TestRun,
 };
@@ -18,6 +18,7 @@ use crate::capture::CapturePlan;
 use crate::capture::perf::clock::Clock;
 use crate::probe::{Handler, HandlerId};
 use crate::script::CopyPlan;
+use crate::sys::bpf;
 use crate::target::Scope;
 use crate::text::{printable, until_nul};
 use crate::units::{Address, Bytes, Pid, Timestamp};
@@ -25,6 +26,8 @@ use crate::units::{Address, Bytes, Pid, Timestamp};
 /// The deepest stack that is copied whole; `DEEPEST` in `bpf/extent.h`.
 pub const DEEPEST: Bytes = Bytes::mib(8);
 pub const FIRST_GUESS: Bytes = Bytes::kib(64);
+
+static WITH_PROBES: &[u8] = include_bytes_aligned!("bpf/probes.o");
 
 type CopyPlanBytes = [u8; size_of::<CopyPlan>()];
 
@@ -52,7 +55,7 @@ impl Programs {
             .map_max_entries("roots", (roots + SPARE_ROOTS) as u32)
             .map_max_entries("records", ring_size(cpus, plan).0 as u32)
             .load(if plan.probes.is_some() {
-                include_bytes_aligned!("bpf/probes.o")
+                WITH_PROBES
             } else {
                 include_bytes_aligned!("bpf/capture.o")
             })?;
@@ -203,6 +206,30 @@ impl Programs {
         Ok(handlers.set(index, id.0 + 1, 0)?)
     }
 
+    /// A second copy of `on_probe`, on the same maps. aya cannot load one for this kind of link.
+    pub fn load_for_many_uprobes(&self) -> Result<OwnedFd> {
+        let mut object = aya_obj::Object::parse(WITH_PROBES)?;
+        let features = aya::features().btf().context("the kernel takes no types")?;
+        let types = object.fixup_and_sanitize_btf(features)?.context("the object has no types")?.to_bytes();
+        object.relocate_btf(&Btf::from_sys_fs()?)?;
+        let (code, maps) = (
+            object.functions.keys().map(|(section, _)| *section).collect(),
+            std::mem::take(&mut object.maps),
+        );
+        let descriptors: Vec<_> = maps
+            .keys()
+            .map(|name| Ok(map_data(self.ebpf.map(name).context("no such map")?)?.fd().as_fd()))
+            .collect::<Result<_>>()?;
+        object.relocate_maps(
+            maps.iter().zip(descriptors).map(|((name, map), fd)| (name.as_str(), fd.as_raw_fd(), map)),
+            &code,
+        )?;
+        object.relocate_calls(&code)?;
+        let program = object.programs.get("on_probe").context("no BPF program on_probe")?;
+        let function = object.functions.get(&program.function_key()).context("no BPF function on_probe")?;
+        Ok(bpf::load_for_many_uprobes(function, &program.license, &types)?)
+    }
+
     /// Loads it, the first time.
     pub fn probe_program(&mut self, name: &str) -> Result<BorrowedFd<'_>> {
         let program = self.program(name)?;
@@ -229,6 +256,19 @@ impl Programs {
     pub fn lost(&self, which: u32) -> u64 {
         let by_cpu = || PerCpuArray::<_, u64>::try_from(self.ebpf.map("lost")?).ok()?.get(&which, 0).ok();
         by_cpu().map_or(0, |counts| counts.iter().sum())
+    }
+}
+
+fn map_data(map: &Map) -> Result<&MapData> {
+    match map {
+        Map::Array(data)
+        | Map::CgroupArray(data)
+        | Map::HashMap(data)
+        | Map::LruHashMap(data)
+        | Map::PerCpuArray(data)
+        | Map::RingBuf(data)
+        | Map::Unsupported(data) => Ok(data),
+        _ => bail!("a map is of an unexpected kind"),
     }
 }
 

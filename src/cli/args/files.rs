@@ -64,6 +64,9 @@ pub struct ReadFlags {
     /// The perf event, pprof sample type or bpftrace map to read, where a file has several
     #[arg(long, value_name = "NAME")]
     pub weight: Option<String>,
+    /// How many counts end each folded line: 2 for a comparison [default: 2 if every line has two]
+    #[arg(long, value_name = "1|2", value_parser = clap::value_parser!(u8).range(1..=2))]
+    pub counts: Option<u8>,
     /// Multiply the weights by this
     #[arg(long, value_name = "NUMBER", value_parser = values::factor, default_value = "1", hide_default_value = true)]
     pub factor: f64,

@@ -126,13 +126,12 @@ pub struct GraphFlags {
 
 impl PresentationFlags {
     pub fn view(&self) -> View {
-        let ViewFlags { focus, ignore, reverse, fold_recursion, short_names, .. } = &self.view;
+        let ViewFlags { focus, ignore, fold_recursion, short_names, .. } = &self.view;
         View {
             focus: focus.clone(),
             ignore: ignore.clone(),
             short_names: *short_names,
             fold_recursion: *fold_recursion,
-            reverse: *reverse,
         }
     }
 
@@ -153,6 +152,6 @@ impl PresentationFlags {
             inverted: graph.inverted,
             negate: graph.negate,
         };
-        Style { lines: self.view.lines, drawing }
+        Style { lines: self.view.lines, reverse: self.view.reverse, drawing }
     }
 }

@@ -50,7 +50,7 @@ pub struct WeightFlags {
     #[arg(long)]
     pub leaks: bool,
     /// Watch this allocator, in place of malloc and mmap; may be repeated
-    #[arg(long, value_name = "ALLOC:SIZE_ARG[,FREE]", value_parser = Allocator::parse, requires = "heap")]
+    #[arg(long, value_name = "ALLOC:SIZE_ARG[,FREE[:ARG]]", value_parser = Allocator::parse, requires = "heap")]
     pub allocator: Vec<Allocator>,
     /// Show the bytes that are read and written
     #[arg(long)]
@@ -122,6 +122,9 @@ pub struct LatencyFlags {
     /// Show these fields of each slow span
     #[arg(long, value_name = "FIELD[,FIELD]", requires = "slower_than")]
     pub print: Vec<String>,
+    /// Show when each slow START..END span passed this probe; after an @, the field that holds its key
+    #[arg(long, value_name = "PROBE[@FIELD]", requires = "slower_than")]
+    pub mark: Vec<String>,
     /// Samples a second, for the stacks of slow spans [default: 999]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = values::rate, requires = "slower_than")]
     pub rate: Option<Hertz>,

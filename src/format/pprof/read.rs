@@ -86,6 +86,8 @@ pub fn read(bytes: &[u8], wanted: Option<&str>, sink: &mut Sink) -> Result<()> {
     let column = tables.choose_column(wanted, sink)?;
     tables.describe(column, sink);
     let (mut locations, mut stack) = (FxHashMap::<u64, Vec<FrameId>>::default(), Vec::new());
+    // A location can stand for many frames, so a small file could take for ever.
+    let mut budget = 20 * DEEPEST + 16 * bytes.len();
     for field in fields(bytes).flatten() {
         let (SAMPLE, Field::Bytes(bytes)) = field else { continue };
         ensure!(bytes.len() <= 16 * DEEPEST, "a stack is deeper than the limit of {DEEPEST} frames");
@@ -102,6 +104,9 @@ pub fn read(bytes: &[u8], wanted: Option<&str>, sink: &mut Sink) -> Result<()> {
             stack.extend(&locations[id]);
             ensure!(stack.len() <= DEEPEST, "a stack is deeper than the limit of {DEEPEST} frames");
         }
+        budget = budget
+            .checked_sub(stack.len())
+            .context("its stacks expand beyond the limit of 16 frames a byte")?;
         let is = |index: u64, text: &str| tables.strings.get(index as usize) == Some(&text.as_bytes());
         let is_waiting =
             sample.labels.iter().any(|label| is(label.key, WAITING.0) && is(label.text, WAITING.1));
@@ -163,8 +168,9 @@ impl<'a> Tables<'a> {
         let kinds: Vec<_> = kinds.collect::<Option<_>>().context(DAMAGED)?;
         let find = |name: &str| kinds.iter().position(|kind| &**kind == name);
         if let Some(name) = wanted {
-            return find(name)
-                .with_context(|| format!("it has no weight {name}\nChoose among: {}", kinds.join(", ")));
+            return find(name).with_context(|| {
+                format!("it has no weight {}\nChoose among: {}", printable(name), kinds.join(", "))
+            });
         }
         if let (Some(samples), Some(_), 2) = (find("samples"), find("cpu"), kinds.len()) {
             return Ok(samples);
@@ -184,9 +190,12 @@ impl<'a> Tables<'a> {
                 .map(|index| self.text(index).unwrap_or_default());
         sink.unit = match (&*kind, &*unit) {
             (UNKNOWN_TYPE, "count") => Unit::Unknown,
-            (kind, "count" | "") => Unit::named(kind),
+            ("samples", "count" | "") => Unit::Samples,
+            (_, "count" | "") => Unit::Events,
             (_, unit) => Unit::named(unit),
         };
+        sink.quantity = (![UNKNOWN_TYPE, "samples", "events", "time", "space", ""].contains(&&*kind))
+            .then(|| kind.to_string());
         sink.description = Some(comment.to_string()).filter(|comment| !comment.is_empty());
         sink.timing.start =
             self.number(TIME).and_then(|nanos| UNIX_EPOCH.checked_add(Duration::from_nanos(nanos)));

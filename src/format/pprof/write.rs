@@ -56,14 +56,14 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
 
 /// What is measured, and its unit.
 fn value_type(profile: &Profile) -> (&str, &str) {
-    let has_waiting = || profile.stacks.leaves().any(|leaf| profile.stacks.own(leaf).waiting > Weight::ZERO);
-    match &profile.unit {
+    let (kind, unit) = match &profile.unit {
         Unit::Unknown => (UNKNOWN_TYPE, "count"),
-        Unit::Nanoseconds | Unit::Microseconds if has_waiting() => ("wall", profile.unit.name()),
         Unit::Nanoseconds | Unit::Microseconds => ("time", profile.unit.name()),
         Unit::Bytes => ("space", "bytes"),
-        Unit::Samples | Unit::Events | Unit::Other(_) => (profile.unit.name(), "count"),
-    }
+        Unit::Samples | Unit::Events => (profile.unit.name(), "count"),
+        Unit::Other(name) => (UNKNOWN_TYPE, name.as_str()),
+    };
+    (profile.quantity.as_deref().unwrap_or(kind), unit)
 }
 
 /// Gives each text, function, place and file its number, once.
@@ -84,7 +84,12 @@ impl<'a> Tables<'a> {
         // Readers take the first mapping for the program, and a stack starts in that.
         let is_program =
             |frame: &&Frame| frame.code.as_ref().is_some_and(|(object, _)| !object.path.contains(".so"));
-        stacks.frames().iter().find(is_program).map(|frame| tables.mapping(frame));
+        match stacks.frames().iter().find(is_program) {
+            Some(frame) => _ = tables.mapping(frame),
+            None => {
+                tables.message.mappings.push(Mapping { id: 1, has_functions: true, ..Mapping::default() })
+            }
+        }
         tables
     }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use inferno::collapse::dtrace::{Folder, Options};
 
-use super::collapser::{Collapser, disguised};
+use super::collapser::{Collapser, disguised, undisguised};
 use super::sink::check_depth;
 use super::{Amount, Reader, Sink};
 use crate::profile::FrameKind;
@@ -92,6 +92,7 @@ impl Backtraces {
                 (!text.contains(' ') || has_line && text.contains(['@', '"', '/', '('])).then(|| text.into())
             }),
             Tool::Bcc | Tool::DTrace if !is_indented => None,
+            Tool::Bcc if line.starts_with(' ') && !line.starts_with("    ") => None,
             // This says which probe printed the stacks.
             Tool::DTrace
                 if text.split_whitespace().take(2).filter(|word| word.parse::<u32>().is_ok()).count()
@@ -128,7 +129,10 @@ impl Reader for Backtraces {
             return check_depth(self.frames.len()).map(|()| true);
         };
         let frames = std::mem::take(&mut self.frames);
-        if self.tool == Tool::DTrace && !frames.is_empty() {
+        if self.tool == Tool::DTrace && amount.fraction > 0.0 {
+            let names = Vec::from_iter(frames.iter().rev().map(|frame| undisguised(without_offset(frame))));
+            sink.add_texts(names.iter().map(String::as_str), amount)?;
+        } else if self.tool == Tool::DTrace && !frames.is_empty() {
             self.collapser.add(&format!("{}\n{}\n", frames.join("\n"), amount.whole), amount.whole, sink)?;
         } else {
             sink.add_texts(frames.iter().rev().map(String::as_str), amount)?;

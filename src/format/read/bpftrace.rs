@@ -78,17 +78,19 @@ fn frame(line: &str) -> String {
 
 impl Reader for Bpftrace {
     fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool> {
-        let mut keys = line;
+        let (mut keys, mut is_cut_short) = (line, false);
         if let Some((map, rest)) = line.split_once('[').filter(|_| line.starts_with('@')) {
-            (self.entry, keys) = (Some(Entry { map: map.into(), ..Entry::default() }), rest);
+            is_cut_short = self.entry.replace(Entry { map: map.into(), ..Entry::default() }).is_some();
+            keys = rest;
         }
         let Some(entry) = &mut self.entry else { return Ok(false) };
-        let end =
-            keys.rsplit_once("]:").and_then(|(keys, weight)| Some((keys, Amount::parse(weight.trim())?)));
+        let end = keys
+            .rsplit_once("]:")
+            .and_then(|(keys, weight)| Some((keys, Amount::parse(weight.rsplit(" total ").next()?.trim())?)));
         let is_frame = line.starts_with(char::is_whitespace) && end.is_none();
         match entry.stacks.last_mut().filter(|_| is_frame) {
             Some(stack) => stack.push(frame(line)),
-            None if keys.ends_with("]:") => return Ok(self.entry.take().is_none()),
+            None if end.is_none() && keys.contains("]:") => return Ok(self.entry.take().is_none()),
             None => {
                 let values = end.map_or(keys, |(keys, _)| keys).split(',').map(str::trim);
                 entry.values.extend(values.filter(|value| !value.is_empty()).map(String::from));
@@ -97,7 +99,7 @@ impl Reader for Bpftrace {
         }
         entry.depth += 1;
         check_depth(entry.depth)?;
-        end.map_or(Ok(()), |(_, amount)| self.end_entry(amount, sink)).map(|()| true)
+        end.map_or(Ok(()), |(_, amount)| self.end_entry(amount, sink)).map(|()| !is_cut_short)
     }
 
     fn finish(&mut self, sink: &mut Sink) -> Result<()> {

@@ -31,7 +31,7 @@ pub fn disguised(name: &str) -> String {
         .fold(name, |name, (text, mask)| if name.contains(text) { name.replace(text, mask) } else { name })
 }
 
-fn undisguised(line: &str) -> String {
+pub fn undisguised(line: &str) -> String {
     let character = |number: &str| number.parse().ok().and_then(char::from_u32).unwrap_or('?').into();
     let parts = line.split(NUMBER).enumerate();
     let line: String =

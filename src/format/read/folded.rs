@@ -49,11 +49,15 @@ impl Reader for Folded {
         for (text, amount) in std::mem::take(&mut self.doubtful) {
             let frame = sink.frame(&text);
             let may_be_a_process =
-                text.len() <= LONGEST_NAME && text.split(' ').count() == 2 && !text.contains(':');
+                (text.len() <= LONGEST_NAME || text.split(' ').count() == 2) && !text.contains(':');
             if !has_callers || may_be_a_process || sink.has_root(frame) {
                 sink.add(&[frame], amount, false)?;
             } else {
-                sink.note(format!("skipped what looks like a title: {}", crate::text::printable(text)));
+                sink.note(format!(
+                    "skipped what looks like a title: {} {}",
+                    crate::text::printable(text),
+                    amount.whole
+                ));
             }
         }
         Ok(())

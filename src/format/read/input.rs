@@ -54,10 +54,7 @@ impl<'a> Input<'a> {
         decoder.encoding(unmarked_utf16(&start)).utf8_passthru(true).strip_bom(true).bom_override(true);
         refuse_other_formats(&start)?;
         let (mut start, source) = peek(Box::new(decoder.build(source)))?;
-        ensure!(
-            !start.trim_ascii().is_empty() || start.len() as u64 == START.0,
-            "it is empty\nCheck the command that wrote it."
-        );
+        ensure!(!start.trim_ascii().is_empty() || start.len() as u64 == START.0, super::Empty);
         ensure!(!is_binary(&start), "it is binary, and not pprof\n{KNOWN}");
         let end = if start.contains(&b'\n') || !start.contains(&b'\r') { b'\n' } else { b'\r' };
         if start.len() as u64 == START.0 {

@@ -23,8 +23,22 @@ use crate::text::{grouped, printable, shortened};
 pub struct ReadOptions {
     /// Which perf event, pprof sample type or bpftrace map, in a file that has several.
     pub weight: Option<String>,
+    /// Whether a folded line has a second count, if the user has said.
+    pub has_two_counts: Option<bool>,
     pub keeps_order: bool,
 }
+
+/// A file with nothing in it, as `--every` writes for an idle period.
+#[derive(Debug)]
+pub struct Empty;
+
+impl std::fmt::Display for Empty {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("it is empty\nCheck the command that wrote it.")
+    }
+}
+
+impl std::error::Error for Empty {}
 
 /// One of the text formats. Its lines come trimmed at the end, and none is blank.
 trait Reader {
@@ -46,7 +60,9 @@ pub fn read(bytes: impl Read, options: &ReadOptions) -> Result<Sink> {
 fn read_text(start: &str, mut lines: Lines<'_>, options: &ReadOptions, sink: &mut Sink) -> Result<()> {
     let wanted = options.weight.clone();
     let mut reader: Box<dyn Reader> = match Syntax::of(start)? {
-        Syntax::Folded { has_two_counts } => Box::new(folded::Folded::new(has_two_counts)),
+        Syntax::Folded { has_two_counts } => {
+            Box::new(folded::Folded::new(options.has_two_counts.unwrap_or(has_two_counts)))
+        }
         Syntax::PerfScript => Box::new(perf_script::PerfScript::new(wanted)),
         Syntax::Bpftrace => Box::new(bpftrace::Bpftrace::new(wanted)),
         Syntax::Backtraces(tool) => Box::new(backtraces::Backtraces::new(tool)),

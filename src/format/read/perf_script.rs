@@ -17,8 +17,8 @@ use crate::units::Weight;
 
 /// A name may hold spaces and numbers, so what follows it has to tell where it ends.
 static EVENT_LINES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-    const TASK: &str = r"^ *(?<name>\S.*?) +-?[0-9]+(?:/-?[0-9]+)? +(?:\[[0-9]+\] +)?";
-    const EVENT: &str = r"(?:(?<period>[0-9]+) +)?(?<event>[^ ;]+):(?: +(?<rest>.*))?$";
+    const TASK: &str = r"^ *(?<name>\S.*?) +-?[0-9]+(?:/-?[0-9]+)? +(?:\[[0-9]+\] +)?(?:[KUHGgMESp]+ +)?";
+    const EVENT: &str = r"(?:(?<period>[0-9]+) +)?(?<event>[^ ;]*[^ ;0-9.][^ ;]*):(?: +(?<rest>.*))?$";
     [
         format!(r"{TASK}[0-9]+\.[0-9]+: +{EVENT}"),
         format!(r"{TASK}[0-9]+\.[0-9]+:(?: +(?<period>[0-9]+))?$"),
@@ -36,6 +36,10 @@ fn event_line(line: &str) -> Option<regex::Captures<'_>> {
     EVENT_LINES.iter().find_map(|pattern| pattern.captures(line))
 }
 
+pub fn is_frame(line: &str) -> bool {
+    line.starts_with('\t') && line.ends_with(')') && frame_line(line).is_some()
+}
+
 pub fn is_event(line: &str) -> bool {
     event_line(line).is_some_and(|found| !found["name"].contains(';') || found.name("period").is_some())
 }
@@ -46,6 +50,9 @@ fn frame_line(line: &str) -> Option<(&str, &str)> {
     let (address, rest) = line.split_once(' ').unwrap_or((line, "[unknown]"));
     u64::from_str_radix(address, 16).ok()?;
     let rest = rest.trim_start();
+    if let Some(file) = rest.strip_suffix(')').filter(|_| rest.starts_with("(/") || rest.starts_with("([")) {
+        return Some(("[unknown]", &file[1..]));
+    }
     let file_starts = [" (/", " ([", " (inlined)"].iter().filter_map(|start| rest.find(start)).min();
     let file_starts = file_starts.or_else(|| rest.rfind(" (")).filter(|_| rest.ends_with(')'));
     Some(file_starts.map_or((rest, "[unknown]"), |at| (&rest[..at], &rest[at + 2..rest.len() - 1])))
@@ -101,10 +108,13 @@ impl PerfScript {
             sink.timing.period = period.filter(|_| is_a_clock).map(Duration::from_nanos);
             sink.unit = match period {
                 _ if event.contains(':') => Unit::Events,
-                Some(_) if !is_a_clock => Unit::named(&printable(event)),
+                Some(_) if !is_a_clock => Unit::Events,
                 _ => Unit::Samples,
             };
+            sink.quantity = (sink.unit == Unit::Events).then(|| printable(event));
+            sink.description.clone_from(&sink.quantity);
         }
+        *sink.samples.get_or_insert(0) += u64::from(is_wanted);
         let name = printable(part("name")).replace(';', ":").replace(' ', SPACE);
         let mut sample = Sample {
             text: format!("{PADDING}{name} 1 1.0: {weight} event:\n"),
@@ -148,6 +158,10 @@ impl Sample {
 
 impl Reader for PerfScript {
     fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool> {
+        // These tell of processes and mappings, and not of samples.
+        if line.contains(" PERF_RECORD_") {
+            return self.end_sample(sink).map(|()| true);
+        }
         if let Some(found) = event_line(line) {
             self.end_sample(sink)?;
             self.start_sample(&found, sink);

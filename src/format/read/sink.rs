@@ -54,6 +54,9 @@ pub struct Sink {
     /// The last stack added. The next one usually starts the same way.
     recent: Vec<(FrameId, NodeId)>,
     pub unit: Unit,
+    pub quantity: Option<String>,
+    /// How many samples there were, if each had a weight of its own.
+    pub samples: Option<u64>,
     pub timing: Timing,
     pub description: Option<String>,
     pub notes: Vec<String>,
@@ -63,10 +66,35 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(keeps_order: bool) -> Self {
-        let (stacks, fractions, total, by_text, recent, timing, description, notes, before) =
-            Default::default();
+        let (
+            stacks,
+            fractions,
+            total,
+            by_text,
+            recent,
+            quantity,
+            samples,
+            timing,
+            description,
+            notes,
+            before,
+        ) = Default::default();
         let (sequence, unit) = (keeps_order.then(Vec::new), Unit::Unknown);
-        Self { stacks, fractions, total, sequence, by_text, recent, unit, timing, description, notes, before }
+        Self {
+            stacks,
+            fractions,
+            total,
+            sequence,
+            by_text,
+            recent,
+            unit,
+            quantity,
+            samples,
+            timing,
+            description,
+            notes,
+            before,
+        }
     }
 
     pub fn note(&mut self, note: String) {
@@ -75,6 +103,11 @@ impl Sink {
 
     pub fn keeps_order(&self) -> bool {
         self.sequence.is_some()
+    }
+
+    /// The number of independent observations, from which noise can be worked out.
+    pub fn observations(&self, unit: &Unit) -> Option<u64> {
+        self.samples.or((unit.is_a_count() && self.fractions.is_empty()).then_some(self.total.0))
     }
 
     pub fn has_stacks(&self) -> bool {
@@ -159,6 +192,7 @@ impl Sink {
             period: self.timing.period.filter(|_| self.timing.period == other.timing.period),
         };
         self.description = None;
+        self.quantity = self.quantity.take().or(other.quantity);
         Ok(())
     }
 
@@ -209,6 +243,7 @@ impl Sink {
         Ok(Profile {
             subtitle: self.description.unwrap_or_default(),
             timing: self.timing,
+            quantity: self.quantity,
             sequence: self.sequence.map(in_order),
             ..Profile::new(unit, self.stacks)
         })

@@ -48,6 +48,10 @@ impl Syntax {
         ];
         let best =
             evidence.into_iter().rev().max_by_key(|&(count, _)| count).filter(|&(count, _)| count > stacks);
+        ensure!(
+            best.is_some() || count(&perf_script::is_frame) <= stacks,
+            "it seems to be from perf script, without the fields that start a sample\nRun that without -F, or with comm, tid and time."
+        );
         Ok(best.map_or_else(
             || {
                 let has_two =

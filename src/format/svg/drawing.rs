@@ -51,10 +51,13 @@ impl Drawing {
         // The notes go in a comment, the font in a style sheet, and the name's type in a script.
         let notes = self.notes.iter().map(|notes| printable(notes).replace('-', "\u{2010}") + " ");
         options.notes = notes.chain([NOTICE.into()]).collect();
-        let plain = |text: &String, marks: &str| {
+        let plain = |text: &str, marks: &str| {
             text.chars().filter(|&c| c.is_alphanumeric() || marks.contains(c)).collect()
         };
-        options.font_type = self.font.as_ref().map_or(options.font_type, |font| plain(font, " -_"));
+        options.font_type = self
+            .font
+            .as_ref()
+            .map_or(options.font_type, |font| plain(font.split(',').next().unwrap_or_default(), " -_"));
         options.name_type =
             self.name_type.as_ref().map_or(options.name_type, |text| plain(text, " -_:.,/()"));
         options.image_width = self.width.map(|width| width as usize);

@@ -4,7 +4,7 @@ mod operand;
 mod returns;
 
 pub use operand::usdt_operand;
-pub use returns::{Exits, after_stack_check, exits, return_addresses};
+pub use returns::{Condition, Exits, after_stack_check, exits, return_addresses};
 
 use super::layout::Layout;
 use super::{Fetch, Step};
@@ -12,7 +12,7 @@ use super::{Fetch, Step};
 /// In the order of `struct pt_regs`.
 const REGISTERS: [&str; 20] = [
     "r15", "r14", "r13", "r12", "bp", "bx", "r11", "r10", "r9", "r8", "ax", "cx", "dx", "si", "di", "", "ip",
-    "", "", "sp",
+    "", "flags", "sp",
 ];
 
 fn offset_of(register: &str) -> Option<u8> {
@@ -21,6 +21,10 @@ fn offset_of(register: &str) -> Option<u8> {
 
 fn register(name: &str) -> Fetch {
     Fetch::at(offset_of(name).unwrap_or(0).into(), 8, true)
+}
+
+pub fn flags() -> Fetch {
+    register("flags")
 }
 
 /// At a function's entry.

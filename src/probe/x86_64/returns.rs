@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{ConditionCode, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use crate::units::LinkAddress;
 use crate::unwind::{CodeFile, frame_is_gone};
@@ -16,6 +16,31 @@ pub struct Exits {
     pub returns: Vec<LinkAddress>,
     /// Last jumps through a pointer, or to another file, whose returns only the callers see.
     pub handovers: Vec<LinkAddress>,
+    /// Jumps to its first instruction: a loop's, or a last call's to itself.
+    pub rejoins: Vec<(LinkAddress, Condition)>,
+}
+
+/// When a jump is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Condition(ConditionCode);
+
+impl Condition {
+    pub fn holds(self, flags: u64) -> bool {
+        use ConditionCode::*;
+        let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| flags >> bit & 1 == 1);
+        let holds = match self.0 {
+            None => true,
+            o | no => overflow,
+            b | ae => carry,
+            e | ne => zero,
+            be | a => carry || zero,
+            s | ns => sign,
+            p | np => parity,
+            l | ge => sign != overflow,
+            le | g => zero || sign != overflow,
+        };
+        holds != matches!(self.0, no | ae | ne | a | ns | np | ge | g)
+    }
 }
 
 fn decode(file: &impl CodeFile, function: &Range<LinkAddress>) -> Option<Vec<Instruction>> {
@@ -46,6 +71,7 @@ pub fn exits(
     extent: impl Fn(LinkAddress) -> Option<Range<LinkAddress>>,
 ) -> Option<Exits> {
     const MOST_FUNCTIONS: usize = 16;
+    let entry = function.start;
     let (mut functions, mut exits, mut next) =
         (vec![decode(file, &function).map(|code| (function, code))?], Exits::default(), 0);
     while let Some((_, instructions)) = functions.get_mut(next) {
@@ -56,6 +82,9 @@ pub fn exits(
                 (LinkAddress(instruction.ip()), LinkAddress(instruction.near_branch_target()));
             match instruction.flow_control() {
                 FlowControl::Return => exits.returns.push(place),
+                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch if target == entry => {
+                    exits.rejoins.push((place, Condition(instruction.condition_code())))
+                }
                 FlowControl::IndirectBranch
                     if !is_switch(instruction, &instructions[..index]) && frame_is_gone(file, place) =>
                 {

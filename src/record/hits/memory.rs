@@ -1,6 +1,6 @@
 //! Hits in allocators, as bytes asked for or bytes still held.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Stages;
 use crate::capture::{Hit, Value};
@@ -14,8 +14,13 @@ use crate::units::{Address, Bytes, Pid, Task, Weight};
 #[derive(Default)]
 pub struct Memory {
     calls: FxHashMap<Task, Call>,
-    heaps: FxHashMap<Pid, Heap<Claim>>,
+    heaps: FxHashMap<Pid, Heap<Owner>>,
+    /// The first arguments of allocators.
+    pools: FxHashSet<Address>,
 }
+
+/// Absent for a mapping that is only known to be anonymous.
+type Owner = Option<Claim>;
 
 /// One that has yet to return.
 struct Call {
@@ -24,8 +29,10 @@ struct Call {
     weight: Weight,
     asks_for_nothing: bool,
     /// Taken out at the entry, since another thread may be given its address before the return.
-    replaced: Option<(Address, (Claim, Weight))>,
+    replaced: Option<(Address, (Owner, Weight))>,
 }
+
+const MOST_POOLS: usize = 1 << 16;
 
 impl Memory {
     pub fn hit(
@@ -49,10 +56,14 @@ impl Memory {
         match role {
             Role::Allocate => {
                 let replaced = heap.free(Address(word(2))).map(|held| (Address(word(2)), held));
-                self.calls.insert(
-                    task,
-                    Call { ticket, weight: hit.weight, asks_for_nothing: word(0) == 0, replaced },
-                );
+                let call = Call { ticket, weight: hit.weight, asks_for_nothing: word(0) == 0, replaced };
+                // One whose return was not seen has asked all the same.
+                if let Some(earlier) = self.calls.insert(task, call).filter(|_| !tracks_frees) {
+                    claim(earlier.ticket, earlier.weight);
+                }
+                if self.pools.len() < MOST_POOLS && word(4) != word(0) {
+                    self.pools.insert(Address(word(4)));
+                }
             }
             Role::Allocated => match (self.calls.remove(&task), word(0)) {
                 (Some(Call { replaced: Some((block, (owner, weight))), asks_for_nothing: false, .. }), 0) => {
@@ -62,24 +73,31 @@ impl Memory {
 
                 (Some(call), block) => claim(call.ticket, call.weight)
                     .into_iter()
-                    .for_each(|owner| heap.allocate(Address(block), owner, call.weight)),
+                    .for_each(|owner| heap.allocate(Address(block), Some(owner), call.weight)),
             },
-            Role::Free => _ = (0..hit.values.len()).find_map(|slot| heap.free(Address(word(slot)))),
+            Role::Free => {
+                let after_pool = (hit.values.len() > 1 && self.pools.contains(&Address(word(0))))
+                    .then(|| heap.free(Address(word(1))));
+                after_pool.flatten().or_else(|| heap.free(Address(word(0))));
+            }
             Role::Map => {
                 let (start, size) = (Address(word(3)), Bytes(word(0)));
-                heap.unmap(Address(word(2)), Bytes(word(4)));
-                heap.unmap(start, size);
-                claim(ticket, hit.weight)
-                    .into_iter()
-                    .for_each(|owner| heap.map(start, size, owner, hit.weight));
+                // What mremap moves may be a file.
+                if word(2) == 0 || heap.unmap(Address(word(2)), Bytes(word(4))) {
+                    heap.map(start, size, claim(ticket, hit.weight), hit.weight);
+                }
             }
-            Role::Unmap => heap.unmap(Address(word(0)), Bytes(word(1))),
+            Role::Unmap => _ = heap.unmap(Address(word(0)), Bytes(word(1))),
             _ => {}
         }
     }
 
-    pub fn thread_ended(&mut self, task: Task) {
-        self.calls.remove(&task);
+    pub fn thread_ended(&mut self, task: Task, tracks_frees: bool, stages: &mut Stages<'_>) {
+        if let Some(Call { ticket: Some(ticket), weight, .. }) =
+            self.calls.remove(&task).filter(|_| !tracks_frees)
+        {
+            stages.submit(ticket, weight.into(), Purpose::Running);
+        }
     }
 
     pub fn process_began(&mut self, pid: Pid, is_exec: bool, stages: &mut Stages<'_>) {
@@ -92,8 +110,8 @@ impl Memory {
     }
 }
 
-fn charge(pid: Pid, heap: Heap<Claim>, stages: &mut Stages<'_>) {
-    for (claim, weight) in heap.into_held() {
+fn charge(pid: Pid, heap: Heap<Owner>, stages: &mut Stages<'_>) {
+    for (claim, weight) in heap.into_held().filter_map(|(owner, weight)| Some((owner?, weight))) {
         stages.processes.charge(pid, weight);
         stages.submitter.charge(claim, weight.into());
     }

@@ -22,7 +22,7 @@ use crate::measure::during::{Log, OpenSpan};
 use crate::measure::event_loop::{EventLoop, Place};
 use crate::measure::histogram::Histogram;
 use crate::measure::spans::Spans;
-use crate::probe::field::Columns;
+use crate::probe::field::{ColumnId, Columns};
 use crate::probe::row::{Cell, Row};
 use crate::probe::{Fetch, Handler, Pacing, Role, StackPart, io};
 use crate::text::until_nul;
@@ -35,6 +35,10 @@ pub struct Hits {
     spans: Spans<Pairing, Start>,
     loops: FxHashMap<Task, EventLoop<CallSite, Start>>,
     logs: FxHashMap<Task, Log<Deferred>>,
+    /// Slow spans whose threads may be in a wait, which has to end before it is known.
+    undecided: FxHashMap<Task, Vec<Start>>,
+    /// The frames that are about to come back to their function's entry.
+    rejoining: FxHashMap<Task, Address>,
     memory: memory::Memory,
     unwinder: Unwinder,
     losses: u32,
@@ -90,6 +94,7 @@ enum Pairing {
 struct Start {
     row: Row,
     ticket: Option<Ticket>,
+    marks: Vec<(Arc<str>, Timestamp)>,
     _log: Option<OpenSpan>,
 }
 
@@ -98,9 +103,22 @@ type CallSite = [Option<UserFrame>; 2];
 impl Hits {
     pub fn new(prober: Prober, plan: &RecordPlan) -> Self {
         let most_open = if prober.resolver.plan.stack == StackPart::None { 200_000 } else { 20_000 };
-        let (loops, logs, memory, losses, admitted, findings) = Default::default();
+        let (loops, logs, undecided, rejoining, memory, losses, admitted, findings) = Default::default();
         let (spans, unwinder) = (Spans::new(most_open), Unwinder::new(plan.call_graph));
-        Self { prober, plan: plan.clone(), spans, loops, logs, memory, unwinder, losses, admitted, findings }
+        Self {
+            prober,
+            plan: plan.clone(),
+            spans,
+            loops,
+            logs,
+            undecided,
+            rejoining,
+            memory,
+            unwinder,
+            losses,
+            admitted,
+            findings,
+        }
     }
 
     pub fn hit(&mut self, task: Task, time: Timestamp, mut hit: Hit, stages: &mut Stages<'_>) {
@@ -125,6 +143,11 @@ impl Hits {
             Role::Allocate | Role::Allocated | Role::Free | Role::Map | Role::Unmap => {
                 return self.memory.hit(role, task, &hit, ticket, self.plan.mode == Mode::Leaks, stages);
             }
+            Role::Rejoin(condition) => {
+                let is_taken = matches!(hit.values[..], [Value::Word(flags)] if condition.holds(flags));
+                return self.rejoining.extend(is_taken.then_some((task, hit.sp)));
+            }
+            _ if !self.rejoining.is_empty() && self.rejoining.remove(&task) == Some(hit.sp) => return,
             Role::Io => return ticket.into_iter().for_each(|ticket| self.moved(&hit, ticket, stages)),
             _ => {}
         }
@@ -132,7 +155,9 @@ impl Hits {
         self.findings.unreadable +=
             row.cells.iter().filter(|(_, cell)| *cell == Cell::Unreadable).count() as u64;
         match role {
-            Role::Event => self.admit(row, ticket, hit.weight, stages),
+            Role::Event => {
+                self.admit(Start { row, ticket, marks: Vec::new(), _log: None }, true, hit.weight, stages)
+            }
             Role::Poll { is_epoll } | Role::Polled { is_epoll } => {
                 let place = Place { site: self.call_site(ticket.take()), sp: hit.sp, is_epoll };
                 let start = matches!(role, Role::Polled { .. }).then(|| self.start(row, None));
@@ -145,12 +170,26 @@ impl Hits {
                     }
                 }
             }
+            Role::Mark(_) => {
+                const MOST_MARKS: usize = 200;
+                let start = self.pairing(role, &row, &hit, 0).and_then(|key| self.spans.innermost(&key));
+                start
+                    .filter(|start| start.marks.len() < MOST_MARKS)
+                    .into_iter()
+                    .for_each(|start| start.marks.push((row.probe.clone(), time)));
+            }
             _ => {
                 if !matches!(role, Role::Entry(_) | Role::Start(_))
                     && let Some(start) =
                         self.pairing(role, &row, &hit, 1).and_then(|key| self.spans.end(&key))
                 {
-                    self.admit(start.row.until(row.clone()), start.ticket, Weight::ONE, stages);
+                    let is_here = start.row.task == task;
+                    self.admit(
+                        Start { row: start.row.until(row.clone()), ..start },
+                        is_here,
+                        Weight::ONE,
+                        stages,
+                    );
                 }
                 if !matches!(role, Role::Return(_) | Role::End(_))
                     && let Some(key) = self.pairing(role, &row, &hit, 0)
@@ -165,7 +204,7 @@ impl Hits {
     fn start(&mut self, row: Row, ticket: Option<Ticket>) -> Start {
         let log =
             (self.plan.mode == Mode::During).then(|| self.logs.entry(row.task).or_default().open_span());
-        Start { row, ticket, _log: log }
+        Start { row, ticket, marks: Vec::new(), _log: log }
     }
 
     /// `end` is zero at the start of a span, and one at its end.
@@ -179,8 +218,28 @@ impl Hits {
                 goroutine,
                 sp: hit.sp,
             },
-            (Role::Start(watch) | Role::End(watch) | Role::Lap(watch), Some(key)) => {
-                let key = row.get(key[end], &plan.columns).filter(|key| *key != Cell::Unreadable)?;
+            (Role::Mark(index), _) => {
+                let own_key = plan.marks.get(index)?.1;
+                return self.pairing_by(own_key.or(plan.key.map(|key| key[0])), 0, row, goroutine);
+            }
+            (Role::Start(watch) | Role::End(watch) | Role::Lap(watch), key) => {
+                return self.pairing_by(key.map(|key| key[end]), watch, row, goroutine);
+            }
+            _ => return None,
+        })
+    }
+
+    fn pairing_by(
+        &self,
+        key: Option<ColumnId>,
+        watch: usize,
+        row: &Row,
+        goroutine: Option<Address>,
+    ) -> Option<Pairing> {
+        let plan = &self.prober.resolver.plan;
+        Some(match key {
+            Some(key) => {
+                let key = row.get(key, &plan.columns).filter(|key| *key != Cell::Unreadable)?;
                 let key = key.number().map_or(key, |number| Cell::Address(number as u64));
                 Pairing::Key {
                     watch,
@@ -188,11 +247,10 @@ impl Hits {
                     key,
                 }
             }
-            (Role::Start(watch) | Role::End(watch) | Role::Lap(watch), None) => {
+            None => {
                 let task = if goroutine.is_some() { row.task.pid.main_thread() } else { row.task };
                 Pairing::Thread { watch, task, goroutine }
             }
-            _ => return None,
         })
     }
 
@@ -213,19 +271,17 @@ impl Hits {
     }
 
     fn end_turns(&mut self, turns: Vec<(Start, Timestamp)>, stages: &mut Stages<'_>) {
-        for (start, end) in turns {
-            self.admit(
-                Row { duration: Some(end.since(start.row.time)), ..start.row.clone() },
-                None,
-                Weight::ONE,
-                stages,
-            );
+        for (mut start, end) in turns {
+            start.row.duration = Some(end.since(start.row.time));
+            self.admit(start, true, Weight::ONE, stages);
         }
     }
 
-    fn admit(&mut self, row: Row, ticket: Option<Ticket>, mut weight: Weight, stages: &mut Stages<'_>) {
+    /// `is_here` unless a thread other than the one that started a span has ended it.
+    fn admit(&mut self, mut span: Start, is_here: bool, mut weight: Weight, stages: &mut Stages<'_>) {
+        let (row, ticket) = (&span.row, span.ticket.take());
         let plan = &self.prober.resolver.plan;
-        if plan.filter.as_ref().is_some_and(|filter| !filter.admits(&row, &plan.columns)) {
+        if plan.filter.as_ref().is_some_and(|filter| !filter.admits(row, &plan.columns)) {
             return;
         }
         self.admitted += 1;
@@ -235,7 +291,11 @@ impl Hits {
         row.duration.into_iter().for_each(|length| self.findings.lengths.add(length.as_nanos() as i128));
         match (self.plan.hit_use, ticket) {
             _ if self.plan.mode == Mode::During && row.duration > self.plan.slower_than => {
-                self.slow_span(row, stages)
+                if is_here {
+                    self.slow_span(span, false, stages)
+                } else {
+                    self.undecided.entry(span.row.task).or_default().push(span)
+                }
             }
             (HitUse::Graph, Some(mut ticket)) if weight > Weight::ZERO => {
                 ticket.leaf =
@@ -244,7 +304,7 @@ impl Hits {
             }
             (HitUse::Rows, ticket) => {
                 let claim = ticket.map(|ticket| stages.submitter.claim(ticket, Purpose::Running));
-                self.findings.rows.push((row, claim));
+                self.findings.rows.push((span.row, claim));
             }
             _ => {}
         }
@@ -269,10 +329,11 @@ impl Hits {
 
     /// The thread has ended, or become another program.
     pub fn thread_ended(&mut self, task: Task, stages: &mut Stages<'_>) {
-        let turns = self.loops.remove(&task).map(EventLoop::finish).unwrap_or_default();
+        let (turns, _) = self.loops.remove(&task).map(EventLoop::finish).unwrap_or_default();
+        self.decide(task, stages);
         self.end_turns(turns, stages);
         self.logs.remove(&task);
-        self.memory.thread_ended(task);
+        self.memory.thread_ended(task, self.plan.mode == Mode::Leaks, stages);
     }
 
     /// `is_exec` tells a new program from a new process that has been given an old PID.
@@ -293,16 +354,22 @@ impl Hits {
         !self.findings.rows.is_empty()
     }
 
-    pub fn end_period(&mut self, is_last: bool, stages: &mut Stages<'_>) -> Findings {
-        for task in Vec::from_iter(self.loops.keys().copied().filter(|_| is_last)) {
-            self.thread_ended(task, stages);
+    /// `last` is the end of the recording, if this period is its last.
+    pub fn end_period(&mut self, last: Option<Timestamp>, stages: &mut Stages<'_>) -> Findings {
+        let is_last = last.is_some();
+        Vec::from_iter(self.undecided.keys().copied()).into_iter().for_each(|task| self.decide(task, stages));
+        if let Some(end) = last {
+            for (turns, open) in std::mem::take(&mut self.loops).into_values().map(EventLoop::finish) {
+                self.end_turns(turns, stages);
+                open.into_iter().for_each(|turn| self.still_running(turn, end, stages));
+            }
         }
         self.memory.end_period(stages);
         self.logs.retain(|_, log| log.is_open());
         self.logs.values_mut().flat_map(Log::stacks).for_each(Deferred::expire);
         Findings {
             columns: self.prober.resolver.plan.columns.clone(),
-            unfinished: if is_last { self.spans.unfinished() } else { 0 },
+            unfinished: self.findings.unfinished + if is_last { self.spans.unfinished() } else { 0 },
             notes: self.prober.take_notes(),
             error: self.prober.verdict().err().filter(|_| is_last),
             ..std::mem::take(&mut self.findings)

@@ -10,12 +10,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::binary::Binary;
 use crate::capture::Source;
+use crate::capture::assisted::has_links_to_many;
 use crate::probe::linked::{self, Linked};
 use crate::probe::spec::Probe;
 use crate::probe::{Handler, Point, Question, Resolver, Site};
 use crate::record::processes::Processes;
 use crate::target::Scope;
-use crate::target::maps::FileKey;
+use crate::target::maps::{self, FileKey};
+use crate::target::procfs;
 use crate::text::printable;
 use crate::units::{BinaryId, FileOffset, Inode, Pid};
 use crate::unwind::{CodeFile, follows_call};
@@ -27,6 +29,14 @@ pub struct Prober {
     sites: FxHashMap<FileKey, Vec<Site>>,
     /// The files that are probed in each process before it maps them, so that nothing is missed.
     expected: Vec<Arc<Binary>>,
+    /// Those of a launched command that nothing else was running. They are probed in every process, so
+    /// that its children are covered from their first instruction.
+    unshared: FxHashSet<FileKey>,
+    headless: FxHashSet<Pid>,
+    /// Their probes have to be attached again.
+    loosened: FxHashSet<Pid>,
+    /// Processes that ended before they could be probed.
+    missed: u64,
     /// Kept while a probe is missing, to suggest other names from.
     searched: Vec<Arc<Binary>>,
     attached: FxHashMap<Option<Pid>, FxHashSet<FileKey>>,
@@ -51,6 +61,7 @@ impl Prober {
             !resolver.missing().is_empty() || matches!(resolver.plan.question, Question::Heap { .. });
         let (sites, expected, searched, attached, changed, callers, learnt, late, failure) =
             Default::default();
+        let (unshared, headless, loosened, missed) = Default::default();
         let is_machine_wide = matches!(scope, Scope::Machine);
         Self {
             resolver,
@@ -58,6 +69,10 @@ impl Prober {
             is_machine_wide,
             sites,
             expected,
+            unshared,
+            headless,
+            loosened,
+            missed,
             searched,
             attached,
             changed,
@@ -76,9 +91,8 @@ impl Prober {
         command: Option<&OsStr>,
         processes: &mut Processes,
     ) -> Result<()> {
-        for site in self.resolver.in_kernel()? {
-            self.attach(source, None, &site)?;
-        }
+        let sites = self.resolver.in_kernel()?;
+        self.attach(source, None, &sites)?;
         let linked = command.filter(|_| self.has_user_probes).map(Linked::of_command).unwrap_or_default();
         let members = if self.has_user_probes { scope.processes_now() } else { Vec::new() };
         let mapped: Vec<_> = members
@@ -105,6 +119,18 @@ impl Prober {
             .filter_map(Result::transpose)
             .chain(linked.files.into_iter().map(Ok))
             .collect::<Result<_>>()?;
+        if command.is_some() && !self.expected.is_empty() {
+            let in_use =
+                procfs::all_processes().into_iter().flat_map(maps::read).flat_map(|(_, entries)| entries);
+            // Device numbers differ on layered file systems.
+            let in_use: FxHashSet<_> = in_use.map(|entry| entry.file.inode).collect();
+            self.unshared = self
+                .expected
+                .iter()
+                .filter_map(|file| key_of(file))
+                .filter(|key| !in_use.contains(&key.inode))
+                .collect();
+        }
         for (pid, files) in mapped {
             self.cover(source, pid, &files)?;
         }
@@ -116,19 +142,22 @@ impl Prober {
         self.resolver.check_fields()
     }
 
-    fn attach(&self, source: &mut dyn Source, process: Option<Pid>, site: &Site) -> Result<()> {
-        self.resolver.handler(site.handler).map_or(Ok(()), |handler| source.attach(process, site, handler))
+    fn attach(&self, source: &mut dyn Source, process: Option<Pid>, sites: &[Site]) -> Result<()> {
+        source.attach(
+            process,
+            &Vec::from_iter(
+                sites.iter().filter_map(|site| Some((site, self.resolver.handler(site.handler)?))),
+            ),
+        )
     }
 
     /// Returns whether one of `files` was not covered until now.
     fn cover(&mut self, source: &mut dyn Source, pid: Pid, files: &[Arc<Binary>]) -> Result<bool> {
-        let (process, mut was_late) = ((!self.is_machine_wide).then_some(pid), false);
-        for (file, is_mapped) in files
-            .iter()
-            .map(|file| (file.clone(), true))
-            .chain(self.expected.clone().into_iter().map(|file| (file, false)))
-        {
+        let mut was_late = false;
+        let mapped = files.iter().map(|file| (file.clone(), true));
+        for (file, is_mapped) in mapped.chain(self.expected.clone().into_iter().map(|file| (file, false))) {
             let Some(key) = key_of(&file) else { continue };
+            let process = (!self.is_machine_wide && !self.unshared.contains(&key)).then_some(pid);
             if !self.attached.entry(process).or_default().insert(key) {
                 continue;
             }
@@ -138,9 +167,19 @@ impl Prober {
                 self.sites.insert(key, self.resolver.in_file(&file)?);
             }
             was_late |= is_mapped && !self.sites[&key].is_empty();
-            self.sites[&key].iter().try_for_each(|site| self.attach(source, process, site))?;
+            self.attach(source, process, &self.sites[&key])?;
         }
         Ok(was_late)
+    }
+
+    /// The kernel ties a process's probes to its main thread, which another replaces by calling exec.
+    pub fn main_thread_ended(&mut self, pid: Pid) {
+        self.headless.insert(pid);
+        self.loosened.extend((!has_links_to_many()).then_some(pid));
+    }
+
+    pub fn executed(&mut self, pid: Pid) {
+        self.loosened.extend(self.headless.take(&pid));
     }
 
     /// Notes a place that a function returns to, whose own code does not show when it does.
@@ -167,7 +206,8 @@ impl Prober {
     pub fn follow(&mut self, source: &mut dyn Source, processes: &mut Processes) {
         for (key, site) in std::mem::take(&mut self.learnt) {
             let mut having_it = self.attached.iter().filter(|(_, files)| files.contains(&key));
-            let outcome = having_it.try_for_each(|(&process, _)| self.attach(source, process, &site));
+            let outcome = having_it
+                .try_for_each(|(&process, _)| self.attach(source, process, std::slice::from_ref(&site)));
             (self.late, self.failure) = (self.late + 1, self.failure.take().or(outcome.err()));
         }
         for pid in std::mem::take(&mut self.changed) {
@@ -176,14 +216,25 @@ impl Prober {
             }
             let files = processes.files_of(pid);
             if processes.is_alive(pid) {
+                if self.loosened.remove(&pid) && self.attached.remove(&Some(pid)).is_some() {
+                    source.detach(pid);
+                }
                 match self.cover(source, pid, &files) {
                     Ok(was_late) => self.late += u64::from(was_late),
                     Err(error) => self.failure = self.failure.take().or(Some(error)),
                 }
-            } else if self.attached.remove(&Some(pid)).is_some() {
+                continue;
+            }
+            self.headless.remove(&pid);
+            self.loosened.remove(&pid);
+            if self.attached.remove(&Some(pid)).is_some() {
                 source.detach(pid);
             } else if !self.is_machine_wide {
-                self.late += 1;
+                let needs_probes = |key: FileKey| {
+                    !self.unshared.contains(&key)
+                        && self.sites.get(&key).is_some_and(|sites| !sites.is_empty())
+                };
+                self.missed += u64::from(files.iter().filter_map(|file| key_of(file)).any(needs_probes));
                 self.searched.extend(files.into_iter().filter(|_| !self.resolver.missing().is_empty()));
                 self.searched.sort_by_key(|file| file.id);
                 self.searched.dedup_by(|one, other| one.id == other.id && one.id != BinaryId::default());
@@ -213,6 +264,9 @@ impl Prober {
         notes.extend(self.failure.take().map(|error| format!("some probes are missing: {error:#}")));
         notes.extend(Some(std::mem::take(&mut self.late)).filter(|&late| late > 0).map(|late| {
             format!("{late} new processes, libraries or callers were probed a few milliseconds late, so their first calls may be missing")
+        }));
+        notes.extend(Some(std::mem::take(&mut self.missed)).filter(|&missed| missed > 0).map(|missed| {
+            format!("{missed} processes ended before they could be probed, so all of their calls are missing")
         }));
         notes
     }

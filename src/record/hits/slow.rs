@@ -1,9 +1,10 @@
 //! The samples and waits that fall in slow spans.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Hits, Stages};
+use super::{Hits, Stages, Start};
 use crate::measure::during::Activity;
 use crate::probe::row::Row;
 use crate::profile::Tally;
@@ -42,6 +43,9 @@ impl Deferred {
 
 pub struct SlowSpan {
     pub row: Row,
+    /// The recording ended first.
+    pub is_unfinished: bool,
+    pub marks: Vec<(Arc<str>, Timestamp)>,
     pub waiting: Duration,
     pub stacks: Vec<(Claim, Duration)>,
 }
@@ -54,26 +58,51 @@ impl Hits {
         activity: Activity,
         ticket: Ticket,
         purpose: Purpose,
-        submitter: &mut Submitter,
+        stages: &mut Stages<'_>,
     ) {
         /// The rest of a long span's stacks are unwound as they come, which takes less memory.
         const MOST_RAW: usize = 512;
         let Some(log) = self.logs.get_mut(&ticket.task).filter(|log| log.is_open()) else { return };
+        let task = ticket.task;
         let mut stack = Deferred::Raw((ticket, purpose).into());
         if log.length() > MOST_RAW {
-            stack.claim(submitter);
+            stack.claim(stages.submitter);
         }
         log.add(time, activity, stack);
+        self.decide(task, stages);
     }
 
-    pub(super) fn slow_span(&mut self, row: Row, stages: &mut Stages<'_>) {
+    /// The thread is known to be in no wait that began earlier.
+    pub(super) fn decide(&mut self, task: Task, stages: &mut Stages<'_>) {
+        self.undecided
+            .remove(&task)
+            .into_iter()
+            .flatten()
+            .for_each(|span| self.slow_span(span, false, stages));
+    }
+
+    /// A loop that has hung is what the user came for.
+    pub(super) fn still_running(&mut self, mut turn: Start, end: Timestamp, stages: &mut Stages<'_>) {
+        self.findings.unfinished += 1;
+        turn.row.duration = Some(end.since(turn.row.time));
+        if self.plan.slower_than.is_some_and(|limit| turn.row.duration > Some(limit)) {
+            self.slow_span(turn, true, stages);
+        }
+    }
+
+    pub(super) fn slow_span(
+        &mut self,
+        Start { row, marks, _log: _open, .. }: Start,
+        is_unfinished: bool,
+        stages: &mut Stages<'_>,
+    ) {
         const MOST_LISTED: usize = 1000;
         self.findings.slow_count += 1;
         let Some(log) = self.logs.get_mut(&row.task) else { return };
         let (end, is_drawn) =
             (row.time + row.duration.unwrap_or_default(), self.plan.hit_use == HitUse::Graph);
         let account = log.account(row.time, end, is_drawn);
-        let mut span = SlowSpan { row, waiting: Duration::ZERO, stacks: Vec::new() };
+        let mut span = SlowSpan { row, is_unfinished, marks, waiting: Duration::ZERO, stacks: Vec::new() };
         let mut lost = Duration::ZERO;
         for (stack, activity, time) in account.parts {
             let is_waiting = matches!(activity, Activity::Waited(_));

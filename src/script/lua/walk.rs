@@ -141,7 +141,7 @@ impl<'a> Coroutine<'a> {
     fn may_have_base(&self, base: u64) -> bool {
         /// A frame has at most 250 slots.
         const LARGEST_FRAME: u64 = 8 * 256;
-        base % 8 == 0
+        base.is_multiple_of(8)
             && base > self.bottom()
             && self.slots.last().is_some_and(|last| base <= last.place.saturating_add(LARGEST_FRAME))
     }

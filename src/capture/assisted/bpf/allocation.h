@@ -5,11 +5,13 @@
 enum { SIZE_SLOT, COUNT_SLOT, OLD_BLOCK_SLOT, RESULT_POINTER_SLOT };
 enum { RESULT_SLOT };
 
-// An exception can end a call without a return, and then its return address does not last.
-INLINE bool is_allocating(struct call *call, u64 sp)
+// An exception can end a call without a return, and then its return address does not last. A last jump
+// to another allocator leaves the stack pointer as it was.
+INLINE bool is_allocating(struct call *call, struct hit *hit)
 {
-    return call->allocator_sp && sp <= call->allocator_sp &&
-           user_word(call->allocator_sp) == call->allocator_return;
+    bool is_inside =
+        hit->sp < call->allocator_sp || (hit->sp == call->allocator_sp && hit->handler != call->allocator);
+    return is_inside && user_word(call->allocator_sp) == call->allocator_return;
 }
 
 INLINE int allocating(struct hit *hit, struct handler *handler)
@@ -19,13 +21,14 @@ INLINE int allocating(struct hit *hit, struct handler *handler)
         count_lost(LOST_HITS, 1);
         return SEND_NOTHING;
     }
-    if (is_allocating(call, hit->sp))
+    if (is_allocating(call, hit))
         return SEND_NOTHING;
     hit->weight = paced(hit->values[SIZE_SLOT] * hit->values[COUNT_SLOT]);
-    bool is_reported = hit->weight || (settings.tracks_frees &&
-                                       (hit->values[OLD_BLOCK_SLOT] || handler->action == MAP_MEMORY));
+    bool is_reported = hit->weight || (settings.tracks_frees && hit->values[OLD_BLOCK_SLOT]) ||
+                       handler->action == MAP_MEMORY;
     if (handler->action == ALLOCATE) {
         call->allocator_sp = hit->sp;
+        call->allocator = hit->handler;
         call->allocator_return = user_word(hit->sp);
         call->result_pointer = hit->values[RESULT_POINTER_SLOT];
         call->is_reported = is_reported;

@@ -5,6 +5,7 @@
 // What a thread is in the middle of.
 struct call {
     u64 allocator_sp, allocator_return, result_pointer;
+    u32 allocator;
     bool is_reported;
     u64 io_since;
 };
