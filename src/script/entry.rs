@@ -10,7 +10,7 @@ use crate::units::Address;
 #[repr(C)]
 pub struct CopyPlan {
     pub(super) python: python::FrameLayout,
-    pub(super) has_lua: u64,
+    pub(super) lua_current_thread: u64,
 }
 
 /// The first of every copy.
@@ -51,8 +51,8 @@ pub fn copy_from_outside(
 ) -> Vec<ScriptEntry> {
     let mut entries = vec![ScriptEntry { kind: COPIED, ..ScriptEntry::default() }];
     python::copy(&plan.python, memory, thread_pointer, &mut entries);
-    if plan.has_lua != 0 {
-        lua::copy(memory, stack, &mut entries);
+    if plan.lua_current_thread != 0 {
+        lua::copy(plan.lua_current_thread, memory, stack, &mut entries);
     }
     entries
 }

@@ -9,15 +9,13 @@ use crate::units::Address;
 const TYPE_THREAD: u8 = 6;
 const TYPE_FUNCTION: u8 = 8;
 const FUNCTION_TAG: u64 = 0x1fff7;
-const VM_STATE: u16 = 184;
+pub const VM_STATE: u16 = 184;
 const MAIN_THREAD: u16 = 192;
-const CURRENT_THREAD: u16 = 368;
-const JIT_BASE: u16 = 376;
 const SAVED_STATE: i64 = 16;
 const SAVED_PREVIOUS: i64 = 32;
 const SEARCHED_BYTES: u64 = 64 << 10;
 
-pub fn copy(memory: &Memory, stack: &UserStack, entries: &mut Vec<ScriptEntry>) {
+pub fn copy(current_thread: u64, memory: &Memory, stack: &UserStack, entries: &mut Vec<ScriptEntry>) {
     let start = stack.registers.sp().0.saturating_add(15) & !15;
     for c_frame in (start..start.saturating_add(SEARCHED_BYTES)).step_by(16).map(Address) {
         let [Some(state), Some(previous)] =
@@ -45,8 +43,8 @@ pub fn copy(memory: &Memory, stack: &UserStack, entries: &mut Vec<ScriptEntry>) 
         });
         if entries.iter().all(|entry| entry.kind != LUA_MACHINE) {
             let is_understood = shared.wrapping_sub(memory.word(shared, MAIN_THREAD)) < 256
-                && type_of(memory.word(memory.word(shared, CURRENT_THREAD), 8u8)) == TYPE_THREAD;
-            let (link, more) = (memory.word(shared, JIT_BASE), memory.word(shared, VM_STATE));
+                && type_of(memory.word(memory.word(shared, current_thread), 8u8)) == TYPE_THREAD;
+            let (link, more) = (memory.word(shared, current_thread + 8), memory.word(shared, VM_STATE));
             entries.push(ScriptEntry {
                 kind: LUA_MACHINE,
                 size: is_understood.into(),

@@ -39,15 +39,25 @@ pub fn saved_position(stack: &UserStack, frame: Address) -> Option<u64> {
 pub struct CFrames<'a> {
     stack: &'a UserStack,
     interpreter: Range<Address>,
+    partial_frames: &'a [(Address, u8)],
     machine: Option<Machine>,
     frames: Vec<Address>,
 }
 
 impl<'a> CFrames<'a> {
-    pub fn new(stack: &'a UserStack, interpreter: Range<Address>) -> Self {
+    pub fn new(stack: &'a UserStack, interpreter: Range<Address>, partial_frames: &'a [(Address, u8)]) -> Self {
         let frames =
             Coroutine::all(&stack.script).flat_map(|coroutine| chain(stack, coroutine.c_frame())).collect();
-        Self { stack, interpreter, machine: Machine::among(&stack.script).and_then(Result::ok), frames }
+        Self { stack, interpreter, partial_frames, machine: Machine::among(&stack.script).and_then(Result::ok), frames }
+    }
+
+    /// Takes the return address, and this many registers, from under the end of a frame.
+    fn restore(&self, mut caller: Registers, end: Address, saved: usize) -> Result<Registers, Failure> {
+        caller.set(Register::SP, Some(end.0));
+        for (register, depth) in SAVED.into_iter().take(1 + saved).zip(1..) {
+            caller.set(register, Some(self.stack.memory.word(end.offset(-8 * depth)).ok_or(Failure::StackCut)?));
+        }
+        Ok(caller)
     }
 }
 
@@ -63,6 +73,9 @@ impl Guide for CFrames<'_> {
         is_leaf: bool,
     ) -> Option<Result<Registers, Failure>> {
         let (sp, is_interpreter) = (registers.sp(), self.interpreter.contains(&registers.ip()));
+        if is_leaf && let Some(&(_, saved)) = self.partial_frames.iter().find(|(at, _)| *at == registers.ip()) {
+            return Some(self.restore(*registers, sp.offset(8 + 8 * i64::from(saved)), saved.into()));
+        }
         let frame = self.frames.iter().copied().filter(|&frame| frame >= sp).min();
         let frame = match (frame, self.machine) {
             (Some(frame), Some(machine)) if is_interpreter => {
@@ -80,13 +93,7 @@ impl Guide for CFrames<'_> {
             // Neither a trace nor a compiled regular expression keeps a frame pointer.
             _ => return is_generated.then_some(Err(Failure::NoUnwindTable)),
         };
-        let mut caller = Registers::new(Address(0), frame.offset(FRAME_BYTES), None);
-        for (register, depth) in SAVED.into_iter().zip(1..) {
-            let Some(value) = self.stack.memory.word(frame.offset(FRAME_BYTES - 8 * depth)) else {
-                return Some(Err(Failure::StackCut));
-            };
-            caller.set(register, Some(value));
-        }
-        Some(Ok(caller))
+        let end = frame.offset(FRAME_BYTES);
+        Some(self.restore(Registers::new(Address(0), end, None), end, SAVED.len() - 1))
     }
 }

@@ -3,66 +3,27 @@
 mod copy;
 mod guide;
 mod prototype;
+mod signature;
 mod walk;
 
 use std::ops::Range;
 
-use object::elf::PT_GNU_EH_FRAME;
-
 pub use self::copy::copy;
 use self::guide::CFrames;
 use self::prototype::Prototype;
+pub use self::signature::Signature;
 use self::walk::{Coroutine, Frame, Machine};
 use super::entry::{LUA_FUNCTION, copied};
 use super::memory::{Cache, CodeKey};
 use super::{Activity, Calls, CopyPlan, Gap, Language, NameId, Names, Runtime, Sample, label};
-use crate::binary::Binary;
 use crate::stack::{ScriptEntry, UserStack};
-use crate::units::{Address, Bytes, LinkAddress};
+use crate::units::{Address, LinkAddress};
 use crate::unwind::Guide;
-
-#[derive(Clone, Debug)]
-pub struct Signature {
-    /// Absent in a build that we do not know.
-    interpreter: Option<Range<LinkAddress>>,
-}
-
-impl Signature {
-    /// The interpreter is one long stretch of assembly, with one entry in the index of unwind tables.
-    pub fn of(binary: &Binary) -> Option<Self> {
-        const LENGTHS: Range<i64> = 12_000..32_000;
-        /// Its first instructions load the two operands of a comparison.
-        const START: &[u8] = b"\x48\x8b\x0c\xca\x48\x8b\x04\xc2";
-        const LANDING_PAD: &[u8] = b"\xf3\x0f\x1e\xfa";
-        const INDEX_HEADER: usize = 12;
-        let elf = binary.elf()?;
-        let find = || {
-            let index = elf.segment(PT_GNU_EH_FRAME)?;
-            let bytes = elf.segment_contents(index)?;
-            let start_of =
-                |entry: &[u8; 8]| i64::from(i32::from_le_bytes([entry[0], entry[1], entry[2], entry[3]]));
-            let pairs = bytes
-                .get(INDEX_HEADER..)?
-                .as_chunks()
-                .0
-                .windows(2)
-                .map(|pair| start_of(&pair[0])..start_of(&pair[1]));
-            let place = |offset| LinkAddress(index.address.0.wrapping_add_signed(offset));
-            let mut long = pairs
-                .filter(|code| LENGTHS.contains(&(code.end - code.start)))
-                .map(|code| place(code.start)..place(code.end));
-            long.find(|code| {
-                elf.loaded_contents(code.start, Bytes(12))
-                    .is_some_and(|start| start.strip_prefix(LANDING_PAD).unwrap_or(&start).starts_with(START))
-            })
-        };
-        let (interpreter, name) = (find(), binary.name());
-        (interpreter.is_some() || name.starts_with("libluajit")).then_some(Self { interpreter })
-    }
-}
 
 pub struct LuaJit {
     interpreter: Option<Range<Address>>,
+    current_thread: u64,
+    partial_frames: Vec<(Address, u8)>,
     prototypes: Cache<CodeKey, Prototype>,
     /// Tells its functions from those at the same addresses in another process.
     serial: u64,
@@ -70,8 +31,12 @@ pub struct LuaJit {
 
 impl LuaJit {
     pub fn new(signature: &Signature, place: impl Fn(LinkAddress) -> Address) -> Self {
-        let interpreter = signature.interpreter.clone().map(|code| place(code.start)..place(code.end));
-        Self { interpreter, prototypes: Cache::default(), serial: fastrand::u64(..) }
+        let known = signature.interpreter.as_ref();
+        let interpreter = known.map(|known| place(known.code.start)..place(known.code.end));
+        let current_thread = known.map_or(0, |known| known.current_thread.into());
+        let partial_frames =
+            known.iter().flat_map(|known| &known.partial_frames).map(|&(at, saved)| (place(at), saved)).collect();
+        Self { interpreter, current_thread, partial_frames, prototypes: Cache::default(), serial: fastrand::u64(..) }
     }
 
     fn prototype(
@@ -121,11 +86,11 @@ impl Runtime for LuaJit {
     }
 
     fn plan(&self, plan: &mut CopyPlan) {
-        plan.has_lua = self.interpreter.is_some().into();
+        plan.lua_current_thread = self.current_thread;
     }
 
     fn guide<'a>(&'a self, stack: &'a UserStack) -> Option<Box<dyn Guide + 'a>> {
-        Some(Box::new(CFrames::new(stack, self.interpreter.clone()?)))
+        Some(Box::new(CFrames::new(stack, self.interpreter.clone()?, &self.partial_frames)))
     }
 
     fn read(
@@ -156,9 +121,19 @@ impl Runtime for LuaJit {
             };
             let frames = coroutine.walk(top, code_of)?;
             let mut runs = frames.split_inclusive(|frame| frame.is_called_from_c);
+            let c_frames = || guide::chain(sample.stack, coroutine.c_frame());
+            let entered = c_frames().filter(|&c_frame| guide::runs_lua(sample.stack, c_frame)).count();
+            // A call from C has its C frame before its function, and keeps it for longer.
+            let is_in_c = frames.first().is_none_or(|top| top.function.kind != LUA_FUNCTION);
+            let mut is_empty = match entered.checked_sub(runs.clone().count()) {
+                Some(0) => false,
+                Some(1) if is_in_c => true,
+                _ => return Err(Gap::Inconsistent),
+            };
             let mut next = 0;
-            for c_frame in guide::chain(sample.stack, coroutine.c_frame()) {
+            for c_frame in c_frames() {
                 if guide::runs_lua(sample.stack, c_frame)
+                    && !std::mem::take(&mut is_empty)
                     && let Some(run) = runs.next()
                 {
                     calls.frames.extend(remark.take());
@@ -168,9 +143,6 @@ impl Runtime for LuaJit {
                     }
                 }
                 calls.end_run(c_frame);
-            }
-            if runs.next().is_some() {
-                return Err(Gap::Inconsistent);
             }
         }
         Ok(Some(activity))

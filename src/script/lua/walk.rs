@@ -154,12 +154,12 @@ impl<'a> Coroutine<'a> {
     fn running_at(&self, base: u64, position: u64) -> Option<Top> {
         let function = self.function_at(base)?;
         let is_running = match function.kind {
-            LUA_FUNCTION => is_within(function, position) && position > function.code,
-            _ => position == function.code.wrapping_add(4) || position == function.link,
+            LUA_FUNCTION => is_within(function, position),
+            _ => position.wrapping_sub(function.code) <= 4 || position == function.link,
         };
         is_running.then_some(Top::Frame {
             base,
-            position: Some(position).filter(|_| function.kind == LUA_FUNCTION),
+            position: Some(position).filter(|_| function.kind == LUA_FUNCTION && position > function.code),
         })
     }
 
@@ -199,7 +199,7 @@ impl<'a> Coroutine<'a> {
         };
         let (mut base, mut position) = match top {
             Top::Frame { base, position } => (base, position),
-            Top::Link { base, link } if link & 3 == 0 => caller(base, link)?,
+            Top::Link { base, link } if link & 3 <= FROM_C => caller(base, link)?,
             Top::Link { .. } | Top::Unknown => return Err(Gap::Inconsistent),
         };
         let mut frames = Vec::new();
@@ -217,7 +217,9 @@ impl<'a> Coroutine<'a> {
             });
             let is_called_from_c =
                 matches!(kind, FROM_C | FROM_PROTECTED_C) || kind == CONTINUATION && continues_at.is_none();
-            frames.push(Frame { function, position, is_called_from_c, is_called_by_name: kind & 3 == 0 });
+            // A trace leaves a call that it cannot compile to the interpreter, with a continuation.
+            let is_called_by_name = kind & 3 == 0 || continues_at.is_some();
+            frames.push(Frame { function, position, is_called_from_c, is_called_by_name });
             (base, position) = (outer, outer_position.or(continues_at));
         }
         Ok(frames)

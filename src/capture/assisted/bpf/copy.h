@@ -144,7 +144,8 @@ VERIFIED_ONCE int send_scripts(u32 context)
     add_entry(context);
     if (known->python.interpreters)
         copy_python(context, pid, copy, &known->python);
-    if (known->has_lua)
+    copy->lua_current_thread = known->lua_current_thread;
+    if (known->lua_current_thread)
         copy_lua(context, &space->extent.running);
     flush_entries(context);
     return !copy->is_lost;

@@ -12,8 +12,6 @@
 // In the state that all coroutines share.
 #define VM_STATE 184
 #define MAIN_THREAD 192
-#define CURRENT_THREAD 368
-#define JIT_BASE 376
 // In the interpreter's frame on the C stack.
 #define SAVED_STATE 2
 #define SAVED_PREVIOUS 4
@@ -91,13 +89,13 @@ VERIFIED_ONCE int copy_lua_state(u32 context, u64 address, u64 c_frame)
         state.type != TYPE_THREAD || (state.c_frame & ~3ull) != c_frame || state.last_slot < state.stack)
         return 0;
     struct script_copy *copy = &space->script;
-    u64 jit_base = user_word(state.shared + JIT_BASE), from = state.stack + 8,
-        most = LUA_CHUNKS * CHUNK_WORDS * 8;
+    u64 current = state.shared + copy->lua_current_thread, jit_base = user_word(current + 8),
+        from = state.stack + 8, most = LUA_CHUNKS * CHUNK_WORDS * 8;
     copy->next = (struct entry){LUA_STATE, 0, c_frame, address, 0, state.base, state.stack};
     add_entry(context);
     if (!copy->states++) {
         u32 is_understood = state.shared - user_word(state.shared + MAIN_THREAD) < 256 &&
-                            (u8)(user_word(user_word(state.shared + CURRENT_THREAD) + 8) >> 8) == TYPE_THREAD;
+                            (u8)(user_word(user_word(current) + 8) >> 8) == TYPE_THREAD;
         copy->next = (struct entry){
             LUA_MACHINE, is_understood, state.shared, 0, 0, jit_base, user_word(state.shared + VM_STATE)};
         add_entry(context);

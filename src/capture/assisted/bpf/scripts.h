@@ -16,7 +16,9 @@ struct python_layout {
 
 struct runtimes {
     struct python_layout python;
-    u64 has_lua;
+    // Where LuaJIT's shared state has the running coroutine, and then a trace's base; zero if there is no
+    // Lua.
+    u64 lua_current_thread;
 };
 
 struct {

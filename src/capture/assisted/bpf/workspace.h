@@ -27,7 +27,7 @@ struct script_copy {
     struct entry next;
     u32 count, states;
     bool is_lost, has_news;
-    u64 c_frame;
+    u64 c_frame, lua_current_thread;
     u64 native_words[CHUNK_WORDS + 8], script_words[CHUNK_WORDS + 8];
 };
 
