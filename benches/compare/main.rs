@@ -7,6 +7,7 @@ mod fake;
 mod support;
 
 mod cost;
+mod events;
 mod growth;
 mod throughput;
 mod tools;
@@ -16,14 +17,16 @@ use support::Lab;
 
 type Section = fn(&Lab);
 
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 12] = [
     ("python", cost::python),
     ("debug-info", cost::large_debug_info),
     ("losses", cost::losses),
     ("switching", throughput::switching),
     ("nginx", throughput::nginx),
+    ("nginx-lua", throughput::nginx_with_lua),
     ("compute", throughput::compute),
     ("off-cpu", throughput::off_cpu),
+    ("events", events::each_mode),
     ("growth", growth::growth),
     ("large-machine", growth::large_machine),
     ("whole", whole::real_programs),

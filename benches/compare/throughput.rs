@@ -4,7 +4,7 @@ use flame_profile::target::procfs;
 use flame_profile::units::Pid;
 
 use crate::support::programs::{HELLO, start_nginx};
-use crate::support::{Finished, Lab, Stacks};
+use crate::support::{Finished, Lab, Running, Stacks, openresty};
 use crate::tools::{OURS, Tool, peers};
 use crate::{median, rounds};
 
@@ -48,12 +48,21 @@ pub fn compute(lab: &Lab) {
 }
 
 pub fn nginx(lab: &Lab) {
-    let (nginx, port) = start_nginx(lab, "", "", HELLO);
+    let (nginx, port) = start_nginx(lab, HELLO);
+    under_load(lab, &nginx, &peers(lab), &format!("wrk -t1 -c32 -d3 http://127.0.0.1:{port}/"));
+}
+
+pub fn nginx_with_lua(lab: &Lab) {
+    let (nginx, port) = openresty::start(lab, 1, "");
+    under_load(lab, &nginx, &[OURS], &openresty::load(port, 3));
+}
+
+fn under_load(lab: &Lab, nginx: &Running, tools: &[Tool], load: &str) {
     let worker = procfs::descendants(&[Pid(nginx.pid())])[0];
     lab.sh(&format!("taskset -p -c 0 {worker}"));
-    compare(&peers(lab), |tool| {
+    compare(tools, |tool| {
         let attached = tool.map(|tool| tool.attach(lab, &worker.to_string(), 999, false));
-        let said = lab.sh(&format!("taskset -c 1 wrk -t1 -c32 -d3 http://127.0.0.1:{port}/ | tr -s ' '"));
+        let said = lab.sh(&format!("taskset -c 1 {load} | tr -s ' '"));
         attached.map(|attached| attached.stop());
         said.measured("Requests/sec:")
     });

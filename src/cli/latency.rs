@@ -75,7 +75,8 @@ pub fn start(
     flags.target.check()?;
     let mut subject = Subject::prepare(&flags.target, flags.time, true, console)?;
     let options = NameOptions { inlined: true, lines: flags.lines };
-    let plan = complete(basic_plan(&flags.target, options, &flags.debug_dir, subject.user.clone()));
+    let basic = basic_plan(&flags.target, options, &flags.debug_dir, subject.user.clone());
+    let plan = complete(RecordPlan { level: flags.level, ..basic });
     let target = &mut subject.target;
     let source = capture::open(
         &target.scope,

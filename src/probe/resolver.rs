@@ -275,6 +275,11 @@ impl Resolver {
     fn describe(&mut self, name: &str, role: Role, layout: &Layout) -> Result<Handler> {
         self.field_names.extend(layout.members.iter().map(|member| member.name.clone()));
         let mut wanted: Vec<_> = self.plan.columns.iter().take(self.asked).map(|(id, _)| id).collect();
+        if let Role::Mark(index) = role {
+            let key =
+                self.plan.marks.get(index).and_then(|(_, key)| *key).or(self.plan.key.map(|key| key[0]));
+            wanted.retain(|&id| Some(id) == key);
+        }
         for member in layout.members.iter().filter(|member| member.is_usual && self.plan.has_all_fields) {
             let is_taken = Common::ALL.iter().any(|(name, _)| *name == member.name);
             let name = if is_taken { format!("args.{}", member.name) } else { member.name.clone() };

@@ -119,7 +119,9 @@ fn collect(Period { gathered, kernel, capture, start, length, used }: Period) ->
         lengths.retain(|node, _| !idle_stacks.contains(node));
     }
     if plan.level == Level::Script {
-        stacks = only_scripts(&stacks);
+        let moved;
+        (stacks, moved) = only_scripts(&stacks);
+        named_stacks.iter_mut().flatten().for_each(|node| *node = moved[node.index()]);
     }
     let mut wait_lengths = Histogram::default();
     lengths.values().for_each(|histogram| wait_lengths.merge(histogram));
@@ -158,21 +160,24 @@ fn remove_allocators_own_mappings(stacks: &mut Tree<Frame>) -> Weight {
     weight
 }
 
-/// A stack that has none keeps its weight, under one frame that says so.
-fn only_scripts(stacks: &Tree<Frame>) -> Tree<Frame> {
+/// A stack that has none keeps its weight, under one frame that says so. Also returns where each node went.
+fn only_scripts(stacks: &Tree<Frame>) -> (Tree<Frame>, Vec<NodeId>) {
     let mut kept = Tree::default();
     let is_kept =
         |frame: &Frame| !matches!(frame.kind, FrameKind::Native | FrameKind::Inlined | FrameKind::Kernel);
     let frames: Vec<_> =
         stacks.frames().iter().map(|frame| is_kept(frame).then(|| kept.intern(frame))).collect();
-    kept.graft(stacks, |kept, caller, frame| {
+    let mut moved = kept.graft(stacks, |kept, caller, frame| {
         frames[frame.index()].map_or(caller, |frame| kept.callee(caller, frame))
     });
     let stand_in = kept.intern(&Frame::new("[native code]", FrameKind::Marker));
-    for leaf in Vec::from_iter(kept.leaves().filter(|&leaf| kept.frame(leaf).kind == FrameKind::Task)) {
-        let (own, node) = (kept.own(leaf), kept.callee(leaf, stand_in));
-        kept.set(leaf, Tally::default());
-        kept.add_at(node, own);
+    for node in moved.iter_mut().skip(1) {
+        if kept.frame(*node).kind == FrameKind::Task {
+            let (task, own) = (*node, kept.own(*node));
+            *node = kept.callee(task, stand_in);
+            kept.set(task, Tally::default());
+            kept.add_at(*node, own);
+        }
     }
-    kept
+    (kept, moved)
 }

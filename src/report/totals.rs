@@ -1,6 +1,7 @@
 //! Events added up: `--count-by` and `--hist`.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use serde_json::Value;
@@ -8,9 +9,9 @@ use serde_json::Value;
 use super::histogram;
 use super::rows::{Clock, indented, json_line};
 use crate::measure::histogram::Histogram;
-use crate::probe::field::{ColumnId, Columns};
+use crate::probe::field::{ColumnId, Columns, Common};
 use crate::probe::row::{Cell, Row};
-use crate::text::escaped;
+use crate::text::{duration, escaped};
 
 /// Beyond this, new keys share one line, so that memory is bounded.
 const MOST_KEYS: usize = 1_000_000;
@@ -80,7 +81,11 @@ impl Totals {
                         escaped(&columns[id].name),
                         if cells.is_empty() { "" } else { " for " }
                     );
-                    histogram::text(&heading, values, |value| value.to_string()) + &indented(stack)
+                    let label = |value: i128| match columns[id].common {
+                        Some(Common::Duration) => duration(Duration::from_nanos(value as u64)),
+                        _ => value.to_string(),
+                    };
+                    histogram::text(&heading, values, label) + &indented(stack)
                 }
                 None => format!("{count:>10}  {texts}\n{}", indented(stack)),
             }

@@ -86,7 +86,7 @@ fn a_hardware_event_copies_little_and_gives_way_to_the_timer_for_a_deep_stack() 
         };
         assert!(largest_copy() <= 65 << 10);
         assert!(largest_copy() >= kilobytes * 950);
-        assert_eq!(source.report().event, event);
+        assert_eq!(source.report().event, format!("{event} at 999 Hz"));
     }
 }
 

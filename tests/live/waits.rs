@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use crate::lab;
-use crate::support::programs::start_nginx;
+use crate::support::programs::{Site, start_nginx};
 use crate::support::{Capture, Finished, Lab, Running, assert_within, has, run};
 use crate::targets::Cgroup;
 
@@ -204,7 +204,7 @@ fn waits_are_chosen_by_length_and_counted_in_a_histogram() {
     }
     let alone = lab.sh("$PROFILE --off-cpu --distr -- sleep 0.1").stdout;
     assert!(
-        alone.starts_with("=== Off-CPU") && alone.contains("p50/p99: ") && alone.contains(" 65536 |@"),
+        alone.starts_with("=== Off-CPU") && alone.contains("p50/p99: ") && alone.contains("\n65536 |@"),
         "{alone}"
     );
 }
@@ -344,12 +344,8 @@ fn waits_during_a_pause_of_the_profiler_are_reported_as_lost() {
 fn a_handler_that_blocks_nginx_stands_out_once_idle_time_is_hidden() {
     let lab = lab!();
     let modules = "load_module /usr/lib/nginx/modules/ndk_http_module.so; load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;";
-    let (nginx, port) = start_nginx(
-        &lab,
-        modules,
-        "",
-        r#"location / { content_by_lua_block { os.execute("sleep 0.02") ngx.say("done") } }"#,
-    );
+    let server = r#"location / { content_by_lua_block { os.execute("sleep 0.02") ngx.say("done") } }"#;
+    let (nginx, port) = start_nginx(&lab, Site { top: modules, server, ..Site::default() });
     std::fs::write(lab.path("pace.lua"), "function delay() return 60 end").unwrap();
     for capture in lab.captures() {
         let load = format!(

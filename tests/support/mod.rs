@@ -1,6 +1,8 @@
 //! Building fixtures, running the profiler as a user would, and reading what it says.
 #![allow(dead_code, unused_imports, reason = "the tests and each benchmark use different parts")]
 
+pub mod manual;
+pub mod openresty;
 mod process;
 pub mod programs;
 mod stacks;
@@ -57,6 +59,12 @@ pub fn has(is_there: bool, what: &str) -> bool {
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+/// A program that `.ci/run` has installed.
+pub fn installed(path: &str) -> Option<String> {
+    let path = format!("{}/target/ci-tools/{path}", env!("CARGO_MANIFEST_DIR"));
+    has(Path::new(&path).exists(), &format!("{path}, which .ci/run installs")).then_some(path)
 }
 
 #[track_caller]

@@ -1,5 +1,6 @@
 //! Real programs under load, all on loopback.
 
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
@@ -78,15 +79,24 @@ fn background(lab: &Lab, line: &str) -> Running {
     Running::start(&mut lab.shell(&format!("exec {line}")))
 }
 
-/// A master with one worker. `top` goes at the top of the configuration, and `server` in its server.
-pub fn start_nginx(lab: &Lab, top: &str, listen: &str, server: &str) -> (Running, u16) {
+/// What to add to each part of nginx's configuration.
+#[derive(Default)]
+pub struct Site<'a> {
+    pub top: &'a str,
+    pub http: &'a str,
+    pub listen: &'a str,
+    pub server: &'a str,
+}
+
+/// A master, with one worker unless the site says otherwise.
+pub fn start_nginx(lab: &Lab, Site { top, http, listen, server }: Site<'_>) -> (Running, u16) {
     let port = free_port();
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path temporary;"))
         .concat();
     let configuration = format!(
         "{top} daemon off; pid nginx.pid; error_log stderr; events {{}}
-         http {{ access_log off; keepalive_requests 10000; {temporary} server {{ listen 127.0.0.1:{port} {listen}; {server} }} }}"
+         http {{ access_log off; keepalive_requests 10000; {temporary} {http} server {{ listen 127.0.0.1:{port} {listen}; {server} }} }}"
     );
     std::fs::write(lab.path("nginx.conf"), configuration).unwrap();
     let nginx = background(lab, "/usr/sbin/nginx -e stderr -p . -c nginx.conf");
@@ -96,27 +106,33 @@ pub fn start_nginx(lab: &Lab, top: &str, listen: &str, server: &str) -> (Running
     (nginx, port)
 }
 
-pub const HELLO: &str = "location / { return 200 'hello'; }";
+pub const HELLO: Site<'_> =
+    Site { top: "", http: "", listen: "", server: "location / { return 200 'hello'; }" };
 
 pub fn nginx(lab: &Lab) -> Workload {
-    let (program, port) = start_nginx(lab, "", "", HELLO);
+    let (program, port) = start_nginx(lab, HELLO);
     Workload { load: Some(background(lab, &format!("wrk -t1 -c16 -d60 http://127.0.0.1:{port}/"))), program }
 }
 
 fn nginx_with_tls(lab: &Lab) -> Workload {
     lab.sh("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key -out certificate; head -c 100000 /dev/urandom > page");
     let server = "ssl_certificate certificate; ssl_certificate_key key; keepalive_requests 20; root .;";
-    let (program, port) = start_nginx(lab, "", "ssl", server);
+    let (program, port) = start_nginx(lab, Site { listen: "ssl", server, ..Site::default() });
     Workload {
         load: Some(background(lab, &format!("wrk -t1 -c16 -d60 https://127.0.0.1:{port}/page"))),
         program,
     }
 }
 
-fn redis(lab: &Lab) -> Workload {
+pub fn start_redis(lab: &Lab) -> (Running, u16) {
     let port = free_port();
     let program = background(lab, &format!("redis-server --bind 127.0.0.1 --port {port} --save ''"));
     wait_for_port(port);
+    (program, port)
+}
+
+fn redis(lab: &Lab) -> Workload {
+    let (program, port) = start_redis(lab);
     let load = format!(
         "timeout --foreground 60 redis-benchmark -h 127.0.0.1 -p {port} -q -l -P 8 -r 100000 -n 100000 -t set,get,lpush,zadd"
     );
@@ -172,4 +188,13 @@ pub fn build_go(lab: &Lab, flags: &str) {
 fn go(lab: &Lab) -> Workload {
     build_go(lab, "-ldflags '-s -w'");
     alone(lab.start("./busy 60"))
+}
+
+pub fn get(port: u16, path: &str) {
+    let (mut server, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), Vec::new());
+    let request =
+        format!("GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\nAccept-Encoding: gzip\r\n\r\n");
+    server.write_all(request.as_bytes()).unwrap();
+    server.read_to_end(&mut answer).unwrap();
+    assert!(answer.starts_with(b"HTTP/1.1 200"), "{path}: {}", String::from_utf8_lossy(&answer));
 }

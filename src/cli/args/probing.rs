@@ -10,6 +10,7 @@ use crate::cli::values;
 use crate::probe::allocators::Allocator;
 use crate::probe::io::IoKind;
 use crate::probe::spec::Watch;
+use crate::script::Level;
 use crate::units::{Hertz, Pid};
 
 pub const LATENCY_EXAMPLES: &str = "\
@@ -102,6 +103,9 @@ pub struct SessionFlags {
     /// Add the source file and line to each frame
     #[arg(long)]
     pub lines: bool,
+    /// Whether to show the functions of Lua and Python scripts, or their interpreter's
+    #[arg(long = "frames", value_enum, default_value_t, value_name = "LEVEL")]
+    pub level: Level,
     /// Look for debug files here too; may be repeated
     #[arg(long, value_name = "DIR", value_parser = values::directory)]
     pub debug_dir: Vec<PathBuf>,

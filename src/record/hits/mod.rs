@@ -152,8 +152,6 @@ impl Hits {
             _ => {}
         }
         let row = row_of(task, time, &hit, handler, stages.processes);
-        self.findings.unreadable +=
-            row.cells.iter().filter(|(_, cell)| *cell == Cell::Unreadable).count() as u64;
         match role {
             Role::Event => {
                 self.admit(Start { row, ticket, marks: Vec::new(), _log: None }, true, hit.weight, stages)
@@ -175,6 +173,7 @@ impl Hits {
                 let start = self.pairing(role, &row, &hit, 0).and_then(|key| self.spans.innermost(&key));
                 start
                     .filter(|start| start.marks.len() < MOST_MARKS)
+                    .filter(|start| start.marks.last().is_none_or(|(last, _)| *last != row.probe))
                     .into_iter()
                     .for_each(|start| start.marks.push((row.probe.clone(), time)));
             }
@@ -281,6 +280,8 @@ impl Hits {
     fn admit(&mut self, mut span: Start, is_here: bool, mut weight: Weight, stages: &mut Stages<'_>) {
         let (row, ticket) = (&span.row, span.ticket.take());
         let plan = &self.prober.resolver.plan;
+        self.findings.unreadable +=
+            row.cells.iter().filter(|(_, cell)| *cell == Cell::Unreadable).count() as u64;
         if plan.filter.as_ref().is_some_and(|filter| !filter.admits(row, &plan.columns)) {
             return;
         }

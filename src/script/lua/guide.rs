@@ -45,17 +45,30 @@ pub struct CFrames<'a> {
 }
 
 impl<'a> CFrames<'a> {
-    pub fn new(stack: &'a UserStack, interpreter: Range<Address>, partial_frames: &'a [(Address, u8)]) -> Self {
+    pub fn new(
+        stack: &'a UserStack,
+        interpreter: Range<Address>,
+        partial_frames: &'a [(Address, u8)],
+    ) -> Self {
         let frames =
             Coroutine::all(&stack.script).flat_map(|coroutine| chain(stack, coroutine.c_frame())).collect();
-        Self { stack, interpreter, partial_frames, machine: Machine::among(&stack.script).and_then(Result::ok), frames }
+        Self {
+            stack,
+            interpreter,
+            partial_frames,
+            machine: Machine::among(&stack.script).and_then(Result::ok),
+            frames,
+        }
     }
 
     /// Takes the return address, and this many registers, from under the end of a frame.
     fn restore(&self, mut caller: Registers, end: Address, saved: usize) -> Result<Registers, Failure> {
         caller.set(Register::SP, Some(end.0));
         for (register, depth) in SAVED.into_iter().take(1 + saved).zip(1..) {
-            caller.set(register, Some(self.stack.memory.word(end.offset(-8 * depth)).ok_or(Failure::StackCut)?));
+            caller.set(
+                register,
+                Some(self.stack.memory.word(end.offset(-8 * depth)).ok_or(Failure::StackCut)?),
+            );
         }
         Ok(caller)
     }
@@ -73,7 +86,8 @@ impl Guide for CFrames<'_> {
         is_leaf: bool,
     ) -> Option<Result<Registers, Failure>> {
         let (sp, is_interpreter) = (registers.sp(), self.interpreter.contains(&registers.ip()));
-        if is_leaf && let Some(&(_, saved)) = self.partial_frames.iter().find(|(at, _)| *at == registers.ip()) {
+        if is_leaf && let Some(&(_, saved)) = self.partial_frames.iter().find(|(at, _)| *at == registers.ip())
+        {
             return Some(self.restore(*registers, sp.offset(8 + 8 * i64::from(saved)), saved.into()));
         }
         let frame = self.frames.iter().copied().filter(|&frame| frame >= sp).min();

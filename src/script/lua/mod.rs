@@ -34,9 +34,18 @@ impl LuaJit {
         let known = signature.interpreter.as_ref();
         let interpreter = known.map(|known| place(known.code.start)..place(known.code.end));
         let current_thread = known.map_or(0, |known| known.current_thread.into());
-        let partial_frames =
-            known.iter().flat_map(|known| &known.partial_frames).map(|&(at, saved)| (place(at), saved)).collect();
-        Self { interpreter, current_thread, partial_frames, prototypes: Cache::default(), serial: fastrand::u64(..) }
+        let partial_frames = known
+            .iter()
+            .flat_map(|known| &known.partial_frames)
+            .map(|&(at, saved)| (place(at), saved))
+            .collect();
+        Self {
+            interpreter,
+            current_thread,
+            partial_frames,
+            prototypes: Cache::default(),
+            serial: fastrand::u64(..),
+        }
     }
 
     fn prototype(

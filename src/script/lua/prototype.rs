@@ -3,6 +3,7 @@
 use crate::cursor::Cursor;
 use crate::script::Memory;
 use crate::script::entry::mix;
+use crate::script::memory::Cache;
 
 pub const HEADER_WORDS: usize = 13;
 const HEADER_BYTES: u64 = 8 * HEADER_WORDS as u64;
@@ -25,8 +26,12 @@ pub struct Prototype {
     block: Vec<u8>,
     pub chunk: String,
     pub first_line: u32,
+    /// What the line table counts from. A whole file starts at zero.
+    lines_from: u32,
     /// By its source.
     pub defined_as: Option<String>,
+    /// By position. The process may have ended by the time that another worker asks.
+    callees: Cache<u64, String>,
 }
 
 pub fn type_of(second_word: u64) -> u8 {
@@ -82,7 +87,25 @@ impl Prototype {
             || if chunk.contains(char::is_whitespace) { "[string]".into() } else { chunk.clone() },
             String::from,
         );
-        Some(Self { address, header, block, chunk, first_line, defined_as })
+        let (chunk, first_line, defined_as) = match within_configuration(&chunk) {
+            Some((directive, file, start)) if first_line == 0 => {
+                (file.into(), start - 1, Some(directive.into()))
+            }
+            Some((_, file, start)) => (file.into(), first_line.saturating_add(start - 1), defined_as),
+            None => (chunk, first_line, defined_as),
+        };
+        let lines_from = first_line;
+        let first_line = first_line.saturating_add((header[9] as u32 == 0 && has_lines).into());
+        Some(Self {
+            address,
+            header,
+            block,
+            chunk,
+            first_line,
+            lines_from,
+            defined_as,
+            callees: Cache::default(),
+        })
     }
 
     fn at(&self, address: u64) -> Option<Cursor<'_>> {
@@ -112,11 +135,16 @@ impl Prototype {
             256..65_536 => self.at(self.header[10].checked_add(2 * index)?)?.u16()?.into(),
             _ => self.at(self.header[10].checked_add(4 * index)?)?.u32()?,
         };
-        self.first_line.checked_add(offset)
+        self.lines_from.checked_add(offset)
     }
 
     /// The variable, global or field that the call before `position` is of.
     pub fn callee_at(&self, position: u64, memory: &Memory) -> Option<String> {
+        self.callees.get(position, || self.find_callee(position, memory)).ok().map(|name| (*name).clone())
+    }
+
+    fn find_callee(&self, position: u64, memory: &Memory) -> Option<String> {
+        const LONGEST_ARGUMENTS: usize = 2000;
         let call = self.index_before(position)?;
         let mut slot = match self.instruction(call)? {
             [operation, slot, ..] if CALLS.contains(&operation) => slot,
@@ -125,7 +153,7 @@ impl Prototype {
         };
         let constant =
             |index: u64| string(memory, self.at(self.header[4].checked_sub(8 * (index + 1))?)?.u64()?);
-        for index in (1..call).rev() {
+        for index in (1..call).rev().take(LONGEST_ARGUMENTS) {
             let [operation, target, low, high] = self.instruction(index)?;
             let wide = u64::from(u16::from_le_bytes([low, high]));
             match operation {
@@ -187,6 +215,13 @@ impl Prototype {
     }
 }
 
+/// nginx calls the code in a block `content_by_lua(nginx.conf:31)`, and counts its lines from there.
+fn within_configuration(chunk: &str) -> Option<(&str, &str, u32)> {
+    let (directive, place) = chunk.strip_suffix(')')?.split_once('(')?;
+    let (file, line) = place.rsplit_once(':').filter(|_| directive.contains("_by_lua"))?;
+    Some((directive, file, line.parse().ok().filter(|&line| line > 0)?))
+}
+
 /// The name in `function M.name(`, or in `name = function(`, if the line has only that function.
 fn defined_on(line: &str) -> Option<String> {
     let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
@@ -212,6 +247,34 @@ fn defined_on(line: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_block_of_nginxs_configuration_is_placed_in_its_file() {
+        let found = within_configuration("access_by_lua(conf.d/a:b.conf:31)");
+        assert_eq!(found, Some(("access_by_lua", "conf.d/a:b.conf", 31)));
+        assert_eq!(["init_by_lua", "copy(a:1)", "set_by_lua(a:0)"].map(within_configuration), [None; 3]);
+    }
+
+    #[test]
+    fn any_bytes_may_be_taken_for_a_function() {
+        let (mut random, memory) = (fastrand::Rng::with_seed(1), Memory::of(crate::units::Pid(0)));
+        let mut lines = 0;
+        for _ in 0..5000 {
+            let mut word = || [random.u64(..), random.u64(..600), u64::MAX][random.usize(..3)];
+            let header = std::array::from_fn(|_| word());
+            let mut byte = || [random.u8(..), random.u8(..3), MOVE, GET_UPVALUE, CALLS[0]][random.usize(..5)];
+            let block = Vec::from_iter((0..500).map(|_| byte()));
+            let (chunk, first_line, defined_as, callees) = Default::default();
+            let lines_from = header[0] as u32;
+            let function =
+                Prototype { address: 0, header, block, chunk, first_line, lines_from, defined_as, callees };
+            for position in (0..600).step_by(4) {
+                function.callee_at(position, &memory);
+                lines += usize::from(function.line_at(position).is_some());
+            }
+        }
+        assert!(lines > 1000);
+    }
 
     #[test]
     fn a_definition_gives_its_name_and_nothing_else_does() {

@@ -33,7 +33,8 @@ impl Signature {
         };
         let bytes = elf.loaded_contents(code.start, Bytes(code.end.0.wrapping_sub(code.start.0)))?;
         let partial_frames = partial_frames(&bytes, code.start);
-        let interpreter = current_thread(&bytes).map(|current_thread| Interpreter { code, current_thread, partial_frames });
+        let interpreter =
+            current_thread(&bytes).map(|current_thread| Interpreter { code, current_thread, partial_frames });
         Some(Self { interpreter })
     }
 }

@@ -10,6 +10,8 @@ const STRING_HASH: u8 = 24;
 const STRING_STATE: u8 = 32;
 const BYTES_START: u64 = 32;
 const TYPE_NAME: u8 = 24;
+/// `Class.method` follows the plain name.
+const TO_QUALIFIED_NAME: u64 = 8;
 
 pub struct Code {
     pub name: String,
@@ -35,7 +37,11 @@ impl Code {
         let type_name = memory.bytes(memory.word(memory.word(address, TYPE), TYPE_NAME), 5)?;
         let table = memory.word(address, layout.line_table);
         let code = Self {
-            name: string(layout, memory, memory.word(address, layout.frames.name))?,
+            name: string(
+                layout,
+                memory,
+                memory.word(address.wrapping_add(TO_QUALIFIED_NAME), layout.frames.name),
+            )?,
             file: string(layout, memory, memory.word(address, layout.file))?,
             first_line: memory.word(address, layout.first_line) as u32,
             line_table: memory

@@ -1,0 +1,220 @@
+//! The frames of Lua and Python.
+
+use crate::support::{Capture, Lab, Stacks, assert_within, installed, openresty, succeed};
+use crate::{lab, probing_lab};
+
+const LUA: &str = r#""$FIXTURES/programs/handlers_main.lua""#;
+const PYTHON: &str = r#""$FIXTURES/programs/handlers.py""#;
+
+/// Debian's is OpenResty's branch. conda-forge has upstream's, and a later one of that branch.
+fn luajits() -> impl Iterator<Item = String> {
+    let others = ["luajit", "openresty-luajit"].map(|name| installed(&format!("{name}/bin/luajit")));
+    ["/usr/bin/luajit".into()].into_iter().chain(others.into_iter().flatten())
+}
+
+fn pythons() -> impl Iterator<Item = String> {
+    let others = (12..=15).filter_map(|minor| installed(&format!("python3.{minor}/bin/python3")));
+    ["/usr/bin/python3".into()].into_iter().chain(others)
+}
+
+/// Without the files and lines of script frames.
+fn by_name(mut stacks: Stacks) -> Stacks {
+    for (stack, _) in &mut stacks.lines {
+        let name = |frame| {
+            Some(frame)
+                .and_then(|frame: &str| frame.strip_suffix(")_[j]")?.split(" (").next())
+                .unwrap_or(frame)
+        };
+        *stack = Vec::from_iter(stack.split(';').map(name)).join(";");
+    }
+    stacks
+}
+
+fn attach(lab: &Lab, flags: &str, program: &str) -> Stacks {
+    let target = lab.start(program);
+    lab.sh(&format!("$PROFILE -f -F 4999 {flags} -p {}", target.pid())).stacks()
+}
+
+#[track_caller]
+fn assert_split(stacks: Stacks, root: &str, what: &str) {
+    let stacks = by_name(stacks);
+    let [heavy, light] = ["heavy", "light"].map(|name| stacks.weight(&format!("{name};only_in_{name};spin")));
+    assert!(
+        heavy > 1000.0 && (heavy / (heavy + light) - 0.75).abs() < 0.05,
+        "{what}: {heavy} to {light} in {stacks:?}"
+    );
+    assert!(heavy + light > 0.95 * stacks.weight("spin"), "{what}: {stacks:?}");
+    ["heavy;*;only_in_light", "light;*;only_in_heavy", "heavy;*;light", "light;*;heavy"]
+        .into_iter()
+        .for_each(|frames| stacks.assert_none(frames));
+    let is_rooted =
+        |stack: &str| stack.contains(";__libc_start_main;") && stack.contains(&format!(";{root};"));
+    let is_of_a_handler = |stack: &str| stack.contains(";heavy;") || stack.contains(";light;");
+    let rooted = stacks.weight_where(|stack| is_of_a_handler(stack) && is_rooted(stack));
+    assert!(rooted >= 0.99 * stacks.weight_where(is_of_a_handler), "{what}: {stacks:?}");
+}
+
+/// Every stack that has `leaf` must have these callers.
+#[track_caller]
+fn assert_always_under(stacks: &Stacks, callers: &str, leaf: &str) {
+    let all = stacks.weight(leaf);
+    assert!(
+        all > 100.0 && stacks.weight(&format!("{callers};{leaf}")) == all,
+        "{callers};{leaf} in {stacks:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs nginx with Lua, and wrk"]
+fn handlers_of_microseconds_in_nginx_get_their_own_shares() {
+    for (lua, activity) in [("", "compiled"), ("jit.off()", "interpreted")] {
+        let lab = probing_lab!();
+        let (nginx, port) = openresty::start(&lab, 1, lua);
+        let load = openresty::load(port, 2);
+        let profile = lab.sh(&format!("$PROFILE -f -F 4999 -p {} --children -- {load}", nginx.pid()));
+        assert_split(profile.stacks(), "ngx_http_lua_run_thread", activity);
+        let (before, _) = profile.stderr.split_once(&format!("% {activity}")).unwrap();
+        assert!(before.rsplit(' ').next().unwrap().parse::<f64>().unwrap() > 60.0, "{}", profile.stderr);
+        assert!(
+            profile.stacks().weight("[truncated]") < 0.01 * profile.stacks().total(),
+            "{:?}",
+            profile.stacks()
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs builds of LuaJIT"]
+fn each_luajit_gives_the_split_and_interleaves_with_c() {
+    let lab = probing_lab!();
+    for luajit in luajits().flat_map(|path| [format!("{path} -joff"), path]) {
+        assert_split(attach(&lab, "", &format!("{luajit} {LUA} split 1.5")), "lua_pcall", &luajit);
+        let stacks = by_name(attach(&lab, "", &format!("{luajit} {LUA} tangle 1.5")));
+        assert_always_under(&stacks, "tangle;produce;pcall [C]_[j];[anonymous];__index", "churn");
+        assert_always_under(&stacks, "churn;sort [C]_[j];*", "compare");
+        stacks.assert_share("__libc_start_main;*;lua_pcall;[main chunk];tangle", 0.97);
+        assert!(stacks.weight("[garbage collector]_[j]") > 0.0, "{luajit}: {stacks:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs builds of CPython"]
+fn each_cpython_gives_the_split_and_interleaves_with_c_in_each_thread() {
+    let lab = probing_lab!();
+    for python in pythons() {
+        assert_split(attach(&lab, "", &format!("{python} {PYTHON} split 1.5")), "Py_BytesMain", &python);
+        let stacks = by_name(attach(&lab, "", &format!("{python} {PYTHON} tangle 1.5")));
+        for leaf in ["numbers", "größe"] {
+            assert_always_under(&stacks, "PyEval_EvalCode;*;<module>;main;*;Sorter.__init__;*", leaf);
+        }
+        assert_always_under(&stacks, "start_thread;*;Thread.run;*;pack;*", "deflate");
+        stacks.assert_none("main;*;pack");
+        assert!(stacks.weight("_PyEval_EvalFrameDefault") < 0.02 * stacks.total(), "{python}: {stacks:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs py-spy"]
+fn py_spy_gives_the_same_shares() {
+    let lab = probing_lab!();
+    let Some(py_spy) = installed("bin/py-spy") else { return };
+    let python = lab.start(r#"/usr/bin/python3 "$FIXTURES/programs/busy.py" 60"#);
+    let spy = format!("{py_spy} record -p {} -d 6 -r 400 --function -f raw -o theirs", python.pid());
+    let ours = lab.sh(&format!("$PROFILE -f --frames script -p {} -- {spy}", python.pid())).stacks();
+    let theirs = Stacks::parse(&std::fs::read_to_string(lab.path("theirs")).unwrap(), "");
+    for frame in [
+        "fibonacci (busy.py:10)",
+        "round_trip (busy.py:14)",
+        "JSONEncoder.iterencode (",
+        "JSONDecoder.raw_decode (",
+        "findall (",
+    ] {
+        let share = |stacks: &Stacks| {
+            stacks.weight_where(|stack| stack.contains(&format!(";{frame}")))
+                / stacks.weight_where(|stack| stack.contains(";main ("))
+        };
+        assert!(
+            share(&theirs) > 0.02 && (share(&ours) - share(&theirs)).abs() < 0.05,
+            "{frame}: {ours:?} {theirs:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs LuaJIT and CPython"]
+fn script_frames_are_in_every_mode() {
+    let lab = probing_lab!();
+    let [luajit, python] = [format!("/usr/bin/luajit {LUA}"), format!("/usr/bin/python3 {PYTHON}")];
+    // The first is a wait that the recording lies within, and the second one that lies within it.
+    for program in [&luajit, &python] {
+        for mode in ["--off-cpu", "--wall"] {
+            let sleeper = lab.start(&format!("{program} nap 30"));
+            let stacks = by_name(lab.sh(&format!("$PROFILE -f {mode} -t 0.3 -p {}", sleeper.pid())).stacks());
+            stacks.assert_share("__libc_start_main;*;nap;*;clock_nanosleep", 0.99);
+        }
+    }
+    let to_end = |flags: &str, program: String| {
+        let mut profiler = lab.shell(&format!(r#"exec $PROFILE -f {flags} "$@""#));
+        by_name(Lab::profile_to_end(profiler.arg("-"), lab.start(&program)).0.stacks())
+    };
+    let naps = to_end("--off-cpu", format!("{luajit} grab 0"));
+    assert_within(naps.weight("[main chunk];nap;usleep [C]_[j]"), 105e3, 0.1, &naps);
+    assert_eq!(
+        to_end("--alloc", format!("{luajit} grab 0")).weight("[main chunk];grab;malloc [C]_[j]"),
+        12_345.0
+    );
+    assert_eq!(
+        to_end("--io --writes", format!("{python} save 0")).weight("<module>;main;save;*;write"),
+        12_345.0
+    );
+    to_end("--during syscall:clock_nanosleep", format!("{python} save 0.2")).assert_share("main;nap", 0.99);
+}
+
+#[test]
+#[ignore = "needs LuaJIT and CPython"]
+fn the_level_and_the_lines_can_be_chosen() {
+    let lab = probing_lab!();
+    for (program, root, line) in [
+        (
+            format!("/usr/bin/luajit -joff {LUA}"),
+            "luajit;[main chunk] (handlers_main.lua:1)_[j];heavy (handlers.lua:28)_[j]",
+            "only_in_heavy (handlers.lua:21)_[j]",
+        ),
+        (
+            format!("/usr/bin/python3 {PYTHON}"),
+            "python3;<module> (handlers.py:1)_[j];main (handlers.py:61)_[j]",
+            "only_in_heavy (handlers.py:18)_[j]",
+        ),
+    ] {
+        let program = format!("{program} split 1");
+        let script = attach(&lab, "--frames script", &program);
+        script.assert_share(root, 0.6);
+        script.assert_none("__libc_start_main");
+        attach(&lab, "--lines", &program).assert_share(line, 0.6);
+        assert_eq!(
+            attach(&lab, "--frames native", &program).weight_where(|stack| stack.contains("_[j]")),
+            0.0
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs CPython"]
+fn what_cannot_be_read_gives_native_frames_and_the_reason() {
+    let lab = lab!();
+    let python = lab.start(&format!("/usr/bin/python3 {PYTHON} split 9"));
+    let plain = lab.profile(Capture::Plain, &format!("-t 0.3 -p {}", python.pid()));
+    plain.assert_says("script frames need assisted capture");
+    plain.stacks().assert_share("Py_BytesMain;*;_PyEval_EvalFrameDefault", 0.99);
+    if !lab.has_assisted_capture() {
+        return;
+    }
+    // A copy that gives its version as 3.10.
+    let patch = "import sys; old = sys.hexversion; data = open('/usr/bin/python3', 'rb').read(); \
+                 open('other', 'wb').write(data.replace(old.to_bytes(8, 'little'), (old - 65536).to_bytes(8, 'little')))";
+    succeed(lab.command("/usr/bin/python3").args(["-c", patch]));
+    let unknown =
+        lab.sh(&format!("chmod +x other; PYTHONHOME=/usr $PROFILE -f -- ./other {PYTHON} split 0.3"));
+    unknown.assert_says("only CPython 3.11 to 3.15");
+    assert!(!unknown.stdout.contains("handlers.py"), "{}", unknown.stdout);
+}
