@@ -49,7 +49,7 @@ fn of_language(recording: &Recording, language: Language) -> Vec<String> {
             }
             (Gap::NotCopied, _) => "the interpreter had only just been loaded",
             (Gap::Inconsistent, _) => "the interpreter was between two states, or the stack was too deep",
-            (Gap::Freed, _) => "a function was freed before its name could be read",
+            (Gap::Freed, _) => "a function was freed, or its process ended, before its name was read",
         };
         Some(format!(
             "{} ({}) lack their {language:?} frames: {why}",

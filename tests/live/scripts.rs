@@ -164,7 +164,7 @@ fn script_frames_are_in_every_mode() {
         12_345.0
     );
     assert_eq!(
-        to_end("--io --writes", format!("{python} save 0")).weight("<module>;main;save;*;write"),
+        to_end("--io --writes", format!("{python} save 0.2")).weight("<module>;main;save;*;write"),
         12_345.0
     );
     to_end("--during syscall:clock_nanosleep", format!("{python} save 0.2")).assert_share("main;nap", 0.99);
