@@ -4,11 +4,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use syscalls::Sysno;
 
 use super::print;
 use crate::binary::{Binaries, Binary, Contents, Owner};
 use crate::capture::{self, CapturePlan, Method, WaitTiming};
-use crate::probe::{ProbePlan, Question, has_kprobes};
+use crate::probe::{Action, Handler, HandlerId, ProbePlan, Question, Role, Site, has_kprobes, system_call};
 use crate::report::doctor::{self, Finding};
 use crate::target::machine::Machine;
 use crate::target::{ProcessSet, Scope, Selection, Target, maps};
@@ -72,8 +73,19 @@ fn try_mode(name: &str, plan: &CapturePlan) -> Finding {
         from_exec: false,
     };
     let mut notes = Vec::new();
-    let report = match capture::open(&Scope::Processes(own), plan, &mut notes) {
-        Ok(source) => source.report(),
+    let tried = capture::open(&Scope::Processes(own), plan, &mut notes).and_then(|mut source| {
+        // A probe's program is loaded only when it is first attached.
+        if plan.probes.is_some() {
+            let site = Site { point: system_call(Sysno::getppid, false), handler: HandlerId(0) };
+            source.attach(
+                None,
+                &[(&site, &Handler::new("getppid", Role::Event, Action::Report, Vec::new()))],
+            )?;
+        }
+        Ok(source.report())
+    });
+    let report = match tried {
+        Ok(report) => report,
         Err(error) => return Finding::of_error(name, &error),
     };
     if report.method == Method::Assisted {

@@ -22,7 +22,7 @@ mod user;
 pub mod x86_64;
 
 pub use handler::{Action, Fetch, Handler, HandlerId, Point, Role, Site, StackPart, Step, Test, TextSource};
-pub use kernel::has_kprobes;
+pub use kernel::{has_kprobes, system_call};
 pub use resolver::Resolver;
 
 use self::allocators::Allocator;

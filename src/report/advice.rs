@@ -87,7 +87,9 @@ fn on_failure(recording: &Recording, failure: Failure, weight: Weight) -> Advice
             "use --call-graph auto, and build with -fasynchronous-unwind-tables or -fno-omit-frame-pointer"
                 .into()
         }
-        (Failure::NotCaught | Failure::UnknownRegister, Method::Plain { .. }) => ASSISTED.into(),
+        (Failure::NotCaught | Failure::UnknownRegister | Failure::GeneratedCode, Method::Plain { .. }) => {
+            ASSISTED.into()
+        }
         (Failure::UnreadableFile, _) => "run with sudo".into(),
         _ => "-v lists all causes".into(),
     };

@@ -13,6 +13,7 @@ pub enum Failure {
     UnreadableFile,
     NoUnwindTable,
     BrokenFramePointer,
+    GeneratedCode,
     BadUnwindRule,
     UnknownRegister,
     NoProgress,
@@ -40,6 +41,9 @@ impl Failure {
             Self::UnreadableFile => ("unreadable-file", "the code's file could not be read"),
             Self::NoUnwindTable => ("no-unwind-table", "the code has no unwind table"),
             Self::BrokenFramePointer => ("broken-frame-pointer", "the code keeps no frame pointer"),
+            Self::GeneratedCode => {
+                ("generated-code", "the caller of a Lua trace or a compiled pattern is unknown")
+            }
             Self::BadUnwindRule => ("bad-unwind-rule", "an unwind rule is corrupt or unsupported"),
             Self::UnknownRegister => {
                 ("unknown-register", "an unwind rule needs a register whose value is unknown")

@@ -12,6 +12,7 @@ mod faults;
 mod io;
 mod memory;
 mod names;
+mod older_kernel;
 mod openresty;
 mod periods;
 mod real_programs;

@@ -198,7 +198,14 @@ impl Source for Assisted {
     }
 
     fn attach(&mut self, process: Option<Pid>, sites: &[(&Site, &Handler)]) -> Result<()> {
-        self.probes.as_mut().context("no probes were planned")?.attach(&mut self.programs, process, sites)
+        let attached = self.probes.as_mut().context("no probes were planned")?.attach(
+            &mut self.programs,
+            process,
+            sites,
+        );
+        attached.map_err(
+            |error| if error.is::<aya::programs::ProgramError>() { in_one_line(error) } else { error },
+        )
     }
 
     fn detach(&mut self, process: Pid) {

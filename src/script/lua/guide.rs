@@ -105,7 +105,7 @@ impl Guide for CFrames<'_> {
                 frame
             }
             // Neither a trace nor a compiled regular expression keeps a frame pointer.
-            _ => return is_generated.then_some(Err(Failure::NoUnwindTable)),
+            _ => return is_generated.then_some(Err(Failure::GeneratedCode)),
         };
         let end = frame.offset(FRAME_BYTES);
         Some(self.restore(Registers::new(Address(0), end, None), end, SAVED.len() - 1))

@@ -135,7 +135,7 @@ VERIFIED_ONCE int send_scripts(u32 context)
     struct script_copy *copy = &space->script;
     u32 pid = space->record.pid;
     struct runtimes *known = map_lookup(&runtimes, &pid);
-    copy->count = copy->states = copy->is_lost = copy->has_news = 0;
+    copy->count = copy->is_lost = copy->has_news = 0;
     if (!known || !space->extent.running.to)
         return true;
     copy->header = space->record.header;
@@ -146,8 +146,8 @@ VERIFIED_ONCE int send_scripts(u32 context)
         copy_python(context, pid, copy, &known->python);
     copy->lua_current_thread = known->lua_current_thread;
     if (known->lua_current_thread)
-        copy_lua(context, &space->extent.running);
-    flush_entries(context);
+        copy_lua(context, copy, &space->extent.running);
+    flush_entries(copy);
     return !copy->is_lost;
 }
 

@@ -36,7 +36,10 @@ VERIFIED_ONCE int take_step(u32 context, u32 id, u32 slot, u32 index)
         word += loaded * how->index_scale;
     }
     u64 bytes = step->loaded_bytes;
-    if (bytes && bytes <= 8) {
+    if (bytes) {
+        OPAQUE(bytes);
+        if (bytes > 8)
+            return false;
         loaded = 0;
         if (is_in_kernel(word) ? read_kernel(&loaded, bytes, (void *)word) : read_user(&loaded, bytes, word))
             return false;

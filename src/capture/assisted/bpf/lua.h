@@ -18,7 +18,6 @@
 
 #define NATIVE_CHUNKS 128
 #define LUA_CHUNKS 64
-#define MOST_STATES 8
 
 struct lua_state {
     u64 next;
@@ -35,8 +34,10 @@ struct lua_function {
 VERIFIED_ONCE u64 prototype_fingerprint(u32 context, u64 prototype)
 {
     struct workspace *space = map_lookup(&workspaces, &context);
-    u64 words[PROTOTYPE_WORDS];
-    if (!space || read_user(words, sizeof(words), prototype) || (u8)(words[1] >> 8) != TYPE_PROTOTYPE)
+    if (!space)
+        return 0;
+    u64 *words = space->script.object_words;
+    if (read_user(words, 8 * PROTOTYPE_WORDS, prototype) || (u8)(words[1] >> 8) != TYPE_PROTOTYPE)
         return 0;
     space->script.next.size = words[1] >> 32;
     u64 hash = mix(mix(mix(0, words[1] >> 32), words[4]), words[6]);
@@ -80,42 +81,57 @@ VERIFIED_ONCE int copy_slots(u32 context, u64 from, u64 to)
     return 0;
 }
 
-// Does nothing unless `address` is a coroutine that is running in this very C frame.
-VERIFIED_ONCE int copy_lua_state(u32 context, u64 address, u64 c_frame)
+// Of those that were found.
+VERIFIED_ONCE int copy_lua_state(u32 context, u32 index)
 {
     struct workspace *space = map_lookup(&workspaces, &context);
-    struct lua_state state;
-    if (!space || space->script.states >= MOST_STATES || read_user(&state, sizeof(state), address) ||
-        state.type != TYPE_THREAD || (state.c_frame & ~3ull) != c_frame || state.last_slot < state.stack)
+    if (!space)
         return 0;
     struct script_copy *copy = &space->script;
-    u64 current = state.shared + copy->lua_current_thread, jit_base = user_word(current + 8),
-        from = state.stack + 8, most = LUA_CHUNKS * CHUNK_WORDS * 8;
-    copy->next = (struct entry){LUA_STATE, 0, c_frame, address, 0, state.base, state.stack};
+    struct lua_state *state = (void *)copy->native_words;
+    u64 address = copy->lua_states[index & (MOST_STATES - 1)],
+        c_frame = copy->lua_c_frames[index & (MOST_STATES - 1)];
+    if (read_user(state, sizeof(*state), address))
+        return 0;
+    u64 current = state->shared + copy->lua_current_thread, jit_base = user_word(current + 8);
+    copy->next = (struct entry){LUA_STATE, 0, c_frame, address, 0, state->base, state->stack};
     add_entry(context);
-    if (!copy->states++) {
-        u32 is_understood = state.shared - user_word(state.shared + MAIN_THREAD) < 256 &&
+    if (!index) {
+        u32 is_understood = state->shared - user_word(state->shared + MAIN_THREAD) < 256 &&
                             (u8)(user_word(user_word(current) + 8) >> 8) == TYPE_THREAD;
         copy->next = (struct entry){
-            LUA_MACHINE, is_understood, state.shared, 0, 0, jit_base, user_word(state.shared + VM_STATE)};
+            LUA_MACHINE, is_understood, state->shared, 0, 0, jit_base, user_word(state->shared + VM_STATE)};
         add_entry(context);
     }
     // Of a very deep stack, the part around its top.
-    u64 top = jit_base > state.stack && jit_base < state.last_slot ? jit_base : state.base;
+    u64 top = jit_base > state->stack && jit_base < state->last_slot ? jit_base : state->base;
+    u64 from = state->stack + 8, to = state->last_slot, most = LUA_CHUNKS * CHUNK_WORDS * 8;
     if (top > from + most * 7 / 8)
         from = top - most * 7 / 8;
 #pragma nounroll
-    for (u32 chunk = 0; chunk < LUA_CHUNKS && from < state.last_slot; chunk++, from += 8 * CHUNK_WORDS)
-        copy_slots(context, from, state.last_slot);
+    for (u32 chunk = 0; chunk < LUA_CHUNKS && from < to; chunk++, from += 8 * CHUNK_WORDS)
+        copy_slots(context, from, to);
     return 0;
 }
 
-// Only words that could be a C frame's cost a read.
-VERIFIED_ONCE int consider_c_frame(u32 context, u64 c_frame, u64 state, u64 previous, u64 results)
+// Notes `address` if it is a coroutine that is running in this very C frame.
+VERIFIED_ONCE int consider_c_frame(u32 context, u64 c_frame, u64 address, u64 previous, u64 results)
 {
+    // Only words that could be a C frame's cost a read.
     bool is_linked = !previous || previous - c_frame < DEEPEST;
-    if (is_linked && is_pointer(state) && state - c_frame > DEEPEST && (int)results <= 256)
-        copy_lua_state(context, state, c_frame);
+    if (!is_linked || !is_pointer(address) || address - c_frame <= DEEPEST || (int)results > 256)
+        return 0;
+    struct workspace *space = map_lookup(&workspaces, &context);
+    if (!space)
+        return 0;
+    struct script_copy *copy = &space->script;
+    struct lua_state *state = (void *)copy->object_words;
+    if (copy->states >= MOST_STATES || read_user(state, sizeof(*state), address) ||
+        state->type != TYPE_THREAD || (state->c_frame & ~3ull) != c_frame || state->last_slot < state->stack)
+        return 0;
+    u32 index = copy->states++ & (MOST_STATES - 1);
+    copy->lua_states[index] = address;
+    copy->lua_c_frames[index] = c_frame;
     return 0;
 }
 
@@ -137,10 +153,14 @@ VERIFIED_ONCE int search_native_stack(u32 context, u64 from, u64 to)
 }
 
 // A running coroutine and its C frame point to each other, which finds it without any symbol.
-INLINE void copy_lua(u32 context, struct span *stack)
+INLINE void copy_lua(u32 context, struct script_copy *copy, struct span *stack)
 {
+    copy->states = 0;
     u64 from = (stack->from + 15) & ~15ull, to = stack->to;
 #pragma nounroll
     for (u32 chunk = 0; chunk < NATIVE_CHUNKS && from < to; chunk++, from += 8 * CHUNK_WORDS)
         search_native_stack(context, from, to);
+#pragma nounroll
+    for (u32 index = 0; index < MOST_STATES && index < copy->states; index++)
+        copy_lua_state(context, index);
 }

@@ -66,11 +66,12 @@ VERIFIED_ONCE u64 find_python_top(u32 pid)
 }
 
 // Of the parts of a code object that never change. Its address alone may be another's later.
-VERIFIED_ONCE u64 code_fingerprint(u64 code, u32 name)
+VERIFIED_ONCE u64 code_fingerprint(u32 context, u64 code, u32 name)
 {
-    u64 words[CODE_WORDS];
-    if (read_user(words, sizeof(words), code))
+    struct workspace *space = map_lookup(&workspaces, &context);
+    if (!space || read_user(space->script.object_words, 8 * CODE_WORDS, code))
         return 0;
+    u64 *words = space->script.object_words;
     u64 hash = mix(mix(0, words[1]), words[2]);
 #pragma unroll
     for (u32 index = 8; index < CODE_WORDS; index++)
@@ -98,7 +99,7 @@ VERIFIED_ONCE u64 copy_python_frame(u32 context, u32 pid, u64 frame)
     if (layout->has_entry_flags || !is_a_call) {
         u64 fingerprint = copy->next.kind == PYTHON_FRAME && copy->next.code == code
                               ? copy->next.fingerprint
-                              : code_fingerprint(code, layout->has_entry_flags ? layout->name : 0);
+                              : code_fingerprint(context, code, layout->has_entry_flags ? layout->name : 0);
         copy->next =
             (struct entry){PYTHON_FRAME, 0, frame, code, fingerprint, words[layout->instruction / 8 & 15], 0};
         add_entry(context);

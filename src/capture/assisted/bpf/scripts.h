@@ -43,19 +43,16 @@ INLINE u64 mix(u64 hash, u64 word)
     return (hash ^ word ^ hash >> 32) * 0x9e3779b97f4a7c15ull;
 }
 
-VERIFIED_ONCE int flush_entries(u32 context)
+INLINE void flush_entries(struct script_copy *copy)
 {
-    struct workspace *space = map_lookup(&workspaces, &context);
-    if (!space)
-        return 0;
-    struct script_copy *copy = &space->script;
     u64 count = copy->count;
-    OPAQUE(count);
     copy->count = 0;
-    if (count && count <= ENTRIES)
+    if (!count)
+        return;
+    OPAQUE(count);
+    if (count <= ENTRIES)
         copy->is_lost |= !!ring_output(&records, copy, sizeof(struct header) + count * sizeof(struct entry),
                                        RING_NO_WAKEUP);
-    return 0;
 }
 
 // Adds the entry that has been filled in.
@@ -73,5 +70,7 @@ VERIFIED_ONCE int add_entry(u32 context)
         copy->has_news = true;
     }
     copy->entries[copy->count++ & (ENTRIES - 1)] = copy->next;
-    return copy->count == ENTRIES ? flush_entries(context) : 0;
+    if (copy->count == ENTRIES)
+        flush_entries(copy);
+    return 0;
 }

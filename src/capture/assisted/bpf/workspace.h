@@ -20,6 +20,8 @@ struct entry {
 
 #define ENTRIES 64
 #define CHUNK_WORDS 64
+#define OBJECT_WORDS 18
+#define MOST_STATES 8
 
 struct script_copy {
     struct header header;
@@ -28,7 +30,9 @@ struct script_copy {
     u32 count, states;
     bool is_lost, has_news;
     u64 c_frame, lua_current_thread;
-    u64 native_words[CHUNK_WORDS + 8], script_words[CHUNK_WORDS + 8];
+    u64 lua_states[MOST_STATES], lua_c_frames[MOST_STATES];
+    // Older kernels allow a chain of calls only 8 frames and 512 bytes of stack, so objects are read here.
+    u64 native_words[CHUNK_WORDS + 8], script_words[CHUNK_WORDS + 8], object_words[OBJECT_WORDS];
 };
 
 struct workspace {
