@@ -36,6 +36,7 @@ impl Splicer {
         let (sample, mut outcome) = (Sample { stack, trail, memory: &interpreters.memory, lines }, None);
         self.calls.frames.clear();
         self.calls.runs.clear();
+        self.calls.has_freed_function = false;
         for runtime in &interpreters.runtimes {
             let (before, found) = (self.calls.frames.len(), runtime.read(&sample, names, &mut self.calls));
             if found.is_err() {
@@ -77,6 +78,8 @@ impl Splicer {
                 .chain(outer),
         );
         std::mem::swap(native, &mut self.spliced);
-        outcome
+        outcome.map(|(language, found)| {
+            (language, if self.calls.has_freed_function { Err(Gap::Freed) } else { found })
+        })
     }
 }

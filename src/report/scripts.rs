@@ -51,8 +51,9 @@ fn of_language(recording: &Recording, language: Language) -> Vec<String> {
             (Gap::Inconsistent, _) => "the interpreter was between two states, or the stack was too deep",
             (Gap::Freed, _) => "a function was freed, or its process ended, before its name was read",
         };
+        let some = if outcome == Err(Gap::Freed) { "some of " } else { "" };
         Some(format!(
-            "{} ({}) lack their {language:?} frames: {why}",
+            "{} ({}) lack {some}their {language:?} frames: {why}",
             super::summary::amount(recording.mode, weight),
             share(weight)
         ))

@@ -1,16 +1,16 @@
 //! Reading a process's memory and its source files, from outside and without stopping it.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::hash::Hash;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustc_hash::FxHashMap;
 
-use super::Gap;
+use super::Freed;
 use crate::binary::Root;
 use crate::target::procfs::{self, Stat};
 use crate::units::{Address, Bytes, Pid, Tid};
@@ -59,7 +59,7 @@ impl Memory {
         /// The clocks that are compared are coarse.
         const SLACK: Duration = Duration::from_secs(1);
         let tid = Tid(self.pid.0);
-        let path = if path.starts_with('/') {
+        let path: PathBuf = if path.starts_with('/') {
             path.into()
         } else {
             std::fs::read_link(procfs::path(tid, "cwd")).ok()?.join(path)
@@ -68,8 +68,15 @@ impl Memory {
         let since_boot: Duration =
             rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().ok()?;
         let age = since_boot.saturating_sub(Stat::of_process(self.pid)?.started);
-        let file_age =
-            SystemTime::now().duration_since(file.metadata().ok()?.modified().ok()?).unwrap_or_default();
+        // Copying tools keep the time of the last write, and a release may be switched by a link.
+        let within_root =
+            |part: &Path| procfs::path(tid, "root").join(part.strip_prefix("/").unwrap_or(part));
+        let parts = path.ancestors().flat_map(|part| within_root(part).symlink_metadata());
+        let changed = parts.filter(Metadata::is_symlink).chain([file.metadata().ok()?]).map(|part| {
+            UNIX_EPOCH
+                + Duration::new(part.ctime().clamp(0, i64::from(u32::MAX)) as u64, part.ctime_nsec() as u32)
+        });
+        let file_age = SystemTime::now().duration_since(changed.max()?).unwrap_or_default();
         let lines =
             BufReader::new(Some(file).filter(|_| file_age + SLACK >= age)?.take(LARGEST_FILE.0)).split(b'\n');
         Some(
@@ -81,7 +88,7 @@ impl Memory {
 
 /// What has been read of a process's functions, by their address and fingerprint. Workers share it,
 /// so that a function is read once, and while it exists.
-pub struct Cache<Key, Value>(Mutex<FxHashMap<Key, Arc<Value>>>);
+pub struct Cache<Key, Value>(Mutex<(FxHashMap<Key, Arc<Value>>, Bytes)>);
 
 pub type CodeKey = (Address, u64);
 
@@ -92,16 +99,24 @@ impl<Key, Value> Default for Cache<Key, Value> {
 }
 
 impl<Key: Eq + Hash, Value> Cache<Key, Value> {
-    pub fn get(&self, key: Key, read: impl FnOnce() -> Option<Value>) -> Result<Arc<Value>, Gap> {
-        const MOST: usize = 50_000;
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(value) = known().get(&key) {
+    pub fn get(
+        &self,
+        key: Key,
+        read: impl FnOnce() -> Option<Value>,
+        size: fn(&Value) -> Bytes,
+    ) -> Result<Arc<Value>, Freed> {
+        /// A program may make new functions for ever.
+        const MOST: Bytes = Bytes::mib(24);
+        const OVERHEAD: Bytes = Bytes(400);
+        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(value) = lock().0.get(&key) {
             return Ok(value.clone());
         }
-        let (value, mut known) = (Arc::new(read().ok_or(Gap::Freed)?), known());
-        if known.len() == MOST {
-            known.clear();
+        let (value, mut guard) = (Arc::new(read().ok_or(Freed)?), lock());
+        if guard.1 > MOST {
+            *guard = Default::default();
         }
-        Ok(known.entry(key).or_insert(value).clone())
+        guard.1.0 += size(&value).0 + OVERHEAD.0;
+        Ok(guard.0.entry(key).or_insert(value).clone())
     }
 }

@@ -72,7 +72,7 @@ pub enum Activity {
     Native,
 }
 
-/// Why a sample has only its native frames.
+/// Why a sample lacks script frames, or a name among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Gap {
     UnknownVersion,
@@ -81,15 +81,31 @@ pub enum Gap {
     Freed,
 }
 
+/// A function was freed, or its process ended, before it could be read.
+pub struct Freed;
+
+impl From<Freed> for Gap {
+    fn from(_: Freed) -> Self {
+        Self::Freed
+    }
+}
+
 /// Script frames, innermost first, in runs that each stand for one native frame.
 #[derive(Default)]
 pub struct Calls {
     pub frames: Vec<NameId>,
     /// An address within the native frame, and where its run ends.
     pub runs: Vec<(Address, usize)>,
+    pub has_freed_function: bool,
 }
 
 impl Calls {
+    /// A function that is gone keeps its place, so that it does not cost the others their names.
+    fn add(&mut self, name: Result<Option<NameId>, Freed>, names: &mut Names) {
+        self.has_freed_function |= name.is_err();
+        self.frames.extend(name.unwrap_or_else(|Freed| Some(names.id("[freed function]"))));
+    }
+
     fn end_run(&mut self, anchor: Address) {
         self.runs.push((anchor, self.frames.len()));
     }
@@ -123,8 +139,8 @@ impl Names {
     fn remembered(
         &mut self,
         key: [u64; 3],
-        text: impl FnOnce() -> Result<Option<String>, Gap>,
-    ) -> Result<Option<NameId>, Gap> {
+        text: impl FnOnce() -> Result<Option<String>, Freed>,
+    ) -> Result<Option<NameId>, Freed> {
         /// A program may make new functions for ever.
         const MOST: usize = 1 << 18;
         if let Some(&id) = self.known.get(&key) {

@@ -40,6 +40,9 @@ pub trait Guide {
     /// Whether the stack has any, for which it wants every register.
     fn is_needed(&self) -> bool;
 
+    /// Whether this is the interpreter's own code.
+    fn covers(&self, code: Address) -> bool;
+
     /// `None` leaves the frame to the unwind tables.
     fn caller(
         &self,
@@ -56,6 +59,8 @@ pub struct Trail {
     stack_pointers: Vec<Address>,
     /// The first frame that a guide knew, and its registers.
     pub guided: Option<(usize, Registers)>,
+    /// The interpreter made a call from a frame that its guide did not know.
+    pub has_unguided_call: bool,
 }
 
 impl Trail {

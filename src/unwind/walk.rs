@@ -116,7 +116,7 @@ impl Unwinder {
     ) -> Result<(), Failure> {
         if most_frames == usize::MAX {
             self.trail.stack_pointers.clear();
-            self.trail.guided = None;
+            (self.trail.guided, self.trail.has_unguided_call) = (None, false);
         }
         let Some(mut code) = walk.locate(position) else {
             frames.push(UserFrame::Unmapped);
@@ -143,6 +143,8 @@ impl Unwinder {
                 (*position, code) = walk.arrive(position, to, false)?;
                 continue;
             }
+            self.trail.has_unguided_call |= position.arrival == Arrival::Returning
+                && walk.guide.is_some_and(|guide| guide.covers(position.registers.ip()));
             // Nearly every frame goes this way, so it works in place.
             if let (Step::Ordinary { row }, Code::File(file, _)) = (decision.step, &code)
                 && !walk.tracks_all_registers

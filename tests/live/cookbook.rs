@@ -1,16 +1,9 @@
 //! `docs/cookbook.md`.
 
 use crate::probing_lab;
-use crate::support::manual::Page;
+use crate::support::manual::{Page, width};
 use crate::support::programs::{Site, get, start_nginx, start_redis};
 use crate::support::{Lab, Running};
-
-/// The figure that a graph gives for the widest box of this name.
-fn width(lab: &Lab, file: &str, frame: &str) -> u64 {
-    let svg = std::fs::read_to_string(lab.path(file)).unwrap();
-    let figure = |rest: &str| rest.split(' ').next()?.replace(',', "").parse().ok();
-    svg.split(&format!("<title>{frame} (")).skip(1).filter_map(figure).max().unwrap_or(0)
-}
 
 fn of_a_shell(lab: &Lab, page: &mut Page<'_>) {
     lab.sh("mkfifo orders done");

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::probing_lab;
-use crate::support::manual::Page;
+use crate::support::manual::{Page, width};
 use crate::support::openresty::{self, TCP_DELAY, UDP_DELAY};
 use crate::support::programs::get;
 
@@ -32,23 +32,24 @@ fn each_command_of_the_page_answers_its_question() {
             get(port, path);
         }
     };
-    let drawn = |file: &str, frames: [&str; 2]| {
-        let svg = std::fs::read_to_string(lab.path(file)).unwrap();
-        frames.map(|frame| svg.contains(&format!("<title>{frame} (")))
+    let assert_is_the_stalls = |file| {
+        let (stalls, all) = (width(&lab, file, "stall (site.lua:14)"), width(&lab, file, "all"));
+        assert!((240_000..300_000).contains(&stalls) && stalls > all * 8 / 10, "{file}: {stalls} of {all}");
     };
 
     for (file, levels) in [("both.svg", [true, true]), ("c.svg", [true, false]), ("lua.svg", [false, true])] {
         page.run_next("Graphs", &nginx, || drop(lab.sh(&openresty::load(port, 1))));
-        assert_eq!(drawn(file, ["ngx_http_lua_run_thread", "only_in_heavy"]), levels, "{file}");
+        let frames = ["ngx_http_lua_run_thread", "only_in_heavy (handlers.lua:20)"];
+        assert_eq!(frames.map(|frame| width(&lab, file, frame) > 0), levels, "{file}");
     }
     page.run_next("Graphs", &nginx, each_thrice);
-    assert_eq!(drawn("blocking.svg", ["stall", "ask"]), [true, false]);
+    assert_is_the_stalls("blocking.svg");
 
     let turns = page.run_next("Event-loop", &nginx, each_thrice).stdout;
     let stack = "usleep [C]_[j]\n        nap (handlers.lua:36)_[j]\n        stall (site.lua:14)_[j]\n        content_by_lua (site.conf:4)_[j]";
     assert!(turns.contains("\n3 slower than 50 ms") && turns.matches(stack).count() == 3, "{turns}");
     page.run_next("Event-loop", &nginx, each_thrice);
-    assert_eq!(drawn("stalls.svg", ["stall", "light"]), [true, false]);
+    assert_is_the_stalls("stalls.svg");
 
     let writers = page.run_next("shared dictionary", &nginx, each_thrice).stdout;
     assert!(writers.starts_with("         3  nginx\n") && !writers.contains("save_other"), "{writers}");

@@ -114,6 +114,51 @@ fn each_cpython_gives_the_split_and_interleaves_with_c_in_each_thread() {
 }
 
 #[test]
+#[ignore = "needs LuaJIT and builds of CPython"]
+fn code_that_reuses_an_address_never_gets_the_last_ones_name() {
+    let lab = probing_lab!();
+    for python in pythons() {
+        let stacks = attach(&lab, "--frames script", &format!("{python} {PYTHON} churn 1"));
+        let under =
+            |caller, file| stacks.weight_where(|stack| stack.contains(caller) && stack.contains(file));
+        assert_eq!([under(";fill_a ", "template_b"), under(";fill_b ", "template_a")], [0.0; 2], "{python}");
+        // A function that is gone costs only its own name.
+        by_name(stacks).assert_share("main;*;fill;*;spin", 0.8);
+    }
+    let stacks = attach(&lab, "", &format!("/usr/bin/luajit -joff {LUA} churn 1"));
+    ["a (b:1)_[j]", "b (a:1)_[j]", "never (a:1)_[j]"].into_iter().for_each(|frame| stacks.assert_none(frame));
+    stacks.assert_share("churn (handlers.lua:78)_[j];[anonymous] (a:1)_[j]", 0.2);
+}
+
+#[test]
+#[ignore = "needs LuaJIT"]
+fn a_source_file_that_has_been_replaced_gives_no_names() {
+    let lab = probing_lab!();
+    for replace in ["cp -p new/handlers.lua old", "ln -sfn new current"] {
+        lab.sh(r#"mkdir -p old new; cp "$FIXTURES"/programs/handlers*.lua old; ln -sfn old current
+                  sed s/only_in/never_in/ old/handlers.lua > new/handlers.lua; touch -d yesterday new/*"#);
+        let luajit = lab.start("/usr/bin/luajit current/handlers_main.lua split 9");
+        let stacks =
+            lab.sh(&format!("sleep 1.2; {replace}; $PROFILE -f -t 0.3 -p {}", luajit.pid())).stacks();
+        by_name(stacks).assert_share("heavy;only_in_heavy", 0.5);
+    }
+}
+
+#[test]
+#[ignore = "needs LuaJIT and CPython"]
+fn nested_interpreters_and_coroutines_are_shown_or_else_counted() {
+    let lab = probing_lab!();
+    let stacks = by_name(attach(&lab, "", &format!("/usr/bin/python3 {PYTHON} nest 1")));
+    stacks.assert_share("main;nest;*;<module>;inner", 0.8);
+    let nested = |depth| format!("/usr/bin/luajit {LUA} nest 0.5 {depth}");
+    by_name(attach(&lab, "", &nested(12)))
+        .assert_share(&format!("[main chunk];{}spin", "nest;".repeat(13)), 0.5);
+    let too_deep = lab.sh(&format!("$PROFILE -f -- {}", nested(20)));
+    too_deep.assert_says("or the stack was too deep");
+    by_name(too_deep.stacks()).assert_none("spin");
+}
+
+#[test]
 #[ignore = "needs py-spy"]
 fn py_spy_gives_the_same_shares() {
     let lab = probing_lab!();
@@ -182,7 +227,7 @@ fn the_level_and_the_lines_can_be_chosen() {
         ),
         (
             format!("/usr/bin/python3 {PYTHON}"),
-            "python3;<module> (handlers.py:1)_[j];main (handlers.py:61)_[j]",
+            "python3;<module> (handlers.py:1)_[j];main (handlers.py:79)_[j]",
             "only_in_heavy (handlers.py:18)_[j]",
         ),
     ] {

@@ -66,6 +66,15 @@ fn every_format_gives_the_same_stacks_however_it_was_saved() {
 }
 
 #[test]
+fn a_line_of_unusual_blanks_is_no_frame() {
+    let text = String::from_utf8(sample("dtrace.txt")).unwrap().replace("\n\n", "\n\n\u{b}\n");
+    assert_eq!(
+        profile("render -f", &[text.as_bytes()]).bytes,
+        profile("render -f", &[&sample("dtrace.txt")]).bytes
+    );
+}
+
+#[test]
 fn counts_may_follow_a_tab_and_have_fractions() {
     assert_eq!(folded("", "a;b\t3\na;c   2.0\na;b 1e1\n"), "a;b 13\na;c 2\n");
     assert_eq!(folded("", "a;b 0.5\na;b 0.5\na;c 9000.4\n"), "a;b 1\na;c 9000\n");

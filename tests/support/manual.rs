@@ -47,3 +47,10 @@ impl<'a> Page<'a> {
         assert!(self.commands.is_empty(), "not run: {:?}", self.commands);
     }
 }
+
+/// The figure that a graph gives for the widest box of this name.
+pub fn width(lab: &Lab, file: &str, frame: &str) -> u64 {
+    let svg = std::fs::read_to_string(lab.path(file)).unwrap();
+    let figure = |rest: &str| rest.split(' ').next()?.replace(',', "").parse().ok();
+    svg.split(&format!("<title>{frame} (")).skip(1).filter_map(figure).max().unwrap_or(0)
+}

@@ -93,6 +93,8 @@ impl Backtraces {
             }),
             Tool::Bcc | Tool::DTrace if !is_indented => None,
             Tool::Bcc if line.starts_with(' ') && !line.starts_with("    ") => None,
+            // With its offset, inferno would take it for a count.
+            Tool::DTrace if text.is_empty() => Some(String::new()),
             // This says which probe printed the stacks.
             Tool::DTrace
                 if text.split_whitespace().take(2).filter(|word| word.parse::<u32>().is_ok()).count()

@@ -13,7 +13,7 @@ pub const VM_STATE: u16 = 184;
 const MAIN_THREAD: u16 = 192;
 const SAVED_STATE: i64 = 16;
 const SAVED_PREVIOUS: i64 = 32;
-const SEARCHED_BYTES: u64 = 64 << 10;
+const SEARCHED_BYTES: u64 = 256 << 10;
 
 pub fn copy(current_thread: u64, memory: &Memory, stack: &UserStack, entries: &mut Vec<ScriptEntry>) {
     let start = stack.registers.sp().0.saturating_add(15) & !15;

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::signature::Interpreter;
 use super::walk::{Coroutine, Machine};
 use crate::stack::{Register, Registers, UserStack};
 use crate::units::Address;
@@ -38,27 +39,16 @@ pub fn saved_position(stack: &UserStack, frame: Address) -> Option<u64> {
 
 pub struct CFrames<'a> {
     stack: &'a UserStack,
-    interpreter: Range<Address>,
-    partial_frames: &'a [(Address, u8)],
+    interpreter: &'a Interpreter<Address>,
     machine: Option<Machine>,
     frames: Vec<Address>,
 }
 
 impl<'a> CFrames<'a> {
-    pub fn new(
-        stack: &'a UserStack,
-        interpreter: Range<Address>,
-        partial_frames: &'a [(Address, u8)],
-    ) -> Self {
+    pub fn new(stack: &'a UserStack, interpreter: &'a Interpreter<Address>) -> Self {
         let frames =
             Coroutine::all(&stack.script).flat_map(|coroutine| chain(stack, coroutine.c_frame())).collect();
-        Self {
-            stack,
-            interpreter,
-            partial_frames,
-            machine: Machine::among(&stack.script).and_then(Result::ok),
-            frames,
-        }
+        Self { stack, interpreter, machine: Machine::among(&stack.script).and_then(Result::ok), frames }
     }
 
     /// Takes the return address, and this many registers, from under the end of a frame.
@@ -79,14 +69,20 @@ impl Guide for CFrames<'_> {
         !self.frames.is_empty()
     }
 
+    fn covers(&self, code: Address) -> bool {
+        self.interpreter.code.contains(&code)
+    }
+
     fn caller(
         &self,
         registers: &Registers,
         is_generated: bool,
         is_leaf: bool,
     ) -> Option<Result<Registers, Failure>> {
-        let (sp, is_interpreter) = (registers.sp(), self.interpreter.contains(&registers.ip()));
-        if is_leaf && let Some(&(_, saved)) = self.partial_frames.iter().find(|(at, _)| *at == registers.ip())
+        let (sp, is_interpreter) = (registers.sp(), self.covers(registers.ip()));
+        if is_leaf
+            && let Some(&(_, saved)) =
+                self.interpreter.partial_frames.iter().find(|(at, _)| *at == registers.ip())
         {
             return Some(self.restore(*registers, sp.offset(8 + 8 * i64::from(saved)), saved.into()));
         }
@@ -94,7 +90,9 @@ impl Guide for CFrames<'_> {
         let frame = match (frame, self.machine) {
             (Some(frame), Some(machine)) if is_interpreter => {
                 // Otherwise it is being entered or left, and the frame that we know is an outer one.
-                Some(frame).filter(|frame| !is_leaf || frame.0 - sp.0 <= 8 || machine.has_a_traces_frame())?
+                let is_on_a_trace = is_leaf && machine.has_a_traces_frame()
+                    || self.interpreter.exit_handler.contains(&registers.ip());
+                Some(frame).filter(|frame| frame.0 - sp.0 <= 8 || is_on_a_trace)?
             }
             (Some(frame), Some(machine))
                 if is_generated

@@ -6,24 +6,21 @@ mod prototype;
 mod signature;
 mod walk;
 
-use std::ops::Range;
-
 pub use self::copy::copy;
 use self::guide::CFrames;
 use self::prototype::Prototype;
+use self::signature::Interpreter;
 pub use self::signature::Signature;
 use self::walk::{Coroutine, Frame, Machine};
 use super::entry::{LUA_FUNCTION, copied};
 use super::memory::{Cache, CodeKey};
-use super::{Activity, Calls, CopyPlan, Gap, Language, NameId, Names, Runtime, Sample, label};
+use super::{Activity, Calls, CopyPlan, Freed, Gap, Language, NameId, Names, Runtime, Sample, label};
 use crate::stack::{ScriptEntry, UserStack};
 use crate::units::{Address, LinkAddress};
 use crate::unwind::Guide;
 
 pub struct LuaJit {
-    interpreter: Option<Range<Address>>,
-    current_thread: u64,
-    partial_frames: Vec<(Address, u8)>,
+    interpreter: Option<Interpreter<Address>>,
     prototypes: Cache<CodeKey, Prototype>,
     /// Tells its functions from those at the same addresses in another process.
     serial: u64,
@@ -31,30 +28,17 @@ pub struct LuaJit {
 
 impl LuaJit {
     pub fn new(signature: &Signature, place: impl Fn(LinkAddress) -> Address) -> Self {
-        let known = signature.interpreter.as_ref();
-        let interpreter = known.map(|known| place(known.code.start)..place(known.code.end));
-        let current_thread = known.map_or(0, |known| known.current_thread.into());
-        let partial_frames = known
-            .iter()
-            .flat_map(|known| &known.partial_frames)
-            .map(|&(at, saved)| (place(at), saved))
-            .collect();
-        Self {
-            interpreter,
-            current_thread,
-            partial_frames,
-            prototypes: Cache::default(),
-            serial: fastrand::u64(..),
-        }
+        let interpreter = signature.interpreter.as_ref().map(|interpreter| interpreter.placed(place));
+        Self { interpreter, prototypes: Cache::default(), serial: fastrand::u64(..) }
     }
 
     fn prototype(
         &self,
         function: &ScriptEntry,
         sample: &Sample<'_>,
-    ) -> Result<std::sync::Arc<Prototype>, Gap> {
+    ) -> Result<std::sync::Arc<Prototype>, Freed> {
         let read = || Prototype::read(sample.memory, function.code, function.fingerprint);
-        self.prototypes.get((Address(function.code), function.fingerprint), read)
+        self.prototypes.get((Address(function.code), function.fingerprint), read, Prototype::size)
     }
 
     /// A function has no name of its own. After a tail call, the caller's bytecode has that of another,
@@ -65,7 +49,7 @@ impl LuaJit {
         caller: Option<&Frame<'_>>,
         sample: &Sample<'_>,
         names: &mut Names,
-    ) -> Result<Option<NameId>, Gap> {
+    ) -> Result<Option<NameId>, Freed> {
         let (function, position) = (frame.function, frame.position.filter(|_| sample.lines));
         let call = caller
             .and_then(|caller| Some((caller.function, caller.position.filter(|_| frame.is_called_by_name)?)));
@@ -95,11 +79,12 @@ impl Runtime for LuaJit {
     }
 
     fn plan(&self, plan: &mut CopyPlan) {
-        plan.lua_current_thread = self.current_thread;
+        plan.lua_current_thread =
+            self.interpreter.as_ref().map_or(0, |interpreter| interpreter.current_thread.into());
     }
 
     fn guide<'a>(&'a self, stack: &'a UserStack) -> Option<Box<dyn Guide + 'a>> {
-        Some(Box::new(CFrames::new(stack, self.interpreter.clone()?, &self.partial_frames)))
+        Some(Box::new(CFrames::new(stack, self.interpreter.as_ref()?)))
     }
 
     fn read(
@@ -108,8 +93,11 @@ impl Runtime for LuaJit {
         names: &mut Names,
         calls: &mut Calls,
     ) -> Result<Option<Activity>, Gap> {
-        let interpreter = self.interpreter.as_ref().ok_or(Gap::UnknownVersion)?;
+        let interpreter = &self.interpreter.as_ref().ok_or(Gap::UnknownVersion)?.code;
         let entries = copied(sample.stack)?;
+        if sample.trail.has_unguided_call {
+            return Err(Gap::Inconsistent);
+        }
         let Some(machine) = Machine::among(entries) else { return Ok(None) };
         let machine = machine?;
         let activity = machine.activity(sample, interpreter);
@@ -119,9 +107,8 @@ impl Runtime for LuaJit {
             _ => None,
         };
         let mut remark = remark.map(|remark| names.id(remark));
-        let code_of = |function: &ScriptEntry, position| {
-            self.prototype(function, sample).map(|prototype| prototype.operand_before(position))
-        };
+        let code_of =
+            |function: &ScriptEntry, position| Ok(self.prototype(function, sample)?.operand_before(position));
         for (index, coroutine) in Coroutine::all(entries).enumerate() {
             let top = if index == 0 {
                 machine.top(&coroutine, sample, interpreter)
@@ -148,7 +135,7 @@ impl Runtime for LuaJit {
                     calls.frames.extend(remark.take());
                     for frame in run {
                         next += 1;
-                        calls.frames.extend(self.name(frame, frames.get(next), sample, names)?);
+                        calls.add(self.name(frame, frames.get(next), sample, names), names);
                     }
                 }
                 calls.end_run(c_frame);

@@ -4,6 +4,7 @@ use crate::cursor::Cursor;
 use crate::script::Memory;
 use crate::script::entry::mix;
 use crate::script::memory::Cache;
+use crate::units::Bytes;
 
 pub const HEADER_WORDS: usize = 13;
 const HEADER_BYTES: u64 = 8 * HEADER_WORDS as u64;
@@ -11,6 +12,7 @@ const TYPE_STRING: u8 = 4;
 const TYPE_PROTOTYPE: u8 = 7;
 const STRING_HASH: u8 = 16;
 const STRING_START: u64 = 24;
+const FIRST_CONSTANTS: u64 = 16;
 
 const MOVE: u8 = 18;
 const GET_UPVALUE: u8 = 45;
@@ -18,6 +20,9 @@ const GET_GLOBAL: u8 = 54;
 const GET_FIELD: u8 = 57;
 const CALLS: [u8; 2] = [65, 66];
 const CALL_ITERATOR: [u8; 2] = [69, 70];
+const JUMP: u8 = 88;
+/// How many instructions before a call are looked at.
+const LONGEST_CALL: usize = 2000;
 
 /// It is one block of memory, with all its parts after its header.
 pub struct Prototype {
@@ -52,7 +57,10 @@ pub fn fingerprint(memory: &Memory, bytecode: u64) -> Option<(u64, u32)> {
         words[12],
         memory.word(words[8], STRING_HASH),
     ];
-    Some((parts.into_iter().fold(0, mix), (words[1] >> 32) as u32))
+    let length = 8 * (words[6] & 0xffff_ffff).min(FIRST_CONSTANTS);
+    let constants = memory.bytes(words[4].wrapping_sub(length), length)?;
+    let constants = constants.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+    Some((parts.into_iter().chain(constants).fold(0, mix), (words[1] >> 32) as u32))
 }
 
 fn string(memory: &Memory, address: u64) -> Option<String> {
@@ -108,6 +116,10 @@ impl Prototype {
         })
     }
 
+    pub fn size(&self) -> Bytes {
+        Bytes(self.block.len() as u64)
+    }
+
     fn at(&self, address: u64) -> Option<Cursor<'_>> {
         Cursor::at(&self.block, address.checked_sub(self.address)?)
     }
@@ -140,12 +152,28 @@ impl Prototype {
 
     /// The variable, global or field that the call before `position` is of.
     pub fn callee_at(&self, position: u64, memory: &Memory) -> Option<String> {
-        self.callees.get(position, || self.find_callee(position, memory)).ok().map(|name| (*name).clone())
+        let find = || {
+            let call = self.index_before(position)?;
+            self.find_callee(call, memory)
+                .filter(|&(load, _)| !self.may_be_skipped(load, call))
+                .map(|(_, name)| name)
+        };
+        self.callees.get(position, find, |name| Bytes(name.len() as u64)).ok().map(|name| (*name).clone())
     }
 
-    fn find_callee(&self, position: u64, memory: &Memory) -> Option<String> {
-        const LONGEST_ARGUMENTS: usize = 2000;
-        let call = self.index_before(position)?;
+    /// As `b` is in `(a or b)()`.
+    fn may_be_skipped(&self, load: u64, call: u64) -> bool {
+        (1..load).rev().take(LONGEST_CALL).any(|index| match self.instruction(index) {
+            Some([JUMP, _, low, high]) => {
+                let target = (index + 1 + u64::from(u16::from_le_bytes([low, high]))).saturating_sub(0x8000);
+                load < target && target <= call
+            }
+            _ => false,
+        })
+    }
+
+    /// With the instruction that loads it.
+    fn find_callee(&self, call: u64, memory: &Memory) -> Option<(u64, String)> {
         let mut slot = match self.instruction(call)? {
             [operation, slot, ..] if CALLS.contains(&operation) => slot,
             [operation, slot, ..] if CALL_ITERATOR.contains(&operation) => slot.checked_sub(3)?,
@@ -153,7 +181,7 @@ impl Prototype {
         };
         let constant =
             |index: u64| string(memory, self.at(self.header[4].checked_sub(8 * (index + 1))?)?.u64()?);
-        for index in (1..call).rev().take(LONGEST_ARGUMENTS) {
+        for index in (1..call).rev().take(LONGEST_CALL) {
             let [operation, target, low, high] = self.instruction(index)?;
             let wide = u64::from(u16::from_le_bytes([low, high]));
             match operation {
@@ -166,11 +194,11 @@ impl Prototype {
                 _ if target != slot => {}
                 MOVE => match self.variable(index, low) {
                     None => slot = low,
-                    name => return name,
+                    Some(name) => return Some((index, name)),
                 },
-                GET_GLOBAL => return constant(wide),
-                GET_FIELD => return constant(low.into()),
-                GET_UPVALUE => return self.upvalue(wide),
+                GET_GLOBAL => return Some((index, constant(wide)?)),
+                GET_FIELD => return Some((index, constant(low.into())?)),
+                GET_UPVALUE => return Some((index, self.upvalue(wide)?)),
                 12 | 13 | 19..=43 | 51..=59 => return None,
                 _ => {}
             }

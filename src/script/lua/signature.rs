@@ -8,21 +8,32 @@ use super::copy::VM_STATE;
 use crate::binary::Binary;
 use crate::binary::elf::Elf;
 use crate::cursor::Cursor;
-use crate::units::{Bytes, LinkAddress};
+use crate::units::{Address, Bytes, LinkAddress};
 
 #[derive(Clone, Debug)]
 pub struct Signature {
     /// Absent in a build that we do not know.
-    pub(super) interpreter: Option<Interpreter>,
+    pub(super) interpreter: Option<Interpreter<LinkAddress>>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Interpreter {
-    pub code: Range<LinkAddress>,
+pub struct Interpreter<Place> {
+    pub code: Range<Place>,
+    /// Where a trace is left, with all its registers on the stack.
+    pub exit_handler: Range<Place>,
     /// Where the shared state has the running coroutine. Releases differ.
     pub current_thread: u16,
     /// The instructions that make or undo its frame, each with how many registers are on the stack.
-    pub partial_frames: Vec<(LinkAddress, u8)>,
+    pub partial_frames: Vec<(Place, u8)>,
+}
+
+impl Interpreter<LinkAddress> {
+    pub fn placed(&self, place: impl Fn(LinkAddress) -> Address) -> Interpreter<Address> {
+        let [code, exit_handler] =
+            [&self.code, &self.exit_handler].map(|range| place(range.start)..place(range.end));
+        let partial_frames = self.partial_frames.iter().map(|&(at, saved)| (place(at), saved)).collect();
+        Interpreter { code, exit_handler, current_thread: self.current_thread, partial_frames }
+    }
 }
 
 impl Signature {
@@ -33,8 +44,13 @@ impl Signature {
         };
         let bytes = elf.loaded_contents(code.start, Bytes(code.end.0.wrapping_sub(code.start.0)))?;
         let partial_frames = partial_frames(&bytes, code.start);
-        let interpreter =
-            current_thread(&bytes).map(|current_thread| Interpreter { code, current_thread, partial_frames });
+        let exit_handler = exit_handler(&bytes, code.start).unwrap_or(code.clone());
+        let interpreter = current_thread(&bytes).map(|current_thread| Interpreter {
+            code,
+            exit_handler,
+            current_thread,
+            partial_frames,
+        });
         Some(Self { interpreter })
     }
 }
@@ -77,6 +93,13 @@ fn current_thread(code: &[u8]) -> Option<u16> {
         let state = Cursor(rest.0.strip_prefix(STORE_STATE)?).u32()?.wrapping_add(distance);
         u16::try_from(coroutine).ok().filter(|_| state == u32::from(VM_STATE))
     })
+}
+
+fn exit_handler(code: &[u8], start: LinkAddress) -> Option<Range<LinkAddress>> {
+    const PUSH_R13_TO_R8: &[u8] = b"\x41\x55\x41\x54\x41\x53\x41\x52\x41\x51\x41\x50";
+    const LENGTH: u64 = 320;
+    let at = code.windows(PUSH_R13_TO_R8.len()).position(|bytes| bytes == PUSH_R13_TO_R8)? as u64;
+    Some(LinkAddress(start.0.wrapping_add(at))..LinkAddress(start.0.wrapping_add(at + LENGTH)))
 }
 
 fn partial_frames(code: &[u8], start: LinkAddress) -> Vec<(LinkAddress, u8)> {

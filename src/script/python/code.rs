@@ -3,10 +3,10 @@
 use super::layout::{FrameLayout, Layout};
 use crate::script::Memory;
 use crate::script::entry::mix;
+use crate::units::Bytes;
 
 const TYPE: u8 = 8;
 const SIZE: u8 = 16;
-const STRING_HASH: u8 = 24;
 const STRING_STATE: u8 = 32;
 const BYTES_START: u64 = 32;
 const TYPE_NAME: u8 = 24;
@@ -24,11 +24,18 @@ pub struct Code {
 pub fn fingerprint(layout: &FrameLayout, memory: &Memory, code: u64) -> Option<u64> {
     let words = memory.words::<18>(code)?;
     let hash = words[1..3].iter().chain(&words[8..]).fold(0, |hash, &word| mix(hash, word));
-    Some(if layout.has_entry_flags != 0 {
-        mix(hash, memory.word(memory.word(code, layout.name), STRING_HASH))
-    } else {
-        hash
-    })
+    const FILE_AND_NAME_IN_3_11: [usize; 2] = [14, 16];
+    let texts = FILE_AND_NAME_IN_3_11.into_iter().filter(|_| layout.has_entry_flags != 0);
+    Some(texts.map(|index| text_fingerprint(memory, words[index])).fold(hash, mix))
+}
+
+fn text_fingerprint(memory: &Memory, text: u64) -> u64 {
+    const START_IN_3_11: u64 = 48;
+    let length = memory.word(text, SIZE);
+    let (end, taken) = (text.wrapping_add(START_IN_3_11).wrapping_add(length), length.min(32));
+    let mut last = memory.bytes(end.wrapping_sub(taken), taken).unwrap_or_default();
+    last.resize(32, 0);
+    last.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).fold(length, mix)
 }
 
 impl Code {
@@ -48,11 +55,16 @@ impl Code {
                 .bytes(table.wrapping_add(BYTES_START), memory.word(table, SIZE))
                 .unwrap_or_default(),
         };
-        // The allocator puts a pointer, or nothing, in a freed object's count of references.
-        let is_alive = memory.word(address, 0u8) as u32 != 0
-            && (memory.word(address, 0u8) >> 32 == 0 || layout.frames.has_c_frames == 0);
+        // The allocator puts a pointer, or nothing, in a freed object's count of references. Its last
+        // two bytes may be flags.
+        let references = memory.word(address, 0u8);
+        let is_alive = references as u32 != 0 && (references >> 32) as u16 == 0;
         (type_name == b"code\0" && is_alive && fingerprint(&layout.frames, memory, address)? == expected)
             .then_some(code)
+    }
+
+    pub fn size(&self) -> Bytes {
+        Bytes((self.name.len() + self.file.len() + self.line_table.len()) as u64)
     }
 
     /// The interpreter puts one of its own under `__init__`.

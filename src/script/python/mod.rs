@@ -50,13 +50,15 @@ impl Runtime for CPython {
                     let offset = entry.link.wrapping_sub(entry.code).wrapping_sub(layout.bytecode.into());
                     let key =
                         [entry.code ^ self.serial, entry.fingerprint, if sample.lines { offset } else { 0 }];
-                    calls.frames.extend(names.remembered(key, || {
+                    let name = names.remembered(key, || {
                         let read = || Code::read(layout, sample.memory, entry.code, entry.fingerprint);
-                        let code = self.code.get((Address(entry.code), entry.fingerprint), read)?;
+                        let code =
+                            self.code.get((Address(entry.code), entry.fingerprint), read, Code::size)?;
                         let line =
                             sample.lines.then(|| code.line_at(offset)).flatten().unwrap_or(code.first_line);
                         Ok((!code.is_a_trampoline()).then(|| label(&code.name, &code.file, line)))
-                    })?);
+                    });
+                    calls.add(name, names);
                     is_whole = false;
                 }
                 PYTHON_CALL => {
@@ -72,25 +74,28 @@ impl Runtime for CPython {
 
 /// As `bpf/python.h` does.
 pub fn copy(layout: &FrameLayout, memory: &Memory, thread_pointer: Address, entries: &mut Vec<ScriptEntry>) {
+    for interpreter in list(memory, memory.word(layout.interpreters, 0u8), layout.next_interpreter).take(64) {
+        let threads = list(memory, memory.word(interpreter, layout.first_thread), layout.next_thread);
+        let own =
+            threads.take(32 * 256).find(|&thread| memory.word(thread, layout.thread_id) == thread_pointer.0);
+        own.into_iter()
+            .for_each(|thread| copy_frames(layout, memory, memory.word(thread, layout.top_frame), entries));
+        if entries.last().is_some_and(|last| last.kind == PYTHON_FRAME || last.link != 0) {
+            return;
+        }
+    }
+}
+
+fn list(memory: &Memory, first: u64, next: u16) -> impl Iterator<Item = u64> {
+    std::iter::successors(Some(first), move |&item| Some(memory.word(item, next)))
+        .take_while(|&item| item != 0)
+}
+
+fn copy_frames(layout: &FrameLayout, memory: &Memory, mut c_frame: u64, entries: &mut Vec<ScriptEntry>) {
     const OWNED_BY_INTERPRETER: u8 = 3;
-    const MOST: usize = 48 * 48;
-    let list = |first: u64, next: u16| {
-        std::iter::successors(Some(first), move |&item| Some(memory.word(item, next)))
-            .take_while(|&item| item != 0)
-            .take(MOST)
-    };
-    let interpreters = list(memory.word(layout.interpreters, 0u8), layout.next_interpreter).take(8);
-    let threads = interpreters
-        .flat_map(|interpreter| list(memory.word(interpreter, layout.first_thread), layout.next_thread));
-    let own = threads.filter(|&thread| memory.word(thread, layout.thread_id) == thread_pointer.0);
-    let first_frame = |top| if layout.has_c_frames != 0 { memory.word(top, layout.c_frame_top) } else { top };
-    let Some(mut c_frame) =
-        own.map(|thread| memory.word(thread, layout.top_frame)).find(|&top| first_frame(top) != 0)
-    else {
-        return;
-    };
     let has_entry_flags = layout.has_entry_flags != 0;
-    for frame in list(first_frame(c_frame), layout.previous) {
+    let first = if layout.has_c_frames != 0 { memory.word(c_frame, layout.c_frame_top) } else { c_frame };
+    for frame in list(memory, first, layout.previous).take(48 * 48) {
         let owner = memory.word(frame, layout.owner & !7).to_le_bytes()[usize::from(layout.owner & 7)];
         let is_a_call = if has_entry_flags { owner != 0 } else { owner >= OWNED_BY_INTERPRETER };
         if has_entry_flags || !is_a_call {

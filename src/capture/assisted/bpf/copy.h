@@ -20,11 +20,6 @@ VERIFIED_ONCE int send_piece(u32 context, u64 from, u64 length)
     return ring_output(&records, &space->piece, size, RING_NO_WAKEUP) ? RING_FULL : SENT;
 }
 
-INLINE u64 smaller(u64 one, u64 other)
-{
-    return one < other ? one : other;
-}
-
 // Sends what is resident of the few pages that start with the one that holds `from`.
 VERIFIED_ONCE int send_pages(u32 context, u64 from, u64 to)
 {

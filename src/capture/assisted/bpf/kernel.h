@@ -20,6 +20,11 @@ typedef _Bool bool;
 
 #define PAGE 4096ull
 
+INLINE u64 smaller(u64 one, u64 other)
+{
+    return one < other ? one : other;
+}
+
 struct pt_regs {
     u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, flags, sp, ss;
 };

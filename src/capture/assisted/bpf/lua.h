@@ -16,7 +16,8 @@
 #define SAVED_STATE 2
 #define SAVED_PREVIOUS 4
 
-#define NATIVE_CHUNKS 128
+#define NATIVE_CHUNKS 512
+#define FIRST_CONSTANTS 16
 #define LUA_CHUNKS 64
 
 struct lua_state {
@@ -41,7 +42,17 @@ VERIFIED_ONCE u64 prototype_fingerprint(u32 context, u64 prototype)
         return 0;
     space->script.next.size = words[1] >> 32;
     u64 hash = mix(mix(mix(0, words[1] >> 32), words[4]), words[6]);
-    return mix(mix(mix(mix(hash, words[8]), words[9]), words[12]), user_word(words[8] + 16));
+    hash = mix(mix(mix(mix(hash, words[8]), words[9]), words[12]), user_word(words[8] + 16));
+    // Two chunks from one template differ in little but their strings. The bytecode changes as it is
+    // compiled.
+    u64 constants = words[4], count = smaller((u32)words[6], FIRST_CONSTANTS);
+    OPAQUE(count);
+    if (count > FIRST_CONSTANTS || read_user(words, 8 * count, constants - 8 * count))
+        return 0;
+#pragma nounroll
+    for (u32 index = 0; index < FIRST_CONSTANTS && index < count; index++)
+        hash = mix(hash, words[index]);
+    return hash;
 }
 
 // `index` is that of the function among the words that were read from `first` on.

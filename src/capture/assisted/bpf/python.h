@@ -2,13 +2,17 @@
 #pragma once
 #include "scripts.h"
 
-// The thread state that each thread last had.
-MAP(python_threads, MAP_LRU_HASH, u32, u64, 4096);
+// The state that each thread last had in each interpreter.
+MAP(python_threads, MAP_LRU_HASH, u64, u64, 4096);
 
 #define OWNED_BY_INTERPRETER 3
 #define FRAME_WORDS 12
 #define CODE_WORDS 18
-#define STRING_HASH 24
+#define STRING_LENGTH 16
+#define STRING_START_IN_3_11 48
+#define FILE_WORD_IN_3_11 14
+#define QUALIFIED_NAME_WORD_IN_3_11 16
+#define GAVE_UP 1
 
 // Zero unless this is the state of the running thread, and has a frame.
 INLINE u64 top_of(struct python_layout *layout, u64 state)
@@ -37,36 +41,41 @@ VERIFIED_ONCE u64 search_threads(u32 pid, u64 state)
 VERIFIED_ONCE u64 search_interpreter(u32 pid, u64 state)
 {
 #pragma nounroll
-    for (u32 count = 0; count < 64 && state && !(state & 1); count++)
+    for (u32 count = 0; count < 256 && state && !(state & 1); count++)
         state = search_threads(pid, state);
-    return state & 1 ? state - 1 : 0;
+    return state & 1 ? state - 1 : state ? GAVE_UP : 0;
 }
 
-VERIFIED_ONCE u64 find_python_top(u32 pid)
+VERIFIED_ONCE u64 find_python_top(u32 pid, u64 interpreter)
 {
     struct runtimes *known = map_lookup(&runtimes, &pid);
     if (!known)
         return 0;
     struct python_layout *layout = &known->python;
-    u32 tid = current_task()->pid;
-    u64 *last = map_lookup(&python_threads, &tid), top = last ? top_of(layout, *last) : 0;
+    u64 key = interpreter << 24 ^ current_task()->pid;
+    u64 *last = map_lookup(&python_threads, &key), top = last ? top_of(layout, *last) : 0;
     if (top)
         return top;
-    u64 interpreter = user_word(layout->interpreters);
-#pragma nounroll
-    for (u32 count = 0; count < 8 && interpreter; count++) {
-        u64 state = search_interpreter(pid, user_word(interpreter + layout->first_thread));
-        if ((top = top_of(layout, state))) {
-            map_update(&python_threads, &tid, &state, 0);
-            return top;
-        }
-        interpreter = user_word(interpreter + layout->next_interpreter);
-    }
-    return 0;
+    u64 state = search_interpreter(pid, user_word(interpreter + layout->first_thread));
+    if (state == GAVE_UP)
+        return GAVE_UP;
+    if ((top = top_of(layout, state)))
+        map_update(&python_threads, &key, &state, 0);
+    return top;
+}
+
+// Of its last characters.
+VERIFIED_ONCE u64 text_fingerprint(u64 text)
+{
+    u64 words[4] = {}, length = user_word(text + STRING_LENGTH), taken = smaller(length, sizeof(words));
+    OPAQUE(taken);
+    if (taken <= sizeof(words))
+        read_user(words, taken, text + STRING_START_IN_3_11 + length - taken);
+    return mix(mix(mix(mix(length, words[0]), words[1]), words[2]), words[3]);
 }
 
 // Of the parts of a code object that never change. Its address alone may be another's later.
-VERIFIED_ONCE u64 code_fingerprint(u32 context, u64 code, u32 name)
+VERIFIED_ONCE u64 code_fingerprint(u32 context, u64 code, u32 is_3_11)
 {
     struct workspace *space = map_lookup(&workspaces, &context);
     if (!space || read_user(space->script.object_words, 8 * CODE_WORDS, code))
@@ -77,7 +86,10 @@ VERIFIED_ONCE u64 code_fingerprint(u32 context, u64 code, u32 name)
     for (u32 index = 8; index < CODE_WORDS; index++)
         hash = mix(hash, words[index]);
     // From 3.12 on, those words hold a serial number.
-    return name ? mix(hash, user_word(user_word(code + name) + STRING_HASH)) : hash;
+    if (!is_3_11)
+        return hash;
+    hash = mix(hash, text_fingerprint(words[FILE_WORD_IN_3_11]));
+    return mix(hash, text_fingerprint(words[QUALIFIED_NAME_WORD_IN_3_11]));
 }
 
 // Returns the next frame.
@@ -99,7 +111,7 @@ VERIFIED_ONCE u64 copy_python_frame(u32 context, u32 pid, u64 frame)
     if (layout->has_entry_flags || !is_a_call) {
         u64 fingerprint = copy->next.kind == PYTHON_FRAME && copy->next.code == code
                               ? copy->next.fingerprint
-                              : code_fingerprint(context, code, layout->has_entry_flags ? layout->name : 0);
+                              : code_fingerprint(context, code, layout->has_entry_flags);
         copy->next =
             (struct entry){PYTHON_FRAME, 0, frame, code, fingerprint, words[layout->instruction / 8 & 15], 0};
         add_entry(context);
@@ -126,12 +138,35 @@ VERIFIED_ONCE u64 copy_python_frames(u32 context, u32 pid, u64 frame)
     return frame;
 }
 
-INLINE void copy_python(u32 context, u32 pid, struct script_copy *copy, struct python_layout *layout)
+// A thread may be running in several interpreters. Returns the next, unless this list is unfinished.
+VERIFIED_ONCE u64 copy_interpreter(u32 context, u32 pid, u64 interpreter)
 {
-    u64 frame = copy->c_frame = find_python_top(pid);
-    if (frame && layout->has_c_frames)
-        frame = user_word(frame + layout->c_frame_top);
+    struct workspace *space = map_lookup(&workspaces, &context);
+    struct runtimes *known = map_lookup(&runtimes, &pid);
+    if (!space || !known)
+        return 0;
+    struct script_copy *copy = &space->script;
+    u64 frame = copy->c_frame = find_python_top(pid, interpreter);
+    if (frame == GAVE_UP)
+        return GAVE_UP;
+    if (frame && known->python.has_c_frames)
+        frame = user_word(frame + known->python.c_frame_top);
 #pragma nounroll
     for (u32 count = 0; count < 48 && frame; count++)
         frame = copy_python_frames(context, pid, frame);
+    bool is_finished = copy->next.kind == COPIED || (copy->next.kind == PYTHON_CALL && !copy->next.link);
+    return is_finished ? user_word(interpreter + known->python.next_interpreter) : 0;
+}
+
+INLINE void copy_python(u32 context, u32 pid, struct script_copy *copy, struct python_layout *layout)
+{
+    u64 interpreter = user_word(layout->interpreters);
+#pragma nounroll
+    for (u32 count = 0; count < 64 && interpreter > GAVE_UP; count++)
+        interpreter = copy_interpreter(context, pid, interpreter);
+    if (interpreter) {
+        // A frame that fails its checks, so that the sample is counted among the incomplete.
+        copy->next = (struct entry){.kind = PYTHON_FRAME};
+        add_entry(context);
+    }
 }

@@ -21,7 +21,7 @@ struct entry {
 #define ENTRIES 64
 #define CHUNK_WORDS 64
 #define OBJECT_WORDS 18
-#define MOST_STATES 8
+#define MOST_STATES 16
 
 struct script_copy {
     struct header header;
