@@ -56,7 +56,9 @@ const CALL_LATENCY: &str =
 fn nanoseconds(lab: &Lab, work: &str, tracer: Option<&str>, script: &str) -> f64 {
     let mut target = lab.start(&format!("./often {work}"));
     let pid = target.pid();
-    let script = script.replace("MINE", &format!("/pid == {pid}/"));
+    let script = script
+        .replace("MINE", &format!("/pid == {pid}/"))
+        .replace("./often", &lab.path("often").to_string_lossy());
     let start =
         |line| Running::until_recording(lab.shell(line).env("PID", pid.to_string()).env("SCRIPT", script));
     let tracer = tracer.map(start);

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use super::Binary;
 use crate::units::{Address, Bytes, FileOffset, LinkAddress};
-use crate::unwind::{Code, CodeMap};
+use crate::unwind::{Code, CodeMap, Edition};
 
 /// Copied when it changes while samples still refer to it, so each keeps that of its own moment.
 #[derive(Clone, Default)]
 pub struct AddressSpace {
     /// In order, and without overlaps.
     mappings: Vec<(Range<Address>, Contents)>,
+    edition: Edition,
 }
 
 #[derive(Clone)]
@@ -38,6 +39,7 @@ impl AddressSpace {
         if new.is_empty() {
             return;
         }
+        self.edition = Edition::next();
         let first = self.mappings.partition_point(|(old, _)| old.end <= new.start);
         let after = self.mappings.partition_point(|(old, _)| old.start < new.end);
         let covered = &self.mappings[first..after];
@@ -93,6 +95,10 @@ impl AddressSpace {
 
 impl CodeMap for AddressSpace {
     type File = Binary;
+
+    fn edition(&self) -> Edition {
+        self.edition
+    }
 
     #[inline]
     fn locate(&self, address: Address) -> Option<Code<'_, Binary>> {

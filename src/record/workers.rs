@@ -41,7 +41,7 @@ pub enum Purpose {
 }
 
 pub struct Workers {
-    queue: Sender<Vec<Job>>,
+    queues: Vec<Sender<Vec<Job>>>,
     batch: Vec<Job>,
     batch_bytes: Bytes,
     threads: Vec<JoinHandle<Unwound>>,
@@ -51,19 +51,19 @@ pub struct Workers {
 impl Workers {
     pub fn start(plan: &RecordPlan, wanted: &Wanted) -> io::Result<Self> {
         let count = (plan.cpus / 8).clamp(2, 16);
-        let (queue, jobs) = bounded::<Vec<Job>>(count * QUEUED_BATCHES_PER_WORKER);
+        let (queues, jobs): (Vec<_>, Vec<Receiver<Vec<Job>>>) =
+            (0..count).map(|_| bounded(QUEUED_BATCHES_PER_WORKER)).unzip();
         let (feedback_sender, feedback) = bounded(1024);
-        let start_one = |index| {
-            let (jobs, plan, wanted, feedback) =
-                (jobs.clone(), plan.clone(), wanted.clone(), feedback_sender.clone());
+        let start_one = |(index, jobs): (usize, Receiver<_>)| {
+            let (plan, wanted, feedback) = (plan.clone(), wanted.clone(), feedback_sender.clone());
             thread::Builder::new().name("unwind".into()).spawn(move || {
                 let mut worker = Worker::new(index, plan, wanted, feedback);
                 jobs.iter().for_each(|batch| worker.work(batch));
                 worker.done
             })
         };
-        let threads = (0..count).map(start_one).collect::<io::Result<_>>()?;
-        Ok(Self { queue, batch: Vec::new(), batch_bytes: Bytes(0), threads, feedback })
+        let threads = jobs.into_iter().enumerate().map(start_one).collect::<io::Result<_>>()?;
+        Ok(Self { queues, batch: Vec::new(), batch_bytes: Bytes(0), threads, feedback })
     }
 
     pub fn submit(&mut self, job: Job) {
@@ -76,15 +76,18 @@ impl Workers {
 
     pub fn flush(&mut self) {
         self.batch_bytes = Bytes(0);
-        if !self.batch.is_empty() {
-            // If every worker has died, the weight is missed in the end, and reported as lost.
-            let _ = self.queue.send(std::mem::take(&mut self.batch));
+        // The first worker that keeps up gets all the work, so that only one has to learn the code.
+        if let Some(queue) =
+            self.queues.iter().min_by_key(|queue| queue.len()).filter(|_| !self.batch.is_empty())
+        {
+            // If a worker has died, the weight is missed in the end, and reported as lost.
+            let _ = queue.send(std::mem::take(&mut self.batch));
         }
     }
 
     pub fn finish(mut self) -> Vec<Unwound> {
         self.flush();
-        drop(self.queue);
+        drop(self.queues);
         self.threads.into_iter().map(|thread| thread.join().unwrap_or_default()).collect()
     }
 }

@@ -1,11 +1,14 @@
 //! From registers and stack bytes to frames. It does no I/O, and knows no names.
 
 mod failure;
+mod returns;
 mod rule;
 mod step;
 mod table;
 mod walk;
 mod x86_64;
+
+use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use failure::Failure;
 pub use step::frame_is_gone;
@@ -81,7 +84,20 @@ impl Trail {
 pub trait CodeMap {
     type File: CodeFile;
 
+    fn edition(&self) -> Edition;
+
     fn locate(&self, address: Address) -> Option<Code<'_, Self::File>>;
+}
+
+/// Maps of the same edition have the same code everywhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Edition(u64);
+
+impl Edition {
+    pub fn next() -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        Self(LAST.fetch_add(1, Ordering::Relaxed) + 1)
+    }
 }
 
 pub enum Code<'a, File> {

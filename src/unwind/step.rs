@@ -25,6 +25,7 @@ pub(super) enum Step {
     /// By framehop, which is given the start of the table's row so that its small cache goes far.
     Ordinary {
         row: LinkAddress,
+        layout: Layout,
     },
     /// By a rule that framehop cannot follow.
     Hard {
@@ -122,10 +123,10 @@ fn by_table(
     let (table, rule) = table_rule(file, place, scratch)?;
     let step = match &rule {
         Ok(rule) if rule.is_root() => Step::Root,
-        Ok(rule) if table.ordinary.is_some() && OrdinaryFrames::can_follow(rule) => {
-            Step::Ordinary { row: rule.start }
-        }
-        Ok(rule) => Step::Hard { at: rule.start },
+        Ok(rule) => match table.ordinary.as_ref().and(OrdinaryFrames::layout(rule)) {
+            Some(layout) => Step::Ordinary { row: rule.start, layout },
+            None => Step::Hard { at: rule.start },
+        },
         Err(failure) => Step::Fail(*failure),
     };
     // A handler returns to the trampoline's first instruction, whose table starts a byte early.

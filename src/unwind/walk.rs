@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use gimli::UnwindContext;
 use rustc_hash::FxHashMap;
 
+use super::returns::{Known, KnownReturns};
 use super::rule::Rule;
 use super::step::{self, Arrival, Decision, Step};
 use super::x86_64::{self, Layout, OrdinaryCache};
@@ -25,6 +26,7 @@ pub struct Unwinder {
     rules: FxHashMap<(BinaryId, LinkAddress), (Rule, bool)>,
     frame_sizes: FxHashMap<(BinaryId, FileOffset), Option<i32>>,
     ordinary: OrdinaryCache,
+    returns: KnownReturns,
     scratch: Box<UnwindContext<usize>>,
     pub trail: Trail,
 }
@@ -54,8 +56,8 @@ struct Walk<'a, Map> {
 
 impl Unwinder {
     pub fn new(call_graph: CallGraph) -> Self {
-        let (decisions, rules, frame_sizes, ordinary, scratch, trail) = Default::default();
-        Self { call_graph, decisions, rules, frame_sizes, ordinary, scratch, trail }
+        let (decisions, rules, frame_sizes, ordinary, returns, scratch, trail) = Default::default();
+        Self { call_graph, decisions, rules, frame_sizes, ordinary, returns, scratch, trail }
     }
 
     /// Sets `frames` to those that it finds, leaf first. `Ok` means that the last is a real root.
@@ -122,6 +124,8 @@ impl Unwinder {
             frames.push(UserFrame::Unmapped);
             return Err(Failure::UnmappedCode);
         };
+        let (edition, takes_short_cuts) =
+            (walk.map.edition(), most_frames == usize::MAX && walk.guide.is_none());
         while frames.len() < most_frames {
             let (decision, frame) = self.decide(walk, &code, position);
             frames.push(frame);
@@ -146,16 +150,22 @@ impl Unwinder {
             self.trail.has_unguided_call |= position.arrival == Arrival::Returning
                 && walk.guide.is_some_and(|guide| guide.covers(position.registers.ip()));
             // Nearly every frame goes this way, so it works in place.
-            if let (Step::Ordinary { row }, Code::File(file, _)) = (decision.step, &code)
+            if let (Step::Ordinary { row, layout }, Code::File(file, _)) = (decision.step, &code)
                 && !walk.tracks_all_registers
                 && position.registers.get(Register::BP).is_some()
                 && let Some(table) = file.eh_frame().and_then(|table| table.ordinary.as_ref())
             {
+                if position.arrival == Arrival::Returning {
+                    self.returns.add(Known { edition, address: position.registers.ip(), frame, layout });
+                }
                 table.step(row, &mut position.registers, &walk.stack.memory, &mut self.ordinary)?;
                 if position.registers.ip() == Address(0) && position.may_end_in_null() {
                     return Ok(());
                 }
                 (position.arrival, position.by_frame_pointer) = (Arrival::Returning, false);
+                if takes_short_cuts {
+                    self.pass_known_returns(walk, &mut position.registers, frames);
+                }
                 code = walk.locate(position).ok_or(Failure::BadReturnAddress)?;
                 continue;
             }
@@ -173,6 +183,19 @@ impl Unwinder {
             }
         }
         Err(Failure::NoProgress)
+    }
+
+    fn pass_known_returns<Map: CodeMap>(
+        &mut self,
+        walk: &Walk<'_, Map>,
+        registers: &mut Registers,
+        frames: &mut Vec<UserFrame>,
+    ) {
+        let (edition, mut sp) = (walk.map.edition(), registers.sp());
+        while let Some(frame) = self.returns.step(edition, registers, &walk.stack.memory) {
+            frames.push(frame);
+            self.trail.stack_pointers.push(std::mem::replace(&mut sp, registers.sp()));
+        }
     }
 
     #[inline(always)]
@@ -230,7 +253,7 @@ impl Unwinder {
         match (step, code) {
             (Step::Root | Step::Runtime(RuntimeRule::Root), _) => return Ok(None),
             (Step::Fail(failure), _) => return Err(failure),
-            (Step::Ordinary { row: at } | Step::Hard { at }, Code::File(file, offset)) => {
+            (Step::Ordinary { row: at, .. } | Step::Hard { at }, Code::File(file, offset)) => {
                 if from.registers.get(Register::BP).is_none()
                     && self.rule(*file, at)?.0.is_based_on(Register::BP)
                 {

@@ -1,4 +1,4 @@
-//! The shape of a frame that has no unwind table.
+//! The shape of a simple frame.
 
 use crate::stack::{Register, Registers, StackMemory};
 use crate::units::{Address, Bytes};
@@ -29,6 +29,7 @@ impl Slot {
         Some(Self { offset: i64::from(self.offset).checked_add(bytes)?.try_into().ok()?, ..self })
     }
 
+    #[inline]
     fn address(self, registers: &Registers) -> Result<Address, Failure> {
         Ok(Address(registers.get(self.base).ok_or(Failure::UnknownRegister)?).offset(self.offset.into()))
     }
@@ -52,6 +53,16 @@ impl Layout {
     }
 
     pub fn step(self, registers: &mut Registers, memory: &StackMemory) -> Result<(), Failure> {
+        self.caller(registers, memory).map(|(ip, sp, bp)| registers.return_to(ip, sp, bp))
+    }
+
+    /// Its instruction, stack and frame pointers.
+    #[inline]
+    pub fn caller(
+        self,
+        registers: &Registers,
+        memory: &StackMemory,
+    ) -> Result<(Address, Address, Option<u64>), Failure> {
         let slot = self.return_address.address(registers)?;
         let caller = memory.word(slot).ok_or_else(|| Failure::reading(memory, slot))?;
         let bp = match self.bp {
@@ -59,7 +70,6 @@ impl Layout {
             CallersBp::SavedAt(saved) => memory.word(saved.address(registers)?),
             CallersBp::Lost => None,
         };
-        registers.return_to(Address(caller), slot.offset(8), bp);
-        Ok(())
+        Ok((Address(caller), slot.offset(8), bp))
     }
 }

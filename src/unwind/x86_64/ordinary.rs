@@ -7,6 +7,7 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 use gimli::{CfaRule, RegisterRule, X86_64};
 
+use super::layout::{CallersBp, Layout, Slot};
 use crate::stack::{Register, Registers, StackMemory};
 use crate::units::{Address, LinkAddress};
 use crate::unwind::rule::Rule;
@@ -41,7 +42,19 @@ impl OrdinaryFrames {
         Some(Self(unwinder))
     }
 
-    pub(in crate::unwind) fn can_follow(rule: &Rule) -> bool {
+    /// `None` unless the rule is ordinary.
+    pub(in crate::unwind) fn layout(rule: &Rule) -> Option<Layout> {
+        let CfaRule::RegisterAndOffset { register, offset } = rule.cfa else { return None };
+        let base = if register == X86_64::RBP { Register::BP } else { Register::SP };
+        let end = Slot { base, offset: offset.try_into().ok().filter(|_| Self::can_follow(rule))? };
+        let bp = match rule.for_register(Register::BP) {
+            Some(&RegisterRule::Offset(saved)) => CallersBp::SavedAt(end.plus(saved)?),
+            _ => CallersBp::Unchanged,
+        };
+        Some(Layout { return_address: end.plus(-8)?, bp })
+    }
+
+    fn can_follow(rule: &Rule) -> bool {
         let CfaRule::RegisterAndOffset { register, offset } = rule.cfa else { return false };
         let is_small_slot = |offset: i64| offset % 8 == 0 && i16::try_from(offset / 8).is_ok();
         let frame_is_ordinary = match (register, rule.for_register(Register::BP)) {
