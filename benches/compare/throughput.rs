@@ -49,12 +49,12 @@ pub fn compute(lab: &Lab) {
 
 pub fn nginx(lab: &Lab) {
     let (nginx, port) = start_nginx(lab, HELLO);
-    under_load(lab, &nginx, &peers(lab), &format!("wrk -t1 -c32 -d3 http://127.0.0.1:{port}/"));
+    under_load(lab, &nginx, &peers(lab), &format!("wrk -t1 -c32 -d5 http://127.0.0.1:{port}/"));
 }
 
 pub fn nginx_with_lua(lab: &Lab) {
     let (nginx, port) = openresty::start(lab, 1, "");
-    under_load(lab, &nginx, &[OURS], &openresty::load(port, 3));
+    under_load(lab, &nginx, &[OURS], &openresty::load(port, 5));
 }
 
 fn under_load(lab: &Lab, nginx: &Running, tools: &[Tool], load: &str) {
