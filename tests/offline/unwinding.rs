@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flame_profile::binary::{AddressSpace, Binary, Contents, Root};
 use flame_profile::stack::{Register, UserStack};
-use flame_profile::units::BinaryId;
+use flame_profile::units::{Address, BinaryId};
 use flame_profile::unwind::{CallGraph, Failure, Unwinder, UserFrame};
 
 use crate::fake::{IN_CALLER, IN_LEAF, IN_START, Program, STACK, user_stack};
@@ -49,6 +49,20 @@ fn a_cut_stack_does_not_spoil_the_whole_ones_after_it() {
     cut.memory.may_be_cut = true;
     assert_eq!(bench.unwind(&cut), (vec![2, 1], Err(Failure::StackCut)));
     assert_eq!(bench.unwind(&user_stack(IN_LEAF, &[IN_CALLER, 0, 0, 0, IN_START])), (vec![2, 1, 0], Ok(())));
+}
+
+#[test]
+fn a_remembered_return_holds_only_while_its_code_is_mapped() {
+    let mut bench = Bench::new();
+    let stack = user_stack(IN_LEAF, &[IN_CALLER, 0, 0, 0, IN_CALLER, 0, 0, 0, IN_START]);
+    for _ in 0..2 {
+        assert_eq!(bench.unwind(&stack), (vec![2, 1, 1, 0], Ok(())));
+    }
+    let before = bench.1.clone();
+    bench.1.map(Address(Program::at(1, 0))..Address(Program::at(2, 0)), Contents::Jit);
+    assert_eq!(bench.unwind(&stack), (vec![2, u64::MAX], Err(Failure::BrokenFramePointer)));
+    bench.1 = before;
+    assert_eq!(bench.unwind(&stack), (vec![2, 1, 1, 0], Ok(())));
 }
 
 #[test]
