@@ -14,13 +14,13 @@ const CASES: [(&str, &str, &str); 11] = [
         "-e syscalls:sys_enter_pwrite64 -o out.svg",
         "t:syscalls:sys_enter_pwrite64 MINE { @[kstack, ustack] = count(); }",
     ),
-    ("allocate", "--alloc -o out.svg", "uprobe:libc:malloc MINE { @[ustack] = sum(arg0); }"),
+    ("allocate", "--alloc -o out.svg", "uprobe:./libc.so.6:malloc MINE { @[ustack] = sum(arg0); }"),
     (
         "allocate",
         "--leaks -o out.svg",
-        "uprobe:libc:malloc MINE { @size[tid] = arg0; } \
-         uretprobe:libc:malloc MINE { @held[retval] = (ustack, @size[tid]); } \
-         uprobe:libc:free MINE { delete(@held[arg0]); }",
+        "uprobe:./libc.so.6:malloc MINE { @size[tid] = arg0; } \
+         uretprobe:./libc.so.6:malloc MINE { @held[retval] = (ustack, @size[tid]); } \
+         uprobe:./libc.so.6:free MINE { delete(@held[arg0]); }",
     ),
     ("write", "--io -o out.svg", "t:syscalls:sys_exit_pwrite64 MINE { @[ustack] = sum(args->ret); }"),
     (
@@ -54,11 +54,10 @@ const CALL_LATENCY: &str =
 
 /// `tracer` is a line of shell that has `$PID` and `$SCRIPT`.
 fn nanoseconds(lab: &Lab, work: &str, tracer: Option<&str>, script: &str) -> f64 {
-    let mut target = lab.start(&format!("./often {work}"));
+    let mut target = lab.start(&format!("env LD_LIBRARY_PATH=$PWD ./often {work}"));
     let pid = target.pid();
-    let script = script
-        .replace("MINE", &format!("/pid == {pid}/"))
-        .replace("./often", &lab.path("often").to_string_lossy());
+    let script =
+        script.replace("MINE", &format!("/pid == {pid}/")).replace("./", &lab.path("").to_string_lossy());
     let start =
         |line| Running::until_recording(lab.shell(line).env("PID", pid.to_string()).env("SCRIPT", script));
     let tracer = tracer.map(start);
@@ -77,6 +76,8 @@ pub fn each_mode(lab: &Lab) {
         mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug
         bpftrace -B line -p $PID -e "$SCRIPT interval:ms:500 { printf(\"recording\n\"); }" | { grep -m1 recording >&2; cat > /dev/null; }'"#;
     lab.build("often");
+    // bpftrace patches every process that maps a file, so the fixture gets a C library of its own.
+    lab.sh("cp -L $(cc -print-file-name=libc.so.6) .");
     println!("{:52}{:>10}{:>10}{:>10}{:>8}", "added to each event", "bare", "profile", "bpftrace", "ratio");
     for (work, arguments, script) in CASES {
         let ours = format!("exec $PROFILE {arguments} -p $PID > /dev/null");
