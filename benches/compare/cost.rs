@@ -20,7 +20,7 @@ fn compare(lab: &Lab, tools: &[Tool], start: &str, rate: u32, length: Duration) 
         let target = lab.start(start);
         tool.measure(lab, &target.pid().to_string(), rate, length)
     };
-    let rounds: Vec<Vec<Usage>> = (0..rounds(3)).map(|_| tools.iter().map(measure).collect()).collect();
+    let rounds: Vec<Vec<Usage>> = (0..rounds(5)).map(|_| tools.iter().map(measure).collect()).collect();
     for (name, figure) in FIGURES {
         println!("{name}");
         for (index, tool) in tools.iter().enumerate() {

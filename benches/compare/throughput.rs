@@ -11,7 +11,7 @@ use crate::{median, rounds};
 fn compare(tools: &[Tool], mut throughput: impl FnMut(Option<Tool>) -> f64) {
     let mut kept = vec![Vec::new(); tools.len()];
     let mut bare = vec![throughput(None)];
-    for _ in 0..rounds(5) {
+    for _ in 0..rounds(11) {
         for (&tool, kept) in tools.iter().zip(&mut kept) {
             let (before, profiled, after) = (bare[bare.len() - 1], throughput(Some(tool)), throughput(None));
             kept.push(200.0 * profiled / (before + after));

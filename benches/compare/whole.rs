@@ -9,11 +9,16 @@ use crate::support::programs::{self, whole_share};
 use crate::support::{Lab, Stacks};
 use crate::tools::{OURS, Tool};
 
-/// With inlined frames, it would take many minutes over rustc.
-const PERF: Tool = Tool::Perf("--call-graph dwarf | --no-inline");
+/// With inlined frames, perf would take many minutes over rustc.
+const TOOLS: [Tool; 4] = [
+    OURS,
+    Tool::Profile("--no-bpf"),
+    Tool::Perf("--call-graph dwarf | --no-inline"),
+    Tool::Perf("--call-graph fp | --no-inline"),
+];
 
 pub fn real_programs(lab: &Lab) {
-    println!("| program | assisted | plain | perf |");
+    println!("| program | assisted | plain | perf, dwarf | perf, fp |");
     for (name, start) in programs::ALL {
         let workload = start(lab);
         std::thread::sleep(Duration::from_secs(1));
@@ -36,6 +41,6 @@ pub fn real_programs(lab: &Lab) {
                     ))
             )
         };
-        println!("| {name} | {} |", [OURS, Tool::Profile("--no-bpf"), PERF].map(share).join(" | "));
+        println!("| {name} | {} |", TOOLS.map(share).join(" | "));
     }
 }

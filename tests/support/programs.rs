@@ -10,7 +10,7 @@ use super::{Lab, Running, Stacks};
 
 pub type Start = fn(&Lab) -> Workload;
 
-pub const ALL: [(&str, Start); 9] = [
+pub const ALL: [(&str, Start); 10] = [
     ("nginx with TLS", nginx_with_tls),
     ("redis-server", redis),
     ("PostgreSQL", postgres),
@@ -20,6 +20,7 @@ pub const ALL: [(&str, Start); 9] = [
     ("Node", node),
     ("Java", java),
     ("Go", go),
+    ("Go, stripped", stripped_go),
 ];
 
 /// It stops by itself after a minute, if it is not dropped before.
@@ -41,8 +42,9 @@ impl Drop for Workload {
 /// By a rule that does not take any profiler's word for it: the stack has a frame that only
 /// start-up code has, or it is of a process in exec or exit, which has no user frames.
 pub fn whole_share(stacks: &Stacks) -> f64 {
-    const ROOTS: [&str; 12] = [
+    const ROOTS: [&str; 13] = [
         ";__libc_start_main",
+        ";__libc_start_call_main",
         ";start_thread;",
         ";clone3;",
         ";__clone3;",
@@ -186,6 +188,11 @@ pub fn build_go(lab: &Lab, flags: &str) {
 }
 
 fn go(lab: &Lab) -> Workload {
+    build_go(lab, "");
+    alone(lab.start("./busy 60"))
+}
+
+fn stripped_go(lab: &Lab) -> Workload {
     build_go(lab, "-ldflags '-s -w'");
     alone(lab.start("./busy 60"))
 }
