@@ -41,6 +41,10 @@ pub fn grouped(number: u64) -> String {
     groups.join(",")
 }
 
+pub fn counted(count: u64, one: &str, several: &str) -> String {
+    format!("{} {}", grouped(count), if count == 1 { one } else { several })
+}
+
 /// Only the whole is shown as `100%`, and only nothing as `0%`.
 pub fn percent(share: f64) -> String {
     match share * 100.0 {
@@ -87,6 +91,10 @@ mod tests {
             ["100%", "99.99%", "50.0%", "<0.1%", "0%"]
         );
         assert_eq!([7, 1234, 100_000].map(grouped), ["7", "1,234", "100,000"]);
+        assert_eq!(
+            [0, 1, 1000].map(|count| counted(count, "hit", "hits")),
+            ["0 hits", "1 hit", "1,000 hits"]
+        );
         let lengths = [5_000_000, 120_000_000, 20_500, 7].map(std::time::Duration::from_micros);
         assert_eq!(lengths.map(duration), ["5 s", "120 s", "20.5 ms", "7 us"]);
     }

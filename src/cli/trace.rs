@@ -20,7 +20,7 @@ use crate::record::{Findings, HitUse, Mode, Period, RecordPlan, Recording};
 use crate::report::rows::{Clock, indented, json_line, stack_names};
 use crate::report::totals::Totals;
 use crate::target::priority::yield_to_target;
-use crate::text::grouped;
+use crate::text::counted;
 
 /// Events wait for their stacks' names this long, so that those are looked up together.
 const STACK_PERIOD: Duration = Duration::from_millis(250);
@@ -139,7 +139,7 @@ impl Printer {
                 .and_then(|()| out.flush())
                 .context(CANNOT_WRITE)?;
         }
-        verdict.map(|()| self.console.say(&format!("{} events", grouped(self.count))))
+        verdict.map(|()| self.console.say(&counted(self.count, "event", "events")))
     }
 
     fn print(

@@ -7,7 +7,7 @@ use crate::capture::{Method, WaitTiming};
 use crate::measure::selection::LeftOut;
 use crate::profile::Unit;
 use crate::record::{Mode, NameGap, Recording};
-use crate::text::{duration, grouped, percent, shortened};
+use crate::text::{counted, duration, grouped, percent, shortened};
 use crate::units::Weight;
 
 pub fn title(recording: &Recording) -> String {
@@ -43,9 +43,9 @@ fn events(recording: &Recording) -> String {
                 .slower_than
                 .map_or(String::new(), |limit| format!(" slower than {}", duration(limit)));
             format!(
-                "{} of {} spans of {}{limit}",
+                "{} of {} of {}{limit}",
                 grouped(recording.findings.slow_count),
-                grouped(count),
+                counted(count, "span", "spans"),
                 recording.subject
             )
         }
@@ -65,10 +65,10 @@ pub fn amount(mode: Mode, weight: Weight) -> String {
 
 pub fn total(mode: Mode, weight: Weight) -> String {
     let what = match mode {
-        Mode::OnCpu => "samples",
+        Mode::OnCpu => return counted(weight.0, "sample", "samples"),
         Mode::OffCpu => "of waiting",
         Mode::Wall => "of thread time",
-        Mode::Events => "events",
+        Mode::Events => return counted(weight.0, "event", "events"),
         Mode::Allocations => "bytes asked for",
         Mode::Leaks => "bytes still held",
         Mode::Io => "bytes moved",
@@ -129,14 +129,14 @@ fn losses(recording: &Recording) -> Vec<String> {
         })
         .collect();
     if recording.mode.times_waits() && recording.capture.lost > Weight::ZERO {
-        losses.push(format!("{} samples lost", grouped(recording.capture.lost.0)));
+        losses.push(format!("{} lost", counted(recording.capture.lost.0, "sample", "samples")));
     }
     losses.extend(
         (recording.capture.lost_hits > 0)
-            .then(|| format!("{} hits lost", grouped(recording.capture.lost_hits))),
+            .then(|| format!("{} lost", counted(recording.capture.lost_hits, "hit", "hits"))),
     );
     if recording.capture.throttles > 0 {
-        losses.push(format!("throttled {} times", grouped(recording.capture.throttles)));
+        losses.push(format!("throttled {}", counted(recording.capture.throttles, "time", "times")));
     }
     losses
 }
@@ -196,22 +196,29 @@ pub fn on_hits(recording: &Recording) -> Vec<String> {
     let remarks = [
         (
             capture.lost_hits,
-            format!("hits were lost because they came faster than they could be read{effect}"),
+            ["hit was", "hits were"],
+            format!("lost because they came faster than they could be read{effect}"),
         ),
         (
             capture.unsampled_hits,
-            format!("calls were passed over: past the budget they are sampled {basis}, without bias"),
+            ["call was", "calls were"],
+            format!("passed over: past the budget they are sampled {basis}, without bias"),
         ),
-        (findings.unfinished, "spans were not seen to end, and are in no histogram".into()),
+        (
+            findings.unfinished,
+            ["span was", "spans were"],
+            "not seen to end, and so left out of the histogram".into(),
+        ),
         (
             findings.unreadable,
-            "fields could not be read: their memory was not mapped, or not resident".into(),
+            ["field", "fields"],
+            "could not be read: the memory was not mapped, or not resident".into(),
         ),
     ];
     remarks
         .into_iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, remark)| format!("{} {remark}", grouped(count)))
+        .filter(|(count, ..)| *count > 0)
+        .map(|(count, [one, several], remark)| format!("{} {remark}", counted(count, one, several)))
         .collect()
 }
 
@@ -272,7 +279,7 @@ pub fn why_empty(recording: &Recording) -> String {
         }
         (Mode::During, None) => {
             return format!(
-                "no span of {subject} both began and ended in {length}\nRecord for longer, or loosen --filter."
+                "no span of {subject} both began and ended in {length}\nRecord for longer, or loosen any --filter."
             );
         }
         (Mode::Leaks, _) => {
@@ -292,7 +299,7 @@ pub fn why_empty(recording: &Recording) -> String {
         }
         (Mode::Events, _) => {
             return format!(
-                "no events of {} in {length}\nRecord for longer, or loosen --filter.",
+                "no events of {} in {length}\nRecord for longer, or loosen any --filter.",
                 events(recording)
             );
         }

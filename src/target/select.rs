@@ -13,7 +13,7 @@ use rustix::process::{self, PidfdFlags, pidfd_open};
 
 use super::procfs::{self, Stat, Status};
 use super::{ProcessSet, Scope, maps};
-use crate::text::{printable, printable_path};
+use crate::text::{counted, printable, printable_path};
 use crate::units::{Pid, Tid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -177,7 +177,8 @@ fn processes_named(name: &str, notes: &mut Vec<String>) -> Result<Vec<Pid>> {
         }
         (_, 0) => {}
         (_, count) => {
-            notes.push(format!("{count} processes named '{name}' are left out; sudo would include them"))
+            let foreign = counted(count as u64, "process", "processes");
+            notes.push(format!("{foreign} named '{name}' cannot be profiled without sudo"))
         }
     }
     Ok(allowed)

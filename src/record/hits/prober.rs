@@ -18,7 +18,7 @@ use crate::record::processes::Processes;
 use crate::target::Scope;
 use crate::target::maps::{self, FileKey};
 use crate::target::procfs;
-use crate::text::printable;
+use crate::text::{counted, printable};
 use crate::units::{BinaryId, FileOffset, Inode, Pid};
 use crate::unwind::{CodeFile, follows_call};
 
@@ -263,10 +263,16 @@ impl Prober {
         let mut notes = std::mem::take(&mut self.resolver.notes);
         notes.extend(self.failure.take().map(|error| format!("some probes are missing: {error:#}")));
         notes.extend(Some(std::mem::take(&mut self.late)).filter(|&late| late > 0).map(|late| {
-            format!("{late} new processes, libraries or callers were probed a few milliseconds late, so their first calls may be missing")
+            let late = counted(
+                late,
+                "new process, library or caller was",
+                "new processes, libraries or callers were",
+            );
+            format!("{late} probed a few milliseconds late, so early calls may be missing")
         }));
         notes.extend(Some(std::mem::take(&mut self.missed)).filter(|&missed| missed > 0).map(|missed| {
-            format!("{missed} processes ended before they could be probed, so all of their calls are missing")
+            let missed = counted(missed, "process", "processes");
+            format!("{missed} ended too soon to be probed, and no call from there is counted")
         }));
         notes
     }
