@@ -80,6 +80,7 @@ impl Browser {
     }
 
     fn click(&mut self, element: &str) {
+        self.evaluate(&format!("{element}.scrollIntoView({{ block: 'center' }})"));
         let middle = self.evaluate(&format!(
             "(box => [box.x + box.width / 2, box.y + box.height / 2])({element}.getBoundingClientRect())"
         ));
@@ -127,4 +128,24 @@ fn a_click_zooms_and_a_search_highlights() {
     let matched = browser
         .evaluate("parseFloat(document.getElementById('matched').textContent.replace('Matched: ', ''))");
     assert!((matched.as_f64().unwrap() - 30.0).abs() < 3.0, "{matched}");
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_graph_opens_at_its_root_if_its_top_is_blank() {
+    let lab = lab!();
+    let tower = ";deeper".repeat(200);
+    for (width, flags, is_root_in_view) in [(1, "", true), (1, "--inverted", true), (99, "", false)] {
+        std::fs::write(lab.path("tall.folded"), format!("main 99\nmain{tower} {width}\n")).unwrap();
+        lab.sh(&format!("$PROFILE render tall.folded {flags} > graph.svg"));
+        let is_in_view = format!(
+            "(box => box.top >= 0 && box.bottom <= innerHeight)({}.getBoundingClientRect())",
+            box_of("all")
+        );
+        assert_eq!(
+            Browser::open(&lab, "graph.svg").evaluate(&is_in_view),
+            is_root_in_view,
+            "{width} {flags}"
+        );
+    }
 }

@@ -84,13 +84,25 @@ impl<'a> Boxes<'a> {
         // that it is given, reversed.
         options.flame_chart = true;
         let lines = self.lines.iter().rev().map(String::as_str);
-        let Some(root_tooltip) = &self.root_tooltip else {
-            return inferno::flamegraph::from_lines(&mut options, lines, out);
-        };
         let mut svg = Vec::new();
         inferno::flamegraph::from_lines(&mut options, lines, &mut svg)?;
-        out.write_all(with_tooltips(&String::from_utf8_lossy(&svg), &self.tooltips, root_tooltip).as_bytes())
+        let mut svg = scrolling_to_the_root(&String::from_utf8_lossy(&svg));
+        if let Some(root_tooltip) = &self.root_tooltip {
+            svg = with_tooltips(&svg, &self.tooltips, root_tooltip);
+        }
+        out.write_all(svg.as_bytes())
     }
+}
+
+/// Only if a thin, tall tower leaves the first screen blank, since this hides the title.
+fn scrolling_to_the_root(svg: &str) -> String {
+    const END: &str = "]]></script>";
+    const SCROLL: &str = "addEventListener('load', () => {
+    const places = [...document.querySelectorAll('#frames rect')].map(box => box.getBoundingClientRect());
+    if (!places.some(place => place.top < innerHeight && place.width > innerWidth / 50))
+        scrollTo(0, document.documentElement.scrollHeight);
+});";
+    svg.replacen(END, &format!("\n{SCROLL}\n{END}"), 1)
 }
 
 /// Each mark in a title gives way to its tooltip, and each in a label to nothing.
