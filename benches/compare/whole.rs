@@ -32,14 +32,9 @@ pub fn real_programs(lab: &Lab) {
                 tool.attach(lab, &Vec::from_iter(family.iter().map(Pid::to_string)).join(","), 1999, true);
             std::thread::sleep(Duration::from_secs(4));
             attached.stop();
-            format!(
-                "{:.2}%",
-                100.0
-                    * whole_share(&Stacks::parse(
-                        &std::fs::read_to_string(lab.path("out.folded")).unwrap(),
-                        ""
-                    ))
-            )
+            let stacks = Stacks::parse(&std::fs::read_to_string(lab.path("out.folded")).unwrap(), "");
+            // Frame pointers lead no further than the caller of `main`.
+            format!("{:.2}%", 100.0 * whole_share(&stacks, &[";__libc_start_call_main"]))
         };
         println!("| {name} | {} |", TOOLS.map(share).join(" | "));
     }

@@ -32,11 +32,13 @@ fn nearly_all_stacks_are_whole() {
             // Plain capture misses deep stacks and second stacks, but has to say so.
             let explained = if capture == Capture::Plain { stacks.share("[truncated]") } else { 0.0 };
             if stacks.total() < 2000.0
-                || whole_share(&stacks) + explained < 0.999
-                || whole_share(&stacks) < 0.6
+                || whole_share(&stacks, &[]) + explained < 0.999
+                || whole_share(&stacks, &[]) < 0.6
             {
-                failures
-                    .push(format!("{name}, {capture:?}: {:.4} whole in {stacks:?}", whole_share(&stacks)));
+                failures.push(format!(
+                    "{name}, {capture:?}: {:.4} whole in {stacks:?}",
+                    whole_share(&stacks, &[])
+                ));
             }
         }
     }

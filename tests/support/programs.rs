@@ -41,10 +41,9 @@ impl Drop for Workload {
 
 /// By a rule that does not take any profiler's word for it: the stack has a frame that only
 /// start-up code has, or it is of a process in exec or exit, which has no user frames.
-pub fn whole_share(stacks: &Stacks) -> f64 {
-    const ROOTS: [&str; 13] = [
+pub fn whole_share(stacks: &Stacks, more_roots: &[&str]) -> f64 {
+    const ROOTS: [&str; 12] = [
         ";__libc_start_main",
-        ";__libc_start_call_main",
         ";start_thread;",
         ";clone3;",
         ";__clone3;",
@@ -59,7 +58,8 @@ pub fn whole_share(stacks: &Stacks) -> f64 {
     ];
     let is_whole = |stack: &str| {
         let is_kernel_only = stack.split_terminator(';').skip(2).all(|frame| frame.ends_with("_[k]"));
-        !stack.contains("[truncated]") && (is_kernel_only || ROOTS.iter().any(|root| stack.contains(root)))
+        !stack.contains("[truncated]")
+            && (is_kernel_only || ROOTS.iter().chain(more_roots).any(|root| stack.contains(root)))
     };
     let is_taken = |stack: &str| !stack.contains("[unsampled]") && !stack.contains("[lost]");
     stacks.weight_where(|stack| is_taken(stack) && is_whole(stack)) / stacks.weight_where(is_taken)
