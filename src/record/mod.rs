@@ -95,8 +95,7 @@ impl Session {
         self.pipeline.hits.as_mut().map(|hits| hits.take_rows()).unwrap_or_default()
     }
 
-    /// Waits a little, no longer than `at_most` or than until `alarm` is readable, and works through
-    /// what has happened.
+    /// Waits a little, up to `at_most` or until `alarm` is readable, and works through what has happened.
     pub fn advance(&mut self, alarm: BorrowedFd<'_>, at_most: Duration) {
         let round_end = Timestamp::now()
             + at_most.min(if self.pipeline.expects_new_code() { Self::ROUND / 5 } else { Self::ROUND });
