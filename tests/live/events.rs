@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{Lab, Running, assert_within, run, succeed};
+use crate::support::{Capture, Lab, Running, assert_within, run, succeed};
 use crate::{lab, probing_lab};
 
 fn trace(lab: &Lab, arguments: &str) -> String {
@@ -58,6 +58,17 @@ fn page_faults_are_counted_with_or_without_privileges() {
         run(&mut lab.unprivileged_shell("$PROFILE -e cs -- true"))
             .assert_fails(1, &["in the kernel", "sudo"]);
         run(&mut lab.unprivileged_shell("$PROFILE --alloc -- true")).assert_fails(1, &["sudo"]);
+    }
+}
+
+#[test]
+fn other_processes_faults_do_not_set_the_targets_pace() {
+    let lab = probing_lab!();
+    lab.build("calls");
+    // The target stays below this rate, so each of its faults counts, whatever the profiler's own do.
+    for _ in 0..5 {
+        let stacks = lab.profile(Capture::Assisted, "-e faults -F 9999 -- ./calls pages").stacks();
+        assert_within(stacks.weight("main;touch_pages"), 500.0, 0.01, &stacks);
     }
 }
 

@@ -109,6 +109,11 @@ fn open_samplers(programs: &mut Programs, rings: &Rings, clock: &Clock) -> Resul
     let mut samplers = Vec::new();
     for ring in rings.iter() {
         let mut attr = clock.attr(ring.cpu);
+        // The kernel would tune the period to other processes' events, so the program keeps the rate.
+        if clock.is_software_at_a_rate() {
+            attr.set_freq(0);
+            attr.sample_period = 1;
+        }
         attr.set_exclude_idle(u64::from(!clock.is_hardware && !clock.counts_events()));
         // The ring gets only its notices of throttling.
         let sampler = ring.add(&attr, Watched::Everything)?;

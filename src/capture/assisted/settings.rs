@@ -36,22 +36,31 @@ pub fn of(scope: &Scope, plan: &CapturePlan, clock: &Clock) -> Result<Settings> 
         bytes_per_sample: (BYTES_PER_SECOND.0 / u64::from(clock.rate.get())).max(FIRST_GUESS.0),
         counts_events: clock.counts_events().into(),
         own_pid: Pid::own().0,
-        ..plan.probes.as_ref().map(for_probes).unwrap_or_default()
+        ..match &plan.probes {
+            Some(probes) => for_probes(probes),
+            None if clock.is_software_at_a_rate() => paced(Pacing::About(clock.rate)),
+            None => Settings::default(),
+        }
     })
 }
 
-fn for_probes(plan: &ProbePlan) -> Settings {
+fn paced(pacing: Pacing) -> Settings {
     let mut settings = Settings::default();
     let mut budget = |exact: u32, burst, sampled: u32| {
         settings.hits_per_window = exact.div_ceil(WINDOWS_A_SECOND);
         (settings.hits_in_a_burst, settings.sampled_per_window) = (burst, sampled.div_ceil(WINDOWS_A_SECOND));
     };
-    match plan.pacing_in_kernel() {
+    match pacing {
         Pacing::All => {}
         Pacing::About(rate) => budget(rate.get(), 0, rate.get()),
         Pacing::WithinBudget => budget(EXACT_HITS_A_SECOND, EXACT_HITS_IN_A_BURST, SAMPLED_HITS_A_SECOND),
         Pacing::OneIn(period) => settings.period = period,
     }
+    settings
+}
+
+fn for_probes(plan: &ProbePlan) -> Settings {
+    let settings = paced(plan.pacing_in_kernel());
     match plan.question {
         Question::Events(_) => settings,
         Question::Heap { tracks_frees, .. } => Settings { tracks_frees: tracks_frees.into(), ..settings },

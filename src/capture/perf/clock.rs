@@ -65,6 +65,11 @@ impl Clock {
         self.counting.is_some()
     }
 
+    /// Whether it is a software event that has been given a rate, and no period.
+    pub fn is_software_at_a_rate(&self) -> bool {
+        !self.is_hardware && self.counting.as_ref().is_some_and(|counting| counting.period.is_none())
+    }
+
     /// What a lost sample stood for, if that is known.
     pub fn fixed_weight(&self) -> u64 {
         self.counting.as_ref().and_then(|counting| counting.period).unwrap_or(1)

@@ -1,5 +1,6 @@
 // Calls to an allocator. One that it makes itself, to its own functions or to mmap, does not count.
 #pragma once
+#include "fields.h"
 #include "pacing.h"
 
 enum { SIZE_SLOT, COUNT_SLOT, OLD_BLOCK_SLOT, RESULT_POINTER_SLOT };

@@ -1,4 +1,5 @@
 // The programs of assisted capture. After a change, run build.sh beside this file.
+#include "pacing.h"
 #include "waits.h"
 
 // The helpers that read memory are only offered under a licence that is compatible with the GPL.
@@ -40,7 +41,7 @@ SECTION("perf_event") int on_sample(struct sample_context *program_context)
     else
         weight = weight_for_depth(space, bytes);
     if (settings.counts_events)
-        weight *= program_context->period;
+        weight *= paced(program_context->period);
     space->record.weight = weight;
     if (!weight)
         return 0;

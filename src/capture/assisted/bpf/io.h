@@ -1,5 +1,6 @@
 // System calls that read or write: how much, for how long, and what kind of file.
 #pragma once
+#include "fields.h"
 #include "pacing.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)

@@ -1,6 +1,6 @@
 // Keeping every hit until that costs too much, and then each in proportion to its amount.
 #pragma once
-#include "fields.h"
+#include "copy.h"
 
 // All CPUs share it without a lock. A race changes how many are kept, and never what one stands for.
 struct budget_of_hits {
