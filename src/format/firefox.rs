@@ -8,17 +8,45 @@ use fxprof_processed_profile::{
     MarkerFieldFormat, MarkerTiming, StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle,
     ThreadHandle, WeightType,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Style;
 use crate::profile::timeline::{Bin, Entry, Lane};
-use crate::profile::{FrameKind, NodeId, Profile, Timeline, Unit};
+use crate::profile::{FrameId, FrameKind, MemoryLimit, NodeId, Profile, Timeline, Unit};
+use crate::units::Bytes;
 
 /// A wait is cut into samples, so that a range has its share. No lane gets more than this many from its waits.
 const MAX_PIECES: u32 = 2000;
 
+// The library holds the whole file before it writes any, and each thread has tables of its own. These are the bytes that it
+// and we take for each entry, with the room that tables need to grow.
+const STACK_BYTES: usize = 200;
+const SAMPLE_BYTES: usize = 160;
+const FRAME_BYTES: usize = 500;
+const THREAD_BYTES: usize = 4096;
+const COPIES_OF_A_NAME: usize = 5;
+
+/// Counts memory against the limit before it is taken.
+struct Budget {
+    limit: MemoryLimit,
+    used: Bytes,
+}
+
+impl Budget {
+    fn take(&mut self, bytes: usize) -> io::Result<()> {
+        self.used.0 += bytes as u64;
+        self.limit.check(self.used)
+    }
+}
+
 pub fn write(profile: &Profile, style: &Style, out: &mut impl Write) -> io::Result<()> {
+    let mut budget = Budget { limit: style.memory.part(0.85), used: profile.stacks.bytes() };
+    budget.take(profile.stacks.frames().iter().map(|frame| frame.name.len()).sum())?;
+    // Most input that is too large is known to be so before any work is done.
+    let boxes = profile.stacks.totals().iter().filter(|total| total.0 > 0).count();
+    budget.limit.check(Bytes(budget.used.0 + (boxes * STACK_BYTES) as u64))?;
     let timeline = profile.timeline_or_one_slot();
+    budget.take(timeline.lanes.iter().map(|lane| THREAD_BYTES + lane.entries.bytes().len()).sum())?;
     let (start, interval) = (profile.timing.start, profile.timing.period.unwrap_or(timeline.resolution));
     let product = if profile.about.target.is_empty() { &profile.title } else { &profile.about.target };
     let mut file =
@@ -36,14 +64,14 @@ pub fn write(profile: &Profile, style: &Style, out: &mut impl Write) -> io::Resu
         process.end.into_iter().for_each(|end| file.set_process_end_time(handle, at(end)));
         handle
     }));
-    let mut writer = Writer { file, profile, timeline: &timeline, style, categories };
+    let mut writer = Writer { file, profile, timeline: &timeline, style, categories, budget };
     let mut threads = Vec::new();
     for lane in &timeline.lanes {
         let process = &timeline.processes[lane.process.0];
         let (start, is_main) = (at(process.start.unwrap_or_default()), lane.tid.0 == process.pid.0);
         let thread = writer.file.add_thread(processes[lane.process.0], lane.tid.0, start, is_main);
         writer.file.set_thread_name(thread, &lane.name);
-        writer.add_samples(thread, lane);
+        writer.add_samples(thread, lane)?;
         threads.push((lane.tid, thread));
     }
     for marker in &timeline.markers {
@@ -70,10 +98,19 @@ struct Writer<'a> {
     timeline: &'a Timeline,
     style: &'a Style,
     categories: [CategoryHandle; 4],
+    budget: Budget,
+}
+
+/// What one thread's tables have so far.
+#[derive(Default)]
+struct Known {
+    /// A leaf that waits is a stack of its own.
+    stacks: FxHashMap<(NodeId, bool), Option<StackHandle>>,
+    frames: FxHashSet<FrameId>,
 }
 
 impl Writer<'_> {
-    fn add_samples(&mut self, thread: ThreadHandle, lane: &Lane) {
+    fn add_samples(&mut self, thread: ThreadHandle, lane: &Lane) -> io::Result<()> {
         // The format's only unit of time is a whole millisecond, so each stack carries its remainder on.
         let (kind, per_unit) = match self.profile.unit {
             Unit::Microseconds => (WeightType::TracingMs, 1000),
@@ -94,13 +131,17 @@ impl Writer<'_> {
             let ends = Vec::from_iter(starts.iter().skip(1).copied().chain([Duration::MAX]));
             starts.into_iter().zip(ends).filter_map(move |(start, end)| entry.within(&(start..end)))
         };
-        let mut pieces = Vec::from_iter(lane.entries.iter().flat_map(cut));
+        let mut pieces = Vec::new();
+        for piece in lane.entries.iter().flat_map(cut) {
+            self.budget.take(SAMPLE_BYTES)?;
+            pieces.push(piece);
+        }
         pieces.sort_by_key(|piece| piece.during.start);
-        let (mut stacks, mut remainders) = (FxHashMap::default(), FxHashMap::<Bin, u64>::default());
+        let (mut known, mut remainders) = (Known::default(), FxHashMap::<Bin, u64>::default());
         for Entry { during, bin, weight } in pieces {
             let Some(node) = self.timeline.stack_of(bin) else { continue };
             let (stack, remainder) =
-                (self.stack(thread, node, bin, &mut stacks), remainders.entry(bin).or_insert(per_unit / 2));
+                (self.stack(thread, node, bin, &mut known)?, remainders.entry(bin).or_insert(per_unit / 2));
             let mut units = (weight.0 + *remainder) / per_unit;
             *remainder = (weight.0 + *remainder) % per_unit;
             let cpu = match (self.profile.timing.period, bin.is_waiting()) {
@@ -109,12 +150,15 @@ impl Writer<'_> {
                 _ => Duration::ZERO,
             };
             // A weight has 31 bits. One that would need thousands of samples is not a real one.
-            for _ in 0..units.div_ceil(i32::MAX as u64).min(MAX_PIECES.into()) {
+            let samples = units.div_ceil(i32::MAX as u64).min(MAX_PIECES.into()) as usize;
+            self.budget.take(samples.saturating_sub(1) * SAMPLE_BYTES)?;
+            for _ in 0..samples {
                 let part = units.min(i32::MAX as u64);
                 self.file.add_sample(thread, at(during.start), stack, CpuDelta::from(cpu), part as i32);
                 units -= part;
             }
         }
+        Ok(())
     }
 
     /// The format has its own place for a process and a thread, so their frames are left out.
@@ -123,12 +167,18 @@ impl Writer<'_> {
         thread: ThreadHandle,
         leaf: NodeId,
         bin: Bin,
-        known: &mut FxHashMap<(NodeId, bool), Option<StackHandle>>,
-    ) -> Option<StackHandle> {
+        Known { stacks: known, frames }: &mut Known,
+    ) -> io::Result<Option<StackHandle>> {
         let (stacks, key) = (&self.profile.stacks, |node| (node, bin.is_waiting() && node == leaf));
         let new = Vec::from_iter(stacks.ancestry(leaf).take_while(|&node| !known.contains_key(&key(node))));
         let outer = new.last().map_or(leaf, |&outermost| stacks.caller(outermost));
-        new.into_iter().rfold(known.get(&key(outer)).copied().flatten(), |caller, node| {
+        for &node in &new {
+            let is_new_frame = frames.insert(stacks.frame_id(node));
+            let name =
+                if is_new_frame { FRAME_BYTES + COPIES_OF_A_NAME * stacks.frame(node).name.len() } else { 0 };
+            self.budget.take(STACK_BYTES + name)?;
+        }
+        Ok(new.into_iter().rfold(known.get(&key(outer)).copied().flatten(), |caller, node| {
             let [native, script, kernel, waiting] = self.categories;
             let frame = stacks.frame(node);
             let (category, flags) = match frame.kind {
@@ -145,7 +195,7 @@ impl Writer<'_> {
                 .file
                 .intern_frame(thread, FrameInfo { frame: name, category_pair: category.into(), flags });
             *known.entry(key(node)).or_insert(Some(self.file.intern_stack(thread, caller, frame)))
-        })
+        }))
     }
 }
 

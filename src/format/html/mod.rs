@@ -3,7 +3,7 @@
 mod read;
 mod stored;
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
@@ -35,11 +35,28 @@ pub fn write(profile: &Profile, style: &Style, out: &mut impl Write) -> io::Resu
         title = escaped_markup(&profile.title),
         style = include_str!("page.css"),
     )?;
-    let header = serde_json::to_vec(&Stored::new(profile, timeline, style))?;
+    // The header is made twice, first for its length, since it may be too large to hold.
+    let (header, mut length) = (Stored::new(profile, timeline, style), ByteCount(0));
+    serde_json::to_writer(&mut length, &header)?;
     let mut packed = GzEncoder::new(EncoderWriter::new(&mut *out, &STANDARD), Compression::new(2));
-    packed.write_all(&u32::try_from(header.len()).map_err(io::Error::other)?.to_le_bytes())?;
-    packed.write_all(&header)?;
+    packed.write_all(&u32::try_from(length.0).map_err(io::Error::other)?.to_le_bytes())?;
+    let mut buffered = BufWriter::with_capacity(1 << 16, packed);
+    serde_json::to_writer(&mut buffered, &header)?;
+    let mut packed = buffered.into_inner()?;
     timeline.lanes.iter().try_for_each(|lane| packed.write_all(lane.entries.bytes()))?;
     packed.finish()?.finish()?;
     write!(out, "</script>\n<script>{}</script></body></html>\n", include_str!("page.js"))
+}
+
+struct ByteCount(usize);
+
+impl Write for ByteCount {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

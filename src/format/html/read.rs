@@ -114,7 +114,8 @@ fn nodes(stored: &Stored, sink: &mut Sink) -> Result<Vec<NodeId>> {
     };
     let (frames, mut nodes) = (Vec::from_iter(stored.frames.iter().map(intern)), vec![NodeId::ROOT]);
     for (&caller, &frame) in stored.callers.iter().zip(&stored.node_frames) {
-        let (&caller, &frame) = nodes.get(caller).zip(frames.get(frame)).context(DAMAGED)?;
+        let (&caller, &frame) =
+            nodes.get(caller as usize).zip(frames.get(frame as usize)).context(DAMAGED)?;
         nodes.push(sink.callee(caller, frame)?);
     }
     Ok(nodes)
@@ -134,7 +135,8 @@ fn timeline(stored: &Stored, nodes: &[NodeId], mut bytes: Cursor<'_>) -> Option<
             entries,
         })
     };
-    let stack = |&node: &usize| nodes.get(node).map(|&node| Some(node).filter(|&node| node != NodeId::ROOT));
+    let stack =
+        |&node: &u32| nodes.get(node as usize).map(|&node| Some(node).filter(|&node| node != NodeId::ROOT));
     let mut timeline = Timeline {
         processes: stored.processes.clone(),
         lanes: stored.lanes.iter().map(lane).collect::<Option<_>>()?,

@@ -28,11 +28,11 @@ pub struct Stored {
     pub objects: Vec<Object>,
     pub frames: Vec<StoredFrame>,
     /// The first node is the root, and is not listed. These are the caller and the frame of each other one.
-    pub callers: Vec<usize>,
-    pub node_frames: Vec<usize>,
+    pub callers: Vec<u32>,
+    pub node_frames: Vec<u32>,
     /// These are the node of each bin, or zero, and the node that its own weight counts for in a table.
-    pub stacks: Vec<usize>,
-    pub owners: Vec<usize>,
+    pub stacks: Vec<u32>,
+    pub owners: Vec<u32>,
     pub processes: Vec<Process>,
     pub lanes: Vec<StoredLane>,
     pub markers: Vec<Marker>,
@@ -60,7 +60,9 @@ pub struct StoredLane {
 impl Stored {
     /// It has only the stacks with weight, so that what a view has left out is not in the file.
     pub fn new(profile: &Profile, timeline: &Timeline, style: &Style) -> Self {
-        let (stacks, totals) = (&profile.stacks, profile.stacks.totals());
+        let stacks = &profile.stacks;
+        let has_weight = Vec::from_iter(stacks.totals().iter().map(|total| total.0 > 0));
+        let shown = stacks.nodes().filter(|node| has_weight[node.index()]).count();
         let (mut objects, mut object_ids, mut frames) = (Vec::new(), FxHashMap::default(), Vec::new());
         let mut store = |Frame { name, kind, source, code }: &Frame| {
             let code = code.as_deref().map(|(object, offset)| {
@@ -72,16 +74,16 @@ impl Stored {
             });
             let source = source.as_deref().map(|source| (source.file.to_string(), source.line));
             frames.push(StoredFrame { name: name.to_string(), kind: *kind, source, code });
-            frames.len() - 1
+            frames.len() as u32 - 1
         };
-        let (mut places, mut frame_ids) = (vec![0; totals.len()], vec![None; stacks.frames().len()]);
-        let (mut callers, mut node_frames) = (Vec::new(), Vec::new());
-        for node in stacks.nodes().filter(|node| totals[node.index()].0 > 0) {
+        let (mut places, mut frame_ids) = (vec![0; has_weight.len()], vec![None; stacks.frames().len()]);
+        let (mut callers, mut node_frames) = (Vec::with_capacity(shown), Vec::with_capacity(shown));
+        for node in stacks.nodes().filter(|node| has_weight[node.index()]) {
             callers.push(places[stacks.caller(node).index()]);
             node_frames.push(
                 *frame_ids[stacks.frame_id(node).index()].get_or_insert_with(|| store(stacks.frame(node))),
             );
-            places[node.index()] = callers.len();
+            places[node.index()] = callers.len() as u32;
         }
         let place = |node: Option<NodeId>| node.map_or(0, |node| places[node.index()]);
         let owner = |(&node, bin): (&Option<NodeId>, u32)| {

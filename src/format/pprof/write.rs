@@ -71,13 +71,21 @@ pub fn encode(
         }
     }
     let comments = Vec::from_iter(comments.iter().map(|comment| tables.text(comment)));
+    let period_type = Some(tables.value_type(scheme.period_type));
+    append(tables.message)?;
+    // The names may be most of the memory, so they are not copied again.
+    let mut texts = Vec::from_iter(tables.texts);
+    texts.sort_unstable_by_key(|&(_, index)| index);
+    for (text, _) in texts {
+        append(messages::Profile { strings: vec![text], ..Default::default() })?;
+    }
     append(messages::Profile {
-        period_type: Some(tables.value_type(scheme.period_type)),
+        period_type,
         period: scheme.period,
         time_nanos: timing.start.and_then(|start| start.duration_since(UNIX_EPOCH).ok()).map_or(0, nanos),
         duration_nanos: timing.length.map_or(0, nanos),
         comments,
-        ..tables.message
+        ..Default::default()
     })
 }
 
@@ -132,8 +140,7 @@ impl<'a> Tables<'a> {
 
     fn text(&mut self, text: &str) -> u64 {
         self.texts.get(text).copied().unwrap_or_else(|| {
-            let index = self.message.strings.len() as u64;
-            self.message.strings.push(text.into());
+            let index = self.texts.len() as u64;
             self.texts.insert(text.into(), index);
             index
         })
