@@ -36,13 +36,6 @@ pub fn quoted(bytes: &[u8]) -> String {
     format!("\"{}\"", escaped_bytes(bytes).replace('"', "\\\""))
 }
 
-/// Returns a line of JSON. Its writer escapes only some of the characters that a terminal acts on.
-pub fn json_line(value: &serde_json::Value) -> String {
-    let safe = |c: char| if is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    let text = format!("{value}");
-    (if text.contains(is_unprintable) { text.chars().map(safe).collect() } else { text }) + "\n"
-}
-
 pub fn is_unprintable(c: char) -> bool {
     let breaks_xml = matches!(c, '\u{fffe}' | '\u{ffff}');
     let breaks_lines_or_reverses_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

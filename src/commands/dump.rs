@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Presenter, Source, print};
+use super::{Presenter, Source, print_with};
 use crate::arch::Processor;
 use crate::capture::snapshot::ThreadReader;
 use crate::diagnostic::Warning;
@@ -18,7 +18,7 @@ use crate::runtime::{Loaded, SuspendedTask};
 use crate::sink::{Output, OutputOptions};
 use crate::stacks::StackOptions;
 use crate::symbolize::{NameOptions, NamePlan};
-use crate::text::{counted, json_line};
+use crate::text::counted;
 
 pub struct Options {
     pub source: Source,
@@ -75,10 +75,10 @@ pub fn run(
         );
     }
     let written = match form {
-        Form::Text => print(report::dump::text(&dump, &inferior, names.options.lines).as_bytes()),
-        Form::Json => print(
-            json_line(&report::dump::json(&dump, &inferior, &[told, warnings.clone()].concat())).as_bytes(),
-        ),
+        Form::Text => print_with(|out| report::dump::write_text(&dump, &inferior, names.options.lines, out)),
+        Form::Json => print_with(|out| {
+            report::dump::write_json(&dump, &inferior, &[told, warnings.clone()].concat(), out)
+        }),
         Form::Graph { by_thread, .. } => presenter
             .show(report::dump::profile(&dump, &inferior, by_thread), &outputs)
             .map(|()| ExitCode::SUCCESS),

@@ -22,7 +22,7 @@ pub mod trace;
 mod trigger;
 mod window;
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -33,9 +33,14 @@ pub use self::session::SessionOptions;
 pub use self::source::{Origin, Source};
 pub use self::trigger::Trigger;
 
-/// A reader such as `head` may have had all that it wants.
 pub fn print(text: &[u8]) -> Result<ExitCode> {
-    match io::stdout().write_all(text).and_then(|()| io::stdout().flush()) {
+    print_with(|out| out.write_all(text))
+}
+
+/// For a result that is too large to hold. A reader such as `head` may have had all that it wants.
+fn print_with(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>) -> Result<ExitCode> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot write to standard output")
         }

@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{Source, print};
+use crate::format::json::json_line;
 use crate::inspect::values::{Reader, Request};
 use crate::report::{Console, values};
-use crate::text::{json_line, printable};
+use crate::text::printable;
 
 pub struct Options {
     pub source: Source,

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use super::{Source, print};
+use crate::format::json::{Lazy, json_line, write_json_line};
 use crate::nearest::Nearest;
 use crate::report::{Console, shdict as report};
 use crate::runtime::nginx::{Dictionary, Listing};
-use crate::text::{escaped_bytes, json_line, printable};
+use crate::text::{escaped_bytes, printable};
 
 pub struct Options {
     pub source: Source,
@@ -60,12 +61,11 @@ fn listing(all: Vec<Dictionary<'_>>, options: &Options, console: &Console) -> Re
         (false, false) => report::dictionaries(&all),
         (false, true) => json_line(&report::dictionaries_as_json(&all)),
         (true, false) => all.iter().map(|(_, listing)| report::keys(listing)).collect(),
-        (true, true) => json_line(
-            &all.iter()
-                .flat_map(|(_, listing)| &listing.entries)
-                .map(|entry| report::entry_as_json(entry, None))
-                .collect(),
-        ),
+        (true, true) => {
+            let (entries, mut line) = (all.iter().flat_map(|(_, listing)| &listing.entries), Vec::new());
+            write_json_line(&Lazy(entries.map(|entry| report::entry_as_json(entry, None))), &mut line)?;
+            return Ok(line);
+        }
     };
     Ok(text.into())
 }

@@ -10,13 +10,14 @@ use serde_json::Value;
 
 use super::session::{Session, SessionOptions};
 use crate::analysis::trace::{Rows, Trace, Traced};
+use crate::format::json::json_line;
 use crate::probe::field::{ColumnId, Columns};
 use crate::probe::{ProbePlan, StackPart};
 use crate::process::priority::yield_to_target;
 use crate::recorder::Period;
 use crate::report::Console;
 use crate::report::cost::Cost;
-use crate::report::rows::{Clock, indented, json_line, stack_names};
+use crate::report::rows::{Clock, indented, stack_names};
 use crate::report::totals::Totals;
 use crate::stacks::NamedStacks;
 use crate::text::counted;

@@ -4,6 +4,7 @@ mod changes;
 mod firefox;
 mod folded;
 mod html;
+pub mod json;
 mod locks;
 pub mod pprof;
 pub mod read;

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::json;
 
 use super::Style;
+use super::json::Lazy;
 use crate::profile::{Frame, Profile, SourceLine, Unit};
 
 /// Our version follows this.
@@ -24,15 +25,6 @@ struct File<'a, Frames, Samples> {
 #[derive(Serialize)]
 struct Shared<Frames> {
     frames: Frames,
-}
-
-/// A list whose items are made as they are written, since all of them together may not fit in memory.
-struct Lazy<Items>(Items);
-
-impl<Items: Iterator<Item: Serialize> + Clone> Serialize for Lazy<Items> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.clone())
-    }
 }
 
 #[derive(Serialize)]

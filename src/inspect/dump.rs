@@ -88,14 +88,23 @@ impl Dump {
     ) -> Result<Self> {
         let Contents { threads: mut snapshots, tasks, file_locks } = contents;
         let raw_threads = snapshots.iter_mut().map(|thread| (thread.stack.take(), thread.is_in_kernel));
-        let raw_tasks = tasks.iter().filter_map(|task| match &task.stack {
-            TaskStack::Native(stack) => {
-                Some((Some(RawStack { user: Some((**stack).clone()), ..RawStack::default() }.into()), false))
-            }
-            TaskStack::Named(_) => None,
-        });
+        // Each copied stack is handed on, so that it is freed once it has been walked.
+        let (mut raw_tasks, mut coroutines) = (Vec::new(), Vec::new());
+        for SuspendedTask { kind, id, state, stack } in tasks {
+            let named = match stack {
+                TaskStack::Native(stack) => {
+                    raw_tasks.push(stack);
+                    None
+                }
+                TaskStack::Named(frames) => Some(frames),
+            };
+            coroutines.push((kind, id, state, named));
+        }
+        let raw_tasks = raw_tasks
+            .into_iter()
+            .map(|stack| (Some(RawStack { user: Some(*stack), ..RawStack::default() }.into()), false));
         let (mut dump, nodes) =
-            Self::of_stacks(inferior, runtimes, raw_threads.chain(raw_tasks).collect(), options, names)?;
+            Self::of_stacks(inferior, runtimes, raw_threads.chain(raw_tasks), options, names)?;
         let mut nodes = nodes.into_iter();
         let mut waits = Waits::new(inferior, &snapshots, &file_locks);
         for (snapshot, stack) in snapshots.iter().zip(&mut nodes) {
@@ -111,12 +120,10 @@ impl Dump {
                 role: Role::Other,
             });
         }
-        for SuspendedTask { kind, id, state, stack } in tasks {
-            let stack = match stack {
-                TaskStack::Named(frames) => {
-                    dump.stacks.add(&Vec::from_iter(frames.into_iter().rev()), Weight::ZERO)
-                }
-                TaskStack::Native(_) => nodes.next().unwrap_or_default(),
+        for (kind, id, state, named) in coroutines {
+            let stack = match named {
+                Some(frames) => dump.stacks.add(&Vec::from_iter(frames.into_iter().rev()), Weight::ZERO),
+                None => nodes.next().unwrap_or_default(),
             };
             dump.tasks.push(Coroutine { kind, id, state, stack });
         }
@@ -137,7 +144,7 @@ impl Dump {
     fn of_stacks(
         inferior: &Inferior,
         runtimes: &Loaded,
-        raw: Vec<(Option<Box<RawStack>>, bool)>,
+        raw: impl Iterator<Item = (Option<Box<RawStack>>, bool)>,
         options: StackOptions,
         names: &NamePlan,
     ) -> Result<(Self, Vec<NodeId>)> {
@@ -173,7 +180,7 @@ impl Dump {
                 top: Top::Nothing,
             })
         };
-        let ids = Vec::from_iter(raw.into_iter().map(submit));
+        let ids = Vec::from_iter(raw.map(submit));
         let (mut unnamed, mut quality) = (pool.finish(), Quality::default());
         for place in ids.iter().filter_map(|id| id.place()) {
             unnamed.weigh(place, Weight::ONE);

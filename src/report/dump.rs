@@ -1,12 +1,14 @@
 //! A dump as text, as JSON and as a graph.
 
-use std::fmt::Write;
+use std::io::{self, Write};
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::capture::snapshot::RunState;
 use crate::diagnostic::Warning;
 use crate::elf::core::Signal;
+use crate::format::json::{Lazy, write_json_line};
 use crate::format::text::label;
 use crate::inspect::dump::{Dump, Role, Thread};
 use crate::inspect::waits::{Owner, Wait};
@@ -15,7 +17,7 @@ use crate::profile::{Frame, FrameKind, NodeId, Profile, Tree, Unit};
 use crate::runtime::Gap;
 use crate::stacks::NameGap;
 use crate::text::counted;
-use crate::units::{Tid, Weight};
+use crate::units::{Pid, Tid, Weight};
 use crate::unwind::Failure;
 
 fn state_name(state: RunState) -> &'static str {
@@ -69,26 +71,26 @@ fn listed(names: impl ExactSizeIterator<Item = String>) -> String {
     Vec::from_iter(names.take(LISTED)).join(", ") + &more.unwrap_or_default()
 }
 
-pub fn text(dump: &Dump, inferior: &Inferior, lines: bool) -> String {
-    let mut out = format!("{}: {}\n", inferior.description(), counts(dump));
+pub fn write_text(dump: &Dump, inferior: &Inferior, lines: bool, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "{}: {}", inferior.description(), counts(dump))?;
     let title = |thread: &Thread| format!("{} ({})", thread.tid, thread.name);
     if let Some((signal, tid)) = dump.crash {
-        let _ = writeln!(out, "\nThread {tid} got {}", describe_signal(signal, inferior));
+        writeln!(out, "\nThread {tid} got {}", describe_signal(signal, inferior))?;
     }
     for cycle in &dump.deadlocks {
-        let _ = writeln!(out, "\nDeadlock of {}:", counted(cycle.len() as u64, "thread", "threads"));
+        writeln!(out, "\nDeadlock of {}:", counted(cycle.len() as u64, "thread", "threads"))?;
         for thread in cycle.iter().filter_map(|&tid| dump.threads.iter().find(|thread| thread.tid == tid)) {
-            let _ = writeln!(
+            writeln!(
                 out,
                 "  thread {} {}",
                 title(thread),
                 thread.wait.as_ref().map(Wait::to_string).unwrap_or_default()
-            );
+            )?;
         }
     }
     for group in dump.threads.chunk_by(|one, next| one.group() == next.group()) {
         let first = &group[0];
-        let _ = match group.len() {
+        match group.len() {
             1 => write!(out, "\nthread {}", title(first)),
             count if group.iter().all(|thread| thread.name == first.name) => {
                 write!(
@@ -99,7 +101,7 @@ pub fn text(dump: &Dump, inferior: &Inferior, lines: bool) -> String {
                 )
             }
             count => write!(out, "\n{count} threads {}", listed(group.iter().map(title))),
-        };
+        }?;
         let wait_of = |thread: &Thread| thread.wait.as_ref().map(Wait::to_string);
         let is_shared = group.iter().all(|thread| wait_of(thread) == wait_of(first));
         let wait = if is_shared {
@@ -113,25 +115,25 @@ pub fn text(dump: &Dump, inferior: &Inferior, lines: bool) -> String {
             _ => state_name(first.state),
         };
         let holds = (!first.holds.is_empty()).then(|| format!("holds {}", first.holds.join(" and ")));
-        let _ = writeln!(
+        writeln!(
             out,
             ": {}",
             Vec::from_iter([state.into()].into_iter().chain(holds).chain(wait)).join("; ")
-        );
-        write_stack(&mut out, &dump.stacks, first.stack, lines);
+        )?;
+        write_stack(out, &dump.stacks, first.stack, lines)?;
     }
     for group in dump.tasks.chunk_by(|one, next| (one.stack, &one.state) == (next.stack, &next.state)) {
         let (first, ids) = (&group[0], listed(group.iter().map(|task| task.id.clone())));
         let count =
             if group.len() == 1 { first.kind.into() } else { format!("{} {}s", group.len(), first.kind) };
-        let _ = writeln!(out, "\n{count} {ids}: {}", first.state);
-        write_stack(&mut out, &dump.stacks, first.stack, lines);
+        writeln!(out, "\n{count} {ids}: {}", first.state)?;
+        write_stack(out, &dump.stacks, first.stack, lines)?;
     }
-    out
+    Ok(())
 }
 
 /// A stack that has overflowed repeats a few frames many thousand times, so those are shown once.
-fn write_stack(out: &mut String, stacks: &Tree<Frame>, leaf: NodeId, lines: bool) {
+fn write_stack(out: &mut impl Write, stacks: &Tree<Frame>, leaf: NodeId, lines: bool) -> io::Result<()> {
     const MAX_CYCLE: usize = 16;
     const MIN_REPEATS: usize = 4;
     let frames = Vec::from_iter(stacks.ancestry(leaf).map(|node| stacks.frame_id(node)));
@@ -144,30 +146,65 @@ fn write_stack(out: &mut String, stacks: &Tree<Frame>, leaf: NodeId, lines: bool
             .find(|&(_, count)| count >= MIN_REPEATS)
             .unwrap_or((1, 1));
         for frame in rest[..length].iter().map(|id| &stacks.frames()[id.index()]) {
-            let _ = writeln!(
+            writeln!(
                 out,
                 "    {}{}",
                 label(frame, lines),
                 if frame.kind == FrameKind::Inlined { " [inlined]" } else { "" }
-            );
+            )?;
         }
         if count > 1 {
             let what = if length == 1 { "that frame".into() } else { format!("those {length} frames") };
-            let _ = writeln!(out, "    ... {what}, {} more", counted(count as u64 - 1, "time", "times"));
+            writeln!(out, "    ... {what}, {} more", counted(count as u64 - 1, "time", "times"))?;
         }
         rest = &rest[length * count..];
     }
+    Ok(())
 }
 
-pub fn json(dump: &Dump, inferior: &Inferior, warnings: &[Warning]) -> Value {
-    let frames = |leaf| {
-        let describe = |frame: &Frame| match frame.source.as_deref() {
-            Some(source) => {
-                json!({"name": &*frame.name, "kind": frame.kind, "file": &*source.file, "line": source.line})
-            }
-            None => json!({"name": &*frame.name, "kind": frame.kind}),
-        };
-        Value::from_iter(dump.stacks.ancestry(leaf).map(|node| describe(dump.stacks.frame(node))))
+#[derive(Serialize)]
+struct JsonDump<'a, Threads, Tasks> {
+    pid: Pid,
+    name: &'a str,
+    signal: Option<Value>,
+    deadlocks: &'a [Vec<Tid>],
+    threads: Threads,
+    tasks: Tasks,
+    warnings: Vec<String>,
+}
+
+/// A thread or a task.
+#[derive(Serialize)]
+struct JsonStack<'a> {
+    #[serde(flatten)]
+    owner: Value,
+    frames: Vec<JsonFrame<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonFrame<'a> {
+    name: &'a str,
+    kind: FrameKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+}
+
+/// Holds one stack at a time, since a server may have a million goroutines that share a few.
+pub fn write_json(
+    dump: &Dump,
+    inferior: &Inferior,
+    warnings: &[Warning],
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let with_frames = |owner, leaf| {
+        let frames = dump.stacks.ancestry(leaf).map(|node| {
+            let Frame { name, kind, source, .. } = dump.stacks.frame(node);
+            let (file, line) = source.as_deref().map(|source| (&*source.file, source.line)).unzip();
+            JsonFrame { name, kind: *kind, file, line }
+        });
+        JsonStack { owner, frames: frames.collect() }
     };
     let wait = |wait: &Wait| {
         let (thread, process): (Option<Tid>, _) = match wait.owner {
@@ -178,21 +215,29 @@ pub fn json(dump: &Dump, inferior: &Inferior, warnings: &[Warning]) -> Value {
         json!({"call": wait.call, "lock": wait.lock, "object": wait.object, "owner": thread, "owner_pid": process, "text": wait.to_string()})
     };
     let threads = dump.threads.iter().map(|thread| {
-        json!({
+        let owner = json!({
             "tid": thread.tid, "name": thread.name, "state": state_name(thread.state), "idle": thread.role == Role::Idle,
-            "holds": thread.holds, "wait": thread.wait.as_ref().map(wait), "frames": frames(thread.stack),
-        })
+            "holds": thread.holds, "wait": thread.wait.as_ref().map(wait),
+        });
+ with_frames(owner, thread.stack)
     });
-    let tasks = dump.tasks.iter().map(
-        |task| json!({"kind": task.kind, "id": task.id, "state": task.state, "frames": frames(task.stack)}),
-    );
+    let tasks = dump
+        .tasks
+        .iter()
+        .map(|task| with_frames(json!({"kind": task.kind, "id": task.id, "state": task.state}), task.stack));
     let signal = dump.crash.map(|(signal, tid)| {
         json!({"number": signal.number, "name": signal_name(signal), "tid": tid, "address": fault_address(signal).map(|at| format!("{at:#x}"))})
     });
-    json!({
-        "pid": inferior.pid, "name": inferior.name, "signal": signal, "deadlocks": dump.deadlocks,
-        "threads": Value::from_iter(threads), "tasks": Value::from_iter(tasks), "warnings": Value::from_iter(warnings.iter().map(Warning::to_string)),
-    })
+    let whole = JsonDump {
+        pid: inferior.pid,
+        name: &inferior.name,
+        signal,
+        deadlocks: &dump.deadlocks,
+        threads: Lazy(threads),
+        tasks: Lazy(tasks),
+        warnings: warnings.iter().map(Warning::to_string).collect(),
+    };
+    write_json_line(&whole, out)
 }
 
 /// Each thread and each task weighs one.

@@ -118,14 +118,3 @@ pub fn stack_names(named: &NamedStacks, leaf: NodeId, with_lines: bool) -> Vec<S
 pub fn indented(stack: &[String]) -> String {
     stack.iter().rev().flat_map(|name| ["        ", name, "\n"]).collect()
 }
-
-/// JSON leaves some characters bare that a terminal would act on.
-pub fn json_line(value: &Value) -> String {
-    let text = value.to_string();
-    if text.is_ascii() && !text.contains('\u{7f}') {
-        return text + "\n";
-    }
-    let safe =
-        |c: char| if crate::text::is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    text.chars().map(safe).chain(["\n".into()]).collect()
-}

@@ -9,8 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use super::histogram;
-use super::rows::{Clock, indented, json_line, stack_names};
+use super::rows::{Clock, indented, stack_names};
 use crate::analysis::spans::{ListedSpan, Timings};
+use crate::format::json::json_line;
 use crate::probe::field::ColumnId;
 use crate::profile::{NodeId, blocking_call};
 use crate::sink::Recording;

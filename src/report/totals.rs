@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use super::histogram;
-use super::rows::{Clock, indented, json_line};
+use super::rows::{Clock, indented};
+use crate::format::json::json_line;
 use crate::probe::field::{ColumnId, Columns, Common};
 use crate::probe::row::{Cell, Row};
 use crate::profile::histogram::Histogram;

@@ -292,7 +292,21 @@ fn suspended_coroutines_and_asyncio_tasks_have_their_stacks() {
     }
 }
 
+fn many_goroutines_take_no_more_memory_as_json_than_as_text() {
+    require_installed("go /usr/bin/time");
+    let lab = Lab::with_bpf();
+    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
+    lab.sh(&format!("GOCACHE={cache} go build -o multitude $FIXTURES/programs/multitude.go"));
+    let target = lab.start_and_settle("./multitude");
+    let [text, json] = ["", "--json"].map(|flag| {
+        lab.sh(&format!("/usr/bin/time -f 'peak %M' $PROFILE dump --tasks {flag} -p {}", target.pid()))
+    });
+    assert!(json.measured("peak") < 1.3 * text.measured("peak"), "{}{}", text.stderr, json.stderr);
+    assert_eq!(Dump::parse(&json.stdout, &json.stderr).with("tasks", "main.awaitReply").len(), 50_000);
+}
+
 crate::tests! {
+    many_goroutines_take_no_more_memory_as_json_than_as_text,
     a_deadlock_among_fifty_idle_threads_is_named_live_paused_and_from_a_core_with_gdbs_stacks,
     the_target_does_not_notice_a_dump_of_a_thousand_threads,
     each_kind_of_lock_has_its_owner_and_only_a_true_cycle_is_a_deadlock,

@@ -19,6 +19,7 @@ use crate::diagnosis::activity::Reader;
 use crate::diagnosis::evidence::{Program, Spent, total};
 use crate::diagnosis::{self, Kind};
 use crate::format::Document;
+use crate::format::json::json_line;
 use crate::process::procfs::Stat;
 use crate::process::vitals::{Vitals, VitalsMeter};
 use crate::profile::{Frame, Tree};
@@ -26,7 +27,6 @@ use crate::report::cost::Cost;
 use crate::report::findings::{self, Diagnosis, Suggestions};
 use crate::runtime::vocabulary::Chore;
 use crate::sink::{Output, OutputOptions};
-use crate::text::json_line;
 use crate::units::Pid;
 
 pub struct Options {
