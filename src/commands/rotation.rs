@@ -20,7 +20,7 @@ use crate::profile::About;
 use crate::recorder::{self, Recorder};
 use crate::report::cost::Cost;
 use crate::report::{Console, summary};
-use crate::sink::{Output, OutputOptions};
+use crate::sink::{Output, OutputOptions, rescue};
 use crate::text::printable_path;
 
 pub type Period = recorder::Period<Box<dyn Summary>>;
@@ -132,6 +132,9 @@ impl Rotation {
             let is_all_written = outcomes.filter(Result::is_err).count() == 0;
             let is_all_pushed = writer.push.is_none_or(Push::finish);
             writer.presenter.console.say(&writer.cost.line());
+            if let Some(summary) = rescue::summary() {
+                writer.presenter.console.tell(&summary);
+            }
             is_all_written && is_all_pushed
         };
         let writer =

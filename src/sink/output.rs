@@ -1,19 +1,23 @@
-//! Where results go. Each place is checked before recording, and a result is never thrown away.
+//! Where results go. Each place is checked before recording, and a result that cannot go there is rescued.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Seek, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::Access;
-use tempfile::NamedTempFile;
 
+use super::rescue;
+use super::temporary::{self, Contents, save_in};
 use crate::diagnostic::bad_usage;
 use crate::format::{self, Document, Format, Style};
 use crate::text::printable_path;
+use crate::units::Bytes;
+
+const ANY_SIZE: Bytes = Bytes(u64::MAX);
 
 #[derive(Clone)]
 pub struct OutputOptions {
@@ -28,9 +32,6 @@ pub struct Output {
     /// It cannot be made again, so it is saved elsewhere if it cannot be written.
     pub is_precious: bool,
 }
-
-/// Writes a result, as often as it is asked to. A large one is never held whole.
-type Contents<'a> = &'a dyn Fn(&File) -> io::Result<()>;
 
 enum Place {
     Stdout,
@@ -78,7 +79,7 @@ impl Output {
 
     /// Writes a file in the working directory, under a name that is free.
     pub fn save_new(format: Format, document: Document<'_>, style: &Style) -> Result<PathBuf> {
-        save_in(Path::new("."), format, &|file| write_to(file, format, document, style))
+        save_in(Path::new("."), format.extension(), &|file| write_to(file, ANY_SIZE, format, document, style))
             .map_err(|error| Place::NewFile.explain(&error))
     }
 
@@ -96,7 +97,7 @@ impl Output {
 
     /// `tell` is given the path of a file that we named ourselves.
     pub fn write(&self, document: Document<'_>, style: &Style, tell: impl Fn(&Path)) -> Result<()> {
-        let contents: Contents<'_> = &|file| write_to(file, self.format, document, style);
+        let contents: Contents<'_> = &|file| write_to(file, ANY_SIZE, self.format, document, style);
         let written = match &self.place {
             Place::Stdout => io::stdout()
                 .as_fd()
@@ -104,7 +105,7 @@ impl Output {
                 .and_then(|stdout| write_or_undo(stdout.into(), contents)),
             Place::WriteInto(path) => open_in_place(path).and_then(|file| write_or_undo(file, contents)),
             Place::Replace(path) => replace(path, contents),
-            Place::NewFile => save_in(Path::new("."), self.format, contents).map(|path| {
+            Place::NewFile => save_in(Path::new("."), self.format.extension(), contents).map(|path| {
                 const HOTTEST: usize = 10;
                 let _ = match document {
                     Document::Profile(profile) => {
@@ -126,17 +127,13 @@ impl Output {
             });
         }
         written.map_err(|error| {
-            let home = std::env::var_os("HOME").map(PathBuf::from);
-            let mut refuges = [std::env::temp_dir(), "/var/tmp".into(), ".".into(), "/dev/shm".into()]
-                .into_iter()
-                .chain(home);
-            match refuges.find_map(|directory| save_in(&directory, self.format, contents).ok()) {
-                Some(path) => anyhow!(
-                    "cannot write {}: {error}\nThe result is saved in {}",
-                    self.place.name(),
-                    printable_path(&path)
-                ),
-                None => self.place.explain(&error),
+            let name = self.place.name();
+            let write = |file: &File, allowed| write_to(file, allowed, self.format, document, style);
+            match rescue::save(self.format.extension(), write) {
+                Ok(path) => {
+                    anyhow!("cannot write {name}: {error}\nThe result is saved in {}", printable_path(&path))
+                }
+                Err(why) => anyhow!("{}\nThe result is dropped, since {why}.", self.place.explain(&error)),
             }
         })
     }
@@ -154,7 +151,7 @@ impl Place {
         let behind_link = |path: &PathBuf| Some(directory_of(path).join(fs::read_link(path).ok()?));
         let path =
             std::iter::successors(Some(path.to_owned()), behind_link).take(40).last().unwrap_or_default();
-        if path.exists() && temporary_beside(&path).is_err() {
+        if path.exists() && temporary::empty_in(directory_of(&path)).is_err() {
             Self::WriteInto(path)
         } else {
             Self::Replace(path)
@@ -174,7 +171,7 @@ impl Place {
                     Ok(())
                 }
             }
-            Self::NewFile => temporary_beside(Path::new("profile")).map(drop),
+            Self::NewFile => temporary::empty_in(Path::new(".")).map(drop),
             Self::Replace(path) | Self::WriteInto(path)
                 if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") =>
             {
@@ -183,7 +180,7 @@ impl Place {
             Self::WriteInto(path) => may_write(path),
             Self::Replace(path) => match may_write(path) {
                 Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-                _ => temporary_beside(path)?.write_all(b"room"),
+                _ => temporary::empty_in(directory_of(path))?.write_all(b"room"),
             },
         }
     }
@@ -210,8 +207,14 @@ impl Place {
     }
 }
 
-fn write_to(file: &File, format: Format, document: Document<'_>, style: &Style) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, Blocking(file));
+fn write_to(
+    file: &File,
+    allowed: Bytes,
+    format: Format,
+    document: Document<'_>,
+    style: &Style,
+) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, Blocking { file, allowed });
     let written = format.write_document(document, style, &mut out).and_then(|()| out.flush());
     // After a failure, what is still buffered must not follow.
     let _ = out.into_parts();
@@ -231,19 +234,8 @@ fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn new_file() -> tempfile::Builder<'static, 'static> {
-    let mut builder = tempfile::Builder::new();
-    builder.permissions(Permissions::from_mode(0o666));
-    builder
-}
-
-fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
-    new_file().prefix(".profile-").tempfile_in(directory_of(path))
-}
-
 fn replace(path: &Path, contents: Contents<'_>) -> io::Result<()> {
-    let new = temporary_beside(path)?;
-    contents(new.as_file())?;
+    let new = temporary::written_in(directory_of(path), contents)?;
     if let Ok(old) = fs::metadata(path) {
         // Only root can keep the owner.
         let _ = fchown(new.as_file(), Some(old.uid()), Some(old.gid()));
@@ -267,16 +259,23 @@ fn write_or_undo(mut file: File, contents: Contents<'_>) -> io::Result<()> {
 }
 
 /// Whoever shares a pipe may have made it non-blocking.
-struct Blocking<'a>(&'a File);
+struct Blocking<'a> {
+    file: &'a File,
+    /// Writing more than this fails.
+    allowed: Bytes,
+}
 
 impl Write for Blocking<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.len() as u64 > self.allowed.0 {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
         loop {
-            match self.0.write(bytes) {
+            match self.file.write(bytes) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    _ = poll(&mut [PollFd::new(self.0, PollFlags::OUT)], None)
+                    _ = poll(&mut [PollFd::new(self.file, PollFlags::OUT)], None)
                 }
-                written => return written,
+                written => return written.inspect(|&length| self.allowed.0 -= length as u64),
             }
         }
     }
@@ -284,19 +283,4 @@ impl Write for Blocking<'_> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-/// Saves it as `profile-N.EXTENSION`, with the first number that is free.
-fn save_in(directory: &Path, format: Format, contents: Contents<'_>) -> io::Result<PathBuf> {
-    let mut new = temporary_beside(&directory.join("profile"))?;
-    contents(new.as_file())?;
-    for number in 1.. {
-        let path = directory.join(format!("profile-{number}.{}", format.extension()));
-        match new.persist_noclobber(&path) {
-            Ok(_) => return Ok(path),
-            Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => new = failed.file,
-            Err(failed) => return Err(failed.error),
-        }
-    }
-    Err(ErrorKind::AlreadyExists.into())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::support::{Lab, Running, Stacks, assert_within, run};
+use crate::support::{Lab, Running, Stacks, assert_within, has, is_root, require, run};
 use flame_profile::process::procfs::Status;
 use flame_profile::units::Tid;
 use rustix::process::Signal;
@@ -95,7 +95,34 @@ fn names_that_would_repeat_are_refused_and_an_idle_period_has_its_file() {
     assert_eq!(lab.sh("grep -l 'nothing was recorded' *.svg | wc -l").stdout, "2\n");
 }
 
+fn on_a_full_disk_a_few_periods_are_rescued_and_writing_resumes() {
+    require(has(is_root(), "root, to mount small file systems"));
+    let lab = Lab::new();
+    lab.build("split");
+    let target = lab.start("./split 200");
+    // Every place for a rescue is a file system of the test's own. The smaller has no room for ten graphs.
+    for (size, rescued) in [("64m", 10..=10), ("1m", 1..=9)] {
+        let script = format!(
+            r#"mkdir -p disk spare; mount -t tmpfs -o size=4m none disk; mount -t tmpfs -o size={size} none spare
+            exec 3< $PROFILE; cd spare; export HOME=$PWD TMPDIR=$PWD; mount --bind . /var/tmp; mount --bind . /dev/shm
+            : > ../log; /proc/self/fd/3 -p {} -t 60 --every 100ms -o ../disk/%s.%3f.svg 2>> ../log &
+            await() {{ until grep -q "$1" ../log; do kill -0 $!; sleep 0.05; done; }}
+            await wrote; until grep -q 'is dropped' ../log; do kill -0 $!; cat /dev/zero >> ../disk/filler || sleep 0.05; done
+            rm ../disk/filler; : > ../log; await wrote; kill $!; wait $! || echo status $?
+            echo files $(ls -A | wc -l); echo used $(df --output=pcent . | tr -dc 0-9); cat ../log >&2"#,
+            target.pid()
+        );
+        std::fs::write(lab.path("script"), script).unwrap();
+        let said = lab.sh("unshare --mount bash -e script");
+        let files = said.measured("files") as u32;
+        assert!(rescued.contains(&files) && said.measured("used") <= 12.0, "{}", said.stdout);
+        said.assert_says(&format!("dropped, {files} saved elsewhere"));
+        assert_eq!(said.measured("status"), 1.0);
+    }
+}
+
 crate::tests! {
+    on_a_full_disk_a_few_periods_are_rescued_and_writing_resumes,
     the_periods_add_up_to_all_the_cpu_time_and_each_has_its_names,
     a_wait_that_spans_the_periods_is_in_each_of_them,
     memory_and_files_stay_flat_while_programs_come_and_go,
