@@ -24,6 +24,7 @@ use crate::report::Console;
 use crate::symbolize::helper;
 
 pub fn main() -> ExitCode {
+    crate::commands::prepare_for_signals();
     crate::sys::names::keep_to_built_in_services();
     if std::env::args_os().nth(1).is_some_and(|first| first == helper::ARGUMENT) {
         // A helper ends when the profiler closes its socket, and has nobody to complain to.

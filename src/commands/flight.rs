@@ -8,6 +8,7 @@ use crossbeam_channel::{Sender, bounded};
 
 use super::presenter::{Presenter, check_something_is_left};
 use super::rotation::{MAX_WAITING, OnceEach, Period, Schedule};
+use super::session::Session;
 use super::trigger::{Firing, Trigger, Triggers};
 use super::window::Window;
 use crate::analysis::Mode;
@@ -18,7 +19,7 @@ use crate::profile::About;
 use crate::profile::timeline::Marker;
 use crate::recorder::Recorder;
 use crate::report::cost::Cost;
-use crate::sink::Output;
+use crate::sink::{Output, rescue};
 use crate::text::{duration, printable_path};
 use crate::units::{Timestamp, Weight};
 
@@ -73,8 +74,9 @@ impl Flight {
         to: Destination,
         presenter: Presenter,
         about: About,
-        scope: &Scope,
+        session: &Session,
     ) -> Result<Self> {
+        let scope = &session.target.scope;
         let firings_left = if matches!(to, Destination::Once(_)) { 1 } else { options.max_firings };
         let (periods, queue) = bounded(MAX_WAITING);
         // A slow span may have begun before the window.
@@ -102,6 +104,9 @@ impl Flight {
             let outcomes = Vec::from_iter(outcomes);
             let console = &writer.presenter.console;
             console.say(&writer.cost.line());
+            if let Some(summary) = rescue::summary().filter(|_| outcomes.len() > 1) {
+                console.tell(&summary);
+            }
             if outcomes.is_empty() {
                 console.error(&anyhow!(
                     "the trigger never fired, so nothing is written\nRecord for longer, or lower its limit."
@@ -110,7 +115,7 @@ impl Flight {
             !outcomes.is_empty() && !outcomes.contains(&false)
         };
         Ok(Self {
-            triggers: Triggers::new(options.triggers.clone(), scope)?,
+            triggers: Triggers::new(options.triggers.clone(), scope, &session.user.signals),
             options,
             scope: scope.clone(),
             last_cut: Timestamp::now(),

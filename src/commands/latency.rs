@@ -28,7 +28,7 @@ pub fn run(Options { session, spans, shown, as_json }: Options, console: &Consol
     })?;
     let mut recording = period.finish();
     console.end_progress();
-    session.user.signals.let_signals_kill_soon();
+    session.user.signals.writing_has_begun();
     recording.warnings.iter().for_each(|warning| console.note(warning));
     recording
         .findings

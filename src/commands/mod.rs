@@ -15,6 +15,7 @@ pub mod render;
 mod rotation;
 mod session;
 pub mod shdict;
+mod shutdown;
 mod signals;
 mod source;
 pub mod top;
@@ -30,6 +31,7 @@ use anyhow::{Context, Result};
 pub use self::flight::FlightOptions;
 pub use self::presenter::Presenter;
 pub use self::session::SessionOptions;
+pub use self::signals::prepare_for_signals;
 pub use self::source::{Origin, Source};
 pub use self::trigger::Trigger;
 

@@ -66,7 +66,7 @@ pub fn run(
     let about = session.about();
     if let Some(options) = flight {
         let to = schedule.map_or(Destination::Once(outputs), Destination::EachTime);
-        let mut flight = Flight::start(options, to, presenter.clone(), about, &session.target.scope)?;
+        let mut flight = Flight::start(options, to, presenter.clone(), about, &session)?;
         let period = session.record(recorder, true, |recorder, left| {
             console.show_progress(recorder.elapsed(), || "keeping the most recent samples".into());
             Ok(flight.turn(recorder)?.then_some(left))
@@ -96,7 +96,7 @@ pub fn run(
         recording.graph.wait_lengths.values().for_each(|more| lengths.merge(more));
         histogram::text("Off-CPU time distribution (in us)", &lengths, |micros| micros.to_string())
     });
-    session.user.signals.let_signals_kill_soon();
+    session.user.signals.writing_has_begun();
     let (is_empty, is_written) =
         (recording.measurement.total == Weight::ZERO, deliver(recording, &about, &presenter, &outputs));
     match histogram {

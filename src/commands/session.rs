@@ -165,6 +165,12 @@ impl Session {
         self.begin(shows_progress)?;
         let user = self.user.clone();
         let period = recorder.run(user.signals.alarm(), |recorder| {
+            if user.signals.take_unclaimed_usr1() {
+                user.console.note(
+                    Warning::new("SIGUSR1 is ignored")
+                        .remedy("to write on that signal, record with --trigger SIGUSR1"),
+                );
+            }
             self.time_left(recorder.elapsed()).map_or(Ok(None), |left| each_round(recorder, left))
         })?;
         self.end();
@@ -172,15 +178,19 @@ impl Session {
     }
 
     fn begin(&mut self, shows_progress: bool) -> Result<()> {
-        let console = &self.user.console;
+        let User { console, signals } = &*self.user;
         self.target.warnings.iter().for_each(|warning| console.note(warning));
         let until = match (self.time, &self.held) {
             (Some(time), _) => format!("for {}", duration(time)),
             (None, Some(_)) => "until the command ends".into(),
             (None, None) => "until Ctrl-C".into(),
         };
+        signals.recording_has_begun();
         console.say(&format!("recording {} {until}", shortened(&self.target.description, 100)));
         self.command = self.held.take().map(HeldCommand::release).transpose()?;
+        if let Some(command) = &self.command {
+            signals.shutdown().end_command_too(command.handle());
+        }
         // A bar would be drawn over by a command's own output.
         if shows_progress && (self.command.is_none() || self.time.is_some()) {
             console.start_progress(self.time);
@@ -218,7 +228,6 @@ impl Session {
         let User { console, signals } = &*self.user;
         let is_awaited = std::mem::take(&mut self.is_cleaning_up) && self.status.is_none();
         if let Some(command) = self.command.as_mut().filter(|_| is_awaited) {
-            signals.catch_again();
             console.say("waiting for the command to end; press Ctrl-C again to send it SIGTERM");
             let (start, is_attended) = (Instant::now(), io::stderr().is_terminal());
             while self.status.is_none()

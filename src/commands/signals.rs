@@ -1,51 +1,95 @@
-//! Signals end a recording early, and never lose it.
+//! What signals mean to a recording. The first ends it, and does not lose it. A second ends the process.
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use libc::c_int;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGXFSZ};
 
-use crate::sys::process::is_signal_ignored;
+use super::shutdown::Shutdown;
+use crate::sys::signal::{defer, is_ignored, unblock};
+
+/// A second Ctrl-C within this time is the same request as the first.
+const DOUBLE_PRESS: Duration = Duration::from_secs(1);
+/// Writing that has taken this long may be blocked for ever, on a pipe that nobody reads.
+const SLOW_WRITE: Duration = Duration::from_secs(2);
+/// Without its terminal, nobody is there to ask again. This is longer than a command or a push is waited for.
+const MAX_WITHOUT_TERMINAL: Duration = Duration::from_secs(30);
+
+static IS_UNCAUGHT: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
+
+/// Sees that no signal is lost, or kills by mistake, before `Signals::catch`. It has to come before any thread.
+pub fn prepare_for_signals() {
+    // A script's background job starts with SIGINT ignored, and a recording heeds it all the same.
+    defer([SIGINT, SIGTERM].into_iter().filter(|&signal| is_ignored(signal)).chain([SIGUSR1]));
+    // The kernel drops the signals that the first process of a container has no handler for.
+    if std::process::id() == 1 {
+        for signal in [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal)) {
+            let _ =
+                signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, IS_UNCAUGHT.clone());
+        }
+    }
+}
 
 pub struct Signals {
     asked_to_stop: Arc<AtomicBool>,
-    may_die: Arc<AtomicBool>,
-    is_writing: Arc<Mutex<bool>>,
+    got_usr1: Arc<AtomicBool>,
+    is_usr1_claimed: AtomicBool,
     /// Readable after any signal that we care about.
     alarm: UnixStream,
+    state: Arc<State>,
+}
+
+/// What the thread that watches for signals shares with the others. It holds no lock that they could keep it from.
+#[derive(Default)]
+struct State {
+    has_begun: AtomicBool,
     stopped: OnceLock<Instant>,
+    writing_since: OnceLock<Instant>,
+    asked_to_hurry: AtomicBool,
+    shutdown: Shutdown,
 }
 
 impl Signals {
-    /// A second Ctrl-C within this time is the same request as the first.
-    const DOUBLE_PRESS: Duration = Duration::from_secs(1);
-
     pub fn catch() -> io::Result<Self> {
         let (alarm, ringer) = UnixStream::pair()?;
         alarm.set_nonblocking(true)?;
-        let [asked_to_stop, may_die] = <[Arc<AtomicBool>; 2]>::default();
+        let [asked_to_stop, got_usr1] = <[Arc<AtomicBool>; 2]>::default();
         // Under nohup, a hang-up is not meant for us.
-        for signal in [SIGINT, SIGTERM, SIGHUP]
-            .into_iter()
-            .filter(|&signal| signal != SIGHUP || !is_signal_ignored(signal))
-        {
-            signal_hook::flag::register_conditional_default(signal, may_die.clone())?;
+        let endings = Vec::from_iter([SIGINT, SIGTERM].into_iter().chain(unless_ignored(SIGHUP)));
+        let mut watched =
+            signal_hook::iterator::Signals::new(endings.iter().copied().chain(unless_ignored(SIGQUIT)))?;
+        for signal in endings {
             signal_hook::flag::register(signal, asked_to_stop.clone())?;
             signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
         }
+        signal_hook::flag::register(SIGUSR1, got_usr1.clone())?;
         // Catching the second turns a file that grows too large from a death into an error.
         for signal in [SIGCHLD, SIGXFSZ] {
             signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
         }
-        Ok(Self { asked_to_stop, may_die, is_writing: Arc::default(), alarm, stopped: OnceLock::new() })
+        IS_UNCAUGHT.store(false, Ordering::SeqCst);
+        unblock([SIGINT, SIGTERM, SIGHUP, SIGUSR1]);
+        let (state, had_terminal) = (Arc::<State>::default(), has_terminal());
+        let shared = state.clone();
+        thread::Builder::new()
+            .name("signals".into())
+            .spawn(move || shared.watch(watched.forever(), had_terminal))?;
+        Ok(Self { asked_to_stop, got_usr1, is_usr1_claimed: false.into(), alarm, state })
     }
 
     pub fn alarm(&self) -> BorrowedFd<'_> {
         self.alarm.as_fd()
+    }
+
+    pub fn shutdown(&self) -> &Shutdown {
+        &self.state.shutdown
     }
 
     /// Also resets the alarm.
@@ -54,39 +98,81 @@ impl Signals {
         self.asked_to_stop.load(Ordering::Relaxed)
     }
 
-    pub fn recording_has_stopped(&self) {
-        self.stopped.get_or_init(Instant::now);
-        self.asked_to_stop.store(false, Ordering::Relaxed);
-    }
-
-    /// For writing, which can block for ever on a pipe that nobody reads.
-    pub fn let_signals_kill_soon(&self) {
-        let (may_die, is_writing) = (self.may_die.clone(), self.is_writing.clone());
-        *is_writing.lock().unwrap_or_else(PoisonError::into_inner) = true;
-        let _ = std::thread::Builder::new().spawn(move || {
-            std::thread::sleep(2 * Self::DOUBLE_PRESS);
-            may_die.store(*is_writing.lock().unwrap_or_else(PoisonError::into_inner), Ordering::Relaxed);
-        });
-    }
-
-    /// Undoes `let_signals_kill_soon`, once the writing is over.
-    pub fn catch_again(&self) {
-        let mut is_writing = self.is_writing.lock().unwrap_or_else(PoisonError::into_inner);
-        *is_writing = false;
-        self.may_die.store(false, Ordering::Relaxed);
-    }
-
-    /// Tells whether the user has asked again, while we were finishing.
+    /// Tells whether the user has asked again, or has asked while we were finishing.
     pub fn asked_to_hurry(&self) -> bool {
-        match self.stopped.get() {
-            Some(stopped) if stopped.elapsed() > Self::DOUBLE_PRESS => {
-                self.asked_to_stop.load(Ordering::Relaxed)
+        self.state.asked_to_hurry.load(Ordering::Relaxed)
+    }
+
+    /// Until now there was nothing to lose, and a first signal ended the process.
+    pub fn recording_has_begun(&self) {
+        self.state.has_begun.store(true, Ordering::SeqCst);
+    }
+
+    pub fn recording_has_stopped(&self) {
+        self.state.stopped.get_or_init(Instant::now);
+    }
+
+    pub fn writing_has_begun(&self) {
+        self.state.writing_since.get_or_init(Instant::now);
+    }
+
+    /// For a command that is of no use without its terminal, whether or not a hang-up is ignored.
+    pub fn terminal_is_gone(&self) {
+        self.state.end_later_if(|| true);
+    }
+
+    /// Returns a flag that each SIGUSR1 sets, also one that came during start-up.
+    pub fn claim_usr1(&self) -> Arc<AtomicBool> {
+        self.is_usr1_claimed.store(true, Ordering::Relaxed);
+        self.got_usr1.clone()
+    }
+
+    pub fn take_unclaimed_usr1(&self) -> bool {
+        !self.is_usr1_claimed.load(Ordering::Relaxed) && self.got_usr1.swap(false, Ordering::Relaxed)
+    }
+}
+
+impl State {
+    fn watch(self: Arc<Self>, signals: impl Iterator<Item = c_int>, had_terminal: bool) {
+        let is_older = |time: &OnceLock<Instant>, age| time.get().is_some_and(|time| time.elapsed() > age);
+        let first_request = OnceLock::new();
+        for signal in signals {
+            if signal == SIGQUIT || !self.has_begun.load(Ordering::SeqCst) {
+                self.shutdown.now(signal);
             }
-            Some(_) => {
-                self.asked_to_stop.store(false, Ordering::Relaxed);
-                false
+            if is_older(&first_request, DOUBLE_PRESS) || is_older(&self.writing_since, SLOW_WRITE) {
+                self.hurry_and_end(signal);
             }
-            None => false,
+            // A signal that comes just as the recording ends was meant to end it, and not to cost it its names.
+            if first_request.set(Instant::now()).is_ok() && is_older(&self.stopped, DOUBLE_PRESS) {
+                self.asked_to_hurry.store(true, Ordering::Relaxed);
+            }
+            if signal == SIGHUP && had_terminal {
+                self.end_later_if(|| !has_terminal());
+            }
         }
     }
+
+    fn hurry_and_end(&self, signal: c_int) -> ! {
+        self.asked_to_hurry.store(true, Ordering::Relaxed);
+        self.shutdown.soon(signal)
+    }
+
+    fn end_later_if(self: &Arc<Self>, is_terminal_gone: fn() -> bool) {
+        let state = self.clone();
+        let _ = thread::Builder::new().name("hang-up".into()).spawn(move || {
+            thread::sleep(MAX_WITHOUT_TERMINAL);
+            if is_terminal_gone() {
+                state.hurry_and_end(SIGHUP);
+            }
+        });
+    }
+}
+
+pub fn unless_ignored(signal: c_int) -> Option<c_int> {
+    (!is_ignored(signal)).then_some(signal)
+}
+
+fn has_terminal() -> bool {
+    File::open("/dev/tty").is_ok()
 }

@@ -73,7 +73,7 @@ pub fn run(
         Ok(Some(left).filter(|_| !printing.is_finished()))
     })?;
     console.end_progress();
-    session.user.signals.let_signals_kill_soon();
+    session.user.signals.writing_has_begun();
     let _ = batches.send(Batch::WithStacks(period.into()));
     drop(batches);
     match printing.join().map_err(|_| anyhow!("the events could not be printed"))? {

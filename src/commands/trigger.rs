@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-
+use super::signals::Signals;
 use crate::analysis::Mode;
 use crate::probe::spec::Watch;
 use crate::process::Scope;
@@ -35,6 +34,7 @@ pub struct Firing {
 pub struct Triggers {
     all: Vec<Trigger>,
     cpu: Option<CpuLoad>,
+    /// SIGUSR1 sets this, if it is a trigger.
     is_signalled: Arc<AtomicBool>,
     next_reading: Instant,
     /// A level that is still above its limit does not fire again.
@@ -42,15 +42,11 @@ pub struct Triggers {
 }
 
 impl Triggers {
-    /// This has to come before the user is told that the recording runs, or their signal would end it.
-    pub fn new(all: Vec<Trigger>, scope: &Scope) -> Result<Self> {
-        let is_signalled = Arc::<AtomicBool>::default();
-        if all.iter().any(|trigger| matches!(trigger, Trigger::Signal)) {
-            signal_hook::flag::register(signal_hook::consts::SIGUSR1, is_signalled.clone())
-                .context("cannot catch SIGUSR1")?;
-        }
+    pub fn new(all: Vec<Trigger>, scope: &Scope, signals: &Signals) -> Self {
+        let awaits_signal = all.iter().any(|trigger| matches!(trigger, Trigger::Signal));
+        let is_signalled = if awaits_signal { signals.claim_usr1() } else { Arc::default() };
         let cpu = all.iter().any(|trigger| matches!(trigger, Trigger::Cpu(_))).then(|| CpuLoad::new(scope));
-        Ok(Self { all, cpu, is_signalled, next_reading: Instant::now(), is_high: false })
+        Self { all, cpu, is_signalled, next_reading: Instant::now(), is_high: false }
     }
 
     pub fn is_empty(&self) -> bool {

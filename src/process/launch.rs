@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, PipeWriter, Read, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -72,7 +73,11 @@ impl HeldCommand {
         let _ = self.key.write_all(&[1]);
         let spawned = self.spawning.join().unwrap_or_else(|_| Err(ErrorKind::Other.into()));
         spawned
-            .map(|child| RunningCommand(child, self.witness))
+            .map(|child| RunningCommand {
+                pid: rustix::process::Pid::from_child(&child),
+                handle: CommandHandle(Arc::new(Mutex::new(Launched { child, is_terminated: false }))),
+                witness: self.witness,
+            })
             .map_err(|error| cannot_run(&self.words[0], &error))
     }
 }
@@ -108,22 +113,62 @@ impl Drop for Witness {
     }
 }
 
+/// Lets any thread end the command. Its lock is never held across a wait.
+#[derive(Clone)]
+pub struct CommandHandle(Arc<Mutex<Launched>>);
+
+struct Launched {
+    child: Child,
+    is_terminated: bool,
+}
+
+impl CommandHandle {
+    fn lock(&self) -> MutexGuard<'_, Launched> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Sends SIGTERM only once, since many servers take a second as an order to skip their clean-up.
+    pub fn terminate(&self) {
+        let Launched { child, is_terminated } = &mut *self.lock();
+        if !std::mem::replace(is_terminated, true) && matches!(child.try_wait(), Ok(None)) {
+            // A stopped process does not act on the first until it gets the second.
+            for signal in [Signal::TERM, Signal::CONT] {
+                let _ = kill_process(rustix::process::Pid::from_child(child), signal);
+            }
+        }
+    }
+
+    pub fn kill(&self) {
+        let _ = self.lock().child.kill();
+    }
+}
+
 /// Ended when dropped, so that no failure of the profiler leaves it an orphan.
-pub struct RunningCommand(Child, Witness);
+pub struct RunningCommand {
+    pid: rustix::process::Pid,
+    handle: CommandHandle,
+    witness: Witness,
+}
 
 impl RunningCommand {
     const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(5);
+
+    pub fn handle(&self) -> CommandHandle {
+        self.handle.clone()
+    }
 
     /// Leaves it a zombie, whose CPU time can still be read.
     pub fn has_exited(&self) -> bool {
         use rustix::process::{WaitId, WaitIdOptions, waitid};
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        !matches!(waitid(WaitId::Pid(rustix::process::Pid::from_child(&self.0)), options), Ok(None))
+        !matches!(waitid(WaitId::Pid(self.pid), options), Ok(None))
     }
 
     /// Tells whether it has been asked to end by a signal to our group, which it does not ignore.
     pub fn was_signalled_too(&self) -> bool {
-        let (Ok(witness), Ok(own)) = (Status::read(Tid(self.1.0.0)), Status::read(Tid(self.0.id()))) else {
+        let (Ok(witness), Ok(own)) =
+            (Status::read(Tid(self.witness.0.0)), Status::read(Tid(self.pid.as_raw_pid() as u32)))
+        else {
             return false;
         };
         let is_heard = |signal| witness.has_signal("ShdPnd", signal) && !own.has_signal("SigIgn", signal);
@@ -135,7 +180,7 @@ impl RunningCommand {
     pub fn finish(&mut self, timeout: Duration) -> Option<ExitStatus> {
         let status = self.wait_for(timeout);
         if status.is_none() {
-            let _ = kill_process(rustix::process::Pid::from_child(&self.0), Signal::TERM);
+            self.handle.terminate();
         }
         status
     }
@@ -143,7 +188,8 @@ impl RunningCommand {
     pub fn wait_for(&mut self, timeout: Duration) -> Option<ExitStatus> {
         let start = Instant::now();
         loop {
-            match self.0.try_wait() {
+            let outcome = self.handle.lock().child.try_wait();
+            match outcome {
                 Ok(None) if start.elapsed() < timeout => thread::sleep(Duration::from_millis(2)),
                 outcome => return outcome.ok().flatten(),
             }
@@ -154,8 +200,8 @@ impl RunningCommand {
 impl Drop for RunningCommand {
     fn drop(&mut self) {
         if self.finish(Duration::ZERO).is_none() && self.wait_for(Self::TIME_TO_CLEAN_UP).is_none() {
-            let _ = self.0.kill();
-            let _ = self.0.wait();
+            self.handle.kill();
+            self.wait_for(Duration::MAX);
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod perf_event;
 pub mod perf_ring;
 pub mod process;
 pub mod ptrace;
+pub mod signal;
 pub mod walker;
 
 use std::io;

@@ -31,6 +31,7 @@ pub fn hold_before_exec(
     let hold = move || {
         // SAFETY: this is the child's own copy of the descriptor, which nothing in it uses.
         unsafe { libc::close(key) };
+        super::signal::restore_given_mask();
         setrlimit(Resource::Nofile, files)?;
         rustix::io::write(&report, &std::process::id().to_le_bytes())?;
         match rustix::io::retry_on_intr(|| rustix::io::read(&gate, &mut [0]))? {
@@ -67,14 +68,6 @@ pub fn fork_signal_witness() -> io::Result<(Pid, PipeWriter)> {
             }
             child => Ok((Pid(child as u32), pipe)),
         }
-    }
-}
-
-pub fn is_signal_ignored(signal: libc::c_int) -> bool {
-    // SAFETY: all zeros is a valid `sigaction`, and a null new action only reads the old one.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
 }
 

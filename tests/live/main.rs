@@ -32,6 +32,7 @@ mod report;
 mod runtimes;
 mod scripts;
 mod shdict;
+mod signals;
 mod spans;
 mod stacks;
 mod summary;
@@ -86,6 +87,7 @@ fn main() {
         runtimes::trials,
         scripts::trials,
         shdict::trials,
+        signals::trials,
         spans::trials,
         stacks::trials,
         summary::trials,

@@ -27,7 +27,7 @@ pub use browser::Browser;
 pub use cgroup::Cgroup;
 pub use needs::{STATIC_LIBC, has, is_root, require, require_installed, trial};
 use needs::{is_administrator, paranoid_level};
-pub use process::{Finished, Running, run, succeed};
+pub use process::{Finished, Running, has_ended, run, succeed, wait_until};
 pub use stacks::Stacks;
 use tempfile::TempDir;
 

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -90,11 +91,20 @@ impl Running {
     }
 
     pub fn go(&mut self) {
-        self.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
+        self.send("\n");
+    }
+
+    pub fn send(&mut self, input: &str) {
+        self.child.stdin.as_ref().unwrap().write_all(input.as_bytes()).unwrap();
     }
 
     pub fn wait_until_ready(&mut self) {
         assert!(self.stdout.wait_for("ready"), "it did not get ready: {}", self.stderr.all());
+    }
+
+    /// `start` is how the line starts, in lower case.
+    pub fn wait_until_it_says(&mut self, start: &str) {
+        assert!(self.stderr.wait_for(start), "no {start:?} in: {}", self.stderr.all());
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -128,6 +138,21 @@ impl Drop for Running {
             let _ = self.child.wait();
         }
     }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_so() {
+        assert!(start.elapsed() < PATIENCE / 4, "waited in vain: {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// For a process that is not our child, and has left its id in a file. Nobody may be there to reap it.
+pub fn has_ended(pid_file: &Path) -> bool {
+    let pid: u32 = std::fs::read_to_string(pid_file).unwrap().trim().parse().unwrap();
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
 }
 
 pub fn run(command: &mut Command) -> Finished {

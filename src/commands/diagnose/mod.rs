@@ -54,7 +54,7 @@ pub fn run(Options { mut session, as_json, output, presenter }: Options) -> Resu
     let (faults, vitals) = (faults.finish(), meter.finish());
     let recording = period.finish();
     console.end_progress();
-    session.user.signals.let_signals_kill_soon();
+    session.user.signals.writing_has_begun();
     recording.warnings.iter().for_each(|warning| console.note(warning));
 
     let mut programs = Program::all_in(&recording.graph);

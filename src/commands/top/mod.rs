@@ -1,6 +1,8 @@
 //! `profile top`: the hottest functions, live.
 
+mod keys;
 mod screen;
+mod terminal;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -38,15 +40,17 @@ pub fn run(Options { record, interval, last }: Options) -> Result<ExitCode> {
     (session.record.keeps_time, session.silences_command) = (true, has_screen);
     let (mut session, recorder) = Session::start(session, mode, true, console)?;
     let ((periods, unnamed), (named, profiles)) = (bounded(MAX_WAITING), bounded(1));
-    let about = session.about();
+    let (about, user) = (session.about(), session.user.clone());
     thread::scope(|scope| {
         let namer = thread::Builder::new().name("writer".into());
         let namer = namer.spawn_scoped(scope, || keep_window(unnamed, named, last, &presenter, &about))?;
-        let viewer =
-            thread::Builder::new().name("viewer".into()).spawn_scoped(scope, || match has_screen {
-                true => screen::show(profiles, query, &presenter, &outputs, output.format),
+        let viewer = thread::Builder::new().name("viewer".into()).spawn_scoped(scope, || {
+            yield_to_target();
+            match has_screen {
+                true => screen::show(profiles, query, &presenter, &outputs, output.format, &user.signals),
                 false => print_tables(profiles, query, by_thread),
-            })?;
+            }
+        })?;
         let mut due = interval;
         let recorded = session.record(recorder, false, |recorder, left| {
             let elapsed = recorder.elapsed();

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, TryRecvError};
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{self, Cell, TableState};
 
+use super::terminal::Terminal;
 use crate::commands::Presenter;
+use crate::commands::signals::Signals;
 use crate::format::{Document, Format};
 use crate::profile::Profile;
 use crate::report::Console;
@@ -20,12 +22,14 @@ use crate::text::printable_path;
 
 const KEYS: &str = "q quit  Enter callers  Esc back  t threads  o order  p pause  s save";
 
-/// Gives the terminal back, however the view ends.
-struct Restore<'a>(&'a Console);
+const CTRL_C: char = '\x03';
+const CTRL_D: char = '\x04';
 
-impl Drop for Restore<'_> {
+/// Shows the lines that were held back, however the view ends.
+struct Release<'a>(&'a Console);
+
+impl Drop for Release<'_> {
     fn drop(&mut self) {
-        let _ = ratatui::try_restore();
         self.0.release();
     }
 }
@@ -40,47 +44,49 @@ struct View {
     message: String,
 }
 
-/// Returns when the user quits, or the profiles end.
+/// Returns when the user quits, the terminal is gone, or the profiles end.
 pub fn show(
     profiles: Receiver<Profile>,
     query: Query,
     presenter: &Presenter,
     outputs: &[Output],
     format: Option<Format>,
+    signals: &Signals,
 ) -> Result<()> {
     const ROUND: Duration = Duration::from_millis(50);
     presenter.console.hold();
-    let _restore = Restore(&presenter.console);
-    let mut terminal =
-        ratatui::try_init().context("cannot use the terminal\nPipe the output to get plain tables.")?;
+    let _release = Release(&presenter.console);
+    let mut terminal = Terminal::open(signals.shutdown())
+        .context("cannot use the terminal\nPipe the output to get plain tables.")?;
     let mut view = View { query, cursor: TableState::new().with_selected(0), ..View::default() };
+    let mut has_changed = true;
     loop {
-        terminal.draw(|frame| view.draw(frame))?;
-        let key = loop {
-            match profiles.try_recv() {
-                Ok(_) if view.is_paused => {}
-                Ok(profile) => {
-                    view.profile = Some(profile);
-                    view.refresh();
-                    break None;
-                }
-                Err(TryRecvError::Disconnected) => return Ok(()),
-                Err(TryRecvError::Empty) => {}
-            }
-            if event::poll(ROUND)? {
-                break if let Event::Key(key) = event::read()? { Some(key) } else { None };
-            }
+        terminal.draw(has_changed, |frame| view.draw(frame))?;
+        let Some(keys) = terminal.keys(if has_changed { Duration::ZERO } else { ROUND }) else {
+            signals.terminal_is_gone();
+            return Ok(());
         };
-        match key.map(|KeyEvent { code, modifiers, .. }| (code, modifiers.contains(KeyModifiers::CONTROL))) {
-            Some((KeyCode::Char('q'), _) | (KeyCode::Char('c' | 'd'), true)) => return Ok(()),
-            Some((KeyCode::Char('s'), _)) => {
-                view.message = view
-                    .save(presenter, outputs, format)
-                    .unwrap_or_else(|error| format!("{error:#}").replace('\n', "; "));
-                presenter.console.say(&view.message);
+        has_changed = !keys.is_empty();
+        for key in keys {
+            match key {
+                KeyCode::Char('q' | CTRL_C | CTRL_D) => return Ok(()),
+                KeyCode::Char('s') => {
+                    view.message = terminal
+                        .interruptibly(|| view.save(presenter, outputs, format))
+                        .unwrap_or_else(|error| format!("{error:#}").replace('\n', "; "));
+                    presenter.console.say(&view.message);
+                }
+                key => view.press(key),
             }
-            Some((code, _)) => view.press(code),
-            None => {}
+        }
+        match profiles.try_recv() {
+            Ok(profile) if !view.is_paused => {
+                view.profile = Some(profile);
+                view.refresh();
+                has_changed = true;
+            }
+            Err(TryRecvError::Disconnected) => return Ok(()),
+            Ok(_) | Err(TryRecvError::Empty) => {}
         }
     }
 }
@@ -144,12 +150,13 @@ impl View {
         let last = if self.message.is_empty() { KEYS } else { &self.message };
         frame.render_widget(Line::from(format!("{state}{last}")).reversed(), footer);
         let Some((table, profile)) = self.table.as_ref().zip(self.profile.as_ref()) else {
-            return frame.render_widget("collecting the first samples", heading);
+            return frame.render_widget(Line::from("collecting the first samples"), heading);
         };
+        // A bare string is drawn even in an area of no height, which panics; a `Line` is not.
         frame.render_widget(Line::from(&*table.heading).bold(), heading);
         let about = &profile.about;
         frame.render_widget(
-            about.warnings.first().or(about.summary.first()).map_or("", String::as_str),
+            Line::from(about.warnings.first().or(about.summary.first()).map_or("", String::as_str)),
             warning,
         );
         let cells = |[own, total]: [String; 2], name: &str| {
