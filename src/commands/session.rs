@@ -226,6 +226,7 @@ impl Session {
         const MAX_UNATTENDED: Duration = Duration::from_secs(20);
         const ROUND: Duration = Duration::from_millis(50);
         let User { console, signals } = &*self.user;
+        signals.writing_has_ended();
         let is_awaited = std::mem::take(&mut self.is_cleaning_up) && self.status.is_none();
         if let Some(command) = self.command.as_mut().filter(|_| is_awaited) {
             console.say("waiting for the command to end; press Ctrl-C again to send it SIGTERM");

@@ -19,6 +19,8 @@ use crate::sys::signal::{defer, is_ignored, unblock};
 const DOUBLE_PRESS: Duration = Duration::from_secs(1);
 /// Writing that has taken this long may be blocked for ever, on a pipe that nobody reads.
 const SLOW_WRITE: Duration = Duration::from_secs(2);
+/// A second signal that came within a double press takes effect after this long, unless the result is out by then.
+const DOUBLE_PRESS_GRACE: Duration = Duration::from_secs(3);
 /// Without its terminal, nobody is there to ask again. This is longer than a command or a push is waited for.
 const MAX_WITHOUT_TERMINAL: Duration = Duration::from_secs(30);
 
@@ -53,6 +55,7 @@ struct State {
     stopped: OnceLock<Instant>,
     writing_since: OnceLock<Instant>,
     asked_to_hurry: AtomicBool,
+    is_written: AtomicBool,
     shutdown: Shutdown,
 }
 
@@ -116,9 +119,13 @@ impl Signals {
         self.state.writing_since.get_or_init(Instant::now);
     }
 
+    pub fn writing_has_ended(&self) {
+        self.state.is_written.store(true, Ordering::Relaxed);
+    }
+
     /// For a command that is of no use without its terminal, whether or not a hang-up is ignored.
     pub fn terminal_is_gone(&self) {
-        self.state.end_later_if(|| true);
+        self.state.end_later_if(MAX_WITHOUT_TERMINAL, SIGHUP, |_| true);
     }
 
     /// Returns a flag that each SIGUSR1 sets, also one that came during start-up.
@@ -143,12 +150,17 @@ impl State {
             if is_older(&first_request, DOUBLE_PRESS) || is_older(&self.writing_since, SLOW_WRITE) {
                 self.hurry_and_end(signal);
             }
+            if first_request.get().is_some() {
+                self.end_later_if(DOUBLE_PRESS_GRACE, signal, |state| {
+                    !state.is_written.load(Ordering::Relaxed)
+                });
+            }
             // A signal that comes just as the recording ends was meant to end it, and not to cost it its names.
             if first_request.set(Instant::now()).is_ok() && is_older(&self.stopped, DOUBLE_PRESS) {
                 self.asked_to_hurry.store(true, Ordering::Relaxed);
             }
             if signal == SIGHUP && had_terminal {
-                self.end_later_if(|| !has_terminal());
+                self.end_later_if(MAX_WITHOUT_TERMINAL, SIGHUP, |_| !has_terminal());
             }
         }
     }
@@ -158,12 +170,12 @@ impl State {
         self.shutdown.soon(signal)
     }
 
-    fn end_later_if(self: &Arc<Self>, is_terminal_gone: fn() -> bool) {
+    fn end_later_if(self: &Arc<Self>, delay: Duration, signal: c_int, holds: fn(&Self) -> bool) {
         let state = self.clone();
-        let _ = thread::Builder::new().name("hang-up".into()).spawn(move || {
-            thread::sleep(MAX_WITHOUT_TERMINAL);
-            if is_terminal_gone() {
-                state.hurry_and_end(SIGHUP);
+        let _ = thread::Builder::new().name("deadline".into()).spawn(move || {
+            thread::sleep(delay);
+            if holds(&state) {
+                state.hurry_and_end(signal);
             }
         });
     }

@@ -50,6 +50,19 @@ fn a_second_signal_ends_any_command_that_is_blocked() {
     }
 }
 
+fn a_double_press_is_not_forgotten_if_nothing_can_be_written() {
+    let lab = Lab::new();
+    lab.build("chain");
+    let (target, _pipe) = (lab.start("./chain 200"), full_pipe(&lab));
+    let mut profiler = recording(&lab, &format!("-f -p {} > full", target.pid()));
+    for _ in 0..2 {
+        sleep(Duration::from_millis(300));
+        profiler.signal(Signal::TERM);
+    }
+    wait_until("the profiler has ended", || !profiler.is_running());
+    assert_eq!(profiler.finish().status.signal(), Some(Signal::TERM.as_raw()));
+}
+
 fn a_second_signal_leaves_no_command_behind() {
     let lab = Lab::new();
     let stubborn = r#"trap "touch told" TERM; echo $$ > pid; kill -STOP $$; while :; do :; done"#;
@@ -173,6 +186,7 @@ fn a_blocked_recording_does_not_outlive_its_terminal() {
 
 crate::tests! {
     a_second_signal_ends_any_command_that_is_blocked,
+    a_double_press_is_not_forgotten_if_nothing_can_be_written,
     a_second_signal_leaves_no_command_behind,
     a_second_signal_settles_for_symbol_tables_and_still_writes,
     a_signal_during_start_up_is_not_lost,
