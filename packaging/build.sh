@@ -41,7 +41,7 @@ program() {
 licences() {
     local crate
     mkdir -p "$2/licenses"
-    cp README.md LICENSE* THIRD-PARTY.md "$2"
+    cp README.md CHANGELOG.md LICENSE* THIRD-PARTY.md "$2"
     cp -r docs "$2"
     cargo tree --locked --edges normal --target "$1-unknown-linux-gnu" --prefix none --format '{p}: {l}' |
         sed '1d; s/ (\*)$//; s/ (proc-macro)//' | sort -u >"$2/licenses/crates.txt"

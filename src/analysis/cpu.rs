@@ -59,7 +59,7 @@ impl Analysis for OnCpu {
     }
 
     fn needs(&self) -> Needs {
-        Needs { samples: true, counter: self.clock.clone(), cpu_time: true, ..Needs::default() }
+        Needs { samples: true, counter: self.clock.clone(), ..Needs::default() }
     }
 
     fn event(&mut self, event: Event<'_>, context: &mut Context<'_>) {

@@ -66,7 +66,6 @@ pub struct Needs {
     pub can_lack_wakers: bool,
     /// Waits for storage have to be told from other sleeps.
     pub disk_state: bool,
-    pub cpu_time: bool,
     pub wait_lengths: bool,
     /// Only their names tell which samples count, so no total from before that means anything.
     pub sifts: bool,

@@ -114,6 +114,10 @@ pub enum Scheduling<Stack> {
     /// A whole wait, which has just ended or been cut off.
     Waited(Wait<Stack>),
     WokenBy(Task, Stack),
+    /// A sample fell in a deep stack, which was not copied. The samples whose weight is above one stand for it.
+    PassedOver,
+    /// A wait of this weight had a deep stack. If it was drawn, it follows at the same time, with a weight for others too.
+    WaitInDraw(Duration),
     /// Waits of this total length could not be delivered.
     Lost(Duration),
     /// For all threads: switches are reported no more, and nothing is known until this time.
@@ -140,6 +144,8 @@ impl<Stack> Scheduling<Stack> {
             Self::Leaving(stack) => Scheduling::Leaving(convert(None, stack)),
             Self::Left(reason) => Scheduling::Left(reason),
             Self::Resumed => Scheduling::Resumed,
+            Self::PassedOver => Scheduling::PassedOver,
+            Self::WaitInDraw(weight) => Scheduling::WaitInDraw(weight),
             Self::FirstResumed(stack) => Scheduling::FirstResumed(convert(None, stack)),
             Self::Waited(Wait { since, reason, stack, stands_for }) => Scheduling::Waited(Wait {
                 since,

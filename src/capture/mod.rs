@@ -3,10 +3,11 @@
 pub mod bpf;
 pub mod counter;
 mod event;
-mod intrusions;
+pub mod kernel;
 mod order;
 mod outside;
 mod overflows;
+mod overhead;
 pub mod perf;
 pub mod perf_event;
 mod probing;
@@ -20,12 +21,14 @@ use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub use event::{Event, EventKind, Hit, Reason, Scheduling, Value, Wait};
-pub use intrusions::Intrusions;
 pub use order::TimeOrder;
 pub use overflows::Overflows;
+pub use overhead::Overhead;
 pub use probing::{Attachment, HandlerId, Pacing, Point, ProbeSettings, Site};
 
+use self::kernel::Kernel;
 use self::perf_event::clock::Clock;
+use self::perf_event::nmi::Hazard;
 use crate::capture::counter::Counter;
 use crate::diagnostic::Warning;
 use crate::process::Scope;
@@ -103,7 +106,7 @@ pub trait Source {
     }
 
     /// This works only on a source that was opened with probes. Those in user code are all in one file, and go in
-    /// `process` alone, if that is given.
+    /// `process` alone, if that is given. Otherwise they take the place of that file's probes in single processes.
     fn attach(&mut self, _process: Option<Pid>, _: &[Attachment<'_>]) -> Result<()> {
         Ok(())
     }
@@ -146,10 +149,12 @@ pub struct CaptureReport {
     pub lost_hit_weight: Weight,
     /// These hits were passed over, and others stand for them.
     pub unsampled_hits: u64,
+    /// These samples and waits had deep stacks, which were not copied. Others stand for them.
+    pub passed_over: u64,
     /// Ticks of the timer that are known to have given no sample, and that may have been the target's.
     pub missed_ticks: Weight,
     pub skipped: Skipped,
-    pub intrusions: Intrusions,
+    pub overhead: Overhead,
     /// This is zero unless the event is a hardware one.
     pub counting: CountingTimes,
     /// This is zero unless the user chose a hardware event and its period.
@@ -176,6 +181,7 @@ impl CaptureReport {
             lost_hits: self.lost_hits.saturating_sub(earlier.lost_hits),
             lost_hit_weight: self.lost_hit_weight.saturating_sub(earlier.lost_hit_weight),
             unsampled_hits: self.unsampled_hits.saturating_sub(earlier.unsampled_hits),
+            passed_over: self.passed_over.saturating_sub(earlier.passed_over),
             throttles: self.throttles.saturating_sub(earlier.throttles),
             missed_ticks: self.missed_ticks.saturating_sub(earlier.missed_ticks),
             skipped: Skipped {
@@ -183,7 +189,7 @@ impl CaptureReport {
                 switches: self.skipped.switches.saturating_sub(earlier.skipped.switches),
                 forks: self.skipped.forks.saturating_sub(earlier.skipped.forks),
             },
-            intrusions: self.intrusions.since(earlier.intrusions),
+            overhead: self.overhead.since(earlier.overhead),
             counting: self.counting.since(earlier.counting),
             overflows: self.overflows.since(earlier.overflows),
             ..self.clone()
@@ -231,12 +237,25 @@ pub enum Pace {
 pub fn open(scope: &Scope, plan: &CapturePlan, warnings: &mut Vec<Warning>) -> Result<Box<dyn Source>> {
     let machine = Machine::this();
     let rate = perf_event::clock::permitted_rate(&machine, plan.rate, warnings);
+    let hazard = Hazard::on(&machine, Kernel::running());
+    // An NMI that finds the ring locked by another of our programs can spin for a quarter of a second.
+    let only_samples = plan.samples_cpu && !plan.times_waits && plan.probes.is_none();
     let clock = match &plan.counter {
         Some((counter, period)) => Clock::counting(&machine, counter, rate, *period)?,
-        // An NMI that finds the ring locked by another of our programs can spin for a quarter of a second.
-        None if plan.samples_cpu && !plan.times_waits && plan.probes.is_none() => Clock::best(&machine, rate),
+        None if only_samples && hazard.is_none() => Clock::best(&machine, rate),
         None => Clock::timer(rate),
     };
+    match hazard.filter(|_| clock.is_hardware) {
+        Some(Hazard::Panic) => bail!(
+            "sampling by a hardware event can crash this KVM guest, whose kernel is not known to have the fix\n\
+             Leave out -e, or boot with no-kvmapf, or use Linux 7.3, or 6.12 from 6.12.117 on."
+        ),
+        Some(Hazard::LowerRateLimit) => warnings.push(
+            Warning::new("the kernel may lower kernel.perf_event_max_sample_rate for the whole machine")
+                .because("it allows each interrupt of a hardware event very little time"),
+        ),
+        None => {}
+    }
     if plan.counter.as_ref().is_some_and(|(counter, _)| counter.is_hardware() && counter.asks_for_precision) {
         warnings.push(Warning::new(
             ":p has no effect: a stack is copied at the interrupt, and a precise address from before that \
@@ -254,7 +273,7 @@ pub fn open(scope: &Scope, plan: &CapturePlan, warnings: &mut Vec<Warning>) -> R
         match bpf::BpfSource::open(scope, plan, &machine, clock.clone()) {
             Ok(source) => return Ok(Box::new(source)),
             Err(error) if needs_bpf.is_some() => bail!(
-                "{} needs assisted capture, which failed: {error:#}\nIt needs root, or CAP_BPF and CAP_PERFMON, on Linux 5.15 or later; profile doctor says more.",
+                "{} needs assisted capture, which failed: {error:#}\nIt needs root, or CAP_BPF and CAP_PERFMON, on Linux 5.15 or later (6.0 for probes on arm64); profile doctor says more.",
                 needs_bpf.unwrap_or_default()
             ),
             Err(error) => warnings.push(

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::session::{Session, SessionOptions};
 use crate::analysis::trace::{Rows, Trace, Traced};
+use crate::capture::CaptureReport;
 use crate::format::json::json_line;
 use crate::probe::field::{ColumnId, Columns};
 use crate::probe::{ProbePlan, StackPart};
@@ -21,6 +22,7 @@ use crate::report::rows::{Clock, indented, stack_names};
 use crate::report::totals::Totals;
 use crate::stacks::NamedStacks;
 use crate::text::counted;
+use crate::units::Weight;
 
 /// Events wait for their stacks' names this long, so that those are looked up together.
 const STACK_PERIOD: Duration = Duration::from_millis(250);
@@ -54,6 +56,7 @@ pub fn run(
         with_lines: session.names.lines,
         clock: Clock::default(),
         count: 0,
+        passed_over: 0,
         console: console.clone(),
     };
     let (mut session, recorder) = Session::start(session, Box::new(Trace::new(probes)), true, console)?;
@@ -96,6 +99,8 @@ struct Printer {
     with_lines: bool,
     clock: Clock,
     count: u64,
+    /// The stacks of this many events were not copied.
+    passed_over: u64,
     console: Console,
 }
 
@@ -113,13 +118,26 @@ impl Printer {
                     self.print(rows, Some(&recording.named), &mut out).context(CANNOT_WRITE)?;
                     recording.warnings.iter().for_each(|warning| self.console.note(warning));
                     counts
-                        .remarks(&recording.measurement.capture)
+                        .remarks(&CaptureReport {
+                            unsampled_hits: 0,
+                            ..recording.measurement.capture.clone()
+                        })
                         .iter()
                         .for_each(|remark| self.console.note(remark));
                     cost.add(&recording.measurement);
                     verdict = recording.error.map_or(Ok(()), Err);
                 }
             }
+        }
+        if self.passed_over > 0 {
+            let outcome = if self.totals.is_some() {
+                "the others stand for them, without bias"
+            } else {
+                "those have [unsampled]"
+            };
+            let events = counted(self.passed_over, "event", "events");
+            self.console
+                .note(format!("to spare the target, the stacks of {events} were not copied; {outcome}"));
         }
         if let Some(totals) = self.totals.filter(|_| verdict.is_ok() || self.count > 0) {
             out.write_all(totals.text(&self.columns, self.as_json).as_bytes())
@@ -139,12 +157,18 @@ impl Printer {
         out: &mut impl Write,
     ) -> io::Result<()> {
         for (row, weight, stack) in rows {
-            self.count += weight.0;
+            self.count += if self.totals.is_some() { weight.0 } else { 1 };
+            // An event has no weight if its stack was too deep for the budget. In totals, others stand for it.
+            let is_passed_over = named.is_some() && stack.is_none() && *weight == Weight::ZERO;
+            self.passed_over += u64::from(is_passed_over);
             let stack = named
                 .zip(stack.as_ref())
-                .and_then(|(named, id)| Some(stack_names(named, named.node(id)?, self.with_lines)));
+                .and_then(|(named, id)| Some(stack_names(named, named.node(id)?, self.with_lines)))
+                .or_else(|| is_passed_over.then(|| vec!["[unsampled]".into()]));
             if let Some(totals) = &mut self.totals {
-                totals.add(row, *weight, stack.unwrap_or_default(), columns);
+                if !is_passed_over {
+                    totals.add(row, *weight, stack.unwrap_or_default(), columns);
+                }
             } else if self.as_json {
                 let mut object = self.clock.object(row, &self.chosen, columns);
                 object.extend(stack.map(|stack| ("stack".into(), stack.into())));

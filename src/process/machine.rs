@@ -113,9 +113,29 @@ impl Machine {
     }
 
     /// If hardware interrupts take longer than this on average, the kernel lowers its limit on the rate.
-    pub fn time_allowed_for_a_sample(&self) -> Option<Duration> {
-        let percent: u32 = self.read("proc/sys/kernel/perf_cpu_time_max_percent")?;
-        Some(self.max_sample_rate()?.interval().checked_mul(percent)? / 100)
+    pub fn time_allowed_for_a_sample(&self) -> Duration {
+        const BY_DEFAULT: Duration = Duration::from_nanos(2500);
+        match (self.read("proc/sys/kernel/perf_cpu_time_max_percent"), self.max_sample_rate()) {
+            // These turn the check off.
+            (Some(0 | 100), _) => Duration::from_secs(1),
+            (Some(percent @ 1..100), Some(rate)) => rate.interval() * percent / 100,
+            _ => BY_DEFAULT,
+        }
+    }
+
+    /// Counts those of all users and namespaces.
+    pub fn threads(&self) -> u32 {
+        let load = self.read::<String>("proc/loadavg").unwrap_or_default();
+        load.split([' ', '/']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+
+    /// Only a guest of KVM on x86 has that clock.
+    pub fn may_get_async_page_faults(&self) -> bool {
+        let lists = |path, wanted| {
+            self.read::<String>(path).is_some_and(|line| line.split(' ').any(|word| word == wanted))
+        };
+        lists("sys/devices/system/clocksource/clocksource0/available_clocksource", "kvm-clock")
+            && !lists("proc/cmdline", "no-kvmapf")
     }
 
     /// Tells whether they are hidden even from root.

@@ -32,9 +32,9 @@ pub struct Readings {
 }
 
 impl Meter {
-    pub fn start(scope: &Scope, needs_cpu_time: bool, start: Timestamp, capture: &CaptureReport) -> Self {
+    pub fn start(scope: &Scope, start: Timestamp, capture: &CaptureReport) -> Self {
         Self {
-            cpu: if needs_cpu_time { CpuMeter::start(scope) } else { CpuMeter::None },
+            cpu: CpuMeter::start(scope),
             used: None,
             next_reading: Instant::now(),
             start,

@@ -4,6 +4,7 @@ mod meter;
 mod period;
 mod pipeline;
 mod prober;
+mod reach;
 
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
@@ -93,12 +94,12 @@ impl<A: Analysis + ?Sized> Recorder<A> {
         options: &RecordOptions,
         names: NamePlan,
     ) -> Result<Self> {
-        let (before, needs_cpu_time) = (source.report(), analysis.needs().cpu_time);
+        let before = source.report();
         log::info!("the back end is {:?}", before.backend);
         let is_frugal = options.is_frugal && analysis.needs().probes.is_none();
         let mut pipeline = Pipeline::new(scope, analysis, options, names, &mut *source)?;
         let started = source.start()?;
-        let meter = Meter::start(scope, needs_cpu_time, started, &before);
+        let meter = Meter::start(scope, started, &before);
         pipeline.start(scope, started, &before);
         Ok(Self { source, order: TimeOrder::default(), pipeline, meter, started, is_frugal })
     }

@@ -10,6 +10,7 @@ use crate::diagnostic::Warning;
 use crate::process::PeriodOfProcesses;
 use crate::process::machine::is_short_of_files;
 use crate::profile::{Unit, only_scripts};
+use crate::report::cost;
 use crate::sink::{Aggregate, Recording};
 use crate::stacks::{Level, StackPool, UnnamedStacks};
 
@@ -80,7 +81,8 @@ impl<F: Findings> Period<F> {
             named.keep_only_scripts();
         }
         let placed = graph.split_by_placement();
-        let warnings = [std::mem::take(&mut named.warnings), warnings, readings.warnings].concat();
+        let mut warnings = [std::mem::take(&mut named.warnings), warnings, readings.warnings].concat();
+        warnings.extend(cost::warning(&measurement));
         Recording {
             metric,
             needs,

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::reach::Demand;
 use crate::analysis::Change;
 use crate::arch::{follows_call, is_safe_to_probe};
-use crate::capture::bpf::Kernel;
+use crate::capture::kernel::Kernel;
 use crate::capture::{Hit, Point, Site, Source, Value};
 use crate::diagnostic::Warning;
 use crate::elf::Binary;
@@ -31,9 +32,12 @@ pub struct Prober {
     sites: FxHashMap<FileKey, Vec<Site>>,
     /// The files that are probed in each process before it maps them, so that nothing is missed.
     expected: Vec<Arc<Binary>>,
-    /// These are the files of a launched command that nothing else was running. They are probed in every process, so
-    /// that its children are covered from their first instruction.
-    unshared: FxHashSet<FileKey>,
+    /// These files are probed in every process. Too many of the target's map them, or else they are a launched command's
+    /// and nothing else was running them, so that its children are covered from their first instruction.
+    everywhere: FxHashSet<FileKey>,
+    /// While the first processes are being covered, this has how many of them map each file.
+    mappers_at_start: FxHashMap<FileKey, usize>,
+    processes_on_machine: usize,
     headless: FxHashSet<Pid>,
     /// Their probes have to be attached again.
     loosened: FxHashSet<Pid>,
@@ -104,16 +108,23 @@ impl Prober {
                 procfs::all_processes().into_iter().flat_map(maps::read).flat_map(|(_, entries)| entries);
             // Device numbers differ on layered file systems.
             let in_use: FxHashSet<_> = in_use.map(|entry| entry.file.inode).collect();
-            self.unshared = self
+            self.everywhere = self
                 .expected
                 .iter()
                 .filter_map(|file| key_of(file))
                 .filter(|key| !in_use.contains(&key.inode))
                 .collect();
         }
+        self.processes_on_machine = if self.has_user_probes { procfs::all_processes().len() } else { 0 };
+        for (_, files) in &mapped {
+            let keys =
+                FxHashSet::from_iter(files.iter().chain(&self.expected).filter_map(|file| key_of(file)));
+            keys.into_iter().for_each(|key| *self.mappers_at_start.entry(key).or_default() += 1);
+        }
         for (pid, files) in mapped {
             self.cover(source, pid, &files)?;
         }
+        self.mappers_at_start.clear();
         let is_certain = |probe: &Probe| matches!(probe, Probe::Function { file: Some(file), .. } | Probe::Marker { file: Some(file), .. } if self.expected.iter().any(|known| known.path.ends_with(file.trim_start_matches("./"))));
         let may_turn_up = linked.may_load_more && !self.resolver.missing().iter().any(is_certain);
         if let Some(error) = self.resolver.explain_missing(&self.searched).filter(|_| !may_turn_up) {
@@ -138,7 +149,7 @@ impl Prober {
         let mapped = files.iter().map(|file| (file.clone(), true));
         for (file, is_mapped) in mapped.chain(self.expected.clone().into_iter().map(|file| (file, false))) {
             let Some(key) = key_of(&file) else { continue };
-            let process = (!self.is_machine_wide && !self.unshared.contains(&key)).then_some(pid);
+            let mut process = (!self.is_machine_wide && !self.everywhere.contains(&key)).then_some(pid);
             if !self.attached.entry(process).or_default().insert(key) {
                 continue;
             }
@@ -148,9 +159,41 @@ impl Prober {
                 self.sites.insert(key, self.resolver.in_file(&file)?);
             }
             was_late |= is_mapped && !self.sites[&key].is_empty();
+            if process.is_some() && self.is_crowded(key) {
+                self.widen(key, &file);
+                process = None;
+            }
             self.attach(source, process, &self.sites[&key])?;
         }
         Ok(was_late)
+    }
+
+    fn is_crowded(&self, key: FileKey) -> bool {
+        let sites = self.sites[&key].len();
+        let covered = || self.attached.values().filter(|files| files.contains(&key)).count();
+        sites > 0
+            && Demand {
+                processes: self.mappers_at_start.get(&key).copied().unwrap_or_else(covered),
+                sites,
+                processes_on_machine: self.processes_on_machine,
+                has_uprobe_multi: Kernel::running().has_uprobe_multi(),
+            }
+            .is_too_much_one_by_one()
+    }
+
+    /// The source drops the file's probes in single processes when it is given those for all.
+    fn widen(&mut self, key: FileKey, file: &Binary) {
+        self.attached.values_mut().for_each(|files| _ = files.remove(&key));
+        self.attached.entry(None).or_default().insert(key);
+        self.everywhere.insert(key);
+        let name = printable(file.name());
+        self.resolver.warnings.push(
+            Warning::new(format!(
+                "every process that uses {name} pays for its probes, though only the target's count"
+            ))
+            .because("the target has too many processes to probe one by one")
+            .remedy("to spare the others, choose a few with -p"),
+        );
     }
 
     /// The kernel ties a process's probes to its main thread, which another replaces by calling exec.
@@ -219,7 +262,7 @@ impl Prober {
                 source.detach(pid);
             } else if !self.is_machine_wide {
                 let needs_probes = |key: FileKey| {
-                    !self.unshared.contains(&key)
+                    !self.everywhere.contains(&key)
                         && self.sites.get(&key).is_some_and(|sites| !sites.is_empty())
                 };
                 self.missed += u64::from(files.iter().filter_map(|file| key_of(file)).any(needs_probes));

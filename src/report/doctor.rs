@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
 
+use crate::capture::kernel::Kernel;
 use crate::capture::perf_event::clock::Clock;
+use crate::capture::perf_event::nmi::Hazard;
 use crate::elf::debug_file::DebugSearch;
 use crate::elf::go::GoTable;
 use crate::elf::{Binary, read_eh_frame};
@@ -55,6 +57,14 @@ pub fn of_machine(machine: &Machine) -> Vec<Finding> {
     let paranoid = permissions.paranoid;
     let capabilities = machine.capabilities();
     let clock = Clock::best(machine, Hertz::new(999));
+    let pmu = match (clock.is_hardware, Hazard::on(machine, Kernel::running())) {
+        (false, _) => "none that can sample, so cpu-clock is used",
+        (true, None) => "samples cycles",
+        (true, Some(Hazard::Panic)) => "not used, since its interrupts can crash this KVM guest",
+        (true, Some(Hazard::LowerRateLimit)) => {
+            "used only with -e, since the kernel allows its interrupts little time"
+        }
+    };
     let has_types = Path::new("/sys/kernel/btf/vmlinux").exists();
     let locked = getrlimit(Resource::Memlock).current.filter(|_| !capabilities.contains(&"CAP_IPC_LOCK"));
     let has_tracefs = fs::read_dir("/sys/kernel/tracing/events").is_ok();
@@ -68,7 +78,7 @@ pub fn of_machine(machine: &Machine) -> Vec<Finding> {
             is_privileged,
             "run with sudo, or: sudo setcap cap_perfmon,cap_bpf,cap_sys_ptrace,cap_syslog+ep \"$(command -v profile)\"",
         ),
-        Finding::new("PMU", if clock.is_hardware { "samples cycles" } else { "none that can sample, so cpu-clock is used" })
+        Finding::new("PMU", pmu)
             .unless(clock.is_hardware, "only hardware events need one; in a virtual machine, pass it through (QEMU: -cpu host)"),
         Finding::new("BPF", if has_types { "the kernel describes its types" } else { "the kernel does not describe its types" })
             .unless(has_types, "use a kernel built with CONFIG_DEBUG_INFO_BTF"),

@@ -1,7 +1,7 @@
 //! What was measured, and how well.
 
 use super::advice;
-use super::cost::Cost;
+use super::cost::{self, Cost};
 use super::leaves::Leaves;
 use crate::analysis::{LeftOut, Measurement};
 use crate::capture::{Backend, WaitTiming};
@@ -29,6 +29,13 @@ fn on_estimates(timing: WaitTiming) -> Option<String> {
             if after_too_many { "once there were too many switches to record, " } else { "" },
             duration(interval)
         ),
+    })
+}
+
+fn on_deep_stacks(passed_over: u64) -> Option<String> {
+    (passed_over > 0).then(|| {
+        let stacks = counted(passed_over, "deep stack was", "deep stacks were");
+        format!("{stacks} passed over to spare the target; the others stand for them, without bias")
     })
 }
 
@@ -122,6 +129,7 @@ pub fn tagged_lines(recording: &GraphRecording, cost: Option<&Cost>, verbose: bo
             .chain(recording.findings.remarks(capture))
             .map(warnings),
     );
+    lines.extend(on_deep_stacks(capture.passed_over).map(warnings));
     lines.extend(super::scripts::lines(recording));
     lines.extend(left_out.map(warnings));
     lines.extend(heaviest_processes(recording).into_iter().chain(cost.map(Cost::line)).map(facts));
@@ -161,6 +169,7 @@ fn details(recording: &GraphRecording) -> Vec<String> {
             duration(used.user.min(used.total))
         ));
     }
+    lines.push(cost::detail(&recording.measurement.capture.overhead));
     lines.extend(recording.measurement.quality.failures.iter().map(|(failure, weight)| {
         let (name, meaning) = failure.describe();
         format!("  truncated by {name}: {} ({meaning})", recording.metric.amount(*weight))

@@ -24,32 +24,55 @@ struct walker_plan {
     u64 layouts[MAX_WALKERS][6];
 };
 
+// What a walk has found out about a function or a file, which its other frames need not read again.
+struct memo {
+    struct entry entry;
+    u64 more;
+};
+#define MEMO_BITS 5
+
 // A chain of calls may have only 8 frames and 512 bytes of stack, so a walker works here. Linux 6.1 rounds
 // each frame up to 32 bytes, and the probes use all that it allows.
 struct walk {
     struct entry next;
+    struct walker_plan plan;
     // An interpreter may keep its instruction in this register.
     u64 instruction_register;
-    u64 own[34], native_words[CHUNK_WORDS + 8], script_words[CHUNK_WORDS + 8], object_words[20];
+    u64 own[35], native_words[CHUNK_WORDS + 8], script_words[CHUNK_WORDS + 8], object_words[20];
+    // The complement of the address that each memo is about, so that zero is none.
+    u64 memo_keys[1 << MEMO_BITS];
+    struct memo memos[1 << MEMO_BITS];
+    // About how many reads of the target's memory the copy has taken.
+    u64 reads;
 };
 
-// These are two words that a walker may keep for a thread. Another thread may overwrite them at any time.
+// What a walker may keep for a thread. Another thread may overwrite it at any time.
 struct thread_cache {
-    u64 value, check;
+    u64 value, check, list_check;
+    u32 misses, next_search;
 };
 #define THREAD_CACHE_BITS 13
 
 // The verifier skips a walker that is left out.
 INLINE bool has_walker(u32 language);
-// These three may return null.
+// These two may return null.
 INLINE struct walk *walk_of(u32 context);
-INLINE void *layout_of(u32 pid, u32 language);
 INLINE struct thread_cache *thread_cache(u32 slot);
 INLINE u64 thread_pointer(void);
 INLINE u32 thread_id(void);
+// Returns the highest of the thread's registers that is in this range, or else `low`. If they are unknown,
+// that is `high`.
+VERIFIED_ONCE u64 highest_register(u32 context, u64 low, u64 high);
 // Delivers the walk's `next`.
 VERIFIED_ONCE int add_entry(u32 context);
-VERIFIED_ONCE int is_overdue(u32 context);
+// Every step of a loop asks this first, and says about how many reads it is going to take. Once the answer is
+// yes, the walk's entries are of no use.
+VERIFIED_ONCE int must_stop(u32 context, u32 reads);
+
+INLINE void *layout_in(struct walk *walk, u32 language)
+{
+    return walk->plan.layouts[language];
+}
 
 // Returns zero if the word cannot be read.
 INLINE u64 user_word(u64 address)
@@ -71,9 +94,49 @@ INLINE bool is_pointer(u64 word)
     return untagged(word) >= 16 * PAGE && untagged(word) < 1ull << ADDRESS_BITS && word % 8 == 0;
 }
 
+// Raises `highest` to the word, unless that is beyond `high`. A branch for each word would take long to
+// verify.
+INLINE u64 raised_to(u64 highest, u64 word, u64 high)
+{
+    u64 is_between = (long long)((highest - word) & ~(high - word) & ~word) >> 63;
+    OPAQUE(is_between);
+    return highest ^ ((highest ^ word) & is_between);
+}
+
 INLINE u64 mix(u64 hash, u64 word)
 {
     return (hash ^ word ^ hash >> 32) * 0x9e3779b97f4a7c15ull;
+}
+
+INLINE u64 memo_slot(u64 object)
+{
+    u64 slot = mix(0, object) >> (64 - MEMO_BITS);
+    OPAQUE(slot);
+    return slot & ((1 << MEMO_BITS) - 1);
+}
+
+// Returns null unless this walk has a memo about the object.
+INLINE struct memo *recall(struct walk *walk, u64 object)
+{
+    u64 slot = memo_slot(object);
+    struct memo *known = walk->memo_keys[slot] == ~object ? &walk->memos[slot] : NULL;
+    OPAQUE(known);
+    return known;
+}
+
+// Returns a memo to fill in, for an object that took this many reads.
+INLINE struct memo *remember(struct walk *walk, u64 object, u32 reads)
+{
+    u64 slot = memo_slot(object);
+    walk->memo_keys[slot] = ~object;
+    walk->reads += reads;
+    return &walk->memos[slot];
+}
+
+// A frame keeps its function alive and in place, but only for as long as the thread stands still.
+INLINE void forget_memos(struct walk *walk)
+{
+    __builtin_memset(walk->memo_keys, 0, sizeof(walk->memo_keys));
 }
 
 // Hashes a text's length and its last bytes.
@@ -95,14 +158,13 @@ INLINE void add_mark(u32 context, struct walk *walk, u32 kind)
 // Defines a function that takes up to 2,304 steps, until one returns zero. It returns the last step's result.
 // Two short loops are verified much sooner than one long one.
 #define REPEAT(name, step)                                                                                   \
-    VERIFIED_ONCE u64 name##_block(u32 context, u32 pid, u64 at)                                             \
+    VERIFIED_ONCE u64 name##_block(u32 context, u64 at)                                                      \
     {                                                                                                        \
-        _Pragma("nounroll") for (u32 count = 0; count < 48 && at; count++) at = step(context, pid, at);      \
+        _Pragma("nounroll") for (u32 count = 0; count < 48 && at; count++) at = step(context, at);           \
         return at;                                                                                           \
     }                                                                                                        \
-    INLINE u64 name(u32 context, u32 pid, u64 at)                                                            \
+    INLINE u64 name(u32 context, u64 at)                                                                     \
     {                                                                                                        \
-        _Pragma("nounroll") for (u32 count = 0; count < 48 && at && !is_overdue(context); count++) at =      \
-            name##_block(context, pid, at);                                                                  \
+        _Pragma("nounroll") for (u32 count = 0; count < 48 && at; count++) at = name##_block(context, at);   \
         return at;                                                                                           \
     }

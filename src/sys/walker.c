@@ -31,14 +31,9 @@ INLINE struct walk *walk_of(u32 context)
     return &walk;
 }
 
-INLINE void *layout_of(u32 pid, u32 language)
-{
-    return host->plan.layouts[language];
-}
-
 INLINE struct thread_cache *thread_cache(u32 slot)
 {
-    cache = (struct thread_cache){0, 0};
+    cache = (struct thread_cache){0};
     return &cache;
 }
 
@@ -52,25 +47,37 @@ INLINE u32 thread_id(void)
     return 0;
 }
 
+VERIFIED_ONCE u64 highest_register(u32 context, u64 low, u64 high)
+{
+    return high;
+}
+
 VERIFIED_ONCE int add_entry(u32 context)
 {
     host->add(host->state, &walk.next);
     return 0;
 }
 
-VERIFIED_ONCE int is_overdue(u32 context)
+VERIFIED_ONCE int must_stop(u32 context, u32 reads)
 {
     return false;
 }
 
-void profile_run_walkers(struct host *given, u64 from, u64 to)
+static void begin(struct host *given)
 {
     host = given;
-    run_walkers(0, 0, &walk, &host->plan, from, to);
+    walk.plan = given->plan;
+    forget_memos(&walk);
+}
+
+void profile_run_walkers(struct host *given, u64 from, u64 to)
+{
+    begin(given);
+    run_walkers(0, &walk, from, to);
 }
 
 u64 profile_fingerprint(struct host *given, u32 language, const struct entry *entry)
 {
-    host = given;
-    return fingerprint_of(0, 0, language, entry);
+    begin(given);
+    return fingerprint_of(0, language, entry);
 }

@@ -1,6 +1,6 @@
 //! What is run in each guest, and what has to come of it.
 
-use crate::guest::Kernel;
+use crate::guest::{Kernel, Machine};
 use crate::support::{Finished, Stacks, assert_within, pages};
 
 /// How far the weight that is drawn, with that which is drawn as missing, may be from the fixture's own count.
@@ -62,7 +62,7 @@ impl Check {
     }
 
     pub fn runs_on(&self, kernel: Kernel) -> bool {
-        self.only_on.is_empty() && kernel.is_x86()
+        self.only_on.is_empty() && matches!(kernel.machine, Machine::X86 { .. })
             || self.only_on.contains(&&*kernel.name())
             || crate::arm64::shares_check(&kernel.name(), &self.name)
     }
@@ -118,6 +118,7 @@ pub fn all() -> Vec<Check> {
         .chain(shares())
         .chain(overload())
         .chain(surroundings())
+        .chain(crate::harm::all())
         .chain(crate::inspection::all())
         .chain([crate::service::check()])
         .chain(crate::arm64::all())

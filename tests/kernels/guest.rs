@@ -22,6 +22,7 @@ pub enum Machine {
     X86 {
         is_fully_preemptible: bool,
     },
+    X86WithLowMemory,
     Arm64,
     /// The emulator's counters are exact only if its clock is the count of instructions, which needs a single CPU.
     Arm64WithPmu,
@@ -38,6 +39,10 @@ impl Machine {
                 let preemption = if is_fully_preemptible { "preempt=full" } else { "" };
                 (x86.into(), format!("console=ttyS0 RESULTS=/dev/ttyS1 {preemption}"))
             }
+            Self::X86WithLowMemory => (
+                x86.into(),
+                "console=ttyS0 RESULTS=/dev/ttyS1 transparent_hugepage=never sysctl.kernel.threads-max=100000".into(),
+            ),
             Self::Arm64 => (format!("{arm64},pmu=off -smp 2"), on_arm64.into()),
             // Its CPU is about ten times slower than a real one, so it is allowed that much longer for a sample.
             Self::Arm64WithPmu => (
@@ -59,13 +64,14 @@ impl Kernel {
         match self.machine {
             Machine::X86 { is_fully_preemptible: false } => self.series.into(),
             Machine::X86 { is_fully_preemptible: true } => format!("{}-full", self.series),
+            Machine::X86WithLowMemory => format!("{}-low-memory", self.series),
             Machine::Arm64 => format!("arm64-{}", self.series),
             Machine::Arm64WithPmu => "arm64-pmu".into(),
         }
     }
 
     pub fn is_x86(self) -> bool {
-        matches!(self.machine, Machine::X86 { .. })
+        matches!(self.machine, Machine::X86 { .. } | Machine::X86WithLowMemory)
     }
 
     pub fn is_installed(self) -> bool {
@@ -83,8 +89,10 @@ impl Kernel {
         let lab = Lab::in_new_directory();
         crate::root::pack(&lab, self, steps);
         let (mut machine, (emulator, options)) = (lab.command("timeout"), self.machine.emulator());
+        let (seconds, megabytes) =
+            if self.machine == Machine::X86WithLowMemory { (400, 768) } else { (1200, 2048) };
         machine
-            .args(format!("1200 {emulator} -accel tcg -m 2048 -nic none").split(' '))
+            .args(format!("{seconds} {emulator} -accel tcg -m {megabytes} -nic none").split(' '))
             .args(
                 "-display none -no-reboot -serial file:console -serial file:results -initrd initrd"
                     .split(' '),

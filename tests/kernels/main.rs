@@ -8,6 +8,7 @@ mod support;
 mod arm64;
 mod checks;
 mod guest;
+mod harm;
 mod inspection;
 mod root;
 mod service;
@@ -24,6 +25,8 @@ const SERIES: [&str; 5] = ["5.10", "6.1", "6.12", "6.18", "7"];
 const ALSO_FULLY_PREEMPTIBLE: [&str; 3] = ["6.12", "6.18", "7"];
 /// Each of these series still runs in another guest.
 const LEFT_TO_ALL_VERSIONS: [&str; 3] = ["6.12", "6.18-full", "arm64-7"];
+/// This is the oldest series that takes BPF, and the only one here that allocates task storage from the slab.
+const LOW_MEMORY: (&str, Machine) = ("6.1", Machine::X86WithLowMemory);
 /// The second has pages of 16 KiB.
 const ARM64: [(&str, Machine); 3] =
     [("6.1", Machine::Arm64), ("7", Machine::Arm64), ("6.1", Machine::Arm64WithPmu)];
@@ -31,7 +34,12 @@ const ARM64: [(&str, Machine); 3] =
 fn main() {
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let x86 = |is_fully_preemptible| move |series| (series, Machine::X86 { is_fully_preemptible });
-    let guests = SERIES.map(x86(false)).into_iter().chain(ALSO_FULLY_PREEMPTIBLE.map(x86(true))).chain(ARM64);
+    let guests = SERIES
+        .map(x86(false))
+        .into_iter()
+        .chain(ALSO_FULLY_PREEMPTIBLE.map(x86(true)))
+        .chain([LOW_MEMORY])
+        .chain(ARM64);
     let is_wanted = |kernel: &Kernel| {
         std::env::var_os("ALL_VERSIONS").is_some() || !LEFT_TO_ALL_VERSIONS.contains(&&*kernel.name())
     };

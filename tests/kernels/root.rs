@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::guest::{Kernel, Machine};
+use crate::guest::Kernel;
 use crate::support::{Lab, PROFILE, packages};
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kernels");
@@ -19,9 +19,10 @@ pub fn pack(lab: &Lab, kernel: Kernel, steps: &[(&str, &str)]) {
     // Unpacking a large program takes an emulated guest seconds.
     let is_run = |word: &str| steps.iter().any(|(_, line)| line.contains(word));
     let chosen = std::env::var("PROFILE_UNDER_TEST").ok();
-    match kernel.machine {
-        Machine::X86 { .. } => for_x86(lab, &chosen.unwrap_or(PROFILE.into()), is_run),
-        _ => for_arm64(lab, &chosen.unwrap_or_else(|| packages::program("aarch64")), is_run),
+    if kernel.is_x86() {
+        for_x86(lab, &chosen.unwrap_or(PROFILE.into()), is_run);
+    } else {
+        for_arm64(lab, &chosen.unwrap_or_else(|| packages::program("aarch64")), is_run);
     }
     lab.sh("(cd root; find . | cpio --quiet -o -H newc) >> initrd");
 }
@@ -40,9 +41,9 @@ fn for_x86(lab: &Lab, program: &str, is_run: impl Fn(&str) -> bool) {
     lab.build("guarded");
     lab.build("parked");
     lab.build_with("churn", "-O2 -static");
-    ["contended", "hung", "globals"].into_iter().filter(|name| is_run(name)).for_each(|name| {
-        _ = lab.sh(&format!(r#"cc -O2 -g -pthread "$FIXTURES/{name}.c" -o root/bin/{name}"#))
-    });
+    ["contended", "hung", "globals", "pressure", "workers"].into_iter().filter(|name| is_run(name)).for_each(
+        |name| _ = lab.sh(&format!(r#"cc -O2 -g -pthread "$FIXTURES/{name}.c" -o root/bin/{name}"#)),
+    );
     let interpreters =
         ["perl", "php", "ruby", "node"].into_iter().filter(|name| is_run(&format!("-- {name} ")));
     lab.sh(&format!(

@@ -43,14 +43,18 @@ fn a_user_without_privileges_or_locked_memory_profiles_their_own_process() {
     }
 }
 
-fn the_event_is_cycles_where_there_is_a_unit_that_can_sample() {
+fn the_default_event_never_lowers_the_machines_limit_on_the_rate() {
     let lab = Lab::new();
     lab.build("chain");
-    let has_unit = ["cpu", "cpu_core"]
-        .iter()
-        .any(|unit| std::path::Path::new("/sys/bus/event_source/devices").join(unit).exists());
-    let event = if has_unit { "cycles" } else { "cpu-clock" };
-    lab.profile(Capture::Perf, "-- ./chain 0.2").assert_says(&format!("({event} at 999 Hz"));
+    let limit = || std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap();
+    let before = limit();
+    for capture in lab.captures() {
+        let said = lab.profile(capture, "-- ./chain 0.5");
+        if before.trim() == "100000" && !said.stderr.contains("(cpu-clock at 999 Hz") {
+            lab.sh("grep -xE '0|100' /proc/sys/kernel/perf_cpu_time_max_percent");
+        }
+        assert_eq!(limit(), before);
+    }
 }
 
 /// The timer poses as a hardware event, since many machines have none.
@@ -188,7 +192,7 @@ fn frames_can_show_lines_pids_and_no_inlining() {
 crate::tests! {
     a_known_split_is_reported_with_the_right_count,
     a_user_without_privileges_or_locked_memory_profiles_their_own_process,
-    the_event_is_cycles_where_there_is_a_unit_that_can_sample,
+    the_default_event_never_lowers_the_machines_limit_on_the_rate,
     a_hardware_event_copies_little_and_gives_way_to_the_timer_for_a_deep_stack,
     ticks_that_a_late_timer_skips_are_counted_and_idle_time_is_not,
     short_lived_tasks_are_sampled_or_shown_as_missed,

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod budget;
 mod cookbook;
 mod cores;
 mod cost;
@@ -58,6 +59,7 @@ use tests;
 
 fn main() {
     let modules = [
+        budget::trials,
         cookbook::trials,
         cores::trials,
         cost::trials,

@@ -52,6 +52,51 @@ fn waited_in(slices: &[Slice<usize>], wanted: usize) -> u64 {
     )
 }
 
+#[test]
+fn a_deep_stack_keeps_the_time_of_the_samples_that_were_passed_over() {
+    const DEEP: usize = 1;
+    const SHALLOW: usize = 2;
+    let (mut timeline, task) = (Timeline::new(at(0), Some(Duration::from_micros(400))), Task::new(1, 1));
+    timeline.ends_at(at(8000));
+    timeline.apply(task, at(0), Scheduling::Present);
+    // Three ticks in four are deep, and one deep tick in twenty is drawn.
+    for tick in 1..=80 {
+        match (tick % 4, tick % 27) {
+            (0, _) => timeline.sampled(task, at(100 * tick), SHALLOW, Weight::ONE),
+            (_, 7) => timeline.sampled(task, at(100 * tick), DEEP, Weight(20)),
+            _ => timeline.apply(task, at(100 * tick), Scheduling::PassedOver),
+        }
+    }
+    timeline.finish();
+    let slices = timeline.take_slices();
+    let running = |stack| micros(&slices, |slice| slice.spent == Spent::Running(stack));
+    assert_eq!([DEEP, SHALLOW].map(running), [6000, 2000]);
+}
+
+#[test]
+fn deep_waits_that_were_passed_over_give_no_time_to_the_samples_after_them() {
+    const WAITING: usize = 1;
+    const RUNNING: usize = 2;
+    let (mut timeline, task) = (Timeline::new(at(0), Some(Duration::from_micros(400))), Task::new(1, 1));
+    timeline.ends_at(at(8000));
+    timeline.apply(task, at(0), Scheduling::Present);
+    for turn in 0..20 {
+        timeline.sampled(task, at(400 * turn + 100), RUNNING, Weight::ONE);
+        let (since, end) = (at(400 * turn + 100), at(400 * turn + 400));
+        timeline.apply(task, end, Scheduling::WaitInDraw(Duration::from_micros(300)));
+        if turn % 10 == 2 {
+            let stands_for = Some(Duration::from_micros(3000));
+            let wait = Wait { since, reason: Reason::Sleep, stack: Some(WAITING), stands_for };
+            timeline.apply(task, end, Scheduling::Waited(wait));
+        }
+    }
+    timeline.finish();
+    let slices = timeline.take_slices();
+    let running = slices.iter().filter(|slice| slice.spent == Spent::Running(RUNNING));
+    assert_eq!(Vec::from_iter(running.map(|slice| slice.time.as_micros())), [100; 20]);
+    assert_eq!(waited_in(&slices, WAITING), 6000);
+}
+
 /// Waits that may begin before the recording and end after it.
 fn any_schedule() -> impl Strategy<Value = Vec<(u64, u64)>> {
     vec((2..900u64, 2..2500u64), 1..12).prop_map(|turns| {

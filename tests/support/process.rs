@@ -196,6 +196,14 @@ impl Finished {
         value.unwrap_or_else(|| panic!("no {name} in:\n{}{}", self.stdout, self.stderr))
     }
 
+    /// Returns the least and the most of the summary's estimate, in percent.
+    #[track_caller]
+    pub fn estimated_loss(&self) -> [f64; 2] {
+        let line = self.stderr.lines().find(|line| line.starts_with("cost: ")).expect(&self.stderr);
+        let shares = Vec::from_iter(line.split(' ').filter_map(|word| word.strip_suffix('%')?.parse().ok()));
+        [shares[0], shares[shares.len() - 1]]
+    }
+
     /// The samples that a time which the fixture measured is worth, at the default rate.
     #[track_caller]
     pub fn samples_due(&self, name: &str) -> f64 {

@@ -87,3 +87,13 @@ impl Interpreter {
         )
     }
 }
+
+/// Gives the command for `descend.*` in each language that has a walker. It takes a depth and a job.
+pub fn descents() -> Vec<String> {
+    let lua = has(std::fs::exists("/usr/bin/luajit").unwrap(), "luajit").then(|| ("luajit".into(), "lua"));
+    let others = Interpreter::one_of_each().map(|one| (one.command, one.language.extension()));
+    others
+        .chain(lua)
+        .map(|(command, extension)| format!("{command} $FIXTURES/programs/descend.{extension}"))
+        .collect()
+}

@@ -54,6 +54,8 @@ pub struct Heap {
     pools: FxHashSet<Address>,
     /// A free may have been of a pool that there was no room to remember.
     has_missed_pool: bool,
+    /// The most that a sampled call has stood for in this period.
+    grain: Weight,
 }
 
 /// A mapping that is only known to be anonymous has no owner.
@@ -127,6 +129,9 @@ impl Heap {
             ALLOCATE => {
                 let replaced = heap.free(Address(word(2))).map(|held| (Address(word(2)), held));
                 let size = Bytes(word(0).saturating_mul(word(1)));
+                if hit.weight.0 > size.0 {
+                    self.grain = self.grain.max(hit.weight);
+                }
                 let mut stack = stack.filter(|_| size < IMPOSSIBLE);
                 let asker = stack.take_if(|_| !tracks_frees).map(|stack| context.unwind(stack));
                 let call = Call { asker, stack, weight: hit.weight, size, replaced };
@@ -223,13 +228,15 @@ impl Analysis for Heap {
             let problem = "there are too many pools to tell them from blocks, so --leaks may overstate";
             context.warn(Warning::new(problem).remedy("give FREE:ARG in --allocator"));
         }
-        Box::new(HeapSummary { allocators: self.allocators.clone(), arenas: self.arenas.clone() })
+        let grain = std::mem::take(&mut self.grain);
+        Box::new(HeapSummary { allocators: self.allocators.clone(), arenas: self.arenas.clone(), grain })
     }
 }
 
 struct HeapSummary {
     allocators: Allocators,
     arenas: Arenas,
+    grain: Weight,
 }
 
 impl Summary for HeapSummary {
@@ -267,11 +274,15 @@ impl Summary for HeapSummary {
         let of_leaks = format!(
             "a lost free makes --leaks overstate, and {bytes} bytes that were asked for are not followed"
         );
-        probing::remarks(
-            capture,
-            if self.allocators.tracks_frees { &of_leaks } else { probing::NARROW },
-            "by bytes",
-        )
+        let on_loss = if self.allocators.tracks_frees { &of_leaks } else { probing::NARROW };
+        let mut remarks = probing::remarks(capture, on_loss, "by bytes");
+        remarks.extend((self.grain > Weight::ZERO).then(|| {
+            format!(
+                "one call stands for up to {} bytes, so an amount under ten times that is rough",
+                grouped(self.grain.0)
+            )
+        }));
+        remarks
     }
 
     fn advice(&self, measurement: &Measurement) -> Vec<Advice> {

@@ -17,7 +17,7 @@ use crate::profile::{FrameKind, Unit};
 use crate::stacks::{PendingStack, Quality, Top};
 use crate::symbolize::kernel_globals;
 use crate::text::duration;
-use crate::units::{Address, Task, Timestamp};
+use crate::units::{Address, Task, Timestamp, Weight};
 
 static METRIC: Metric = Metric {
     title: "Kernel lock contention flame graph",
@@ -45,6 +45,8 @@ struct Wait {
     kind: &'static str,
     since: Timestamp,
     stack: PendingStack,
+    /// It stands for this many waits, if stacks were too deep to copy all.
+    weight: Weight,
 }
 
 /// The bits are those of `include/trace/events/lock.h`.
@@ -91,7 +93,8 @@ impl KernelLocks {
         let plan = |name, role, fields: &[&str], stack| -> Result<_> {
             let (point, fetches) = tracepoint(name, fields)
                 .context("--kernel-locks needs Linux 5.19 or later, and its tracepoints")?;
-            Ok((point, Handler { stack, ..Handler::new(name, role, Action::Report, fetches) }))
+            let action = if role == BEGIN { Action::Count } else { Action::Report };
+            Ok((point, Handler { stack, ..Handler::new(name, role, action, fetches) }))
         };
         // The end comes with the lock held, so nothing slow is done there.
         let planned = vec![
@@ -122,7 +125,8 @@ impl KernelLocks {
         let (until, stack) =
             (until.min(self.end), PendingStack { top: Top::Label(label), ..wait.stack.clone() });
         let (origin, length) = (Origin { time: until, ..context.unwind(stack) }, until.since(wait.since));
-        context.time(origin, length, State::Waiting { length });
+        let time = length.saturating_mul(wait.weight.0.try_into().unwrap_or(u32::MAX));
+        context.time(origin, time, State::Waiting { length });
     }
 }
 
@@ -171,8 +175,15 @@ impl Analysis for KernelLocks {
             (BEGIN, _, Some(&Value::Word(flags))) if kind_of(flags) == "mutex" && same.is_some() => {}
             (BEGIN, Some(stack), Some(&Value::Word(flags))) => {
                 open.truncate(same.unwrap_or(MAX_NESTED));
-                open.push(Wait { lock: Address(lock), kind: kind_of(flags), since: time, stack });
+                open.push(Wait {
+                    lock: Address(lock),
+                    kind: kind_of(flags),
+                    since: time,
+                    stack,
+                    weight: hit.weight,
+                });
             }
+            (BEGIN, None, _) => open.truncate(same.unwrap_or(MAX_NESTED)),
             (END, ..) => {
                 // Those that began inside it have ended unseen.
                 let ended = same.and_then(|place| open.drain(place..).next());

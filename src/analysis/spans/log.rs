@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::analysis::matcher::OpenSpan;
-use crate::units::{Timestamp, Weight};
+use crate::units::Timestamp;
 
 /// A span that never ends must not make the log grow for ever.
 const MAX_ENTRIES: usize = 200_000;
@@ -22,6 +22,7 @@ pub struct Log<Stack> {
 struct Entry<Stack> {
     time: Timestamp,
     activity: Activity,
+    draw: Draw,
     stack: Stack,
     is_covered: bool,
 }
@@ -34,14 +35,22 @@ impl<Stack> Entry<Stack> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
-    Sampled(Weight),
+    Sampled,
     Waited(Duration),
+}
+
+/// What became of a stack that was too deep to copy each time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Draw {
+    NotHeld,
+    Won,
+    Lost,
 }
 
 /// Parts of a span, which add up to its length.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Account<'a, Stack> {
-    pub parts: Vec<(&'a mut Stack, Activity, Duration)>,
+    pub parts: Vec<(&'a mut Stack, Activity, Draw, Duration)>,
     /// Time on the CPU, if no sample fell in it.
     pub unsampled: Duration,
     /// The start of a span that was too long for the log.
@@ -71,12 +80,20 @@ impl<Stack> Log<Stack> {
         self.entries.len()
     }
 
-    pub fn add(&mut self, time: Timestamp, activity: Activity, stack: Stack) {
+    pub fn add(&mut self, time: Timestamp, activity: Activity, draw: Draw, stack: Stack) {
+        // A wait that was drawn comes twice. It stands only for itself, since the others are in the log too.
+        if let Some(last) = self.entries.last_mut()
+            && (last.time, last.draw) == (time, Draw::Lost)
+            && matches!((last.activity, activity), (Activity::Waited(_), Activity::Waited(_)))
+        {
+            (last.draw, last.stack) = (Draw::Won, stack);
+            return;
+        }
         if self.entries.len() == MAX_ENTRIES {
             self.forgotten =
                 self.entries.drain(..MAX_ENTRIES / 2).next_back().map_or(time, |entry| entry.time);
         }
-        self.entries.push(Entry { time, activity, stack, is_covered: false });
+        self.entries.push(Entry { time, activity, draw, stack, is_covered: false });
     }
 
     pub fn stacks(&mut self) -> impl Iterator<Item = &mut Stack> {
@@ -97,25 +114,23 @@ impl<Stack> Log<Stack> {
         let forgotten = self.forgotten.min(end).since(start).min(left);
         left -= forgotten;
         let first = self.entries.partition_point(|entry| entry.time <= start);
-        let (mut parts, mut samples) = (Vec::new(), Weight::ZERO);
+        let (mut parts, mut samples) = (Vec::new(), 0);
         // A span that another thread ends can end during a wait.
         let within =
             self.entries[first..].iter_mut().take_while(|entry| entry.time.since(end) <= entry.length());
         for entry in within.filter(|entry| !once || !entry.is_covered) {
             entry.is_covered |= once && entry.time <= end;
             let time = entry.length().saturating_sub(entry.time.since(end)).min(left);
-            if let Activity::Sampled(weight) = entry.activity {
-                samples += weight;
-            }
+            samples += u32::from(entry.activity == Activity::Sampled);
             left -= time;
-            parts.push((&mut entry.stack, entry.activity, time));
+            parts.push((&mut entry.stack, entry.activity, entry.draw, time));
         }
-        for (_, activity, time) in &mut parts {
-            if let Activity::Sampled(weight) = *activity {
-                *time = left.mul_f64(weight.share_of(samples));
+        for (_, activity, _, time) in &mut parts {
+            if *activity == Activity::Sampled {
+                *time = left / samples;
             }
         }
-        Account { parts, forgotten, unsampled: if samples == Weight::ZERO { left } else { Duration::ZERO } }
+        Account { parts, forgotten, unsampled: if samples == 0 { left } else { Duration::ZERO } }
     }
 }
 
@@ -127,7 +142,7 @@ mod tests {
     fn the_start_of_a_span_too_long_for_the_log_goes_to_no_stack() {
         let mut log = Log::default();
         let (_span, entries) = (log.open_span(), MAX_ENTRIES as u64 + 1);
-        (1..=entries).for_each(|time| log.add(Timestamp(time), Activity::Sampled(Weight::ONE), ()));
+        (1..=entries).for_each(|time| log.add(Timestamp(time), Activity::Sampled, Draw::NotHeld, ()));
         let account = log.account(Timestamp(0), Timestamp(entries), true);
         assert_eq!(account.forgotten.as_nanos(), MAX_ENTRIES as u128 / 2);
     }
@@ -135,18 +150,18 @@ mod tests {
     #[test]
     fn nested_spans_share_out_each_instant_once() {
         let mut log = Log::default();
-        let (_span, sampled) = (log.open_span(), Activity::Sampled(Weight::ONE));
+        let (_span, sampled) = (log.open_span(), Activity::Sampled);
         for (time, activity, name) in [
             (5, sampled, 'a'),
             (30, Activity::Waited(Duration::from_nanos(8)), 'w'),
             (35, sampled, 'b'),
             (70, sampled, 'c'),
         ] {
-            log.add(Timestamp(time), activity, name);
+            log.add(Timestamp(time), activity, Draw::NotHeld, name);
         }
         let mut parts = |start, end| {
             let account = log.account(Timestamp(start), Timestamp(end), true);
-            let parts = account.parts.into_iter().map(|(name, _, time)| (*name, time.as_nanos()));
+            let parts = account.parts.into_iter().map(|(name, .., time)| (*name, time.as_nanos()));
             Vec::from_iter(parts.chain([('?', account.unsampled.as_nanos())]))
         };
         assert_eq!(parts(20, 40), [('w', 8), ('b', 12), ('?', 0)]);

@@ -2,20 +2,22 @@
 
 mod log;
 mod slow;
+mod stand_ins;
 
 use std::time::Duration;
 
+use self::log::{Activity, Draw};
 pub use self::slow::ListedSpan;
 use self::slow::SlowSpans;
 use super::events::EVENTS;
 use super::matcher::Matcher;
 use super::waits::timeline::Timeline;
 use super::{Analysis, Change, Context, Counts, Event, Findings, Input, Metric, Needs, PeriodEnd, waits};
-use crate::capture::CaptureReport;
+use crate::capture::{CaptureReport, Scheduling};
 use crate::probe::ProbePlan;
 use crate::probe::field::Columns;
 use crate::stacks::PendingStack;
-use crate::units::Timestamp;
+use crate::units::{Timestamp, Weight};
 
 pub struct SpanOptions {
     pub probes: ProbePlan,
@@ -75,7 +77,7 @@ impl<F> Spans<F> {
         for slice in self.timeline.take_slices() {
             let (task, time) = (slice.task, slice.time);
             let (stack, _) = waits::stack_of(slice, now, self.options.wakers, context);
-            self.slow.log(task, now, log::Activity::Waited(time), stack, context);
+            self.slow.log(task, now, (Activity::Waited(time), Draw::NotHeld), stack, context);
         }
     }
 }
@@ -107,7 +109,14 @@ impl<F: Findings> Analysis for Spans<F> {
         let Event { time, task, .. } = event;
         match event.input {
             Input::Sample { stack, weight } => {
-                self.slow.log(task, time, log::Activity::Sampled(weight), Some(stack), context)
+                let draw = if weight > Weight::ONE { Draw::Won } else { Draw::NotHeld };
+                self.slow.log(task, time, (Activity::Sampled, draw), Some(stack), context)
+            }
+            Input::Scheduling(Scheduling::PassedOver) => {
+                self.slow.log(task, time, (Activity::Sampled, Draw::Lost), None, context)
+            }
+            Input::Scheduling(Scheduling::WaitInDraw(weight)) => {
+                self.slow.log(task, time, (Activity::Waited(weight), Draw::Lost), None, context)
             }
             Input::Scheduling(_) | Input::Changed(_) if self.options.probes.follows_threads => {
                 waits::follow(&mut self.timeline, event);
@@ -116,7 +125,7 @@ impl<F: Findings> Analysis for Spans<F> {
             Input::Changing(Change::Exec | Change::Exit) => {
                 self.slow.decide(task, context);
                 self.matcher.event(event, context, &mut self.slow);
-                self.slow.forget(task);
+                self.slow.forget(task, time, context);
             }
             _ => self.matcher.event(event, context, &mut self.slow),
         }
@@ -131,7 +140,7 @@ impl<F: Findings> Analysis for Spans<F> {
         self.log_waits(end.time, context);
         self.slow.decide_all(context);
         let counts = self.matcher.end_period(end, context, &mut self.slow);
-        let (slow_count, slow) = self.slow.end_period();
+        let (slow_count, slow) = self.slow.end_period(end.time, context);
         let (subject, slower_than) = (self.options.subject.clone(), self.options.slower_than);
         (self.conclude)(Timings {
             subject,

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::log::{Activity, Log};
+use super::log::{Activity, Draw, Log};
+use super::stand_ins::StandIns;
 use crate::analysis::matcher::{Consumer, Occurrence, OpenSpan};
 use crate::analysis::{Context, Origin, SlowSpan, State};
 use crate::probe::row::Row;
@@ -22,6 +23,8 @@ pub struct SlowSpans {
     logs: FxHashMap<Task, Log<Deferred>>,
     /// The threads of these slow spans may be in a wait, which has to end before it is known.
     undecided: FxHashMap<Task, Vec<Occurrence>>,
+    /// The spans that are drawn are one population, so a deep stack may stand in for those of the thread's next.
+    stand_ins: FxHashMap<Task, StandIns<Origin>>,
     count: u64,
     listed: Vec<ListedSpan>,
 }
@@ -67,7 +70,7 @@ impl SlowSpans {
         &mut self,
         task: Task,
         time: Timestamp,
-        activity: Activity,
+        (activity, draw): (Activity, Draw),
         stack: Option<PendingStack>,
         context: &mut Context<'_>,
     ) {
@@ -78,8 +81,11 @@ impl SlowSpans {
         if log.length() > MAX_RAW {
             stack.unwind(context);
         }
-        log.add(time, activity, stack);
-        self.decide(task, context);
+        log.add(time, activity, draw, stack);
+        // Its stack may be about to follow.
+        if draw != Draw::Lost {
+            self.decide(task, context);
+        }
     }
 
     /// The thread is known to be in no wait that began earlier.
@@ -95,12 +101,18 @@ impl SlowSpans {
         take(&mut self.undecided).into_values().flatten().for_each(|span| self.account(span, false, context));
     }
 
-    pub fn forget(&mut self, task: Task) {
+    pub fn forget(&mut self, task: Task, time: Timestamp, context: &mut Context<'_>) {
         self.logs.remove(&task);
+        if let Some(stand_ins) = self.stand_ins.remove(&task) {
+            context.missing(task, time, stand_ins.held(), State::Unsampled);
+        }
     }
 
     /// Returns how many spans were slow, and the slowest of them in order of time.
-    pub fn end_period(&mut self) -> (u64, Vec<ListedSpan>) {
+    pub fn end_period(&mut self, end: Timestamp, context: &mut Context<'_>) -> (u64, Vec<ListedSpan>) {
+        for (task, stand_ins) in self.stand_ins.drain() {
+            context.missing(task, end, stand_ins.held(), State::Unsampled);
+        }
         self.logs.retain(|_, log| log.is_open());
         for stack in
             self.logs.values_mut().flat_map(Log::stacks).filter(|stack| matches!(stack, Deferred::Unwound(_)))
@@ -126,17 +138,32 @@ impl SlowSpans {
         let account = log.account(row.time, end, self.is_drawn);
         let mut span = ListedSpan { row, is_unfinished, marks, waiting: Duration::ZERO, stacks: Vec::new() };
         let mut lost = account.forgotten;
-        for (stack, activity, time) in account.parts {
+        let mut own = StandIns::default();
+        let stand_ins =
+            if self.is_drawn { self.stand_ins.entry(span.row.task).or_default() } else { &mut own };
+        for (stack, activity, draw, time) in account.parts {
             let state = if let Activity::Waited(length) = activity {
                 State::Waiting { length }
             } else {
                 State::Running
             };
             span.waiting += if state == State::Running { Duration::ZERO } else { time };
-            match stack.unwind(context) {
-                Some(origin) if self.is_drawn => context.time(origin, time, state),
-                Some(origin) => span.stacks.push((origin.stack, time)),
-                None => lost += time,
+            let share = match (draw, stack.unwind(context)) {
+                (Draw::Lost, _) => stand_ins.of(activity).lend(time),
+                (Draw::Won, Some(origin)) => Some(stand_ins.of(activity).replace(origin, time)),
+                (Draw::NotHeld, Some(origin)) => Some((origin, time)),
+                (_, None) => {
+                    lost += time;
+                    None
+                }
+            };
+            match share {
+                Some((origin, time)) if self.is_drawn && draw == Draw::Lost => {
+                    context.time(Origin { time: end, ..origin }, time, state)
+                }
+                Some((origin, time)) if self.is_drawn => context.time(origin, time, state),
+                Some((origin, time)) => span.stacks.push((origin.stack, time)),
+                None => {}
             }
         }
         if self.is_drawn {

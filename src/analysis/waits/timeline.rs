@@ -23,7 +23,7 @@ pub struct Slice<Stack> {
     pub spent: Spent<Stack>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Spent<Stack> {
     Running(Stack),
     /// `length` is that of one wait, and the slice's time that of all that it stands for.
@@ -54,10 +54,30 @@ struct Thread<Stack> {
     given_out: Duration,
     /// Waiting that sampled waits stood for, and that samples on the CPU had taken already.
     owed_to_waits: Duration,
+    deep_running: Held<Stack>,
+    deep_waiting: Held<Stack>,
+    /// A wait that ends at this time has been drawn from the deep ones.
+    last_wait_in_draw: Option<Timestamp>,
     history: History,
     open: Option<Wait<Stack>>,
     leaving_from: Option<Stack>,
     waker: Option<(Timestamp, Stack)>,
+}
+
+/// The time of deep stacks that were passed over, which only the next that is drawn may get.
+struct Held<Stack> {
+    time: Duration,
+    /// It gets what is still held at the end.
+    last_drawn: Option<Spent<Stack>>,
+}
+
+impl<Stack> Held<Stack> {
+    const NOTHING: Self = Self { time: Duration::ZERO, last_drawn: None };
+
+    fn release_to(&mut self, drawn: Spent<Stack>) -> Duration {
+        self.last_drawn = Some(drawn);
+        std::mem::take(&mut self.time)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,6 +96,9 @@ impl<Stack> Thread<Stack> {
             settled: start,
             given_out: Duration::ZERO,
             owed_to_waits: Duration::ZERO,
+            deep_running: Held::NOTHING,
+            deep_waiting: Held::NOTHING,
+            last_wait_in_draw: None,
             history,
             open: None,
             leaving_from: None,
@@ -94,7 +117,7 @@ struct Entry<'a, Stack> {
     slices: &'a mut Vec<Slice<Stack>>,
 }
 
-impl<Stack> Timeline<Stack> {
+impl<Stack: Clone> Timeline<Stack> {
     pub fn new(start: Timestamp, max_per_sample: Option<Duration>) -> Self {
         Self {
             start,
@@ -156,12 +179,12 @@ impl<Stack> Timeline<Stack> {
     pub fn sampled(&mut self, task: Task, time: Timestamp, stack: Stack, weight: Weight) {
         let most =
             self.max_per_sample.unwrap_or_default().saturating_mul(weight.0.try_into().unwrap_or(u32::MAX));
-        if let Some(mut entry) = self.entry(task, time, time) {
-            entry.give(
-                most.min(entry.unspent().saturating_sub(entry.thread.owed_to_waits)),
-                Spent::Running(stack),
-            );
+        let Some(mut entry) = self.entry(task, time, time) else { return };
+        let mut time = most.min(entry.unclaimed());
+        if weight > Weight::ONE && entry.is_wall_clock {
+            time += entry.thread.deep_running.release_to(Spent::Running(stack.clone()));
         }
+        entry.give(time, Spent::Running(stack));
     }
 
     pub fn apply(&mut self, task: Task, time: Timestamp, change: Scheduling<Stack>) {
@@ -169,13 +192,20 @@ impl<Stack> Timeline<Stack> {
             return self.go_blind(time, until);
         }
         let first_known = if let Scheduling::Waited(wait) = &change { wait.since } else { time };
-        let is_too_late = first_known >= self.end;
+        let (is_too_late, max_per_sample) =
+            (first_known >= self.end, self.max_per_sample.unwrap_or_default());
         let Some(mut entry) = self.entry(task, time, first_known) else { return };
         let (now, thread) = (entry.now, &mut *entry.thread);
         match change {
             Scheduling::Present | Scheduling::BlindUntil(_) => {}
+            Scheduling::WaitInDraw(weight) if entry.is_wall_clock => {
+                thread.deep_waiting.time = thread.deep_waiting.time.saturating_add(weight);
+                thread.last_wait_in_draw = Some(now);
+            }
+            Scheduling::WaitInDraw(_) => {}
             Scheduling::Leaving(stack) => thread.leaving_from = Some(stack),
             Scheduling::WokenBy(_, stack) => thread.waker = Some((time, stack)),
+            Scheduling::PassedOver => entry.thread.deep_running.time += max_per_sample.min(entry.unclaimed()),
             Scheduling::Lost(lost) => entry.give(lost, Spent::Lost),
             Scheduling::SeenWaiting { from, reason, stack } => match &mut thread.open {
                 Some(open) if open.since <= from && open.stack.is_none() => open.stack = stack,
@@ -227,10 +257,7 @@ impl<Stack> Timeline<Stack> {
     }
 
     /// Gives out the time up to `time`, for one period of a recording that goes on.
-    pub fn cut(&mut self, time: Timestamp)
-    where
-        Stack: Clone,
-    {
+    pub fn cut(&mut self, time: Timestamp) {
         /// A sample that is yet to come may stand for this much of the past.
         const UNDECIDED: Duration = Duration::from_millis(50);
         let undecided = self.max_per_sample.unwrap_or_default().max(UNDECIDED);
@@ -242,10 +269,8 @@ impl<Stack> Timeline<Stack> {
                 entry.finish_wait(open);
             }
             if entry.is_wall_clock {
-                entry.give(
-                    entry.unspent().saturating_sub(undecided + entry.thread.owed_to_waits),
-                    Spent::Unsampled,
-                );
+                entry.give_what_is_held();
+                entry.give(entry.unclaimed().saturating_sub(undecided), Spent::Unsampled);
             }
         });
     }
@@ -262,9 +287,26 @@ impl<Stack> Timeline<Stack> {
     }
 }
 
-impl<Stack> Entry<'_, Stack> {
+impl<Stack: Clone> Entry<'_, Stack> {
     fn unspent(&self) -> Duration {
         self.now.max(self.thread.settled).since(self.thread.start).saturating_sub(self.thread.given_out)
+    }
+
+    fn unclaimed(&self) -> Duration {
+        let Thread { owed_to_waits, deep_running, deep_waiting, .. } = &*self.thread;
+        [*owed_to_waits, deep_running.time, deep_waiting.time]
+            .into_iter()
+            .fold(self.unspent(), Duration::saturating_sub)
+    }
+
+    /// Without a deep stack to give it to, it is left for whatever comes.
+    fn give_what_is_held(&mut self) {
+        let Thread { deep_running, deep_waiting, .. } = &mut *self.thread;
+        for held in [deep_running, deep_waiting].map(|held| std::mem::replace(held, Held::NOTHING)) {
+            if let Some(spent) = held.last_drawn {
+                self.give(held.time, spent);
+            }
+        }
     }
 
     /// For wall-clock time, a thread's total has to be right even where its parts are estimates.
@@ -281,12 +323,16 @@ impl<Stack> Entry<'_, Stack> {
             self.now.since(if stands_for.is_some() { since } else { since.max(self.thread.settled) });
         let waker =
             self.thread.waker.take().filter(|(woken, _)| *woken >= since && reason != Reason::Runnable);
+        let spent = Spent::Waiting { reason, length, stack, waker: waker.map(|(_, stack)| stack) };
         let mut time = stands_for.unwrap_or(length);
+        if self.thread.last_wait_in_draw.take() == Some(self.now) {
+            time = self.thread.deep_waiting.release_to(spent.clone());
+        }
         if stands_for.is_some() && self.is_wall_clock {
             time = time.saturating_add(self.thread.owed_to_waits);
             self.thread.owed_to_waits = time.saturating_sub(self.unspent());
         }
-        self.give(time, Spent::Waiting { reason, length, stack, waker: waker.map(|(_, stack)| stack) });
+        self.give(time, spent);
         (self.thread.settled, self.thread.history) =
             (self.thread.settled.max(self.now), History::HasSwitched);
     }
@@ -316,6 +362,7 @@ impl<Stack> Entry<'_, Stack> {
     fn close_books(&mut self) {
         self.thread.open.take().into_iter().for_each(|open| self.finish_wait(open));
         if self.is_wall_clock {
+            self.give_what_is_held();
             self.give(Duration::MAX, Spent::Unsampled);
         }
         *self.thread = Thread::new(self.now, History::Exited);

@@ -9,9 +9,10 @@ INLINE u64 untagged(u64 address)
     return address;
 }
 
+// The last 16 MiB are left out. They hold the vsyscall page, and reading that is an oops on older kernels.
 INLINE bool is_in_kernel(u64 address)
 {
-    return address >> 63;
+    return address >> 63 && address < 0xffffffffff000000;
 }
 
 // The C library's descriptor of a thread starts this far below the thread pointer.

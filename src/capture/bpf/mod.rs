@@ -1,8 +1,8 @@
 //! Capture by an event on each CPU, whose BPF program copies the stack in use of the target's threads.
 
 mod edges;
+mod fitness;
 pub mod hits;
-mod kernel;
 pub(super) mod listing;
 mod members;
 mod object;
@@ -10,6 +10,7 @@ mod previews;
 mod probes;
 mod programs;
 mod ring;
+mod sampler;
 mod settings;
 pub mod wire;
 
@@ -19,19 +20,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::kernel::Kernel;
 use self::members::CgroupMembers;
 use self::previews::Previews;
 use self::probes::Probes;
 pub use self::programs::MAX_STACK_BYTES;
 use self::programs::Programs;
 use self::ring::StackRing;
+use self::sampler::Sampler;
 use super::perf_event::clock::Clock;
 use super::perf_event::hotplug::Hotplug;
-use super::perf_event::rings::{Ring, Rings};
+use super::perf_event::rings::Rings;
 use super::perf_event::{attr, refusal};
 use super::{
-    Attachment, Backend, CapturePlan, CaptureReport, Event, Feedback, Intrusions, Overflows, Pace, Skipped,
+    Attachment, Backend, CapturePlan, CaptureReport, Event, Feedback, Overflows, Overhead, Pace, Skipped,
     Source, WaitTiming,
 };
 use crate::diagnostic::Warning;
@@ -53,7 +54,7 @@ pub struct BpfSource {
     members: Option<CgroupMembers>,
     hotplug: Hotplug,
     clock: Clock,
-    samplers: FxHashMap<Cpu, PerfEvent>,
+    samplers: FxHashMap<Cpu, Sampler>,
     /// Samplers that have been closed counted this many periods.
     earlier_periods: u64,
     is_sampling: bool,
@@ -119,7 +120,7 @@ impl BpfSource {
         };
         self.changes.insert(cpu, ring.add(&attr, watched)?);
         if self.plan.samples_cpu {
-            let sampler = open_sampler(&mut self.programs, ring, &self.clock)?;
+            let sampler = Sampler::open(self.programs.sampler()?, ring, &self.clock)?;
             self.is_sampling.then(|| sampler.enable()).transpose()?;
             self.samplers.insert(cpu, sampler);
         }
@@ -127,7 +128,7 @@ impl BpfSource {
     }
 
     /// A slow handler for a hardware event makes the kernel lower the sampling limit of the whole
-    /// machine for good. A timer's handler may take its time.
+    /// machine for good. A timer's handler does not.
     fn move_to_timer(&mut self) -> Result<()> {
         self.clock = Clock::timer(self.clock.rate);
         self.close_samplers();
@@ -137,7 +138,7 @@ impl BpfSource {
 
     fn periods_counted(&self) -> u64 {
         let Some(period) = self.clock.chosen_hardware_period() else { return 0 };
-        let readings = self.samplers.values().flat_map(PerfEvent::read);
+        let readings = self.samplers.values().flat_map(|sampler| sampler.read());
         self.earlier_periods + readings.map(|reading| reading.count / period).sum::<u64>()
     }
 
@@ -151,7 +152,7 @@ impl BpfSource {
         self.close_samplers();
         for ring in self.rings.iter() {
             // A CPU that has gone offline gets its event when it comes back.
-            if let Ok(sampler) = open_sampler(&mut self.programs, ring, &self.clock) {
+            if let Ok(sampler) = Sampler::open(self.programs.sampler()?, ring, &self.clock) {
                 self.samplers.insert(ring.cpu, sampler);
             }
         }
@@ -207,19 +208,6 @@ impl BpfSource {
             self.clock.is_hardware && periods >= ENOUGH_PERIODS && counting.missed_share() == 0.0;
         if is_measured { Duration::from_nanos(nanos / periods) } else { self.clock.rate.interval() }
     }
-}
-
-fn open_sampler(programs: &mut Programs, ring: &Ring, clock: &Clock) -> Result<PerfEvent> {
-    let mut attr = clock.attr(ring.cpu);
-    // The kernel would tune the period to other processes' events, so the program keeps the rate.
-    if clock.is_software_at_a_rate() {
-        attr.set_freq(0);
-        attr.sample_period = 1;
-    }
-    // The ring gets only its notices of throttling.
-    let sampler = ring.add(&attr, Watched::Everything)?;
-    sampler.run_on_overflow(programs.sampler()?)?;
-    Ok(sampler)
 }
 
 impl Source for BpfSource {
@@ -283,7 +271,11 @@ impl Source for BpfSource {
         self.is_sampling = false;
         let _ = self.programs.set_probing(None);
         // An event that cannot be disabled ends when it is closed.
-        self.samplers.values().chain(self.changes.values()).for_each(|event| _ = event.disable());
+        self.samplers
+            .values()
+            .map(|sampler| &**sampler)
+            .chain(self.changes.values())
+            .for_each(|event| _ = event.disable());
         self.checkpoint();
         if self.plan.probes.is_some() {
             match self.programs.repeats() {
@@ -349,7 +341,7 @@ impl Source for BpfSource {
             "on_sys_exit_event",
         ];
         let counters = self.samplers.values().filter(|_| self.clock.is_hardware);
-        let counting = counters.flat_map(PerfEvent::read).map(|reading| reading.times).sum();
+        let counting = counters.flat_map(|counter| counter.read()).map(|reading| reading.times).sum();
         CaptureReport {
             backend: Backend::Bpf,
             event: self.clock.description(),
@@ -362,10 +354,15 @@ impl Source for BpfSource {
             lost_hits: self.programs.counter(wire::LOST_HITS),
             lost_hit_weight: Weight(self.programs.counter(wire::LOST_HIT_WEIGHT)),
             unsampled_hits: self.programs.counter(wire::UNSAMPLED_HITS),
+            passed_over: self.programs.counter(wire::PASSED_OVER),
             missed_ticks: Weight(self.programs.counter(wire::MISSED_TICKS)),
-            intrusions: Intrusions {
-                samples: self.decoder.samples,
-                other_stacks: self.decoder.other_stacks,
+            overhead: Overhead {
+                in_programs: Duration::from_nanos(self.programs.counter(wire::PROGRAM_NS)),
+                timed_interrupts: self.programs.counter(wire::TICKS),
+                interrupt_delay: Duration::from_nanos(self.programs.counter(wire::TICK_DELAY_NS)),
+                other_interrupts: self.programs.counter(wire::NMIS),
+                bpf_copies: self.decoder.stacks,
+                plain_copies: 0,
                 switches: self.programs.counter(wire::SWITCHES),
                 kernel_hits: self.programs.counter(wire::KERNEL_HITS),
                 user_hits: self.programs.counter(wire::USER_HITS),

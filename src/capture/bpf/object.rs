@@ -8,8 +8,8 @@ use aya_obj::btf::{Btf, BtfFeatures};
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_HASH;
 use rustc_hash::FxHashMap;
 
-use super::kernel::Kernel;
 use super::wire::Settings;
+use crate::capture::kernel::Kernel;
 use crate::sys::bpf::{self, ProgramKind};
 use crate::text::{printable, until_nul};
 use crate::types::btf::Types;
@@ -108,6 +108,7 @@ impl Object {
 /// The verifier's log ends in its verdict, and then its statistics.
 fn verdict(log: &[u8]) -> String {
     let log = String::from_utf8_lossy(until_nul(log));
+    log::trace!("the verifier says:\n{log}");
     let line = log.lines().rfind(|line| !line.is_empty() && !line.starts_with("processed"));
     line.map(|line| format!(": {}", printable(line))).unwrap_or_default()
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -12,8 +13,8 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::kernel::Kernel;
 use super::programs::Programs;
+use crate::capture::kernel::Kernel;
 use crate::capture::tracefs::Tracefs;
 use crate::capture::{Attachment, HandlerId, Point};
 use crate::elf::own_path;
@@ -26,8 +27,28 @@ use crate::units::{Cpu, Pid};
 /// A link, and then its event if it has one.
 type Attached = (OwnedFd, Option<PerfEvent>);
 
+/// A file that has been probed in single processes. Zero stands for any other place.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct FileNumber(u32);
+
+/// Where some sites are attached.
+#[derive(Clone, Copy)]
+struct Reach {
+    process: Option<Pid>,
+    file: FileNumber,
+}
+
+impl Reach {
+    /// `is_in_force` in `c/probes.c` reads this.
+    fn cookie(self, handler: HandlerId) -> u64 {
+        u64::from(self.process.is_none()) << 63 | u64::from(self.file.0) << 32 | u64::from(handler.0)
+    }
+}
+
 pub struct Probes {
-    by_process: FxHashMap<Option<Pid>, Vec<Attached>>,
+    by_process: FxHashMap<Option<Pid>, Vec<(FileNumber, Attached)>>,
+    /// These are by device and inode.
+    files: FxHashMap<(u64, u64), FileNumber>,
     written: FxHashSet<HandlerId>,
     /// This tells whether the entries of all system calls are watched, and whether their exits are.
     watches_system_calls: [bool; 2],
@@ -50,6 +71,7 @@ impl Probes {
         let closers = std::iter::repeat_n(queue, CLOSERS).map(start).collect::<io::Result<_>>()?;
         Ok(Self {
             by_process: FxHashMap::default(),
+            files: FxHashMap::default(),
             written: FxHashSet::default(),
             watches_system_calls: [false; 2],
             any_cpu,
@@ -76,23 +98,44 @@ impl Probes {
         {
             programs.set_handler(site.handler, handler)?;
         }
-        let link = self.link_to_many(programs, process, sites);
+        let reach = Reach { process, file: self.number_of_file(process, sites)? };
+        let link = self.link_to_many(programs, reach, sites);
         let attached = match link {
             Some(link) => vec![(link, None)],
             // One at a time, an error also tells which is at fault.
             None => sites
                 .iter()
-                .filter_map(|site| self.attach_one(programs, process, site).transpose())
+                .filter_map(|site| self.attach_one(programs, reach, site).transpose())
                 .collect::<Result<_>>()?,
         };
-        self.by_process.entry(process).or_default().extend(attached);
+        self.by_process.entry(process).or_default().extend(attached.into_iter().map(|one| (reach.file, one)));
+        if process.is_none() && reach.file != FileNumber::default() {
+            programs.widen(reach.file.0)?;
+            let single = self.by_process.iter_mut().filter(|(process, _)| process.is_some());
+            let replaced =
+                single.flat_map(|(_, links)| links.extract_if(.., |(file, _)| *file == reach.file));
+            let replaced = Vec::from_iter(replaced);
+            self.close(replaced);
+        }
         Ok(())
+    }
+
+    fn number_of_file(&mut self, process: Option<Pid>, sites: &[Attachment<'_>]) -> io::Result<FileNumber> {
+        let Some(Point::Code { file, .. }) = sites.first().map(|one| &one.site.point) else {
+            return Ok(FileNumber::default());
+        };
+        let (found, next) = (file.metadata()?, FileNumber(self.files.len() as u32 + 1));
+        let key = (found.dev(), found.ino());
+        Ok(match process {
+            Some(_) => *self.files.entry(key).or_insert(next),
+            None => self.files.get(&key).copied().unwrap_or_default(),
+        })
     }
 
     fn link_to_many(
         &mut self,
         programs: &mut Programs,
-        process: Option<Pid>,
+        reach @ Reach { process, .. }: Reach,
         sites: &[Attachment<'_>],
     ) -> Option<OwnedFd> {
         let Point::Code { file, .. } = &sites.first()?.site.point else { return None };
@@ -107,7 +150,7 @@ impl Probes {
             .then(|| programs.program("on_uprobe_multi", ProgramKind::UprobeMulti).ok())?;
         self.has_uprobe_multi = program.is_some();
         let describe = |Attachment { site, .. }: &Attachment<'_>| match site.point {
-            Point::Code { offset, semaphore, .. } => Some((offset, semaphore, site.handler.0.into())),
+            Point::Code { offset, semaphore, .. } => Some((offset, semaphore, reach.cookie(site.handler))),
             _ => None,
         };
         let probes: Vec<_> = sites.iter().map(describe).collect::<Option<_>>()?;
@@ -117,7 +160,7 @@ impl Probes {
     fn attach_one(
         &mut self,
         programs: &mut Programs,
-        process: Option<Pid>,
+        reach @ Reach { process, .. }: Reach,
         &Attachment { site, name: probe, .. }: &Attachment<'_>,
     ) -> Result<Option<Attached>> {
         const RETURN: u64 = 1;
@@ -181,12 +224,18 @@ impl Probes {
             return Ok(None);
         };
         let kind = if name.is_some() { ProgramKind::Kprobe } else { ProgramKind::Tracepoint };
-        let link = bpf::link_to_event(programs.program(program, kind)?, event.as_fd(), site.handler.0.into());
+        let link =
+            bpf::link_to_event(programs.program(program, kind)?, event.as_fd(), reach.cookie(site.handler));
         Ok(Some((link.map_err(|error| explain(&error, probe))?, Some(event))))
     }
 
     pub fn detach(&mut self, process: Option<Pid>) {
-        for attached in self.by_process.remove(&process).into_iter().flatten() {
+        let links = self.by_process.remove(&process).unwrap_or_default();
+        self.close(links);
+    }
+
+    fn close(&self, links: Vec<(FileNumber, Attached)>) {
+        for (_, attached) in links {
             self.closing.as_ref().map(|closing| closing.send(attached));
         }
     }

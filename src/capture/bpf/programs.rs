@@ -11,12 +11,13 @@ use aya::include_bytes_aligned;
 use aya::maps::{Array, CgroupArray, HashMap, Map, PerCpuArray};
 use rustc_hash::FxHashMap;
 
+use super::fitness;
 use super::hits::{WireHandler, WireRepeat};
-use super::kernel::Kernel;
 use super::object::Object;
 use super::ring::StackRing;
 use super::settings;
 use super::wire::{self, Listed, Settings, Switches};
+use crate::capture::kernel::Kernel;
 use crate::capture::perf_event::clock::Clock;
 use crate::capture::{CapturePlan, Event, HandlerId, Pacing, ProbeSettings};
 use crate::process::Scope;
@@ -30,7 +31,7 @@ use crate::units::{Address, Bytes, Pid, Timestamp, Weight};
 
 /// The deepest stack that is copied whole; `MAX_STACK_BYTES` in `runtime/walker.h`.
 pub const MAX_STACK_BYTES: Bytes = Bytes::mib(8);
-pub const FIRST_GUESS: Bytes = Bytes::kib(64);
+const FIRST_GUESS: Bytes = Bytes::kib(64);
 
 /// `FIRST_RING_BYTES` in `c/ring.h`.
 const FIRST_RING: Bytes = Bytes::mib(4);
@@ -67,7 +68,10 @@ impl Programs {
         /// Room for the processes that appear between the count and the last scan.
         const SPARE_ROOTS: usize = 4096;
         const MAX_KINDS_OF_REPEAT: u32 = 1 << 14;
-        Kernel::running().check()?;
+        /// Room for the threads that start during the recording. Switches beyond that are reported as skipped.
+        const SPARE_THREADS: u32 = 1 << 15;
+        let kernel = Kernel::running();
+        fitness::check(kernel, plan.probes.is_some() || clock.is_software_at_a_rate())?;
         let roots = scope.processes().map_or(0, |set| set.members_now().len());
         let settings = settings::of(scope, plan, clock, machine)?;
         let ring_size = if settings.ring_can_grow != 0 { FIRST_RING } else { ring_size(machine, plan) };
@@ -75,6 +79,10 @@ impl Programs {
             ("roots", (roots + SPARE_ROOTS) as u32),
             ("records", ring_size.0 as u32),
             ("repeats", if settings.counts_repeats != 0 { MAX_KINDS_OF_REPEAT } else { 1 }),
+            (
+                "thread_table",
+                if settings.has_thread_table != 0 { 2 * machine.threads() + SPARE_THREADS } else { 1 },
+            ),
             ("workspaces", settings.first_spare + settings.spares),
             ("handlers", plan.probes.map_or(1, |probes| probes.max_handlers)),
         ];
@@ -92,6 +100,9 @@ impl Programs {
             member_blocks: Vec::new(),
             guessed: VecDeque::new(),
         };
+        if kernel.is_older_than_its_features() {
+            fitness::check_reading_user_memory(&programs.object, machine)?;
+        }
         if plan.samples_cpu {
             programs.sampler()?;
         }
@@ -294,6 +305,11 @@ impl Programs {
         Ok(handlers.set(id.0, bytemuck::cast::<_, HandlerBytes>(*handler), 0)?)
     }
 
+    /// From now on, only those of a file's probes count that are in all processes.
+    pub fn widen(&mut self, file: u32) -> Result<()> {
+        Ok(HashMap::<_, u32, u8>::try_from(self.map("widened_files")?)?.insert(file, 1, 0)?)
+    }
+
     pub fn handle_system_call(&mut self, number: u32, is_exit: bool, id: HandlerId) -> Result<()> {
         let (mut handlers, index) =
             (Array::<_, u32>::try_from(self.map("system_calls")?)?, 2 * number + u32::from(is_exit));
@@ -358,7 +374,8 @@ fn ring_size(machine: &Machine, plan: &CapturePlan) -> Bytes {
     // Hits come in bursts, as fast as the target can run. Those with a budget are sampled as the ring fills.
     let keeps_every_hit =
         |probes: ProbeSettings| probes.pacing != Pacing::WithinBudget || probes.tracks_frees;
+    let keeps_every_event = plan.counter.as_ref().is_some_and(|(_, period)| period.is_some());
     let least =
-        FULL_RING.0 * if plan.probes.is_some_and(keeps_every_hit) || plan.counter.is_some() { 4 } else { 1 };
+        FULL_RING.0 * if plan.probes.is_some_and(keeps_every_hit) || keeps_every_event { 4 } else { 1 };
     Bytes::mib(machine.online_cpus().len().next_power_of_two() as u64).clamp(Bytes(least), Bytes::mib(256))
 }

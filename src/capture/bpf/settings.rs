@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::kernel::Kernel;
-use super::programs::FIRST_GUESS;
 use super::wire::{self, Settings};
+use crate::capture::kernel::Kernel;
 use crate::capture::perf_event::clock::Clock;
 use crate::capture::{CapturePlan, Pacing, ProbeSettings};
 use crate::process::Scope;
 use crate::process::machine::Machine;
-use crate::units::{Bytes, Pid};
+use crate::units::Pid;
 
 /// `HIT_WINDOW_NS` in `c/pacing.h`.
 const WINDOWS_A_SECOND: u32 = 10;
@@ -25,27 +24,34 @@ const SAMPLED_HITS_A_SECOND: u32 = 10_000;
 const STACKS_A_SECOND: u32 = 1000;
 const STACKS_IN_A_BURST: u32 = 2000;
 
+/// Deep stacks may take one part in this many of the target's time; `SHARE_SHIFT` in `c/budget.h`.
+const BUDGET_PARTS: u32 = 64;
+/// This much of the budget can be saved up on a CPU. Hits come in bursts, which should be exact.
+const CREDIT: Duration = Duration::from_millis(2);
+const CREDIT_FOR_HITS: Duration = Duration::from_millis(20);
+
 /// `enum program_kind` in `c/workspace.h`, without and with probes.
 const WORKSPACES_A_CPU: [u32; 2] = [3, 7];
 /// For threads that are preempted in the middle of a user-space probe. It has to be a power of two.
 const SPARE_WORKSPACES: u32 = 256;
 
 pub fn of(scope: &Scope, plan: &CapturePlan, clock: &Clock, machine: &Machine) -> Result<Settings> {
-    /// Where the kernel allows less, the bare interrupt takes about that long, and thinning would not help.
-    const MIN_NMI_BUDGET: Duration = Duration::from_micros(10);
     const RING_TRIES_IN_NMI: u32 = 8;
-    let nmi_budget = machine.time_allowed_for_a_sample().unwrap_or_default().max(MIN_NMI_BUDGET);
+    // The other half is for the kernel's own part of the interrupt.
+    let nmi_budget = (machine.time_allowed_for_a_sample() / 2).max(Duration::from_nanos(1));
     let is_retried = clock.is_hardware && Kernel::running().gives_up_on_a_locked_ring_in_nmi();
-    /// Copying this much takes a few percent of a CPU.
-    const BYTES_PER_SECOND: Bytes = Bytes::mib(128);
+    // A user who asks for more than the default rate has asked for more deep stacks too.
+    let tick_allowance = clock.rate.interval().max(Duration::from_millis(1)) / BUDGET_PARTS;
+    let max_credit = if plan.probes.is_some() { CREDIT_FOR_HITS } else { CREDIT }.max(tick_allowance);
     /// With more CPUs than this, the first ring would soon be too small.
     const FEW_CPUS: usize = 8;
     // Such a recording has one program that writes, which can be replaced as it goes on.
-    let only_samples = !plan.times_waits && plan.probes.is_none() && plan.counter.is_none();
+    let only_samples = !plan.times_waits && plan.probes.is_none();
+    let keeps_every_event = plan.counter.as_ref().is_some_and(|(_, period)| period.is_some());
     let is_launched = scope.processes().is_some_and(|set| set.from_exec);
     Ok(Settings {
-        walkers: if only_samples && !is_launched { 0 } else { u32::MAX },
-        ring_can_grow: (only_samples && machine.online_cpus().len() <= FEW_CPUS).into(),
+        walkers: if only_samples && plan.counter.is_none() && !is_launched { 0 } else { u32::MAX },
+        ring_can_grow: (only_samples && !keeps_every_event && machine.online_cpus().len() <= FEW_CPUS).into(),
         scope: match scope {
             Scope::Processes(_) => wire::SCOPE_PROCESSES,
             Scope::Cgroup(..) => wire::SCOPE_CGROUP,
@@ -56,7 +62,9 @@ pub fn of(scope: &Scope, plan: &CapturePlan, clock: &Clock, machine: &Machine) -
             as u32,
         copy_user_stacks: plan.copy_user_stacks.into(),
         times_waits: plan.times_waits.into(),
-        bytes_per_sample: (BYTES_PER_SECOND.0 / u64::from(clock.rate.get())).max(FIRST_GUESS.0),
+        tick_allowance_ns: tick_allowance.as_nanos() as u32,
+        max_credit_ns: max_credit.as_nanos() as u32,
+        has_thread_table: (plan.times_waits && !Kernel::running().allocates_safely_in_tracing()).into(),
         counts_events: clock.counts_events().into(),
         own_pid: Pid::own().0,
         first_spare: 1 + machine.cpu_numbers() * WORKSPACES_A_CPU[usize::from(plan.probes.is_some())],
@@ -94,6 +102,7 @@ fn paced(pacing: Pacing) -> Settings {
 fn for_probes(probes: &ProbeSettings) -> Settings {
     Settings {
         counts_repeats: probes.counts_repeats.into(),
+        has_quota: (probes.pacing == Pacing::WithinBudget).into(),
         tracks_frees: probes.tracks_frees.into(),
         file_kinds: probes.file_kinds,
         times_io: probes.times_io.into(),

@@ -21,7 +21,8 @@ pub struct Settings {
     pub pid_namespace: u32,
     pub copy_user_stacks: u32,
     pub times_waits: u64,
-    pub bytes_per_sample: u64,
+    pub tick_allowance_ns: u32,
+    pub max_credit_ns: u32,
     pub counts_events: u32,
     pub own_pid: u32,
     pub period: u64,
@@ -40,7 +41,9 @@ pub struct Settings {
     pub interval_ns: u64,
     pub walkers: u32,
     pub ring_can_grow: u32,
-    pub counts_repeats: u64,
+    pub counts_repeats: u16,
+    pub has_quota: u16,
+    pub has_thread_table: u32,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -64,10 +67,15 @@ pub const MISSED_SWITCHES: u32 = 5;
 pub const TIMED_PERIOD_NS: u32 = 6;
 pub const TIMED_PERIODS: u32 = 7;
 pub const MISSED_TICKS: u32 = 8;
-pub const SWITCHES: u32 = 9;
-pub const KERNEL_HITS: u32 = 10;
-pub const USER_HITS: u32 = 11;
-pub const OVERFLOWS: u32 = 12;
+pub const PROGRAM_NS: u32 = 9;
+pub const TICKS: u32 = 10;
+pub const TICK_DELAY_NS: u32 = 11;
+pub const NMIS: u32 = 12;
+pub const SWITCHES: u32 = 13;
+pub const KERNEL_HITS: u32 = 14;
+pub const USER_HITS: u32 = 15;
+pub const OVERFLOWS: u32 = 16;
+pub const PASSED_OVER: u32 = 17;
 
 const RECORD_PIECE: u32 = 0;
 const RECORD_SAMPLE: u32 = 1;
@@ -77,6 +85,7 @@ const RECORD_STACK_OF_HIT: u32 = 5;
 const RECORD_HIT: u32 = 6;
 const RECORD_SCRIPT: u32 = 7;
 const RECORD_NEEDS_ROOM: u32 = 8;
+const RECORD_IN_DRAW: u32 = 9;
 
 const HAS_USER_STACK: u32 = 1;
 const MAY_BE_CUT: u32 = 2;
@@ -146,6 +155,8 @@ struct Writer(u32);
 struct Unfinished {
     time: Timestamp,
     stack: Option<Box<RawStack>>,
+    /// The stack awaits only its hit.
+    is_whole: bool,
 }
 
 /// Joins the pieces of stacks into events.
@@ -156,8 +167,7 @@ pub struct Decoder {
     pub saw_capped_copy: bool,
     /// A stack was too deep for the first ring.
     pub needs_room: bool,
-    pub samples: u64,
-    pub other_stacks: u64,
+    pub stacks: u64,
     /// The longest time that a shorter wait has stood for.
     pub sampled_below: Option<Duration>,
 }
@@ -170,13 +180,23 @@ impl Decoder {
             self.needs_room = true;
             return Some(());
         }
-        let Unfinished { time: begun, stack: unfinished } = self.unfinished.entry(writer).or_default();
+        if kind == RECORD_IN_DRAW {
+            let task = Task::new(body.u32()?, body.u32()?);
+            let change = match body.u64()? {
+                0 => Scheduling::PassedOver,
+                nanos => Scheduling::WaitInDraw(Duration::from_nanos(nanos)),
+            };
+            events.push(Event { time, task, kind: change.into() });
+            return Some(());
+        }
+        let Unfinished { time: begun, stack: unfinished, is_whole } =
+            self.unfinished.entry(writer).or_default();
         if *begun != time {
-            // The ring filled up before the rest of that stack.
-            (*begun, *unfinished) = (time, None);
+            // The ring filled up before the rest of that stack, or it lost its draw.
+            (*begun, *unfinished, *is_whole) = (time, None, false);
         }
         if kind == RECORD_HIT {
-            let (task, hit) = hits::decode(body, unfinished.take())?;
+            let (task, hit) = hits::decode(body, unfinished.take().filter(|_| std::mem::take(is_whole)))?;
             events.push(Event { time, task, kind: EventKind::Hit(hit) });
             return Some(());
         }
@@ -191,7 +211,7 @@ impl Decoder {
         }
         let mut stack = unfinished.take().unwrap_or_else(RawStack::spare);
         let record = StackRecord::parse(body, &mut stack)?;
-        *(if kind == RECORD_SAMPLE { &mut self.samples } else { &mut self.other_stacks }) += 1;
+        self.stacks += 1;
         self.saw_capped_copy |= record.flags & CAPPED != 0;
         let mut push = |task, kind| events.push(Event { time, task, kind });
         if record.lost_ns > 0 {
@@ -203,12 +223,12 @@ impl Decoder {
             }
             (RECORD_WAIT, Some(since)) => {
                 let stands_for =
-                    Some(Duration::from_nanos(record.weight)).filter(|&weight| weight > time.since(since));
+                    Some(Duration::from_nanos(record.weight)).filter(|&weight| weight != time.since(since));
                 self.sampled_below = self.sampled_below.max(stands_for);
                 let wait = Wait { since, reason: record.reason(), stack: Some(stack), stands_for };
                 push(record.task(), Scheduling::Waited(wait).into());
             }
-            (RECORD_STACK_OF_HIT, _) => *unfinished = Some(stack),
+            (RECORD_STACK_OF_HIT, _) => (*unfinished, *is_whole) = (Some(stack), true),
             (RECORD_WAIT, None) => push(record.task(), Scheduling::FirstResumed(stack).into()),
             (RECORD_WAKER, _) => {
                 push(

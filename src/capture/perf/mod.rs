@@ -22,7 +22,7 @@ use super::perf_event::hotplug::Hotplug;
 use super::perf_event::rings::{RingError, Rings};
 use super::perf_event::{attr, refusal};
 use super::{
-    Backend, CapturePlan, CaptureReport, Event, Intrusions, Overflows, Pace, Skipped, Source, WaitTiming,
+    Backend, CapturePlan, CaptureReport, Event, Overflows, Overhead, Pace, Skipped, Source, WaitTiming,
 };
 use crate::diagnostic::Warning;
 use crate::process::Scope;
@@ -121,6 +121,13 @@ impl PerfSource {
             .iter_mut()
             .flat_map(|waits| &mut waits.switches)
             .try_for_each(|switches| switches.add_cpu(cpu))
+    }
+
+    fn overhead(&self) -> Overhead {
+        let samples = self.rings.samples;
+        let other_interrupts =
+            if self.clock.counts_events() && !self.clock.is_hardware { 0 } else { samples };
+        Overhead { other_interrupts, plain_copies: samples, ..Overhead::default() }
     }
 
     fn events(&self) -> impl Iterator<Item = &PerfEvent> {
@@ -228,6 +235,7 @@ impl Source for PerfSource {
             lost_hits: 0,
             lost_hit_weight: Weight::ZERO,
             unsampled_hits: 0,
+            passed_over: 0,
             // A timer's count is the time that it ran, which also covers threads that ended between two ticks.
             missed_ticks: Weight(if self.clock.is_timer() && self.sees_kernel {
                 (periods as u64).saturating_sub(self.rings.samples + lost)
@@ -235,7 +243,7 @@ impl Source for PerfSource {
                 0
             }),
             skipped: Skipped::default(),
-            intrusions: Intrusions { samples: self.rings.samples, ..Intrusions::default() },
+            overhead: self.overhead(),
             counting: if self.clock.is_hardware {
                 self.attachment.counting_times(&readings)
             } else {

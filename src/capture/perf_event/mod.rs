@@ -4,5 +4,6 @@ pub mod attr;
 pub mod clock;
 pub mod decode;
 pub mod hotplug;
+pub mod nmi;
 pub mod refusal;
 pub mod rings;

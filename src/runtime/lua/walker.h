@@ -16,7 +16,10 @@
 #define NATIVE_CHUNKS 512
 #define FIRST_CONSTANTS 16
 #define HASH_IN_STRING 16
-#define LUA_CHUNKS 64
+#define LUA_CHUNKS 256
+// A stack of this size is copied whole sooner than its top is found.
+#define FEW_SLOTS 256
+#define SLOTS_ABOVE_BASE 16
 
 // `walk.rs` says what the fields of each kind mean.
 enum { LUA_STATE = 'L' << 8, LUA_MACHINE, LUA_FUNCTION, LUA_C_FUNCTION };
@@ -25,7 +28,7 @@ enum { LUA_STATE = 'L' << 8, LUA_MACHINE, LUA_FUNCTION, LUA_C_FUNCTION };
 struct lua_walk {
     // This is where the shared state has the running coroutine, and then a trace's base.
     u64 current_thread;
-    u64 count, states[MAX_STATES], c_frames[MAX_STATES];
+    u64 sp, count, states[MAX_STATES], c_frames[MAX_STATES];
 };
 _Static_assert(sizeof(struct lua_walk) <= sizeof((struct walk){}.own), "the walk has room");
 #define LUA_WALK(walk) ((struct lua_walk *)(walk)->own)
@@ -79,18 +82,26 @@ VERIFIED_ONCE int copy_slot(u32 context, u64 first, u32 index)
 {
     struct walk *walk = walk_of(context);
     struct lua_function function;
-    if (!walk)
+    if (!walk || must_stop(context, 1))
         return 0;
     u64 *words = &walk->script_words[(index - 1) & (CHUNK_WORDS - 1)];
-    if (bpf_probe_read_user(&function, sizeof(function), words[1] & POINTER_BITS) ||
-        function.type != TYPE_FUNCTION)
-        return 0;
-    walk->next =
-        (struct entry){LUA_C_FUNCTION, 0, first + 8 * index + 16, function.bytecode, 0, words[2], words[0]};
-    if (!function.builtin) {
-        walk->next.kind = LUA_FUNCTION;
-        walk->next.fingerprint = prototype_fingerprint(context, function.bytecode);
+    struct memo *known = recall(walk, words[1] & POINTER_BITS);
+    if (known) {
+        walk->next = known->entry;
+    } else {
+        if (bpf_probe_read_user(&function, sizeof(function), words[1] & POINTER_BITS) ||
+            function.type != TYPE_FUNCTION)
+            return 0;
+        walk->next = (struct entry){.kind = LUA_C_FUNCTION, .code = function.bytecode};
+        if (!function.builtin) {
+            walk->next.kind = LUA_FUNCTION;
+            walk->next.fingerprint = prototype_fingerprint(context, function.bytecode);
+        }
+        remember(walk, words[1] & POINTER_BITS, function.builtin ? 1 : 4)->entry = walk->next;
     }
+    walk->next.place = first + 8 * index + 16;
+    walk->next.link = words[2];
+    walk->next.more = words[0];
     return add_entry(context);
 }
 
@@ -102,7 +113,7 @@ VERIFIED_ONCE int copy_slots(u32 context, u64 from, u64 to)
     if (count > CHUNK_WORDS)
         count = CHUNK_WORDS;
     OPAQUE(count);
-    if (!walk || is_overdue(context) || count > CHUNK_WORDS ||
+    if (!walk || must_stop(context, 2) || count > CHUNK_WORDS ||
         bpf_probe_read_user(walk->script_words, 8 * count + 16, from - 8))
         return 0;
 #pragma nounroll
@@ -110,6 +121,27 @@ VERIFIED_ONCE int copy_slots(u32 context, u64 from, u64 to)
         if (walk->script_words[index] >> 47 == FUNCTION_TAG)
             copy_slot(context, from - 8, index);
     return 0;
+}
+
+// The top frame's base has been stored, or is in a register, or in one that a callee has saved. So the slots
+// above the highest of those are stale, and there are many after a deep call has returned. Returns a bound
+// between `low` and `high`.
+VERIFIED_ONCE u64 highest_base(u32 context, u64 c_frame, u64 low, u64 high)
+{
+    struct walk *walk = walk_of(context);
+    if (!walk)
+        return high;
+    u64 bytes = c_frame - LUA_WALK(walk)->sp;
+    OPAQUE(bytes);
+    if (bytes > 8 * CHUNK_WORDS)
+        return high;
+    __builtin_memset(walk->script_words, 0, 8 * CHUNK_WORDS);
+    if (bytes && bpf_probe_read_user(walk->script_words, bytes, LUA_WALK(walk)->sp))
+        return high;
+#pragma nounroll
+    for (u32 index = 0; index < CHUNK_WORDS; index++)
+        low = raised_to(low, walk->script_words[index], high);
+    return highest_register(context, low, high);
 }
 
 // `index` is among the coroutines that were found.
@@ -136,6 +168,9 @@ VERIFIED_ONCE int copy_lua_state(u32 context, u32 index)
     // Of a very deep stack, only the part around its top is copied.
     u64 top = jit_base > state->stack && jit_base < state->last_slot ? jit_base : state->base;
     u64 from = state->stack + 8, to = state->last_slot, most = LUA_CHUNKS * CHUNK_WORDS * 8;
+    if (to - from > 8 * FEW_SLOTS)
+        to = smaller(to, highest_base(context, c_frame, raised_to(top, state->base, to), to) +
+                             8 * SLOTS_ABOVE_BASE);
     if (top > from + most * 7 / 8)
         from = top - most * 7 / 8;
 #pragma nounroll
@@ -171,7 +206,7 @@ VERIFIED_ONCE int search_native_stack(u32 context, u64 from, u64 to)
     if (count > CHUNK_WORDS + 4)
         count = CHUNK_WORDS + 4;
     OPAQUE(count);
-    if (!walk || is_overdue(context) || count > CHUNK_WORDS + 4 ||
+    if (!walk || must_stop(context, 3) || count > CHUNK_WORDS + 4 ||
         bpf_probe_read_user(walk->native_words, 8 * count, from))
         return 0;
 #pragma nounroll
@@ -188,6 +223,7 @@ INLINE void walk_lua(u32 context, struct walk *walk, u64 current_thread, u64 fro
 {
     LUA_WALK(walk)->count = 0;
     LUA_WALK(walk)->current_thread = current_thread;
+    LUA_WALK(walk)->sp = from;
     from = (from + 15) & ~15ull;
 #pragma nounroll
     for (u32 chunk = 0; chunk < NATIVE_CHUNKS && from < to; chunk++, from += 8 * CHUNK_WORDS)

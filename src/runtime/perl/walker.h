@@ -68,12 +68,13 @@ INLINE u64 perl_file_of(struct perl_layout *layout, u64 statement)
 }
 
 // `first` is the frame's first statement, or zero for the top level of a file.
-VERIFIED_ONCE int add_perl_frame(u32 context, u32 pid, u64 name, u64 package, u64 first)
+VERIFIED_ONCE int add_perl_frame(u32 context, u64 name, u64 package, u64 first)
 {
     struct walk *walk = walk_of(context);
-    struct perl_layout *layout = layout_of(pid, PERL);
-    if (!walk || !layout)
+    if (!walk)
         return 0;
+    struct perl_layout *layout = layout_in(walk, PERL);
+    walk->reads += 5;
     u64 file = perl_file_of(layout, first ? first : PERL_STATEMENT(walk));
     u32 first_line = first ? user_u32(first + layout->line) : 1;
     u64 line = user_u32(PERL_STATEMENT(walk) + layout->line);
@@ -83,9 +84,16 @@ VERIFIED_ONCE int add_perl_frame(u32 context, u32 pid, u64 name, u64 package, u6
 }
 
 // Returns false unless the sub is running. A new context has the sub of an earlier one for a moment.
-INLINE bool add_perl_sub(u32 context, u32 pid, struct walk *walk, struct perl_layout *layout, u64 sub,
-                         int old_depth)
+INLINE bool add_perl_sub(u32 context, struct walk *walk, struct perl_layout *layout, u64 sub, int old_depth)
 {
+    struct memo *known = recall(walk, sub);
+    if (known) {
+        if ((int)known->more <= old_depth)
+            return false;
+        walk->next = known->entry;
+        walk->next.place = user_u32(PERL_STATEMENT(walk) + layout->line);
+        return add_entry(context), true;
+    }
     u64 *body = walk->object_words;
     if (bpf_probe_read_user(body, 104, user_word(sub)) ||
         (int)((u32 *)body)[layout->depth / 4 & 31] <= old_depth)
@@ -100,11 +108,14 @@ INLINE bool add_perl_sub(u32 context, u32 pid, struct walk *walk, struct perl_la
     // A method starts with another op. The debugger has a kind of statement of its own, which is the next.
 #pragma unroll
     for (u32 count = 0; count < 3; count++) {
-        if ((user_u32(first + PERL_OP_KIND) & 0x1ff) - layout->next_state < 2u)
-            return add_perl_frame(context, pid, name, package, first), true;
+        if ((user_u32(first + PERL_OP_KIND) & 0x1ff) - layout->next_state < 2u) {
+            add_perl_frame(context, name, package, first);
+            *remember(walk, sub, 5) = (struct memo){walk->next, ((u32 *)body)[layout->depth / 4 & 31]};
+            return true;
+        }
         first = user_word(first);
     }
-    return add_perl_frame(context, pid, name, package, 0), true;
+    return add_perl_frame(context, name, package, 0), true;
 }
 
 INLINE u64 enter_perl_stack(struct walk *walk, u64 stack)
@@ -115,12 +126,12 @@ INLINE u64 enter_perl_stack(struct walk *walk, u64 stack)
 }
 
 // Returns the stack that has the next context.
-VERIFIED_ONCE u64 copy_perl_context(u32 context, u32 pid, u64 stack)
+VERIFIED_ONCE u64 copy_perl_context(u32 context, u64 stack)
 {
     struct walk *walk = walk_of(context);
-    struct perl_layout *layout = layout_of(pid, PERL);
-    if (!walk || !layout)
+    if (!walk || must_stop(context, 2))
         return 0;
+    struct perl_layout *layout = layout_in(walk, PERL);
     if (!PERL_CONTEXT_COUNT(walk)) {
         bool is_main = user_u32(stack + layout->stack_kind) == PERL_MAIN_STACK;
         return is_main ? 0 : enter_perl_stack(walk, user_word(stack + PERL_PREVIOUS_STACK));
@@ -132,10 +143,10 @@ VERIFIED_ONCE u64 copy_perl_context(u32 context, u32 pid, u64 stack)
     u8 type = words[0], kind = type & 15;
     if (kind == PERL_SUB && !(type & PERL_IS_FAKE_SUB)) {
         int old_depth = ((u32 *)words)[layout->old_depth / 4 & 31];
-        if (!add_perl_sub(context, pid, walk, layout, words[layout->sub / 8 & 15], old_depth))
+        if (!add_perl_sub(context, walk, layout, words[layout->sub / 8 & 15], old_depth))
             return stack;
     } else if (kind == PERL_EVAL && !(type & PERL_IS_TRY_OR_BLOCK)) {
-        add_perl_frame(context, pid, 0, 0, 0);
+        add_perl_frame(context, 0, 0, 0);
     } else if (kind != PERL_BLOCK) {
         return stack;
     }
@@ -148,20 +159,20 @@ VERIFIED_ONCE u64 copy_perl_context(u32 context, u32 pid, u64 stack)
 
 REPEAT(copy_perl_contexts, copy_perl_context)
 
-VERIFIED_ONCE int walk_perl(u32 context, u32 pid)
+VERIFIED_ONCE int walk_perl(u32 context)
 {
     struct walk *walk = walk_of(context);
-    struct perl_layout *layout = layout_of(pid, PERL);
-    if (!walk || !layout)
+    if (!walk)
         return 0;
+    struct perl_layout *layout = layout_in(walk, PERL);
     u32 kind = layout->interpreter.kind;
     u64 interpreter = kind ? thread_local_word(kind, layout->interpreter.slot, 0) : 0;
     u64 stack = user_word(interpreter + layout->stack);
     if (!stack)
         return 0;
     PERL_STATEMENT(walk) = user_word(interpreter + layout->statement);
-    if (copy_perl_contexts(context, pid, enter_perl_stack(walk, stack)))
+    if (copy_perl_contexts(context, enter_perl_stack(walk, stack)))
         return add_mark(context, walk, PERL_UNFINISHED), 0;
     add_mark(context, walk, PERL_MAIN);
-    return add_perl_frame(context, pid, 0, 0, 0);
+    return add_perl_frame(context, 0, 0, 0);
 }

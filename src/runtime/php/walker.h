@@ -24,10 +24,24 @@ INLINE u64 php_text_fingerprint(u64 string)
     return string ? text_fingerprint(string + 24, user_word(string + 16)) : 0;
 }
 
-VERIFIED_ONCE u64 php_fingerprint(u64 name, u64 file, u64 class, u64 line)
+// This is for a text that many functions have in common.
+INLINE u64 php_shared_fingerprint(struct walk *walk, u64 string)
 {
-    u64 hash = mix(mix(line, php_text_fingerprint(name)), php_text_fingerprint(file));
-    return mix(hash, php_text_fingerprint(class));
+    struct memo *known = recall(walk, string);
+    if (!known) {
+        known = remember(walk, string, 2);
+        known->more = php_text_fingerprint(string);
+    }
+    return known->more;
+}
+
+VERIFIED_ONCE u64 php_fingerprint(u32 context, u64 name, u64 file, u64 class, u64 line)
+{
+    struct walk *walk = walk_of(context);
+    if (!walk)
+        return 0;
+    u64 hash = mix(mix(line, php_text_fingerprint(name)), php_shared_fingerprint(walk, file));
+    return mix(hash, php_shared_fingerprint(walk, class));
 }
 
 // Returns zero unless the instruction is within the function's lines.
@@ -37,35 +51,52 @@ INLINE u32 php_line(u64 opline, u64 lines)
     return line >= (u32)lines && line <= lines >> 32 ? line : 0;
 }
 
+// Returns null if it cannot be read. The memo has the function's lines, and as its entry's place whether it
+// is internal.
+INLINE struct memo *read_php_function(u32 context, struct walk *walk, u64 address)
+{
+    struct php_layout *layout = layout_in(walk, PHP);
+    u64 *function = walk->object_words, *source = function + 3;
+    if (!address || bpf_probe_read_user(function, 24, address))
+        return NULL;
+    bool is_internal = (u8)function[0] == PHP_INTERNAL;
+    u64 name = function[1], class = name && function[2] ? user_word(function[2] + PHP_NAME_IN_CLASS) : 0;
+    source[0] = source[1] = 0;
+    if (!is_internal)
+        bpf_probe_read_user(source, 16, address + layout->file);
+    u64 fingerprint = php_fingerprint(context, name, source[0], class, (u32)source[1]);
+    struct memo *known = remember(walk, address, 5);
+    *known =
+        (struct memo){{PHP_FRAME, source[1], is_internal, name, fingerprint, source[0], class}, source[1]};
+    return known;
+}
+
 // Returns the next frame.
-VERIFIED_ONCE u64 copy_php_frame(u32 context, u32 pid, u64 frame)
+VERIFIED_ONCE u64 copy_php_frame(u32 context, u64 frame)
 {
     struct walk *walk = walk_of(context);
-    struct php_layout *layout = layout_of(pid, PHP);
-    if (!walk || !layout)
+    if (!walk || must_stop(context, 3))
         return 0;
-    u64 *words = walk->script_words, *function = walk->object_words, *source = function + 3;
+    u64 *words = walk->script_words;
     if (bpf_probe_read_user(words, 56, frame))
         return add_mark(context, walk, PHP_UNFINISHED), 0;
     u64 opline = words[0], flags = words[5], previous = words[6];
-    if (!words[3] || bpf_probe_read_user(function, 24, words[3]))
+    struct memo *function = words[3] ? recall(walk, words[3]) : NULL;
+    if (!function && !(function = read_php_function(context, walk, words[3])))
         return previous;
-    bool is_internal = (u8)function[0] == PHP_INTERNAL;
-    u64 name = function[1], class = name && function[2] ? user_word(function[2] + PHP_NAME_IN_CLASS) : 0;
+    bool is_internal = function->entry.place;
     // A fiber has a native stack of its own, and this nameless function at the bottom of its frames.
-    if (is_internal && !name)
+    if (is_internal && !function->entry.code)
         return 0;
-    source[0] = source[1] = 0;
     u32 line = 0;
     if (!is_internal) {
-        bpf_probe_read_user(source, 16, words[3] + layout->file);
         // The running frame's instruction is stored only before a call.
-        line = PHP_IS_AT_TOP(walk) ? php_line(walk->instruction_register, source[1]) : 0;
-        line = line ? line : php_line(opline, source[1]);
+        line = PHP_IS_AT_TOP(walk) ? php_line(walk->instruction_register, function->more) : 0;
+        line = line ? line : php_line(opline, function->more);
     }
     PHP_IS_AT_TOP(walk) = false;
-    u64 fingerprint = php_fingerprint(name, source[0], class, (u32)source[1]);
-    walk->next = (struct entry){PHP_FRAME, source[1], line, name, fingerprint, source[0], class};
+    walk->next = function->entry;
+    walk->next.place = line;
     add_entry(context);
     if (is_internal)
         return previous;
@@ -76,15 +107,15 @@ VERIFIED_ONCE u64 copy_php_frame(u32 context, u32 pid, u64 frame)
 
 REPEAT(copy_php_frames, copy_php_frame)
 
-VERIFIED_ONCE int walk_php(u32 context, u32 pid)
+VERIFIED_ONCE int walk_php(u32 context)
 {
     struct walk *walk = walk_of(context);
-    struct php_layout *layout = layout_of(pid, PHP);
-    if (!walk || !layout)
+    if (!walk)
         return 0;
+    struct php_layout *layout = layout_in(walk, PHP);
     u64 frame = user_word(layout->top_frame);
     PHP_IS_AT_TOP(walk) = true;
-    if (copy_php_frames(context, pid, frame))
+    if (copy_php_frames(context, frame))
         add_mark(context, walk, PHP_UNFINISHED);
     return 0;
 }

@@ -31,6 +31,7 @@ enum { PYTHON_FRAME = 'P' << 8, PYTHON_CALL };
 #define CODE_WORDS 20
 #define STRING_LENGTH 16
 #define GAVE_UP 1
+#define MAX_TRUSTED_MISSES 1024
 #define C_FRAME(walk) (walk)->own[0]
 
 // Returns zero unless this is the state of the running thread, and has a frame.
@@ -43,13 +44,15 @@ INLINE u64 top_of(struct python_layout *layout, u64 state)
 }
 
 // Looks at some of a list. Returns the state with its lowest bit set, or else where to go on.
-VERIFIED_ONCE u64 search_threads(u32 pid, u64 state)
+VERIFIED_ONCE u64 search_threads(u32 context, u64 state)
 {
-    struct python_layout *layout = layout_of(pid, PYTHON);
-    if (!layout)
+    struct walk *walk = walk_of(context);
+    if (!walk)
         return 0;
+    struct python_layout *layout = layout_in(walk, PYTHON);
 #pragma nounroll
     for (u32 count = 0; count < 32 && state; count++) {
+        walk->reads += 2;
         if (is_running_thread(user_word(state + layout->thread_id)))
             return state | 1;
         state = user_word(state + layout->next_thread);
@@ -57,42 +60,68 @@ VERIFIED_ONCE u64 search_threads(u32 pid, u64 state)
     return state;
 }
 
-VERIFIED_ONCE u64 search_interpreter(u32 context, u32 pid, u64 state)
+VERIFIED_ONCE u64 search_interpreter(u32 context, u64 state)
 {
 #pragma nounroll
-    for (u32 count = 0; count < 256 && state && !(state & 1) && !is_overdue(context); count++)
-        state = search_threads(pid, state);
+    for (u32 count = 0; count < 256 && state && !(state & 1) && !must_stop(context, 0); count++)
+        state = search_threads(context, state);
     return state & 1 ? state - 1 : state ? GAVE_UP : 0;
 }
 
-VERIFIED_ONCE u64 find_python_top(u32 context, u32 pid, u64 interpreter)
+// A new state goes to the head of the list. Its address may be that of one that has just ended, so the
+// neighbour and the thread count too.
+INLINE u64 list_check(struct python_layout *layout, u64 head)
 {
-    struct python_layout *layout = layout_of(pid, PYTHON);
-    if (!layout)
+    return mix(mix(head, user_word(head + layout->next_thread)), user_word(head + layout->thread_id));
+}
+
+// A thread without frames would search the whole list each time. While the list looks the same, it searches
+// again only when its misses have doubled. Trusting a single miss would be wrong: a new thread claims its
+// state a moment after it starts.
+INLINE bool is_miss_trusted(struct thread_cache *last, u64 list)
+{
+    if (last->list_check != list)
+        last->misses = last->next_search = 0;
+    last->list_check = list;
+    return ++last->misses < last->next_search;
+}
+
+VERIFIED_ONCE u64 find_python_top(u32 context, u64 interpreter)
+{
+    struct walk *walk = walk_of(context);
+    if (!walk)
         return 0;
+    struct python_layout *layout = layout_in(walk, PYTHON);
     u64 key = mix(0, interpreter << 24 ^ thread_id());
     // The check is of both the key and the state, so a torn entry fails it.
     struct thread_cache *last = thread_cache(key >> (64 - THREAD_CACHE_BITS));
     if (!last)
         return 0;
-    u64 state = last->value, top = last->check == mix(key, state) ? top_of(layout, state) : 0;
+    u64 state = last->value;
+    if (last->check != mix(key, state))
+        *last = (struct thread_cache){.value = state = 0, .check = mix(key, 0)};
+    u64 top = top_of(layout, state);
     if (top)
         return top;
-    state = search_interpreter(context, pid, user_word(interpreter + layout->first_thread));
+    u64 head = user_word(interpreter + layout->first_thread);
+    if (is_miss_trusted(last, mix(key, list_check(layout, head))))
+        return 0;
+    state = search_interpreter(context, head);
     if (state == GAVE_UP)
         return GAVE_UP;
-    if ((top = top_of(layout, state)))
-        *last = (struct thread_cache){state, mix(key, state)};
-    return top;
+    last->value = state;
+    last->check = mix(key, state);
+    last->next_search = last->misses + smaller(last->misses, MAX_TRUSTED_MISSES);
+    return top_of(layout, state);
 }
 
 // Hashes the parts of a code object that never change. Its address alone may be another's later.
-VERIFIED_ONCE u64 code_fingerprint(u32 context, u32 pid, u64 code)
+VERIFIED_ONCE u64 code_fingerprint(u32 context, u64 code)
 {
     struct walk *walk = walk_of(context);
-    struct python_layout *layout = layout_of(pid, PYTHON);
-    if (!walk || !layout || bpf_probe_read_user(walk->object_words, 8 * CODE_WORDS, code))
+    if (!walk || bpf_probe_read_user(walk->object_words, 8 * CODE_WORDS, code))
         return 0;
+    struct python_layout *layout = layout_in(walk, PYTHON);
     u64 *words = walk->object_words, hash = 0;
 #pragma unroll
     for (u32 index = 1; index < CODE_WORDS; index++) {
@@ -109,12 +138,12 @@ VERIFIED_ONCE u64 code_fingerprint(u32 context, u32 pid, u64 code)
 }
 
 // Returns the next frame.
-VERIFIED_ONCE u64 copy_python_frame(u32 context, u32 pid, u64 frame)
+VERIFIED_ONCE u64 copy_python_frame(u32 context, u64 frame)
 {
     struct walk *walk = walk_of(context);
-    struct python_layout *layout = layout_of(pid, PYTHON);
-    if (!walk || !layout)
+    if (!walk || must_stop(context, 2))
         return 0;
+    struct python_layout *layout = layout_in(walk, PYTHON);
     u64 *words = walk->script_words, call = frame;
     u64 length = (layout->owner | 7) + 1;
     if (length > 8 * FRAME_WORDS || bpf_probe_read_user(words, length, frame))
@@ -124,11 +153,13 @@ VERIFIED_ONCE u64 copy_python_frame(u32 context, u32 pid, u64 frame)
         layout->has_heap_frames || (layout->has_entry_flags ? owner : owner >= OWNED_BY_INTERPRETER);
     u64 previous = words[layout->previous / 8 & 15], code = words[layout->code / 8 & 15] & ~7ull;
     if (layout->has_heap_frames || layout->has_entry_flags || !is_a_call) {
-        u64 fingerprint = walk->next.kind == PYTHON_FRAME && walk->next.code == code
-                              ? walk->next.fingerprint
-                              : code_fingerprint(context, pid, code);
+        struct memo *known = recall(walk, code);
+        if (!known) {
+            known = remember(walk, code, layout->hashed_text ? 7 : 2);
+            known->more = code_fingerprint(context, code);
+        }
         walk->next =
-            (struct entry){PYTHON_FRAME, 0, frame, code, fingerprint, words[layout->instruction / 8 & 15], 0};
+            (struct entry){PYTHON_FRAME, 0, frame, code, known->more, words[layout->instruction / 8 & 15], 0};
         add_entry(context);
     }
     if (!is_a_call)
@@ -147,39 +178,39 @@ VERIFIED_ONCE u64 copy_python_frame(u32 context, u32 pid, u64 frame)
     return previous;
 }
 
-VERIFIED_ONCE u64 copy_python_frames(u32 context, u32 pid, u64 frame)
+VERIFIED_ONCE u64 copy_python_frames(u32 context, u64 frame)
 {
 #pragma nounroll
     for (u32 count = 0; count < 48 && frame; count++)
-        frame = copy_python_frame(context, pid, frame);
+        frame = copy_python_frame(context, frame);
     return frame;
 }
 
 // A thread may be running in several interpreters. Returns the next, unless this list is unfinished.
-VERIFIED_ONCE u64 copy_interpreter(u32 context, u32 pid, u64 interpreter)
+VERIFIED_ONCE u64 copy_interpreter(u32 context, u64 interpreter)
 {
     struct walk *walk = walk_of(context);
-    struct python_layout *layout = layout_of(pid, PYTHON);
-    if (!walk || !layout)
+    if (!walk)
         return 0;
-    u64 frame = C_FRAME(walk) = find_python_top(context, pid, interpreter);
+    struct python_layout *layout = layout_in(walk, PYTHON);
+    u64 frame = C_FRAME(walk) = find_python_top(context, interpreter);
     if (frame == GAVE_UP)
         return GAVE_UP;
     if (frame && layout->has_c_frames)
         frame = user_word(frame + layout->c_frame_top);
 #pragma nounroll
-    for (u32 count = 0; count < 48 && frame && !is_overdue(context); count++)
-        frame = copy_python_frames(context, pid, frame);
+    for (u32 count = 0; count < 48 && frame; count++)
+        frame = copy_python_frames(context, frame);
     bool is_finished = walk->next.kind == COPIED || (walk->next.kind == PYTHON_CALL && !walk->next.link);
     return is_finished ? user_word(interpreter + layout->next_interpreter) : 0;
 }
 
-INLINE void walk_python(u32 context, u32 pid, struct walk *walk, u64 interpreters)
+INLINE void walk_python(u32 context, struct walk *walk, u64 interpreters)
 {
     u64 interpreter = user_word(interpreters);
 #pragma nounroll
-    for (u32 count = 0; count < 64 && interpreter > GAVE_UP && !is_overdue(context); count++)
-        interpreter = copy_interpreter(context, pid, interpreter);
+    for (u32 count = 0; count < 64 && interpreter > GAVE_UP && !must_stop(context, 4); count++)
+        interpreter = copy_interpreter(context, interpreter);
     if (interpreter) {
         // A frame that fails its checks, so that the sample is counted among the incomplete.
         walk->next = (struct entry){.kind = PYTHON_FRAME};

@@ -43,25 +43,41 @@ INLINE u64 ruby_text_fingerprint(struct walk *walk, struct ruby_layout *layout, 
 }
 
 // Compaction moves the strings, but not the body. This leaves the body's words in the walk.
-VERIFIED_ONCE u64 ruby_fingerprint(u32 context, u32 pid, u64 body)
+VERIFIED_ONCE u64 ruby_fingerprint(u32 context, u64 body)
 {
     struct walk *walk = walk_of(context);
-    struct ruby_layout *layout = layout_of(pid, RUBY);
-    if (!walk || !layout || bpf_probe_read_user(walk->object_words, 128, body))
+    if (!walk || bpf_probe_read_user(walk->object_words, 128, body))
         return 0;
+    struct ruby_layout *layout = layout_in(walk, RUBY);
     u64 *words = walk->object_words;
     u64 hash = mix(mix(0, words[0]), (u32)words[layout->first_line / 8 & 15]);
     hash = mix(hash, ruby_text_fingerprint(walk, layout, words[layout->label / 8 & 15]));
-    return mix(hash, ruby_text_fingerprint(walk, layout, words[layout->path / 8 & 15]));
+    u64 path = words[layout->path / 8 & 15];
+    struct memo *known = recall(walk, path);
+    if (!known) {
+        known = remember(walk, path, 3);
+        known->more = ruby_text_fingerprint(walk, layout, path);
+    }
+    return mix(hash, known->more);
+}
+
+// The memo has the address of the first instruction, and as its entry's place their number.
+INLINE struct memo *read_ruby_sequence(u32 context, struct walk *walk, u64 sequence)
+{
+    u64 body = user_word(sequence + RUBY_BODY), fingerprint = ruby_fingerprint(context, body);
+    struct memo *known = remember(walk, sequence, 4);
+    *known = (struct memo){{RUBY_FRAME, 0, walk->object_words[0] >> 32, body, fingerprint, 0, 0},
+                           walk->object_words[1]};
+    return known;
 }
 
 // Returns the next frame.
-VERIFIED_ONCE u64 copy_ruby_frame(u32 context, u32 pid, u64 frame)
+VERIFIED_ONCE u64 copy_ruby_frame(u32 context, u64 frame)
 {
     struct walk *walk = walk_of(context);
-    struct ruby_layout *layout = layout_of(pid, RUBY);
-    if (!walk || !layout || frame >= RUBY_END(walk))
+    if (!walk || frame >= RUBY_END(walk) || must_stop(context, 3))
         return 0;
+    struct ruby_layout *layout = layout_in(walk, RUBY);
     u64 *words = walk->script_words;
     if (bpf_probe_read_user(words, 40, frame))
         return add_mark(context, walk, RUBY_UNFINISHED), 0;
@@ -70,13 +86,16 @@ VERIFIED_ONCE u64 copy_ruby_frame(u32 context, u32 pid, u64 frame)
         return frame + layout->frame_size;
     if ((flags & RUBY_MAGIC_MASK) == RUBY_MAGIC_C_METHOD) {
         u64 id = user_word(user_word(user_word(environment - 16) + RUBY_DEFINITION) + RUBY_ORIGINAL_ID);
+        walk->reads += 3;
         walk->next = (struct entry){.kind = RUBY_C_METHOD, .code = id, .fingerprint = mix(RUBY_C_METHOD, id)};
         add_entry(context);
     } else if (!(flags & RUBY_IS_IN_C) && sequence) {
-        u64 body = user_word(sequence + RUBY_BODY), fingerprint = ruby_fingerprint(context, pid, body);
-        u64 position = (instruction - walk->object_words[1]) / 8;
-        position = position <= walk->object_words[0] >> 32 ? position : 0;
-        walk->next = (struct entry){RUBY_FRAME, 0, position, body, fingerprint, 0, 0};
+        struct memo *known = recall(walk, sequence);
+        if (!known)
+            known = read_ruby_sequence(context, walk, sequence);
+        u64 position = (instruction - known->more) / 8;
+        walk->next = known->entry;
+        walk->next.place = position <= known->entry.place ? position : 0;
         add_entry(context);
     }
     if (flags & RUBY_CALLED_FROM_C)
@@ -86,18 +105,18 @@ VERIFIED_ONCE u64 copy_ruby_frame(u32 context, u32 pid, u64 frame)
 
 REPEAT(copy_ruby_frames, copy_ruby_frame)
 
-VERIFIED_ONCE int walk_ruby(u32 context, u32 pid)
+VERIFIED_ONCE int walk_ruby(u32 context)
 {
     struct walk *walk = walk_of(context);
-    struct ruby_layout *layout = layout_of(pid, RUBY);
-    if (!walk || !layout)
+    if (!walk)
         return 0;
+    struct ruby_layout *layout = layout_in(walk, RUBY);
     struct thread_variable *where = &layout->execution_context;
     u64 *words = walk->script_words;
     if (bpf_probe_read_user(words, 24, thread_local_word(where->kind, where->slot, where->offset)))
         return 0;
     RUBY_END(walk) = words[0] + 8 * words[1];
-    if (copy_ruby_frames(context, pid, words[2]))
+    if (copy_ruby_frames(context, words[2]))
         add_mark(context, walk, RUBY_UNFINISHED);
     return 0;
 }

@@ -25,12 +25,12 @@ INLINE u16 v8_type_in(u64 map)
 }
 
 // Returns zero unless this is a function's shared information. Each thread has a heap, and ids, of its own.
-VERIFIED_ONCE u64 v8_fingerprint(u32 context, u32 pid, u64 shared, u64 thread)
+VERIFIED_ONCE u64 v8_fingerprint(u32 context, u64 shared, u64 thread)
 {
     struct walk *walk = walk_of(context);
-    struct v8_layout *layout = layout_of(pid, V8);
-    if (!walk || !layout)
+    if (!walk)
         return 0;
+    struct v8_layout *layout = layout_in(walk, V8);
     u64 *words = walk->object_words, *script = words + 8;
     if (bpf_probe_read_user(words, 64, shared - 1) || v8_type_in(words[0]) != layout->shared_type)
         return 0;
@@ -42,25 +42,31 @@ VERIFIED_ONCE u64 v8_fingerprint(u32 context, u32 pid, u64 shared, u64 thread)
     return mix(hash, user_u32(script[V8_SOURCE_WORD] - 1 + V8_LENGTH_IN_STRING));
 }
 
-VERIFIED_ONCE int copy_v8_frame(u32 context, u32 pid, u64 frame, u64 function)
+VERIFIED_ONCE int copy_v8_frame(u32 context, u64 frame, u64 function)
 {
     struct walk *walk = walk_of(context);
-    struct v8_layout *layout = layout_of(pid, V8);
-    if (!walk || !layout)
+    if (!walk || must_stop(context, 1))
         return 0;
-    u64 shared = user_word(function - 1 + layout->shared), thread = thread_pointer();
-    u64 fingerprint = v8_fingerprint(context, pid, shared, thread);
-    walk->next = (struct entry){V8_FRAME, 0, frame, shared, fingerprint, 0, thread};
-    return fingerprint ? add_entry(context) : 0;
+    struct v8_layout *layout = layout_in(walk, V8);
+    struct memo *known = recall(walk, function);
+    if (!known) {
+        u64 shared = user_word(function - 1 + layout->shared), thread = thread_pointer();
+        u64 fingerprint = v8_fingerprint(context, shared, thread);
+        known = remember(walk, function, 6);
+        known->entry = (struct entry){V8_FRAME, 0, 0, shared, fingerprint, 0, thread};
+    }
+    walk->next = known->entry;
+    walk->next.place = frame;
+    return walk->next.fingerprint ? add_entry(context) : 0;
 }
 
 // C code may keep no frame pointer, so no chain is followed. This takes whatever looks like a frame: a
 // function, a context, and a pointer up the stack. The profiler knows which of those are in use. It returns
 // where to go on.
-VERIFIED_ONCE u64 search_v8_chunk(u32 context, u32 pid, u64 from)
+VERIFIED_ONCE u64 search_v8_chunk(u32 context, u64 from)
 {
     struct walk *walk = walk_of(context);
-    if (!walk || from >= V8_HIGH(walk))
+    if (!walk || from >= V8_HIGH(walk) || must_stop(context, 3))
         return 0;
     u64 *words = walk->native_words, length = smaller(V8_HIGH(walk) - from, 8 * (CHUNK_WORDS + 2));
     OPAQUE(length);
@@ -74,20 +80,20 @@ VERIFIED_ONCE u64 search_v8_chunk(u32 context, u32 pid, u64 from)
             (~(words[index] & words[index + 1]) & 1) | (link & 7) | (link - frame) >> V8_MAX_FRAME_BITS;
         OPAQUE(misfit);
         if (!misfit)
-            copy_v8_frame(context, pid, frame, words[index]);
+            copy_v8_frame(context, frame, words[index]);
     }
     return from + 8 * CHUNK_WORDS;
 }
 
 REPEAT(search_v8_stack, search_v8_chunk)
 
-VERIFIED_ONCE int walk_v8(u32 context, u32 pid, u64 from, u64 to)
+VERIFIED_ONCE int walk_v8(u32 context, u64 from, u64 to)
 {
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
     V8_HIGH(walk) = to;
-    if (search_v8_stack(context, pid, from))
+    if (search_v8_stack(context, from))
         add_mark(context, walk, V8_UNFINISHED);
     return 0;
 }

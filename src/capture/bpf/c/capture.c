@@ -6,31 +6,22 @@
 // The helpers that read memory are only offered under a licence that is compatible with the GPL.
 char licence[] SEC("license") = "Dual MIT/GPL";
 
-// Of the stacks that are up to 2^n times the budget, one in 2^n is taken. Zero for the others.
-INLINE u64 weight_for_depth(struct workspace *space, u64 bytes)
-{
-    u32 class = 0;
-#pragma nounroll
-    while (class < WEIGHT_CLASSES - 1 && bytes > settings.bytes_per_sample << class)
-        class ++;
-    u32 weight = 1u << class;
-    // Taking the middle one of each run favours neither the start nor the end of the recording.
-    return (space->seen_in_class[class]++ & (weight - 1)) == weight / 2 ? weight : 0;
-}
+// A tick that is later than this was held up by something else.
+#define LONGEST_DELAY_NS 20000
 
 // Stacks that are too deep for the first ring wait for a larger one. The first that is taken there stands for
 // them.
 INLINE u64 weight_with_room(struct workspace *space, u64 bytes)
 {
     if (bytes <= FIRST_RING_BYTES / 4)
-        return weight_for_depth(space, bytes);
+        return 1;
     if (settings.ring_can_grow) {
         struct header request = {.kind = RECORD_NEEDS_ROOM};
         send(&request, sizeof(request), BPF_RB_FORCE_WAKEUP);
         space->put_off++;
         return 0;
     }
-    u64 weight = weight_for_depth(space, bytes) + space->put_off;
+    u64 weight = 1 + space->put_off;
     space->put_off = 0;
     return weight;
 }
@@ -44,13 +35,22 @@ INLINE bool is_shed(void)
     return eighths >= 4 && bpf_get_prandom_u32() & ((1 << (eighths - 3)) - 1);
 }
 
-// A timer that is held up, by code that has interrupts off, by a hypervisor or by its own sample, skips the
-// ticks that it is late for.
-INLINE void count_missed_ticks(struct bpf_perf_event_data_kern *program_context)
+// Returns when the tick was due. How long it took to get here tells what an interrupt costs on this machine.
+INLINE u64 count_tick(struct bpf_perf_event_data_kern *program_context)
 {
     struct perf_event *event = KERNEL(program_context->event);
-    u64 due = KERNEL(event->hw.hrtimer._softexpires), now = bpf_ktime_get_ns();
-    if (due && now >= due + settings.interval_ns)
+    u64 due = KERNEL(event->hw.hrtimer._softexpires);
+    count_one(TICKS);
+    add_to(TICK_DELAY_NS, smaller(bpf_ktime_get_ns() - due, LONGEST_DELAY_NS));
+    return due;
+}
+
+// A timer that is held up, by code that has interrupts off, by a hypervisor or by its own sample, skips the
+// ticks that it is late for.
+INLINE void count_missed_ticks(u64 due)
+{
+    u64 now = bpf_ktime_get_ns();
+    if (now >= due + settings.interval_ns)
         add_to(MISSED_TICKS, (now - due) / settings.interval_ns);
 }
 
@@ -76,16 +76,19 @@ INLINE void take_sample(struct bpf_perf_event_data *program_context, u32 pid, bo
         thinning = weight_with_room(space, bytes);
     space->record.flags |= in_nmi && thinning > 1 ? CAPPED : 0;
     weight *= thinning;
-    space->record.weight = weight;
     if (!weight)
         return;
-    struct thread *thread =
-        settings.times_waits ? bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0) : NULL;
+    struct thread *thread = settings.times_waits ? state_of(bpf_get_current_task_btf()) : NULL;
     space->record.lost_ns = thread ? thread->lost_ns : 0;
-    if (is_shed() || !send_stack(program_context, context, space, RECORD_SAMPLE, now))
-        add_to(LOST_SAMPLES, weight);
-    else if (thread)
+    begin_copy(space, settings.counts_events ? OF_COUNTER : OF_TICK, weight, now);
+    if (settings.counts_events && is_over_budget(space))
+        hold_draw(context);
+    enum sent sent = is_shed() ? RING_FULL : send_stack(program_context, context, space, RECORD_SAMPLE, now);
+    if (sent == RING_FULL)
+        add_to(LOST_SAMPLES, space->cost.weight);
+    else if (sent == SENT && thread)
         thread->lost_ns = 0;
+    end_copy(context);
     if (in_nmi)
         note_cost(&space->nmi, now);
 }
@@ -102,10 +105,24 @@ SEC("perf_event") int on_sample(struct bpf_perf_event_data *program_context)
         add_to(OVERFLOWS, 1);
     if (!is_target(pid))
         return 0;
+    u64 due = 0;
+    if (in_nmi || settings.counts_events)
+        count_one(in_nmi ? NMIS : KERNEL_HITS);
+    else
+        due = count_tick((void *)program_context);
     take_sample(program_context, pid, in_nmi);
-    if (!settings.counts_events && !in_nmi)
-        count_missed_ticks((void *)program_context);
+    if (due)
+        count_missed_ticks(due);
     return 0;
+}
+
+// Attached to nothing: the profiler runs it once, to see what the kernel does on the way. It reads into a
+// workspace, since that is memory from vmalloc.
+SEC("raw_tp/unattached") int read_own_memory(u64 *arguments)
+{
+    u32 context = IN_LISTING;
+    struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
+    return !space || bpf_probe_read_user(space->piece.bytes, 64, arguments[0]);
 }
 
 struct symbol {

@@ -9,7 +9,7 @@
 #define RED_ZONE 128
 #define CAP (64ull << 10)
 
-enum sent { SENT, UNREADABLE, RING_FULL };
+enum sent { SENT, UNREADABLE, RING_FULL, NOT_DRAWN };
 
 VERIFIED_ONCE int send_piece(u32 context, u64 from, u64 length)
 {
@@ -86,6 +86,11 @@ INLINE u64 record_size(u64 kernel_bytes)
     return __builtin_offsetof(struct stack_record, kernel) + kernel_bytes;
 }
 
+INLINE u64 bytes_in(struct extent *extent)
+{
+    return extent->running.to - extent->running.from + extent->left.to - extent->left.from;
+}
+
 // Fills in the record's task and registers, and the extent. Returns how many bytes there are to copy.
 VERIFIED_ONCE u64 measure_stack(u32 context, u32 pid)
 {
@@ -104,7 +109,7 @@ VERIFIED_ONCE u64 measure_stack(u32 context, u32 pid)
         return 0;
     if (settings.copy_user_stacks && !is_32_bit(&record->regs))
         find_extent(extent, task, pid, &record->regs);
-    return extent->running.to - extent->running.from + extent->left.to - extent->left.from;
+    return bytes_in(extent);
 }
 
 INLINE void cap_copy(struct workspace *space, u64 most)
@@ -125,38 +130,66 @@ VERIFIED_ONCE int send_scripts(u32 context)
     struct script_copy *copy = &space->script;
     u32 pid = space->record.pid;
     struct walker_plan *plan = bpf_map_lookup_elem(&runtimes, &pid);
-    copy->count = copy->is_lost = copy->has_news = copy->is_cut = 0;
+    copy->count = copy->is_lost = 0;
     if (!settings.walkers || !plan || !space->extent.running.to)
         return true;
-    copy->header = space->record.header;
+    // These events can come at any rate, and even a short walk costs several times the rest
+    // of one.
+    if ((space->cost.kind == OF_HIT || space->cost.kind == OF_COUNTER) && !settings.has_quota)
+        copy->walk.reads += ORDINARY_READS + 1;
+    copy->walk.plan = *plan;
+    copy->header = space->piece.header;
     copy->header.kind = RECORD_SCRIPT;
     copy->walk.instruction_register = space->record.regs.PHP_INSTRUCTION;
-    run_walkers(context, pid, &copy->walk, plan, space->extent.running.from, space->extent.running.to);
-    flush_entries(copy);
-    space->record.flags |= copy->is_cut ? SCRIPT_IS_CUT : 0;
+    run_walkers(context, &copy->walk, space->extent.running.from, space->extent.running.to);
+    if (!space->cost.is_passed_over)
+        flush_entries(copy);
     return !copy->is_lost;
 }
 
-// Sends the stack that `measure_stack` found. False if the ring is full.
-INLINE bool send_stack(void *program_context, u32 context, struct workspace *space, u32 kind, u64 time)
+// Tells of an event that took part in a draw, with a wait's own weight or else zero.
+INLINE void send_in_draw(struct stack_record *record, u64 time, u64 wait_ns)
+{
+    record->header.kind = RECORD_IN_DRAW;
+    record->header.time = time;
+    record->weight = wait_ns;
+    send(record, __builtin_offsetof(struct stack_record, since), BPF_RB_NO_WAKEUP);
+}
+
+// Sends the stack that `measure_stack` found, with the weight that `begin_copy` was given or that it has
+// drawn.
+INLINE enum sent send_stack(void *program_context, u32 context, struct workspace *space, u32 kind, u64 time)
 {
     struct stack_record *record = &space->record;
     struct extent *extent = &space->extent;
     space->piece.header = (struct header){RECORD_PIECE, context, time};
-    record->header = (struct header){kind, context, time};
     record->parked_sp = extent->parked_sp;
     record->flags |= extent->may_be_cut * MAY_BE_CUT;
+    space->script.is_cut = false;
+    // Only its walk tells how deep a script's stack is, so that comes before the native one is copied.
+    if (!must_stop(context, bytes_in(extent) / BYTES_A_READ) && !(record->flags & WITHOUT_SCRIPTS) &&
+        !send_scripts(context))
+        return RING_FULL;
+    // Where a thread's time is shared out, that of a stack that is not copied must not go to a shallow one.
+    if (kind == RECORD_WAIT && space->cost.weight != space->cost.amount)
+        send_in_draw(record, time, space->cost.amount);
+    if (kind == RECORD_SAMPLE && settings.times_waits && space->cost.is_passed_over)
+        send_in_draw(record, time, 0);
+    if (space->cost.is_passed_over)
+        return NOT_DRAWN;
+    record->header = (struct header){kind, context, time};
+    record->flags |= space->script.is_cut ? SCRIPT_IS_CUT : 0;
+    record->weight = space->cost.weight;
     if (extent->running.to &&
         send_span(context, extent->running.from - RED_ZONE, extent->running.to) == RING_FULL)
-        return false;
+        return RING_FULL;
     if (extent->left.from < extent->left.to &&
         send_span(context, extent->left.from - RED_ZONE, extent->left.to) == RING_FULL)
-        return false;
-    if (!send_scripts(context))
-        return false;
+        return RING_FULL;
     u64 kernel_bytes = record->flags & USER_ONLY
                            ? 0
                            : bpf_get_stack(program_context, record->kernel, sizeof(record->kernel), 0);
     u64 flags = ring_flags(record->flags & CAPPED || space->script.has_news);
-    return send(record, record_size(kernel_bytes), flags);
+    space->script.has_news = false;
+    return send(record, record_size(kernel_bytes), flags) ? SENT : RING_FULL;
 }

@@ -79,3 +79,11 @@ struct hit {
     // Only the part in use is sent.
     u8 text[TEXT_ROOM + MAX_TEXT_BYTES];
 };
+
+// What tells hits apart that are only to be added up.
+#define REPEAT_SLOTS 4
+struct repeat {
+    u32 pid, tid, handler, count;
+    u8 name[16];
+    u64 values[REPEAT_SLOTS];
+};

@@ -48,6 +48,7 @@ struct task_struct {
     unsigned long nivcsw;
     int pid;
     int tgid;
+    u64 start_time;
     struct mm_struct *mm;
     struct files_struct *files;
     struct task_struct *group_leader;
@@ -80,6 +81,7 @@ struct bpf_iter__task {
 
 #define PF_KTHREAD 0x00200000
 #define TASK_UNINTERRUPTIBLE 0x2
+#define TASK_DEAD 0x80
 #define TASK_NOLOAD 0x400
 
 enum {

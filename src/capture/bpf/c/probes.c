@@ -98,12 +98,22 @@ INLINE bool send_hit(void *program_context, u32 context, struct workspace *space
     u64 time = hit->header.time;
     bool is_sent = true;
     if (stack != NO_STACK) {
-        measure_stack(context, pid);
-        if (stack == TOP_OF_STACK)
-            cap_copy(space, 512);
-        space->record.flags = (space->record.flags & ~CAPPED) | (stack == WHOLE_STACK ? 0 : USER_ONLY);
-        space->record.lost_ns = 0;
-        is_sent = send_stack(program_context, context, space, RECORD_STACK_OF_HIT, time);
+        begin_copy(space, OF_HIT, stack == TOP_OF_STACK ? 0 : hit->weight, bpf_ktime_get_ns());
+        // Hits can come so fast that the ordinary part of each would be too much.
+        if (!settings.has_quota && space->cost.needs_draw && is_over_budget(space))
+            hold_draw(context);
+        if (!space->cost.is_passed_over) {
+            measure_stack(context, pid);
+            if (stack == TOP_OF_STACK)
+                cap_copy(space, 512);
+            space->record.flags = (space->record.flags & ~CAPPED) | (stack == WHOLE_STACK ? 0 : USER_ONLY) |
+                                  (stack == TOP_OF_STACK ? WITHOUT_SCRIPTS : 0);
+            space->record.lost_ns = 0;
+            is_sent = send_stack(program_context, context, space, RECORD_STACK_OF_HIT, time) != RING_FULL;
+        }
+        if (stack != TOP_OF_STACK)
+            hit->weight = space->cost.weight;
+        space->copying_ns = end_copy(context);
     }
     hit->header = (struct header){RECORD_HIT, context, time};
     hit->pid = pid;
@@ -133,28 +143,36 @@ INLINE struct handler *wanted_handler(u32 id, u32 pid)
     return is_ours || handler->is_anywhere ? handler : NULL;
 }
 
-// `source` is the address of the registers, or of a tracepoint's fields.
-INLINE void handle(void *program_context, u32 context, struct handler *handler, u32 id, u32 pid, void *source)
+INLINE void report(void *program_context, u32 context, struct workspace *space, u32 stack, u32 id, u32 pid)
 {
-    struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
-    if (!space)
-        return;
-    space->source = (u64)source;
     struct hit *hit = &space->hit;
     if (!settings.counts_repeats)
         hit->header.time = bpf_ktime_get_ns();
     int verdict = consider(context, id);
     if (verdict == SEND_NOTHING)
         return;
-    struct repeat repeat;
-    bool may_repeat = settings.counts_repeats && describe_repeat(&repeat, hit, pid);
-    if (may_repeat && count_repeat(&repeat, hit->weight))
+    struct repeat *repeat = &space->repeat;
+    bool may_repeat = settings.counts_repeats && describe_repeat(repeat, hit, pid);
+    if (may_repeat && count_repeat(repeat, hit->weight))
         return;
     if (settings.counts_repeats)
         hit->header.time = bpf_ktime_get_ns();
-    if (send_hit(program_context, context, space, verdict == SEND_STACK ? handler->stack : NO_STACK, pid) &&
+    if (send_hit(program_context, context, space, verdict == SEND_STACK ? stack : NO_STACK, pid) &&
         may_repeat)
-        expect_repeats(&repeat, hit->header.time);
+        expect_repeats(repeat, hit->header.time);
+}
+
+// `source` is the address of the registers, or of a tracepoint's fields.
+INLINE void handle(void *program_context, u32 context, struct handler *handler, u32 id, u32 pid, void *source)
+{
+    struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
+    if (!space)
+        return;
+    space->stopwatch = start_stopwatch(&space->runs);
+    space->copying_ns = 0;
+    space->source = (u64)source;
+    report(program_context, context, space, handler->stack, id, pid);
+    stop_stopwatch(space->stopwatch, space->copying_ns);
 }
 
 // Keeps the books for a hit that has no workspace.
@@ -187,6 +205,17 @@ VERIFIED_ONCE u32 take_workspace(void)
     return 0;
 }
 
+// The files whose probes in single processes have given way to probes in all.
+MAP(widened_files, BPF_MAP_TYPE_HASH, u32, u8, 1024);
+
+// Above its handler, a probe's cookie has its file's number, and then a bit that says whether it is in all
+// processes. Both kinds are attached for a while, and only one may count.
+INLINE bool is_in_force(u64 cookie)
+{
+    u32 file = cookie >> 32 & 0x7fffffff;
+    return !file || cookie >> 63 == !!bpf_map_lookup_elem(&widened_files, &file);
+}
+
 // Since Linux 6.13 a program may be given one stack for each CPU, which a run that preempts another would
 // overwrite, and so crash the kernel. A program with a tail call stays on the task's own stack. `nothing` is
 // an empty array of programs, so the call falls through.
@@ -195,7 +224,7 @@ INLINE int on_user_code(struct pt_regs *registers, void *nothing)
     bpf_tail_call(registers, nothing, 0);
     u32 id = bpf_get_attach_cookie(registers), pid = current_pid();
     struct handler *handler = wanted_handler(id, pid);
-    if (!handler)
+    if (!handler || !is_in_force(bpf_get_attach_cookie(registers)))
         return 0;
     count_one(USER_HITS);
     u32 context = take_workspace();

@@ -2,14 +2,6 @@
 #pragma once
 #include "copy.h"
 
-#define REPEAT_SLOTS 4
-
-struct repeat {
-    u32 pid, tid, handler, count;
-    u8 name[16];
-    u64 values[REPEAT_SLOTS];
-};
-
 struct repeats {
     u64 first_time, count;
 };

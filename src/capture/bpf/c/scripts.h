@@ -1,7 +1,6 @@
 // Copying the frames that interpreters keep on the heap, at the instant of the sample.
 #pragma once
-#include "ring.h"
-#include "workspace.h"
+#include "budget.h"
 
 MAP(runtimes, BPF_MAP_TYPE_HASH, u32, struct walker_plan, 1 << 13);
 // This is an array, since an LRU map has a lock that an NMI could find held by its own CPU.
@@ -25,12 +24,6 @@ INLINE struct walk *walk_of(u32 context)
     return space ? &space->script.walk : NULL;
 }
 
-INLINE void *layout_of(u32 pid, u32 language)
-{
-    struct walker_plan *plan = bpf_map_lookup_elem(&runtimes, &pid);
-    return plan ? plan->layouts[language] : NULL;
-}
-
 INLINE struct thread_cache *thread_cache(u32 slot)
 {
     return bpf_map_lookup_elem(&thread_caches, &slot);
@@ -46,6 +39,18 @@ INLINE u32 thread_id(void)
     return bpf_get_current_task_btf()->pid;
 }
 
+VERIFIED_ONCE u64 highest_register(u32 context, u64 low, u64 high)
+{
+    struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
+    if (!space)
+        return high;
+    u64 *registers = (u64 *)&space->record.regs;
+#pragma nounroll
+    for (u32 index = 0; index < sizeof(struct pt_regs) / 8; index++)
+        low = raised_to(low, registers[index], high);
+    return low;
+}
+
 INLINE void flush_entries(struct script_copy *copy)
 {
     u64 count = copy->count;
@@ -55,15 +60,6 @@ INLINE void flush_entries(struct script_copy *copy)
     OPAQUE(count);
     if (count <= ENTRIES)
         copy->is_lost |= !send(copy, sizeof(struct header) + count * sizeof(struct entry), BPF_RB_NO_WAKEUP);
-}
-
-// Bounds a walk in an NMI, because one that runs long lowers the machine's sample rate.
-VERIFIED_ONCE int is_overdue(u32 context)
-{
-    struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
-    if (!space || !space->script.deadline)
-        return false;
-    return space->script.is_cut = bpf_ktime_get_ns() > space->script.deadline;
 }
 
 VERIFIED_ONCE int add_entry(u32 context)

@@ -11,8 +11,9 @@ struct settings {
     u32 pid_namespace;
     u32 copy_user_stacks;
     u64 times_waits;
-    // A deeper stack is taken less often, at a higher weight.
-    u64 bytes_per_sample;
+    // What a tick of the timer earns for deep stacks, and the most that can be saved up. `budget.h` has the
+    // rest.
+    u32 tick_allowance_ns, max_credit_ns;
     // A sample stands for its event's period.
     u32 counts_events;
     u32 own_pid;
@@ -36,7 +37,11 @@ struct settings {
     // The ring has its first size, and the profiler will give a larger one if it is asked.
     u32 ring_can_grow;
     // Hits are only added up, so those that are alike need not be sent.
-    u64 counts_repeats;
+    u16 counts_repeats;
+    // Hits are allocations or I/O, of which only so many a second are kept.
+    u16 has_quota;
+    // Task storage cannot be made safely under the scheduler's locks.
+    u32 has_thread_table;
 };
 const volatile struct settings settings = {};
 
@@ -56,18 +61,24 @@ enum counter {
     LOST_HITS,
     LOST_HIT_WEIGHT,
     UNSAMPLED_HITS,
-    // These are switches of a target's thread for which the kernel had no storage to give.
+    // These are switches of a target's thread for which there was no room to keep its state.
     MISSED_SWITCHES,
     // The time that whole periods of a hardware event took, and their number.
     TIMED_PERIOD_NS,
     TIMED_PERIODS,
     MISSED_TICKS,
     // These are for the estimate of what the target lost.
+    PROGRAM_NS,
+    TICKS,
+    TICK_DELAY_NS,
+    NMIS,
     SWITCHES,
     KERNEL_HITS,
     USER_HITS,
     // These are the interrupts of a hardware event, for any process.
     OVERFLOWS,
+    // These are samples and waits whose deep stacks lost their draw.
+    PASSED_OVER,
     COUNTERS
 };
 MAP(counters, BPF_MAP_TYPE_PERCPU_ARRAY, u32, u64, COUNTERS);
@@ -96,7 +107,9 @@ enum record_kind {
     RECORD_STACK_OF_HIT,
     RECORD_HIT,
     RECORD_SCRIPT,
-    RECORD_NEEDS_ROOM
+    RECORD_NEEDS_ROOM,
+    // This ends with its weight.
+    RECORD_IN_DRAW
 };
 
 // Unknown for a wait that began before we came.
@@ -126,7 +139,8 @@ enum {
     ON_CPU = 8,
     USER_ONLY = 16,
     SCRIPT_IS_CUT = 32,
-    REGISTERS_ARE_UNSAVED = 64
+    REGISTERS_ARE_UNSAVED = 64,
+    WITHOUT_SCRIPTS = 128
 };
 
 #define KERNEL_FRAMES 127

@@ -2,57 +2,49 @@
 // copied as the thread comes back, when the length is known and the wait can be left out for free.
 #pragma once
 #include "copy.h"
-
-struct thread {
-    // This is zero while it runs.
-    u64 since;
-    u64 lost_ns;
-    // Its CPU time when it last left a CPU.
-    u64 runtime_ns;
-    // How far it has waited towards its next sampled wait, as a fraction.
-    u32 phase;
-    u8 reason;
-    // A wait shorter than 2^shift ns is sampled.
-    u8 shift;
-    bool is_known;
-};
-struct {
-    int (*type)[BPF_MAP_TYPE_TASK_STORAGE];
-    int (*map_flags)[BPF_F_NO_PREALLOC];
-    int *key;
-    struct thread *value;
-} threads SEC(".maps");
+#include "stopwatch.h"
+#include "thread_state.h"
 
 // Each CPU keeps every wait until that costs too much, and then fewer and fewer of the short ones.
 #define WINDOW_NS 100000000
 #define EXACT_QUOTA 500
 #define SAMPLED_QUOTA 80
+// Waits of 2^LONG_SHIFT ns and more are sampled only once they alone would take about the budget's share.
+#define LONG_QUOTA 1000
 #define FIRST_SHIFT 14
-#define LAST_SHIFT 23
-struct budget {
+#define LONG_SHIFT 23
+#define LAST_SHIFT 30
+struct quota {
     u64 window_start;
     u32 seen;
     u32 spent;
     u32 shift;
+    // For the stopwatch, in each of the three programs.
+    u32 runs[3];
     // The time of the switch that is under way, if the clock has been read for it.
     u64 switched_at;
 };
-MAP(budgets, BPF_MAP_TYPE_PERCPU_ARRAY, u32, struct budget, 1);
+MAP(quotas, BPF_MAP_TYPE_PERCPU_ARRAY, u32, struct quota, 1);
 
-INLINE void charge(struct budget *budget, u64 now, u64 bytes)
+INLINE u32 waits_allowed(u32 shift)
 {
-    if (now - budget->window_start > WINDOW_NS) {
-        if (budget->seen < EXACT_QUOTA / 2 && budget->spent < EXACT_QUOTA / 2)
-            budget->shift = 0;
-        else if (budget->spent < SAMPLED_QUOTA / 2 && budget->shift > FIRST_SHIFT)
-            budget->shift--;
-        budget->window_start = now;
-        budget->seen = budget->spent = 0;
+    return !shift ? EXACT_QUOTA : shift < LONG_SHIFT ? SAMPLED_QUOTA : LONG_QUOTA;
+}
+
+INLINE void charge(struct quota *quota, u64 now)
+{
+    if (now - quota->window_start > WINDOW_NS) {
+        if (quota->seen < EXACT_QUOTA / 2 && quota->spent < EXACT_QUOTA / 2)
+            quota->shift = 0;
+        else if (quota->shift > FIRST_SHIFT && quota->spent < waits_allowed(quota->shift - 1) / 2)
+            quota->shift--;
+        quota->window_start = now;
+        quota->seen = quota->spent = 0;
     }
-    budget->spent += 1 + bytes / FIRST_GUESS;
-    if (budget->spent > (budget->shift ? SAMPLED_QUOTA : EXACT_QUOTA) && budget->shift < LAST_SHIFT) {
-        budget->shift = budget->shift ? budget->shift + 1 : FIRST_SHIFT;
-        budget->spent = SAMPLED_QUOTA * 3 / 4;
+    quota->spent++;
+    if (quota->spent > waits_allowed(quota->shift) && quota->shift < LAST_SHIFT) {
+        quota->shift = quota->shift ? quota->shift + 1 : FIRST_SHIFT;
+        quota->spent = waits_allowed(quota->shift - (quota->shift == LONG_SHIFT)) * 3 / 4;
     }
 }
 
@@ -85,10 +77,10 @@ INLINE struct thread *running_thread(void)
     struct task_struct *task = bpf_get_current_task_btf();
     if (!task->pid)
         return NULL;
-    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    struct thread *thread = state_of(task);
     if (thread || !is_timing() || !is_target(current_pid()))
         return thread;
-    thread = bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    thread = new_state(task);
     if (thread)
         thread->phase = bpf_get_prandom_u32();
     else
@@ -99,64 +91,98 @@ INLINE struct thread *running_thread(void)
 SEC("raw_tp/sched_switch") int on_switch_out(u64 *arguments)
 {
     u32 first = 0;
-    struct thread *thread = running_thread();
-    struct budget *budget = bpf_map_lookup_elem(&budgets, &first);
-    if (!budget)
+    struct quota *quota = bpf_map_lookup_elem(&quotas, &first);
+    if (!quota)
         return 0;
-    budget->switched_at = thread ? bpf_ktime_get_ns() : 0;
+    u64 stopwatch = start_stopwatch(&quota->runs[0]);
+    struct thread *thread = running_thread();
+    quota->switched_at = thread ? bpf_ktime_get_ns() : 0;
     if (!thread)
         return 0;
     bool preempted = arguments[0] & 1;
-    budget->seen++;
+    quota->seen++;
     count_one(SWITCHES);
     // The kernel skips a kprobe's program while another BPF program is active, so a return can go unseen.
     u64 runtime = bpf_get_current_task_btf()->se.sum_exec_runtime;
-    long long unseen = budget->switched_at - thread->since - (runtime - thread->runtime_ns);
+    long long unseen = quota->switched_at - thread->since - (runtime - thread->runtime_ns);
     if (thread->since && unseen > 0) {
         thread->lost_ns += unseen;
         add_to(LOST_WAIT_NS, unseen);
     }
     thread->runtime_ns = runtime;
-    thread->reason = preempted ? REASON_RUNNABLE : reason_in(bpf_get_current_task_btf()->__state);
-    thread->shift = budget->shift;
+    u32 state = bpf_get_current_task_btf()->__state;
+    thread->reason = preempted ? REASON_RUNNABLE : reason_in(state);
+    thread->has_scale = false;
+    thread->shift = quota->shift;
     thread->is_known = true;
-    thread->since = budget->switched_at;
+    thread->since = quota->switched_at;
+    if (state & TASK_DEAD)
+        drop_state(bpf_get_current_task_btf());
+    stop_stopwatch(stopwatch, 0);
     return 0;
+}
+
+// A wait that is sampled stands for the length below which that happens.
+INLINE u64 weight_of(struct thread *thread, u64 length)
+{
+    u64 unit = 1ull << (thread->shift & 31);
+    return length < unit ? unit : length;
+}
+
+// Returns how long the copy took.
+INLINE u64 send_wait(void *program_context, struct thread *thread, struct quota *quota, u64 since, u64 now)
+{
+    u32 context = workspace_for(IN_SWITCH);
+    struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
+    u64 amount = since ? weight_of(thread, now - since) : 0;
+    if (!space)
+        return 0;
+    begin_copy(space, OF_WAIT, amount, bpf_ktime_get_ns());
+    if (thread->has_scale) {
+        space->cost.weight = amount * thread->scale / 256;
+        space->cost.needs_draw = false;
+        space->cost.is_passed_over = since && !space->cost.weight;
+    }
+    space->cost.stratum = thread->stratum;
+    measure_stack(context, current_pid());
+    space->record.since = since;
+    space->record.reason = thread->reason;
+    space->record.lost_ns = thread->lost_ns;
+    enum sent sent = send_stack(program_context, context, space, RECORD_WAIT, now);
+    thread->stratum = space->cost.stratum;
+    if (sent == SENT) {
+        thread->lost_ns = 0;
+    } else if (sent == RING_FULL) {
+        thread->lost_ns += space->cost.weight;
+        add_to(LOST_WAIT_NS, space->cost.weight);
+    }
+    charge(quota, now);
+    return end_copy(context);
 }
 
 INLINE int switched_in(void *program_context)
 {
+    u32 first = 0;
+    struct quota *quota = bpf_map_lookup_elem(&quotas, &first);
+    if (!quota)
+        return 0;
+    u64 stopwatch = start_stopwatch(&quota->runs[1]);
     struct thread *thread = running_thread();
-    u32 context = workspace_for(IN_SWITCH), first = 0;
-    struct budget *budget = bpf_map_lookup_elem(&budgets, &first);
-    if (!thread || !budget || (thread->is_known && !thread->since))
+    if (!thread || (thread->is_known && !thread->since))
         return 0;
     // The scheduler charges the switch itself to the thread that comes in.
-    u64 since = thread->since, now = budget->switched_at;
+    u64 since = thread->since, now = quota->switched_at;
     if (now <= since)
         now = bpf_ktime_get_ns();
-    u64 length = now - since, phase = phase_after(thread, length);
+    u64 phase = phase_after(thread, now - since);
+    if (since && thread->woken_at > since && now > thread->woken_at) {
+        u64 delay = now - thread->woken_at, faded = thread->delay_ns - thread->delay_ns / 8;
+        thread->delay_ns = delay > faded ? delay : faded;
+    }
     thread->since = 0;
     thread->is_known = true;
     thread->phase = phase;
-    if (!(phase >> 32))
-        return 0;
-
-    struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
-    if (!space)
-        return 0;
-    charge(budget, now, measure_stack(context, current_pid()));
-    u64 unit = 1ull << (thread->shift & 31), weight = !since ? 0 : length < unit ? unit : length;
-    space->record.weight = weight;
-    space->record.since = since;
-    space->record.reason = thread->reason;
-    space->record.lost_ns = thread->lost_ns;
-    if (send_stack(program_context, context, space, RECORD_WAIT, now)) {
-        thread->lost_ns = 0;
-    } else {
-        thread->lost_ns += weight;
-        add_to(LOST_WAIT_NS, weight);
-    }
+    stop_stopwatch(stopwatch, phase >> 32 ? send_wait(program_context, thread, quota, since, now) : 0);
     return 0;
 }
 
@@ -171,24 +197,54 @@ SEC("kprobe/finish_task_switch") int probe_switch_in(void *program_context)
     return switched_in(program_context);
 }
 
-// Runs in the waker, which may be any task, or an interrupt.
-SEC("tp_btf/sched_waking") int on_waking(struct task_struct **arguments)
+// If the waker's stack is deep, the draw for it decides for the wait too. Otherwise deep wakers would go
+// missing.
+INLINE u64 send_waker(void *program_context, struct task_struct *woken, struct thread *thread, u64 now)
 {
-    struct task_struct *woken = arguments[0];
-    struct thread *thread = bpf_task_storage_get(&threads, woken, NULL, 0);
-    u64 now = bpf_ktime_get_ns();
-    // The wait goes on until the thread has a CPU, so allow for it to grow.
-    if (thread && (!thread->since || !(phase_after(thread, 4 * (now - thread->since)) >> 32)))
-        return 0;
     u32 context = workspace_for(IN_WAKING), woken_pid = pid_of(woken);
     struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
     if (!space || !is_timing() || !(thread || is_listed(woken_pid)))
         return 0;
+    u64 likely_length = thread ? now - thread->since + thread->delay_ns : 0;
+    u64 amount = thread ? weight_of(thread, likely_length) : 0;
+    begin_copy(space, OF_WAIT, amount, now);
+    if (thread) {
+        space->cost.stratum = thread->stratum;
+        space->cost.is_optional = !(phase_after(thread, likely_length) >> 32);
+    }
     measure_stack(context, current_pid());
     space->record.woken_pid = woken_pid;
     space->record.woken_tid = tid_of(woken);
     // If the ring is full, the wait shows that its waker is unknown.
-    send_stack(arguments, context, space, RECORD_WAKER, now);
+    send_stack(program_context, context, space, RECORD_WAKER, now);
+    if (thread && !space->cost.needs_draw && !space->cost.is_optional) {
+        thread->stratum = space->cost.stratum;
+        thread->scale = (256 * space->cost.weight + amount / 2) / amount;
+        thread->has_scale = true;
+    }
+    return end_copy(context);
+}
+
+// Runs in the waker, which may be any task, or an interrupt.
+SEC("tp_btf/sched_waking") int on_waking(struct task_struct **arguments)
+{
+    u32 first = 0;
+    struct quota *quota = bpf_map_lookup_elem(&quotas, &first);
+    if (!quota)
+        return 0;
+    u64 stopwatch = start_stopwatch(&quota->runs[2]);
+    struct task_struct *woken = arguments[0];
+    struct thread *thread = state_of(woken);
+    u64 now = bpf_ktime_get_ns();
+    // The wait goes on until the thread has a CPU, so allow for it to grow.
+    bool is_wanted =
+        !thread || (thread->since && phase_after(thread, 4 * (now - thread->since) + thread->delay_ns) >> 32);
+    u64 copying_ns = is_wanted ? send_waker(arguments, woken, thread, now) : 0;
+    if (thread) {
+        thread->woken_at = now;
+        count_one(SWITCHES);
+        stop_stopwatch(stopwatch, copying_ns);
+    }
     return 0;
 }
 
@@ -211,7 +267,7 @@ SEC("iter/task") int list_threads(struct bpf_iter__task *listing)
     u8 on_cpu;
     bpf_probe_read_kernel(&on_cpu, 1, &task->on_cpu);
     record->flags = on_cpu ? ON_CPU : 0;
-    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    struct thread *thread = state_of(task);
     record->since = thread ? thread->since : 0;
     record->reason = thread ? thread->reason : reason_in(task->__state);
     record->lost_ns = thread ? thread->lost_ns : 0;

@@ -29,7 +29,6 @@ INLINE u32 workspace_for(enum program_kind kind)
     return 1 + bpf_get_smp_processor_id() * PROGRAM_KINDS + kind;
 }
 
-#define WEIGHT_CLASSES 16
 #define ENTRIES 64
 
 struct script_copy {
@@ -40,6 +39,29 @@ struct script_copy {
     bool is_lost, has_news, is_cut;
     // The time by which the copy has to end, or zero.
     u64 deadline;
+};
+
+struct stratum {
+    u64 size, left;
+    // This wraps round once the point has been passed.
+    u64 to_point;
+    u64 ends_at;
+};
+
+enum cost_kind { OF_TICK, OF_COUNTER, OF_WAIT, OF_HIT };
+
+// The books of the copy that is under way.
+struct copy_cost {
+    struct stratum stratum;
+    // The event's own weight, and what it stands for after a draw.
+    u64 amount, weight;
+    u64 start, deep_since;
+    // How often the task had been preempted at the start.
+    u64 switches;
+    u32 kind;
+    bool needs_draw, is_passed_over;
+    // The copy will probably not be needed, so in debt it is given up without a draw.
+    bool is_optional;
 };
 
 struct nmi_history {
@@ -54,13 +76,15 @@ struct workspace {
     struct stack_record record;
     struct extent extent;
     struct script_copy script;
-    u32 seen_in_class[WEIGHT_CLASSES];
+    struct copy_cost cost;
     struct nmi_history nmi;
     // These samples were too deep for the first ring.
     u64 put_off;
 #ifdef WITH_PROBES
-    u64 is_taken, source;
+    u64 is_taken, source, stopwatch, copying_ns;
+    u32 runs;
     struct hit hit;
+    struct repeat repeat;
 #endif
 };
 // The loader sets their number.

@@ -1,0 +1,185 @@
+//! That holding deep stacks and many processes to a budget leaves the picture true. The benchmarks measure the loss.
+
+use flame_profile::process::machine::Machine;
+
+use crate::support::runtimes::descents;
+use crate::support::{Capture, Finished, Lab, Running, Stacks, assert_within, require_installed};
+
+const PYTHON: &str = "/usr/bin/python3 $FIXTURES/programs/descend.py";
+
+fn record(lab: &Lab, flags: &str, program: &str) -> Finished {
+    let target = lab.start(program);
+    lab.profile(Capture::Bpf, &format!("-u {flags} -p {}", target.pid()))
+}
+
+fn weight_in(stacks: &Stacks, function: &str) -> f64 {
+    stacks.weight_where(|stack| stack.contains(&format!(";{function} (")))
+}
+
+#[track_caller]
+fn assert_split(said: &Finished, what: &str) {
+    let stacks = said.stacks();
+    let [deep, shallow] = ["deep_part", "shallow_part"].map(|part| weight_in(&stacks, part));
+    assert!((deep / (deep + shallow) - 0.75).abs() <= 0.03, "{what}: {deep} to {shallow}\n{}", said.stderr);
+    assert!(deep + shallow >= 0.9 * stacks.total(), "{what}: {deep} and {shallow}\n{}", said.stderr);
+}
+
+/// The least estimate is what the programs measured, and that leaves the machine's speed out of it.
+#[track_caller]
+fn assert_within_budget(said: &Finished, percent: f64) {
+    assert!(said.estimated_loss()[0] <= percent, "{}", said.stderr);
+}
+
+fn a_deep_stack_keeps_its_share_beside_a_shallow_one_in_every_language() {
+    let lab = Lab::with_bpf();
+    for program in descents() {
+        let said = record(&lab, "-t 4", &format!("{program} 2000 split"));
+        assert_split(&said, &program);
+        said.assert_says("deep stacks were passed over");
+        assert_within_budget(&said, 3.0);
+    }
+}
+
+/// What a stack leaves of its budget is saved up, to a limit.
+fn a_stack_that_is_only_just_deep_keeps_all_its_weight() {
+    let lab = Lab::with_bpf();
+    assert_split(&record(&lab, "-t 4", &format!("{PYTHON} 60 split")), "60 frames");
+}
+
+fn deep_stacks_keep_their_share_of_wall_clock_time_and_of_events() {
+    let lab = Lab::with_bpf();
+    for flags in ["--wall -t 4", "-e syscall:write -t 8"] {
+        assert_split(&record(&lab, flags, &format!("{PYTHON} 500 split")), flags);
+    }
+}
+
+/// One of the two threads always waits for the other.
+fn deep_waits_add_up_and_keep_their_deep_wakers() {
+    let lab = Lab::with_bpf();
+    for flags in ["--off-cpu", "--off-cpu --wakers"] {
+        let said = record(&lab, &format!("{flags} -t 3"), &format!("taskset -c 0 {PYTHON} 1000 relay"));
+        let stacks = said.stacks();
+        // Other work on that CPU makes both wait.
+        assert!((0.93 * 3e6..=2.07 * 3e6).contains(&weight_in(&stacks, "relay")), "{}", said.stderr);
+        assert!(stacks.share("[waker not seen]") < 0.05, "{}", said.stderr);
+        said.assert_says("deep stacks were passed over");
+        assert_within_budget(&said, 4.0);
+    }
+}
+
+/// The large blocks are all exact at first, and must not leave the small ones' stratum in force as the debt grows.
+fn deep_allocations_of_mixed_sizes_add_up() {
+    let lab = Lab::with_bpf();
+    let script = "import time\ndef down(n):\n  if n: return down(n - 1)\n  for size in [600] * 300 + [100000] * 30000:\n    \
+                  bytes(size); sum(range(2000))\ndown(300)";
+    std::fs::write(lab.path("deep.py"), script).unwrap();
+    let said = lab.profile(Capture::Bpf, "--alloc -- /usr/bin/python3 deep.py");
+    said.assert_says("calls were passed over");
+    assert_within(weight_in(&said.stacks(), "down"), 3e9, 0.03, &said.stderr);
+}
+
+/// Each span has at most a sample or two, and one wait.
+fn short_spans_in_deep_stacks_keep_their_time() {
+    let lab = Lab::with_bpf();
+    let script = "import os, time\ndef burn(): sum(range(60000))\ndef nap(): time.sleep(0.001)\n\
+                  def down(n):\n  if n: return down(n - 1)\n  print('ready', flush=True)\n  \
+                  while True: os.getppid(); burn(); nap(); os.getuid()\ndown(900)";
+    std::fs::write(lab.path("deep.py"), script).unwrap();
+    let said = record(&lab, "--during syscall:getppid..syscall:getuid -t 3", "/usr/bin/python3 deep.py");
+    let stacks = said.stacks();
+    let spans: f64 = said
+        .stderr
+        .split_once(" spans of")
+        .and_then(|(before, _)| before.rsplit(' ').next()?.replace(',', "").parse().ok())
+        .expect(&said.stderr);
+    said.assert_says("deep stacks were passed over");
+    assert!(
+        weight_in(&stacks, "nap") >= 0.9 * 1000.0 * spans && weight_in(&stacks, "burn") > 0.0,
+        "{}",
+        said.stderr
+    );
+    assert_within(stacks.total(), 3e6, 0.05, &said.stderr);
+}
+
+fn trace_prints_every_event_though_it_passes_over_deep_stacks() {
+    let lab = Lab::with_bpf();
+    let script = "import os\ndef down(n):\n  if n: return down(n - 1)\n  for _ in range(3000): os.getppid()\n\
+                  print('ready', flush=True); input(); down(900); print('ready', flush=True); input()";
+    std::fs::write(lab.path("deep.py"), script).unwrap();
+    let mut target = lab.start("/usr/bin/python3 deep.py");
+    let line = format!("exec $PROFILE trace syscall:getppid --stack --json -p {}", target.pid());
+    let profiler = Running::until_recording(&mut lab.shell(&line));
+    target.go();
+    target.wait_until_ready();
+    profiler.signal(rustix::process::Signal::INT);
+    let said = profiler.finish();
+    let count = |words| said.stdout.lines().filter(|line| line.contains(words)).count();
+    let (whole, passed_over) = (count("\"down (deep.py"), count("[unsampled]"));
+    assert!(whole > 0 && passed_over > 0 && whole + passed_over == 3000, "{whole} and {passed_over}");
+    said.assert_says("3,000 events");
+}
+
+/// The thread has frames for a quarter of its time, which a miss that is remembered must not hide.
+fn a_native_thread_does_not_search_all_of_pythons_at_each_sample() {
+    let lab = Lab::with_bpf();
+    lab.sh(r#"cc -O2 -g -shared -fPIC "$FIXTURES/bystander.c" -o libbystander.so"#);
+    let said = record(&lab, "-t 3", "/usr/bin/python3 $FIXTURES/programs/idlers.py 3000");
+    let stacks = said.stacks();
+    assert_within(100.0 * weight_in(&stacks, "called_back") / stacks.total(), 25.0, 0.2, &stacks);
+    assert_within_budget(&said, 3.0);
+}
+
+fn a_dear_recording_is_warned_of_and_a_cheap_one_is_not() {
+    const WARNING: &str = "more than 5% of its time";
+    let lab = Lab::with_bpf();
+    let program = format!("{PYTHON} 2 work");
+    let (cheap, dear) = (record(&lab, "-F 99 -t 1", &program), record(&lab, "-F 20000 -t 1", &program));
+    assert!(cheap.estimated_loss()[1] < 5.0 && !cheap.stderr.contains(WARNING), "{}", cheap.stderr);
+    assert!(dear.estimated_loss()[1] > 5.0, "{}", dear.stderr);
+    dear.assert_says(&format!("{WARNING}; lower the rate with -F"));
+}
+
+/// The workers have a copy of the C library to themselves, so that nothing else on the machine is probed.
+fn many_processes_are_probed_at_once_and_each_call_counts_once() {
+    require_installed("ldd");
+    let lab = Lab::with_bpf();
+    lab.build("workers");
+    lab.sh("cp $(ldd workers | grep -o '/\\S*/libc.so.6') .");
+    let start = |arguments| lab.start(&format!("env LD_LIBRARY_PATH=. ./workers {arguments}"));
+    let (_bystanders, crowd) = (start("50"), start("300"));
+    let said = lab.profile(Capture::Bpf, &format!("-u --leaks --children -t 2 -p {}", crowd.pid()));
+    said.assert_says("every process that uses libc.so.6 pays for its probes");
+    assert_within(said.stacks().weight("leak"), 2.0 * 300.0 * 100.0, 0.08, said.stacks());
+    // This one grows past the limit while it is recorded.
+    let (said, growing) = Lab::profile_to_end(&mut lab.profiler(Capture::Bpf, "-u --leaks"), start("0 200"));
+    said.assert_says("pays for its probes");
+    assert_within(said.stacks().weight("counted"), 100.0 * growing.measured("calls"), 0.001, said.stacks());
+}
+
+fn diagnose_maps_only_the_rings_that_it_needs() {
+    let lab = Lab::with_bpf();
+    let profiler = Running::until_recording(&mut lab.shell("exec $PROFILE diagnose -t 5 -- sleep 5"));
+    let mappings = std::fs::read_to_string(format!("/proc/{}/maps", profiler.pid())).unwrap();
+    let size = |line: &str| {
+        let ends =
+            Vec::from_iter(line.split(['-', ' ']).take(2).flat_map(|end| u64::from_str_radix(end, 16)));
+        ends[1] - ends[0]
+    };
+    let megabytes = mappings.lines().filter(|line| line.ends_with("bpf-map")).map(size).sum::<u64>() >> 20;
+    let cpus = Machine::this().online_cpus().len().next_power_of_two() as u64;
+    assert!((16..=if cpus <= 8 { 20 } else { 2 * cpus }).contains(&megabytes), "{megabytes} MiB");
+}
+
+crate::tests! {
+    a_deep_stack_keeps_its_share_beside_a_shallow_one_in_every_language,
+    a_stack_that_is_only_just_deep_keeps_all_its_weight,
+    deep_stacks_keep_their_share_of_wall_clock_time_and_of_events,
+    deep_waits_add_up_and_keep_their_deep_wakers,
+    deep_allocations_of_mixed_sizes_add_up,
+    short_spans_in_deep_stacks_keep_their_time,
+    trace_prints_every_event_though_it_passes_over_deep_stacks,
+    a_native_thread_does_not_search_all_of_pythons_at_each_sample,
+    a_dear_recording_is_warned_of_and_a_cheap_one_is_not,
+    many_processes_are_probed_at_once_and_each_call_counts_once,
+    diagnose_maps_only_the_rings_that_it_needs,
+}
