@@ -6,6 +6,7 @@ mod fake;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod budget;
 mod cost;
 mod events;
 mod fleet;
@@ -24,7 +25,7 @@ use support::Lab;
 
 type Section = fn(&Lab);
 
-const SECTIONS: [(&str, Section); 20] = [
+const SECTIONS: [(&str, Section); 23] = [
     ("python", cost::python),
     ("allocations", cost::allocations),
     ("start-up", cost::start_up),
@@ -35,6 +36,9 @@ const SECTIONS: [(&str, Section); 20] = [
     ("nginx-lua", throughput::nginx_with_lua),
     ("diagnose", throughput::diagnose),
     ("off-cpu", throughput::off_cpu),
+    ("depth", budget::depth),
+    ("deep-events", budget::depth_at_events),
+    ("many-processes", budget::many_processes),
     ("events", events::each_mode),
     ("render", render::million_stacks),
     ("report-page", report::page),

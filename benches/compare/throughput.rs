@@ -54,7 +54,7 @@ fn loss_while_attached<T>(target: Pid, length: Duration, attach: impl Fn() -> T,
 }
 
 /// Each window comes after as long a time to settle.
-fn loss_in_windows<T>(
+pub fn loss_in_windows<T>(
     window: Duration,
     target: Pid,
     length: Duration,

@@ -79,7 +79,7 @@ fn trimmed(mut logarithms: Vec<f64>) -> Loss {
 /// Returns copies of the descriptors of a tool's perf events, by which it can be paused at once.
 pub fn events_of(tool: Pid) -> Vec<PerfEvent> {
     let mut events = Vec::new();
-    for pid in procfs::descendants(&[tool]) {
+    for pid in [tool].into_iter().chain(procfs::descendants(&[tool])) {
         let process =
             pidfd_open(rustix::process::Pid::from_raw(pid.0 as i32).unwrap(), PidfdFlags::empty()).unwrap();
         for entry in fs::read_dir(procfs::path(pid.main_thread().tid, "fd")).unwrap().flatten() {
