@@ -78,6 +78,20 @@ fn deep_allocations_of_mixed_sizes_add_up() {
     assert_within(weight_in(&said.stacks(), "down"), 3e9, 0.03, &said.stderr);
 }
 
+/// The interpreter spends the budget, and the native program shares its CPU.
+fn shallow_native_hits_stay_exact_beside_deep_ones() {
+    let lab = Lab::with_bpf();
+    lab.build("crowd");
+    let (python, both) = (format!("{PYTHON} 500 work"), "sleep 0.5; ./crowd fetch 1 5000; kill $!");
+    let line = format!(
+        "$PROFILE -f -u -e syscall:write -e syscall:pread64 -- taskset -c 0 sh -c \"{python} & {}\"",
+        both.replace('$', "\\$")
+    );
+    let said = lab.sh(&line);
+    said.assert_says("calls were passed over");
+    assert_eq!(said.stacks().weight("fetch"), said.measured("counted"), "{}", said.stderr);
+}
+
 /// Each span has at most a sample or two, and one wait.
 fn short_spans_in_deep_stacks_keep_their_time() {
     let lab = Lab::with_bpf();
@@ -176,6 +190,7 @@ crate::tests! {
     deep_stacks_keep_their_share_of_wall_clock_time_and_of_events,
     deep_waits_add_up_and_keep_their_deep_wakers,
     deep_allocations_of_mixed_sizes_add_up,
+    shallow_native_hits_stay_exact_beside_deep_ones,
     short_spans_in_deep_stacks_keep_their_time,
     trace_prints_every_event_though_it_passes_over_deep_stacks,
     a_native_thread_does_not_search_all_of_pythons_at_each_sample,

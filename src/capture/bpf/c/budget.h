@@ -164,7 +164,7 @@ INLINE void begin_copy(struct workspace *space, enum cost_kind kind, u64 weight,
     cost->switches = bpf_get_current_task_btf()->nivcsw;
 }
 
-// Tells whether draws are being lost, so that even the ordinary part of most copies would be in vain.
+// Tells whether a draw could be lost.
 INLINE bool is_over_budget(struct workspace *space)
 {
     struct account *account = own_account();

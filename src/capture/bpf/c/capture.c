@@ -81,8 +81,6 @@ INLINE void take_sample(struct bpf_perf_event_data *program_context, u32 pid, bo
     struct thread *thread = settings.times_waits ? state_of(bpf_get_current_task_btf()) : NULL;
     space->record.lost_ns = thread ? thread->lost_ns : 0;
     begin_copy(space, settings.counts_events ? OF_COUNTER : OF_TICK, weight, now);
-    if (settings.counts_events && is_over_budget(space))
-        hold_draw(context);
     enum sent sent = is_shed() ? RING_FULL : send_stack(program_context, context, space, RECORD_SAMPLE, now);
     if (sent == RING_FULL)
         add_to(LOST_SAMPLES, space->cost.weight);

@@ -99,8 +99,10 @@ INLINE bool send_hit(void *program_context, u32 context, struct workspace *space
     bool is_sent = true;
     if (stack != NO_STACK) {
         begin_copy(space, OF_HIT, stack == TOP_OF_STACK ? 0 : hit->weight, bpf_ktime_get_ns());
-        // Hits can come so fast that the ordinary part of each would be too much.
-        if (!settings.has_quota && space->cost.needs_draw && is_over_budget(space))
+        // Where the user has asked for only some stacks, the profiler may give each the count of the hits
+        // before it. Then deep ones must not be likelier to go without.
+        if (settings.hits_per_window && !settings.has_quota && space->cost.needs_draw &&
+            is_over_budget(space))
             hold_draw(context);
         if (!space->cost.is_passed_over) {
             measure_stack(context, pid);
