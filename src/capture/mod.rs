@@ -75,6 +75,11 @@ impl CapturePlan {
             allow_bpf: true,
         }
     }
+
+    /// Samples then come as fast as the counter's events do.
+    fn has_fixed_period(&self) -> bool {
+        matches!(self.counter, Some((_, Some(_))))
+    }
 }
 
 pub trait Source {

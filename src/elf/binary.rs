@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -16,7 +15,7 @@ use super::headers::MAX_PART_BYTES;
 use super::{Elf, Root};
 use crate::arch::{MachineCode, Processor};
 use crate::text::printable;
-use crate::units::{BinaryId, Bytes, FileOffset, Inode, LinkAddress};
+use crate::units::{BinaryId, Bytes, FileKey, FileOffset, LinkAddress};
 use crate::unwind::{CodeFile, FrameTable, RuntimeRule, Section};
 
 /// The parts are read when they are first needed, by whichever worker needs them.
@@ -27,8 +26,8 @@ pub struct Binary {
     pub root: Arc<Root>,
     /// Held open, so that it outlives the process and its own name. Absent if there was no way in.
     pub file: Option<Arc<File>>,
-    /// These are the file's device and inode. A file that is opened twice has two ids.
-    pub identity: Option<(u64, Inode)>,
+    /// A file that is opened twice has two ids, and one identity.
+    pub identity: Option<FileKey>,
     version: Option<Version>,
     debug_dirs: Arc<[PathBuf]>,
     elf: OnceLock<Option<Elf>>,
@@ -61,10 +60,7 @@ impl Binary {
             id,
             path,
             root,
-            identity: file
-                .as_ref()
-                .and_then(|file| file.metadata().ok())
-                .map(|found| (found.dev(), Inode(found.ino()))),
+            identity: file.as_ref().and_then(|file| file.metadata().ok()).map(|found| FileKey::of(&found)),
             version: file.as_ref().and_then(Version::of),
             file: file.map(Arc::new),
             debug_dirs,

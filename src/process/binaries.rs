@@ -10,10 +10,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use rustix::fs::{AtFlags, StatxFlags};
 
-use super::maps::{FileKey, MapEntry};
+use super::maps::MapEntry;
 use super::{Contents, image, procfs};
 use crate::elf::{Binary, Root, open_regular};
-use crate::units::{BinaryId, Inode, Task, Tid};
+use crate::units::{BinaryId, FileKey, Inode, Task, Tid};
 
 pub struct Binaries {
     pub debug_dirs: Arc<[PathBuf]>,
@@ -137,7 +137,7 @@ impl Binaries {
         };
         // Device numbers differ on btrfs and overlayfs. But outside the process's own root, an inode
         // number alone could be chance.
-        let is_same_file = |found: &Metadata| is_same_inode(found) && found.dev() == entry.file.device;
+        let is_same_file = |found: &Metadata| FileKey::of(found) == entry.file;
         by_link(&format!("map_files/{:x}-{:x}", entry.range.start.0, entry.range.end.0))
             .or_else(|| checked(owner.root.open(&entry.path), &is_same_inode))
             .or_else(|| checked(self.own_root.open(&entry.path), &is_same_file))

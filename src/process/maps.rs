@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::procfs;
-use crate::units::{Address, FileOffset, Inode, Pid, Tid};
+use crate::units::{Address, FileKey, FileOffset, Pid, Tid};
 
 /// One mapping, as `/proc/PID/maps` and the kernel's mmap records both describe it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,18 +19,6 @@ pub struct MapEntry {
     /// A path, a name such as `[vdso]`, or nothing.
     pub path: PathBuf,
     pub executable: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct FileKey {
-    pub device: u64,
-    pub inode: Inode,
-}
-
-impl FileKey {
-    pub fn new(major: u32, minor: u32, inode: u64) -> Self {
-        Self { device: rustix::fs::makedev(major, minor), inode: Inode(inode) }
-    }
 }
 
 /// The mappings, and a thread through which the process's other files can be reached.

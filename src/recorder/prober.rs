@@ -17,11 +17,10 @@ use crate::elf::Binary;
 use crate::probe::Resolver;
 use crate::probe::linked::{self, Linked};
 use crate::probe::spec::Probe;
-use crate::process::maps::{self, FileKey};
-use crate::process::{AddressSpace, Scope, procfs};
+use crate::process::{AddressSpace, Scope, maps, procfs};
 use crate::stacks::Processes;
 use crate::text::{counted, printable};
-use crate::units::{Address, BinaryId, FileOffset, Pid, Task};
+use crate::units::{Address, BinaryId, FileKey, FileOffset, Pid, Task};
 use crate::unwind::{Code, CodeFile, CodeMap};
 
 #[derive(Default)]
@@ -57,7 +56,7 @@ pub struct Prober {
 
 /// The vDSO has no file for the kernel to put a probe in.
 fn key_of(binary: &Binary) -> Option<FileKey> {
-    binary.identity.filter(|_| binary.path.is_absolute()).map(|(device, inode)| FileKey { device, inode })
+    binary.identity.filter(|_| binary.path.is_absolute())
 }
 
 impl Prober {

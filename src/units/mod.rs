@@ -3,9 +3,11 @@
 mod time_namespace;
 
 use std::fmt;
+use std::fs::Metadata;
 use std::iter::Sum;
 use std::num::NonZeroU32;
 use std::ops::{Add, AddAssign};
+use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
@@ -55,6 +57,23 @@ integer_types! {
     /// An amount in the unit of its profile.
     Weight(u64) as "{}";
     Bytes(u64) as "{}";
+}
+
+/// A file, whatever its names are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FileKey {
+    pub device: u64,
+    pub inode: Inode,
+}
+
+impl FileKey {
+    pub fn new(major: u32, minor: u32, inode: u64) -> Self {
+        Self { device: rustix::fs::makedev(major, minor), inode: Inode(inode) }
+    }
+
+    pub fn of(file: &Metadata) -> Self {
+        Self { device: file.dev(), inode: Inode(file.ino()) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -2,7 +2,6 @@
 #![allow(dead_code, reason = "the tests and the benchmarks use different parts")]
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -14,12 +13,12 @@ use flame_profile::arch::Registers;
 use flame_profile::capture::{Backend, CaptureReport, Event, EventKind, Source, WaitTiming};
 use flame_profile::format::Format;
 use flame_profile::process::Scope;
-use flame_profile::process::maps::{FileKey, MapEntry};
+use flame_profile::process::maps::MapEntry;
 use flame_profile::profile::Profile;
 use flame_profile::recorder::{RecordOptions, Recorder};
 use flame_profile::sink::{GraphRecording, Recording};
 use flame_profile::symbolize::{NameOptions, NamePlan, Progress};
-use flame_profile::units::{Address, FileOffset, Hertz, Inode, Task, Timestamp, Weight};
+use flame_profile::units::{Address, FileKey, FileOffset, Hertz, Task, Timestamp, Weight};
 use flame_profile::unwind::{RawStack, StackMemory, UserStack};
 
 /// Above the kernel's limit, so that nothing is read of a real process.
@@ -142,10 +141,9 @@ impl Program {
                 .unwrap()
                 .success()
         );
-        let found = path.metadata().unwrap();
         let (range, file) = (
             Address(Self::BASE + 0x1000)..Address(Self::BASE + 0x2000),
-            FileKey { device: found.dev(), inode: Inode(found.ino()) },
+            FileKey::of(&path.metadata().unwrap()),
         );
         Self {
             entry: MapEntry { range, offset: FileOffset(0x1000), file, path, executable: true },

@@ -8,12 +8,12 @@ use rustc_hash::FxHashMap;
 
 use crate::elf::Binary;
 use crate::process::AddressSpace;
-use crate::units::{FileOffset, Inode, LinkAddress};
+use crate::units::{FileKey, FileOffset, LinkAddress};
 use crate::unwind::UserFrame;
 
 /// Their code. What is asked for from within it is a part of a call that has been counted.
 #[derive(Default)]
-pub struct Unwatched(Mutex<FxHashMap<(u64, Inode), Bodies>>);
+pub struct Unwatched(Mutex<FxHashMap<FileKey, Bodies>>);
 
 type Bodies = Vec<Range<FileOffset>>;
 

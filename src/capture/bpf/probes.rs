@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -22,7 +21,7 @@ use crate::process::machine::Machine;
 use crate::process::procfs::{self, Stat};
 use crate::sys::bpf::{self, ProgramKind};
 use crate::sys::perf_event::{PerfEvent, Watched};
-use crate::units::{Cpu, Pid};
+use crate::units::{Cpu, FileKey, Pid};
 
 /// A link, and then its event if it has one.
 type Attached = (OwnedFd, Option<PerfEvent>);
@@ -47,8 +46,7 @@ impl Reach {
 
 pub struct Probes {
     by_process: FxHashMap<Option<Pid>, Vec<(FileNumber, Attached)>>,
-    /// These are by device and inode.
-    files: FxHashMap<(u64, u64), FileNumber>,
+    files: FxHashMap<FileKey, FileNumber>,
     written: FxHashSet<HandlerId>,
     /// This tells whether the entries of all system calls are watched, and whether their exits are.
     watches_system_calls: [bool; 2],
@@ -124,8 +122,7 @@ impl Probes {
         let Some(Point::Code { file, .. }) = sites.first().map(|one| &one.site.point) else {
             return Ok(FileNumber::default());
         };
-        let (found, next) = (file.metadata()?, FileNumber(self.files.len() as u32 + 1));
-        let key = (found.dev(), found.ino());
+        let (key, next) = (FileKey::of(&file.metadata()?), FileNumber(self.files.len() as u32 + 1));
         Ok(match process {
             Some(_) => *self.files.entry(key).or_insert(next),
             None => self.files.get(&key).copied().unwrap_or_default(),

@@ -374,8 +374,7 @@ fn ring_size(machine: &Machine, plan: &CapturePlan) -> Bytes {
     // Hits come in bursts, as fast as the target can run. Those with a budget are sampled as the ring fills.
     let keeps_every_hit =
         |probes: ProbeSettings| probes.pacing != Pacing::WithinBudget || probes.tracks_frees;
-    let keeps_every_event = plan.counter.as_ref().is_some_and(|(_, period)| period.is_some());
     let least =
-        FULL_RING.0 * if plan.probes.is_some_and(keeps_every_hit) || keeps_every_event { 4 } else { 1 };
+        FULL_RING.0 * if plan.probes.is_some_and(keeps_every_hit) || plan.has_fixed_period() { 4 } else { 1 };
     Bytes::mib(machine.online_cpus().len().next_power_of_two() as u64).clamp(Bytes(least), Bytes::mib(256))
 }

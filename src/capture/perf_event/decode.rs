@@ -8,9 +8,9 @@ use perf_event_open_sys::bindings::*;
 use crate::arch::{Registers, native};
 use crate::capture::{Event, EventKind, Reason, Scheduling};
 use crate::cursor::Cursor;
-use crate::process::maps::{FileKey, MapEntry};
+use crate::process::maps::MapEntry;
 use crate::text::{printable, until_nul};
-use crate::units::{Address, FileOffset, Task, Timestamp, Weight};
+use crate::units::{Address, FileKey, FileOffset, Task, Timestamp, Weight};
 use crate::unwind::{RawStack, UserStack};
 
 const HEADER_BYTES: usize = 8;

@@ -12,13 +12,13 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 pub use self::files::FileSearch;
-use super::maps::{FileKey, MapEntry};
+use super::maps::MapEntry;
 use super::{AddressSpace, Inferior, ProcessMemory};
 use crate::arch::{Processor, aarch64};
 use crate::diagnostic::Warning;
 use crate::elf::core::CoreFile;
 use crate::text::bytes;
-use crate::units::{Address, Bytes, FileOffset};
+use crate::units::{Address, Bytes, FileKey, FileOffset};
 
 pub struct Core {
     pub headers: CoreFile,

@@ -2,8 +2,8 @@
 //
 // A copy is ordinary for its first ORDINARY_READS, and deep from there on. The deep part is timed, and has to
 // be paid for from a share of the target's time. In debt, a copy goes on from that point only if it is drawn,
-// and then stands for those that were not. So the draw never touches a shallow stack, and deep ones keep
-// their total weight.
+// and then stands for those that were not. So deep stacks keep their total weight, and shallow ones stay
+// exact. Only at some probes and counters is the lot drawn before the depth is known.
 #pragma once
 #include "ring.h"
 #include "workspace.h"
