@@ -23,6 +23,7 @@ pub mod waits;
 pub use self::context::{Context, Origin, Output, Sample, SlowSpan, State};
 pub use self::matcher::Counts;
 pub use self::placements::PlacedStacks;
+pub use self::shortfall::SampleCount;
 pub use self::summary::{Advice, Findings, Graph, LeftOut, Measurement, Metric, Missing, Summary};
 use crate::capture::counter::Counter;
 use crate::capture::{CaptureReport, Hit, Scheduling};

@@ -19,6 +19,13 @@ impl SampleCount {
         self.sum_of_squares += (weight.0 as f64).powi(2);
     }
 
+    /// The weight of the sample that an average unit of weight came in, if that is more than one. The total
+    /// divided by it is Kish's effective sample size.
+    pub fn grain(&self) -> Option<Weight> {
+        let grain = Weight((self.sum_of_squares / self.weight.0 as f64).round() as u64);
+        (grain > Weight::ONE).then_some(grain)
+    }
+
     /// The samples that `used` should have given and did not. If chance can explain them, only as many count
     /// as the timer is known to have `missed`.
     pub fn shortfall(&self, lost: Weight, missed: Weight, used: CpuTime, pace: Pace) -> Weight {
@@ -79,6 +86,22 @@ mod tests {
             missed_beside(Weight(50), CountingTimes { enabled: MS * 400, running }.missed_share()).0
         };
         assert_eq!([MS * 100, MS * 400, Duration::ZERO].map(missed), [150, 0, 0]);
+    }
+
+    #[test]
+    fn the_grain_is_that_of_the_samples_with_most_of_the_weight() {
+        let grain = |light, heavy| {
+            let mut count = SampleCount::default();
+            [vec![Weight::ONE; light], vec![Weight(21); heavy]]
+                .concat()
+                .into_iter()
+                .for_each(|one| count.add(one));
+            count.grain().map(|grain| grain.0)
+        };
+        assert_eq!(
+            [grain(0, 0), grain(5000, 1), grain(210, 10), grain(0, 10)],
+            [None, None, Some(11), Some(21)]
+        );
     }
 
     #[test]

@@ -50,6 +50,8 @@ pub struct Measurement {
     pub quality: Quality,
     /// This is the weight of the whole graph.
     pub total: Weight,
+    /// This is `Profile::grain`.
+    pub grain: Option<Weight>,
 }
 
 /// One period's samples, added up under their processes and threads.

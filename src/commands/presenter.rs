@@ -30,7 +30,7 @@ impl Presenter {
         for (tone, line) in summary::tagged_lines(&recording, None, false) {
             if tone == Tone::Fact { &mut about.summary } else { &mut about.warnings }.push(line);
         }
-        let (metric, Measurement { capture, length, .. }) = (recording.metric, &recording.measurement);
+        let (metric, Measurement { capture, length, grain, .. }) = (recording.metric, &recording.measurement);
         let period = (metric.unit == Unit::Samples).then(|| capture.sample_interval());
         let events = recording.findings.events(capture);
         let quantity = if metric.unit == Unit::Events {
@@ -43,6 +43,7 @@ impl Presenter {
             title: metric.title.into(),
             subtitle: summary::subtitle(&recording, &about.target),
             timing: Timing { start: Some(recording.start), length: Some(*length), period },
+            grain: *grain,
             about: About { events: events.clone(), ..about },
             timeline: recording.graph.timeline,
             locks: recording.graph.locks,

@@ -69,6 +69,7 @@ impl Window {
             ),
             quantity: main.quantity.clone(),
             timing: Timing { start, length: Some(timeline.length), period: main.timing.period },
+            grain: parts.iter().filter_map(|(_, part)| part.grain).max(),
             about,
             timeline: Some(timeline),
             ..Profile::new(main.unit.clone(), stacks)

@@ -41,6 +41,8 @@ pub struct Profile {
     pub quantity: Option<String>,
     pub stacks: Tree<Frame>,
     pub timing: Timing,
+    /// Where samples stood for others that were not taken, this is the weight of a typical one.
+    pub grain: Option<Weight>,
     /// The stacks in the order in which they came, for a flame chart.
     pub sequence: Option<Vec<(NodeId, Weight)>>,
     /// If this is there, it has all of the stacks' weight.
@@ -104,6 +106,7 @@ impl Profile {
             quantity: None,
             stacks,
             timing: Timing::default(),
+            grain: None,
             sequence: None,
             timeline: None,
             about: About::default(),

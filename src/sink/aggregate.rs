@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::TimelineSink;
-use crate::analysis::{Graph, Sample, State};
+use crate::analysis::{Graph, Sample, SampleCount, State};
 use crate::process::{Placement, TaskName};
 use crate::profile::histogram::Histogram;
 use crate::profile::timeline::Bin;
@@ -31,6 +31,7 @@ pub struct Aggregate {
     pub timeline: Option<TimelineSink>,
     pub quality: Quality,
     pub total: Weight,
+    pub with_stacks: SampleCount,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -82,7 +83,10 @@ impl Aggregate {
         stack: Result<StackPlace, Marker>,
     ) {
         match stack {
-            Ok(place) => self.quality.add(place.outcome, *weight),
+            Ok(place) => {
+                self.quality.add(place.outcome, *weight);
+                self.with_stacks.add(*weight);
+            }
             Err(Marker::Lost) => self.quality.lost += *weight,
             Err(_) => self.quality.unsampled += *weight,
         }

@@ -3,7 +3,7 @@
 use flame_profile::process::machine::Machine;
 
 use crate::support::runtimes::descents;
-use crate::support::{Capture, Finished, Lab, Running, Stacks, assert_within, require_installed};
+use crate::support::{Capture, Finished, Lab, Running, Stacks, assert_within, require_installed, run};
 
 const PYTHON: &str = "/usr/bin/python3 $FIXTURES/programs/descend.py";
 
@@ -51,6 +51,26 @@ fn deep_stacks_keep_their_share_of_wall_clock_time_and_of_events() {
     for flags in ["--wall -t 4", "-e syscall:write -t 8"] {
         assert_split(&record(&lab, flags, &format!("{PYTHON} 500 split")), flags);
     }
+}
+
+/// Five points would be far beyond chance if each of the 2,000 samples had been taken.
+fn a_comparison_allows_for_the_samples_that_were_passed_over() {
+    let lab = Lab::with_bpf();
+    let target = lab.start(&format!("{PYTHON} 2000 split"));
+    lab.sh(&format!("$PROFILE -u -t 2 -o a.folded -o a.pb.gz -o a.html -p {}", target.pid()));
+    let shifted = |line: &str| {
+        let (stack, weight) = line.rsplit_once(' ').unwrap();
+        let factor = if stack.contains("shallow_part") { 130 } else { 100 };
+        format!("{stack} {}\n", factor * weight.parse::<u64>().unwrap())
+    };
+    let folded = std::fs::read_to_string(lab.path("a.folded")).unwrap();
+    std::fs::write(lab.path("before.folded"), String::from_iter(folded.lines().map(shifted))).unwrap();
+    let gate = |file| {
+        run(&mut lab.shell(&format!("$PROFILE diff before.folded {file} -o change.txt --fail-above 1")))
+    };
+    gate("a.folded").assert_fails(1, &["grew by"]);
+    gate("a.pb.gz").assert_success();
+    gate("a.html").assert_success();
 }
 
 /// One of the two threads always waits for the other.
@@ -188,6 +208,7 @@ crate::tests! {
     a_deep_stack_keeps_its_share_beside_a_shallow_one_in_every_language,
     a_stack_that_is_only_just_deep_keeps_all_its_weight,
     deep_stacks_keep_their_share_of_wall_clock_time_and_of_events,
+    a_comparison_allows_for_the_samples_that_were_passed_over,
     deep_waits_add_up_and_keep_their_deep_wakers,
     deep_allocations_of_mixed_sizes_add_up,
     shallow_native_hits_stay_exact_beside_deep_ones,

@@ -173,5 +173,5 @@ fn describe(stored: &Stored, sink: &mut Sink) {
         (Unit::named(&printable(&stored.unit)), stored.quantity.as_ref().map(printable));
     let start = stored.start.and_then(|start| SystemTime::UNIX_EPOCH.checked_add(start));
     sink.timing = Timing { start, length: stored.length, period: stored.period };
-    sink.shows_lines = stored.shows_lines;
+    (sink.grain, sink.shows_lines) = (stored.grain, stored.shows_lines);
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::Style;
 use crate::profile::timeline::{Bin, Marker, Process, ProcessIndex};
 use crate::profile::{About, Frame, FrameKind, NodeId, Object, Profile, Timeline, blocking_call};
-use crate::units::{FileOffset, Tid};
+use crate::units::{FileOffset, Tid, Weight};
 
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
@@ -21,6 +21,8 @@ pub struct Stored {
     pub start: Option<Duration>,
     pub length: Option<Duration>,
     pub period: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grain: Option<Weight>,
     /// This is absent if the stacks came without any time, and so are all in one slot.
     pub resolution: Option<Duration>,
     pub shows_lines: bool,
@@ -104,6 +106,7 @@ impl Stored {
             start: profile.timing.start.and_then(|start| start.duration_since(SystemTime::UNIX_EPOCH).ok()),
             length: profile.timing.length,
             period: profile.timing.period,
+            grain: profile.grain,
             resolution: profile.timeline.as_ref().map(|timeline| timeline.resolution),
             shows_lines: style.lines,
             is_reversed: style.reverse,

@@ -13,6 +13,8 @@ const JIT_MAPPING: &str = "[jit]";
 const TASK_MAPPING: &str = "[task]";
 /// The comment that holds the title starts with this.
 const TITLE: &str = "title: ";
+/// So does the one that holds `Profile::grain`.
+const GRAIN: &str = "weight of a typical sample: ";
 /// The label, and its value, on the samples that are time off the CPU.
 const WAITING: (&str, &str) = ("state", "off-cpu");
 /// The type of a weight whose unit is not known.

@@ -8,7 +8,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::messages::{Function, Location, Mapping, Sample, ValueType};
-use super::{JIT_MAPPING, TASK_MAPPING, TITLE, UNKNOWN_TYPE, WAITING};
+use super::{GRAIN, JIT_MAPPING, TASK_MAPPING, TITLE, UNKNOWN_TYPE, WAITING};
 use crate::format::read::{MAX_DEPTH, Sink, Weights};
 use crate::profile::{CodePlace, Frame, FrameId, FrameKind, Object, SourceLine, Unit};
 use crate::text::printable;
@@ -202,9 +202,12 @@ impl<'a> Tables<'a> {
         for comment in
             std::mem::take(&mut self.comments).into_iter().rev().filter_map(|index| self.text(index))
         {
-            match comment.strip_prefix(TITLE) {
-                Some(title) => sink.title = Some(title.into()),
-                None => sink.description = Some(comment.to_string()).filter(|comment| !comment.is_empty()),
+            if let Some(title) = comment.strip_prefix(TITLE) {
+                sink.title = Some(title.into());
+            } else if let Some(grain) = comment.strip_prefix(GRAIN) {
+                sink.grain = grain.parse().ok().map(Weight).filter(|_| unit.is_a_count());
+            } else {
+                sink.description = Some(comment.to_string()).filter(|comment| !comment.is_empty());
             }
         }
         let period_unit = self.text(self.period_type.unit).unwrap_or_default();

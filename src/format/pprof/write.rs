@@ -8,7 +8,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::messages::{self, Function, Label, Line, Location, Mapping, Sample, ValueType};
-use super::{JIT_MAPPING, KERNEL_MAPPING, TASK_MAPPING, TITLE, UNKNOWN_TYPE, WAITING};
+use super::{GRAIN, JIT_MAPPING, KERNEL_MAPPING, TASK_MAPPING, TITLE, UNKNOWN_TYPE, WAITING};
 use crate::profile::{Frame, FrameId, FrameKind, NodeId, Profile, Timing, Tree, Unit};
 use crate::units::Weight;
 
@@ -33,7 +33,9 @@ impl<'a> Scheme<'a> {
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let title = (profile.title != Profile::UNTITLED).then(|| format!("{TITLE}{}", profile.title));
     let subtitle = Some(profile.subtitle.clone()).filter(|subtitle| !subtitle.is_empty());
-    let (comments, stacks) = (Vec::from_iter(subtitle.into_iter().chain(title)), &profile.stacks);
+    let grain = profile.grain.map(|grain| format!("{GRAIN}{grain}"));
+    let (comments, stacks) =
+        (Vec::from_iter([subtitle, title, grain].into_iter().flatten()), &profile.stacks);
     let mut packer = BufWriter::new(GzEncoder::new(out, flate2::Compression::default()));
     encode(stacks, stacks.leaves(), &Scheme::of(profile), profile.timing, &comments, &mut packer)?;
     packer.into_inner()?.finish().map(drop)

@@ -65,6 +65,7 @@ pub struct Sink {
     pub quantity: Option<String>,
     /// How many samples there were, if each had a weight of its own.
     pub samples: Option<u64>,
+    pub grain: Option<Weight>,
     pub timing: Timing,
     pub title: Option<String>,
     pub description: Option<String>,
@@ -117,7 +118,8 @@ impl Sink {
 
     /// The number of independent observations, from which noise can be worked out.
     pub fn observations(&self, unit: &Unit) -> Option<u64> {
-        self.samples.or((unit.is_a_count() && self.fractions.is_empty()).then_some(self.total.0))
+        let effective = self.total.0 / self.grain.map_or(1, |grain| grain.0.max(1));
+        self.samples.or((unit.is_a_count() && self.fractions.is_empty()).then_some(effective))
     }
 
     pub fn has_stacks(&self) -> bool {
@@ -257,6 +259,7 @@ impl Sink {
             period: self.timing.period.filter(|_| self.timing.period == other.timing.period),
         };
         (self.description, self.timeline, self.about) = (None, None, About::default());
+        self.grain = self.grain.max(other.grain);
         self.shows_lines |= other.shows_lines;
         self.title =
             self.title.take().filter(|ours| other.title.as_ref().is_none_or(|theirs| ours == theirs));
@@ -311,6 +314,7 @@ impl Sink {
             title: self.title.unwrap_or(plain.title.clone()),
             subtitle: self.description.unwrap_or_default(),
             timing: self.timing,
+            grain: self.grain.map(|grain| rounded(grain.into())),
             quantity: self.quantity,
             sequence: self.sequence.map(in_order),
             timeline: self.timeline.filter(|_| scale == 1.0),
