@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::capture::Pace;
 use crate::process::cpu_time::CpuTime;
+use crate::profile::Grain;
 use crate::units::Weight;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,11 +20,9 @@ impl SampleCount {
         self.sum_of_squares += (weight.0 as f64).powi(2);
     }
 
-    /// The weight of the sample that an average unit of weight came in, if that is more than one. The total
-    /// divided by it is Kish's effective sample size.
-    pub fn grain(&self) -> Option<Weight> {
-        let grain = Weight((self.sum_of_squares / self.weight.0 as f64).round() as u64);
-        (grain > Weight::ONE).then_some(grain)
+    pub fn grain(&self) -> Grain {
+        let typical = self.sum_of_squares / self.weight.0.max(1) as f64;
+        Grain { total: self.weight, typical: Weight(typical.round() as u64) }
     }
 
     /// The samples that `used` should have given and did not. If chance can explain them, only as many count
@@ -90,18 +89,10 @@ mod tests {
 
     #[test]
     fn the_grain_is_that_of_the_samples_with_most_of_the_weight() {
-        let grain = |light, heavy| {
-            let mut count = SampleCount::default();
-            [vec![Weight::ONE; light], vec![Weight(21); heavy]]
-                .concat()
-                .into_iter()
-                .for_each(|one| count.add(one));
-            count.grain().map(|grain| grain.0)
-        };
-        assert_eq!(
-            [grain(0, 0), grain(5000, 1), grain(210, 10), grain(0, 10)],
-            [None, None, Some(11), Some(21)]
-        );
+        let mut count = SampleCount::default();
+        assert_eq!(count.grain(), Grain::default());
+        [2, 2, 2, 2, 2, 30].into_iter().for_each(|weight| count.add(Weight(weight)));
+        assert_eq!(count.grain(), Grain { total: Weight(40), typical: Weight(23) });
     }
 
     #[test]

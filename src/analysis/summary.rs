@@ -9,7 +9,7 @@ use super::placements::Placements;
 use crate::capture::CaptureReport;
 use crate::process::cpu_time::CpuTime;
 use crate::profile::histogram::Histogram;
-use crate::profile::{ContendedLock, Frame, FrameKind, NodeId, Tally, Timeline, Tree, Unit};
+use crate::profile::{ContendedLock, Frame, FrameKind, Grain, NodeId, Tally, Timeline, Tree, Unit};
 use crate::stacks::{Marker, Outcome, Quality};
 use crate::text::{counted, duration, grouped};
 use crate::units::{Task, Weight};
@@ -50,8 +50,7 @@ pub struct Measurement {
     pub quality: Quality,
     /// This is the weight of the whole graph.
     pub total: Weight,
-    /// This is `Profile::grain`.
-    pub grain: Option<Weight>,
+    pub grain: Grain,
 }
 
 /// One period's samples, added up under their processes and threads.

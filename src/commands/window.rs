@@ -69,7 +69,11 @@ impl Window {
             ),
             quantity: main.quantity.clone(),
             timing: Timing { start, length: Some(timeline.length), period: main.timing.period },
-            grain: parts.iter().filter_map(|(_, part)| part.grain).max(),
+            grain: parts
+                .iter()
+                .map(|(_, part)| part.grain)
+                .reduce(|sum, grain| sum + grain)
+                .unwrap_or_default(),
             about,
             timeline: Some(timeline),
             ..Profile::new(main.unit.clone(), stacks)

@@ -2,7 +2,9 @@
 
 use std::io;
 
-use super::{Frame, FrameId, FrameKind, MemoryLimit, NodeId, Tree, Unit, function_weights, reversed};
+use super::{
+    Frame, FrameId, FrameKind, MemoryLimit, NodeId, Observations, Tree, Unit, function_weights, reversed,
+};
 use crate::units::Weight;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,7 +34,7 @@ pub struct Comparison {
     /// Shares are compared, and not amounts.
     pub is_normalised: bool,
     /// How many samples the wholes come from, if that is known.
-    pub observations: Option<Pair<u64>>,
+    pub observations: Option<Pair<Observations>>,
 }
 
 /// How one weight differs.
@@ -117,7 +119,8 @@ impl Comparison {
             after: weights.after.share_of(wholes.after),
         };
         let variance = self.observations.map_or(0.0, |observations| {
-            let sizes = observations.map(|count| count.max(1) as f64);
+            let share = shares.before.midpoint(weights.after.share_of(self.wholes.after));
+            let sizes = observations.map(|observations| observations.effective(share));
             if self.is_normalised {
                 let pooled = (shares.before * sizes.before + shares.after * sizes.after)
                     / (sizes.before + sizes.after);

@@ -3,6 +3,7 @@
 mod blocking;
 mod comparison;
 mod frame;
+mod grain;
 pub mod histogram;
 mod labels;
 mod levels;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use blocking::{blocking_call, up_to_blocking_calls};
 pub use comparison::{Change, Comparison, Pair};
 pub use frame::{CodePlace, Frame, FrameKind, Object, SourceLine};
+pub use grain::{Grain, Observations};
 pub use labels::{LabelId, LabelTable};
 pub use levels::{only_scripts, with_roots_as_tasks, without_scripts};
 pub use limit::MemoryLimit;
@@ -41,8 +43,7 @@ pub struct Profile {
     pub quantity: Option<String>,
     pub stacks: Tree<Frame>,
     pub timing: Timing,
-    /// Where samples stood for others that were not taken, this is the weight of a typical one.
-    pub grain: Option<Weight>,
+    pub grain: Grain,
     /// The stacks in the order in which they came, for a flame chart.
     pub sequence: Option<Vec<(NodeId, Weight)>>,
     /// If this is there, it has all of the stacks' weight.
@@ -106,7 +107,7 @@ impl Profile {
             quantity: None,
             stacks,
             timing: Timing::default(),
-            grain: None,
+            grain: Grain::default(),
             sequence: None,
             timeline: None,
             about: About::default(),

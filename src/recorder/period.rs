@@ -68,7 +68,7 @@ impl<F: Findings> Period<F> {
         let mut graph = aggregate.graph(&named, readings.length, needs.sifts, relabel);
         graph.only_process = processes.only_process.as_ref().map(relabel);
         let Readings { capture, length, used, start: origin, .. } = readings;
-        let grain = aggregate.with_stacks.grain().filter(|_| metric.unit.is_a_count());
+        let grain = if metric.unit.is_a_count() { aggregate.heavy.grain() } else { Default::default() };
         let mut measurement =
             Measurement { capture, length, used, quality: aggregate.quality, total: aggregate.total, grain };
         findings.complete(&mut graph, &mut measurement);

@@ -31,7 +31,8 @@ pub struct Aggregate {
     pub timeline: Option<TimelineSink>,
     pub quality: Quality,
     pub total: Weight,
-    pub with_stacks: SampleCount,
+    /// These are the samples with stacks that weigh more than one.
+    pub heavy: SampleCount,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -85,7 +86,9 @@ impl Aggregate {
         match stack {
             Ok(place) => {
                 self.quality.add(place.outcome, *weight);
-                self.with_stacks.add(*weight);
+                if *weight > Weight::ONE {
+                    self.heavy.add(*weight);
+                }
             }
             Err(Marker::Lost) => self.quality.lost += *weight,
             Err(_) => self.quality.unsampled += *weight,

@@ -1,7 +1,7 @@
 //! Views, the graph's options, and comparisons.
 
 use flame_profile::format::Format;
-use flame_profile::profile::Profile;
+use flame_profile::profile::{Grain, Profile};
 use flame_profile::units::Weight;
 use serde_json::Value;
 
@@ -136,25 +136,29 @@ fn the_gate_fails_on_growth_beyond_its_limit_and_beyond_noise() {
     profile("diff 1 2 --format pprof", &[BEFORE, AFTER]).fails(2, "svg, folded or text");
 }
 
-/// Four points are 5.7 deviations among 10,000 samples, and 1.8 among 1,000.
+/// From 5%, two points are 6 deviations among 10,000 samples, and 1.9 among 1,000. The tenth of the weight that
+/// is in heavy samples could hold all of that function.
 #[test]
 fn the_gate_counts_samples_that_stand_for_many_as_few_however_the_file_is_converted() {
     let file = |grown: u64, grain| {
-        let stacks = Profile { grain, ..profile_of([("p;a", 5000 + grown), ("p;b", 5000 - grown)]) };
+        let stacks = Profile { grain, ..profile_of([("p;a", 500 + grown), ("p;b", 9500 - grown)]) };
         let mut bytes = Vec::new();
         Format::Pprof.write(&stacks, &Default::default(), &mut bytes).unwrap();
         bytes
     };
     let gate =
         |before: &[u8], after: &[u8]| profile("diff 1 2 -o change.txt --fail-above 1", &[before, after]);
-    gate(&file(0, None), &file(400, None)).fails(1, "a grew by 4.00 points");
-    let thinned = |grown| file(grown, Some(Weight(10)));
-    gate(&thinned(0), &thinned(400)).success();
-    gate(&thinned(0), &thinned(800)).fails(1, "a grew by 8.00 points");
+    let one_heavy_sample = Grain { total: Weight(10), typical: Weight(10) };
+    for grain in [Grain::default(), one_heavy_sample] {
+        gate(&file(0, grain), &file(200, grain)).fails(1, "a grew by 2.00 points");
+    }
+    let thinned = |grown| file(grown, Grain { total: Weight(1000), typical: Weight(10) });
+    gate(&thinned(0), &thinned(200)).success();
+    gate(&thinned(0), &thinned(500)).fails(1, "a grew by 5.00 points");
     for flags in ["1", "1 1", "1 --factor 1000"] {
         let report =
             |grown| profile(&format!("render {flags} --format html"), &[&thinned(grown)]).success().stdout;
-        gate(report(0).as_bytes(), report(400).as_bytes()).success();
+        gate(report(0).as_bytes(), report(200).as_bytes()).success();
     }
 }
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::Style;
 use crate::profile::timeline::{Bin, Marker, Process, ProcessIndex};
-use crate::profile::{About, Frame, FrameKind, NodeId, Object, Profile, Timeline, blocking_call};
-use crate::units::{FileOffset, Tid, Weight};
+use crate::profile::{About, Frame, FrameKind, Grain, NodeId, Object, Profile, Timeline, blocking_call};
+use crate::units::{FileOffset, Tid};
 
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
@@ -21,8 +21,8 @@ pub struct Stored {
     pub start: Option<Duration>,
     pub length: Option<Duration>,
     pub period: Option<Duration>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub grain: Option<Weight>,
+    #[serde(default, skip_serializing_if = "Grain::is_fine")]
+    pub grain: Grain,
     /// This is absent if the stacks came without any time, and so are all in one slot.
     pub resolution: Option<Duration>,
     pub shows_lines: bool,

@@ -14,7 +14,7 @@ const TASK_MAPPING: &str = "[task]";
 /// The comment that holds the title starts with this.
 const TITLE: &str = "title: ";
 /// So does the one that holds `Profile::grain`.
-const GRAIN: &str = "weight of a typical sample: ";
+const GRAIN: &str = "weight of all heavy samples, and of a typical one: ";
 /// The label, and its value, on the samples that are time off the CPU.
 const WAITING: (&str, &str) = ("state", "off-cpu");
 /// The type of a weight whose unit is not known.

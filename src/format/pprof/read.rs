@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::messages::{Function, Location, Mapping, Sample, ValueType};
 use super::{GRAIN, JIT_MAPPING, TASK_MAPPING, TITLE, UNKNOWN_TYPE, WAITING};
 use crate::format::read::{MAX_DEPTH, Sink, Weights};
-use crate::profile::{CodePlace, Frame, FrameId, FrameKind, Object, SourceLine, Unit};
+use crate::profile::{CodePlace, Frame, FrameId, FrameKind, Grain, Object, SourceLine, Unit};
 use crate::text::printable;
 use crate::units::{Bytes, FileOffset, Weight};
 
@@ -204,8 +204,8 @@ impl<'a> Tables<'a> {
         {
             if let Some(title) = comment.strip_prefix(TITLE) {
                 sink.title = Some(title.into());
-            } else if let Some(grain) = comment.strip_prefix(GRAIN) {
-                sink.grain = grain.parse().ok().map(Weight).filter(|_| unit.is_a_count());
+            } else if let Some(weights) = comment.strip_prefix(GRAIN) {
+                sink.grain = grain_in(weights).filter(|_| unit.is_a_count()).unwrap_or_default();
             } else {
                 sink.description = Some(comment.to_string()).filter(|comment| !comment.is_empty());
             }
@@ -265,4 +265,9 @@ impl<'a> Tables<'a> {
             }
         })
     }
+}
+
+fn grain_in(weights: &str) -> Option<Grain> {
+    let (total, typical) = weights.split_once(' ')?;
+    Some(Grain { total: Weight(total.parse().ok()?), typical: Weight(typical.parse().ok()?) })
 }

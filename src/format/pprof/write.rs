@@ -33,7 +33,8 @@ impl<'a> Scheme<'a> {
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let title = (profile.title != Profile::UNTITLED).then(|| format!("{TITLE}{}", profile.title));
     let subtitle = Some(profile.subtitle.clone()).filter(|subtitle| !subtitle.is_empty());
-    let grain = profile.grain.map(|grain| format!("{GRAIN}{grain}"));
+    let grain = (!profile.grain.is_fine())
+        .then(|| format!("{GRAIN}{} {}", profile.grain.total, profile.grain.typical));
     let (comments, stacks) =
         (Vec::from_iter([subtitle, title, grain].into_iter().flatten()), &profile.stacks);
     let mut packer = BufWriter::new(GzEncoder::new(out, flate2::Compression::default()));

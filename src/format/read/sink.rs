@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 
 use crate::demangle::inline_chain;
 use crate::profile::{
-    About, Frame, FrameId, FrameKind, MemoryLimit, NodeId, Profile, Tally, Timeline, Timing, Tree, Unit,
+    About, Frame, FrameId, FrameKind, Grain, MemoryLimit, NodeId, Observations, Profile, Tally, Timeline,
+    Timing, Tree, Unit,
 };
 use crate::text::{is_printable, printable};
 use crate::units::{Bytes, Weight};
@@ -65,7 +66,7 @@ pub struct Sink {
     pub quantity: Option<String>,
     /// How many samples there were, if each had a weight of its own.
     pub samples: Option<u64>,
-    pub grain: Option<Weight>,
+    pub grain: Grain,
     pub timing: Timing,
     pub title: Option<String>,
     pub description: Option<String>,
@@ -116,10 +117,11 @@ impl Sink {
         self.sequence.is_some()
     }
 
-    /// The number of independent observations, from which noise can be worked out.
-    pub fn observations(&self, unit: &Unit) -> Option<u64> {
-        let effective = self.total.0 / self.grain.map_or(1, |grain| grain.0.max(1));
-        self.samples.or((unit.is_a_count() && self.fractions.is_empty()).then_some(effective))
+    /// Noise can be worked out from these.
+    pub fn observations(&self, unit: &Unit) -> Option<Observations> {
+        let count =
+            self.samples.or((unit.is_a_count() && self.fractions.is_empty()).then_some(self.total.0))?;
+        Some(Observations { count, grain: self.grain })
     }
 
     pub fn has_stacks(&self) -> bool {
@@ -259,7 +261,7 @@ impl Sink {
             period: self.timing.period.filter(|_| self.timing.period == other.timing.period),
         };
         (self.description, self.timeline, self.about) = (None, None, About::default());
-        self.grain = self.grain.max(other.grain);
+        self.grain = self.grain + other.grain;
         self.shows_lines |= other.shows_lines;
         self.title =
             self.title.take().filter(|ours| other.title.as_ref().is_none_or(|theirs| ours == theirs));
@@ -314,7 +316,10 @@ impl Sink {
             title: self.title.unwrap_or(plain.title.clone()),
             subtitle: self.description.unwrap_or_default(),
             timing: self.timing,
-            grain: self.grain.map(|grain| rounded(grain.into())),
+            grain: Grain {
+                total: rounded(self.grain.total.into()),
+                typical: rounded(self.grain.typical.into()),
+            },
             quantity: self.quantity,
             sequence: self.sequence.map(in_order),
             timeline: self.timeline.filter(|_| scale == 1.0),
