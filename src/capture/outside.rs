@@ -39,7 +39,7 @@ impl StackReader {
     }
 
     /// Returns nothing if it cannot be read.
-    pub fn read(&mut self, task: Task, sp: Address) -> StackMemory {
+    pub fn read(&mut self, task: Task, sp: Address, thread_pointer: Option<Address>) -> StackMemory {
         /// Each holds two files open.
         const MAX_PROCESSES: usize = 128;
         let place = native::untagged(sp);
@@ -52,9 +52,16 @@ impl StackReader {
         let mut read = || {
             let process = self.processes.get(&task.pid)?;
             let (length, may_be_cut) = process.extent(place)?;
+            // C libraries put a thread's own data right above its stack, and beyond that lie other threads' stacks.
+            let to_own_data = thread_pointer.and_then(|top| top.0.checked_sub(place.0)).map(Bytes);
+            let (length, may_be_cut) = match to_own_data {
+                Some(shorter) if may_be_cut && shorter <= length => (shorter, false),
+                _ => (length, may_be_cut),
+            };
             self.buffer.resize(length.0 as usize, 0);
             let length = process.memory.read_at(&mut self.buffer, place.0).ok()?;
-            let mut memory = StackMemory::new(sp, &self.buffer[..length]);
+            let copy = &self.buffer[..length];
+            let mut memory = StackMemory::new(sp, if may_be_cut { without_unused_end(copy) } else { copy });
             memory.may_be_cut = may_be_cut;
             Some(memory)
         };
@@ -73,12 +80,21 @@ impl StackReader {
             }
         };
         let user = (registers.sp() != Address(0)).then(|| {
-            let memory = if parts.user { self.read(task, registers.sp()) } else { StackMemory::default() };
+            let memory =
+                if parts.user { self.read(task, registers.sp(), None) } else { StackMemory::default() };
             UserStack { registers, memory, ..UserStack::default() }
         });
         let kernel_names = if parts.kernel { kernel_names(task) } else { Vec::new() };
         Some(Some(Box::new(RawStack { user, kernel_names, ..RawStack::default() })))
     }
+}
+
+/// A guess that runs past the top of a stack mostly finds the unused end of the next. Some zeros stay, since
+/// one can end a chain of frames.
+fn without_unused_end(copy: &[u8]) -> &[u8] {
+    const ZEROS: [u8; 1024] = [0; _];
+    let used = copy.chunks(ZEROS.len()).rposition(|chunk| *chunk != ZEROS[..chunk.len()]).unwrap_or(0);
+    &copy[..copy.len().min((used + 2) * ZEROS.len())]
 }
 
 #[derive(Clone, Copy)]

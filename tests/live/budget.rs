@@ -204,6 +204,21 @@ fn diagnose_maps_only_the_rings_that_it_needs() {
     assert!((16..=if cpus <= 8 { 20 } else { 2 * cpus }).contains(&megabytes), "{megabytes} MiB");
 }
 
+/// Nothing in the mappings says where such a stack ends. A guess of 64 KiB for each would take 250 MiB.
+fn many_stacks_without_guards_are_copied_only_to_their_tops() {
+    let lab = Lab::with_bpf();
+    lab.build("threads");
+    let target = lab.start("./threads unguarded 4000");
+    let [assisted, plain, dump] = ["-f -u --off-cpu -t 1", "-f -u --off-cpu -t 1 --no-bpf", "dump"]
+        .map(|mode| lab.sh(&format!("/usr/bin/time -f 'peak %M' $PROFILE {mode} -p {}", target.pid())));
+    assisted.stacks().assert_share("idle", 0.99);
+    plain.stacks().assert_share("idle", 0.99);
+    assert!(dump.stdout.contains("idle"), "{}", dump.stdout);
+    for said in [assisted, plain, dump] {
+        assert!(said.measured("peak") < 120.0 * 1024.0, "{}", said.stderr);
+    }
+}
+
 crate::tests! {
     a_deep_stack_keeps_its_share_beside_a_shallow_one_in_every_language,
     a_stack_that_is_only_just_deep_keeps_all_its_weight,
@@ -218,4 +233,5 @@ crate::tests! {
     a_dear_recording_is_warned_of_and_a_cheap_one_is_not,
     many_processes_are_probed_at_once_and_each_call_counts_once,
     diagnose_maps_only_the_rings_that_it_needs,
+    many_stacks_without_guards_are_copied_only_to_their_tops,
 }

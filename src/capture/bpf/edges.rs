@@ -65,7 +65,7 @@ pub fn at_end(
 /// The copy is sound only if the thread does not run meanwhile.
 pub fn copy_user_stack(thread: &mut Listed, programs: &Programs, reader: &mut StackReader) {
     let Some(user) = &mut thread.stack.user else { return };
-    user.memory = reader.read(thread.task, user.registers.sp());
+    user.memory = reader.read(thread.task, user.registers.sp(), Some(thread.thread_pointer));
     if let Some(plan) = programs.script_plan(thread.task.pid) {
         let (memory, stack) =
             (LiveMemory::of(thread.task.pid), user.memory.extent_above(user.registers.sp()));

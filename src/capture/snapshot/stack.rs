@@ -6,7 +6,7 @@ use crate::capture::outside::StackReader;
 use crate::process::Inferior;
 use crate::runtime::Loaded;
 use crate::runtime::go::Goroutines;
-use crate::units::{Address, Bytes, Task};
+use crate::units::{Address, Bytes};
 use crate::unwind::{Failure, StackMemory, Unwinder, UserStack};
 
 pub struct StackCopier<'a> {
@@ -25,11 +25,11 @@ impl<'a> StackCopier<'a> {
     pub fn copy(&mut self, thread: &ThreadSnapshot, registers: Registers) -> UserStack {
         /// A crash handler runs on a stack of its own, and may have interrupted another.
         const MAX_OTHER_STACKS: usize = 2;
-        let (task, sp) = (thread.task, registers.sp());
+        let sp = registers.sp();
         let mut stack = UserStack {
             processor: self.inferior.processor,
             registers,
-            memory: self.from(task, sp),
+            memory: self.from(thread, sp),
             has_all_stacks: true,
             ..UserStack::default()
         };
@@ -51,18 +51,20 @@ impl<'a> StackCopier<'a> {
             if !is_elsewhere || last == sp || stack.memory.word(last).is_some() {
                 break;
             }
-            let other = self.from(task, last);
+            let other = self.from(thread, last);
             stack.memory.extend(&other);
         }
         stack
     }
 
-    fn from(&mut self, task: Task, sp: Address) -> StackMemory {
+    fn from(&mut self, thread: &ThreadSnapshot, sp: Address) -> StackMemory {
         const RED_ZONE: u64 = 128;
         const MAX_OVERFLOW: Bytes = Bytes::mib(1);
         const EACH_STACK: [Bytes; 2] = [Bytes::kib(64), Bytes::mib(15)];
         const ALL_STACKS: Bytes = Bytes::mib(512);
-        let Some(core) = &self.inferior.core else { return self.live.read(task, sp) };
+        let Some(core) = &self.inferior.core else {
+            return self.live.read(thread.task, sp, thread.thread_pointer);
+        };
         let (place, segments) = (core.untagged(sp), &core.headers.segments);
         // After an overflow, the stack pointer is in the guard under the stack.
         let above =
