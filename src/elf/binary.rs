@@ -150,10 +150,19 @@ impl MachineCode for Binary {
     }
 
     fn read_code<'b>(&self, address: LinkAddress, buffer: &'b mut [u8]) -> &'b [u8] {
-        let length = self.elf().and_then(|elf| {
-            let (offset, rest) = elf.locate(address)?;
+        self.elf().map_or(&[], |elf| elf.read_code(address, buffer))
+    }
+}
+
+impl MachineCode for Elf {
+    fn processor(&self) -> Processor {
+        self.processor
+    }
+
+    fn read_code<'b>(&self, address: LinkAddress, buffer: &'b mut [u8]) -> &'b [u8] {
+        let length = self.locate(address).and_then(|(offset, rest)| {
             let wanted = buffer.len().min(rest.0 as usize);
-            elf.file.read_at(&mut buffer[..wanted], offset.0).ok()
+            self.file.read_at(&mut buffer[..wanted], offset.0).ok()
         });
         &buffer[..length.unwrap_or(0)]
     }

@@ -21,12 +21,12 @@ fn the_signal_and_its_thread_come_first() {
     let lab = Lab::in_new_directory();
     lab.build("hung");
     for (mode, signal, frames) in [
-        ("fault", "SIGSEGV: nothing is mapped at 0x18", ";clone3;start_thread;crash;read_through;"),
-        ("overflow", "SIGSEGV", ";clone3;start_thread;crash;descend;descend;"),
+        ("fault", "SIGSEGV: nothing is mapped at 0x18", ";[libc.so.6];[libc.so.6];crash;read_through;"),
+        ("overflow", "SIGSEGV", ";[libc.so.6];[libc.so.6];crash;descend;descend;"),
         (
             "handled",
             "SIGABRT, which it sent to itself",
-            ";clone3;start_thread;crash;read_through;__restore_rt;on_fault;abort;",
+            ";[libc.so.6];[libc.so.6];crash;read_through;[libc.so.6];on_fault;abort;",
         ),
     ] {
         crash(&lab, mode);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::dump::Dump;
 use crate::support::runtimes::Interpreter;
-use crate::support::{Lab, Running, installed, require, require_installed, succeed};
+use crate::support::{Lab, Running, debug_package, installed, require, require_installed, succeed};
 
 fn hung(lab: &Lab, arguments: &str) -> Running {
     lab.build("hung");
@@ -18,7 +18,8 @@ fn hung(lab: &Lab, arguments: &str) -> Running {
 fn stacks_by_gdb(lab: &Lab, pid: u32) -> Vec<(u64, Vec<String>)> {
     let said = lab
         .sh(&format!(
-            "gdb -batch -nx -p {pid} -ex 'set backtrace past-main' -ex 'thread apply all bt' 2> /dev/null"
+            "{} gdb -batch -nx -p {pid} -ex 'set backtrace past-main' -ex 'thread apply all bt' 2> /dev/null",
+            debug_package::shown()
         ))
         .stdout;
     let thread = |text: &str| {
@@ -36,7 +37,8 @@ fn a_deadlock_among_fifty_idle_threads_is_named_live_paused_and_from_a_core_with
     let ([live, dumped], by_gdb) = (lab.live_and_dumped(&target), stacks_by_gdb(&lab, target.pid()));
     assert_eq!(by_gdb.len(), 54);
     for source in [format!("{live} --no-bpf"), format!("{live} --pause"), live, dumped] {
-        let dump = lab.dump(&format!("{source} -u"));
+        let said = lab.sh(&format!("{} $PROFILE dump --json {source} -u", debug_package::shown()));
+        let dump = Dump::parse(&said.stdout, &said.stderr);
         dump.assert_transfer_and_audit_are_deadlocked();
         let idle = Vec::from_iter(dump.list("threads").iter().map(|thread| thread["idle"] == true));
         assert_eq!(idle, [vec![false; 4], vec![true; 50]].concat(), "{dump:?}");
@@ -68,7 +70,7 @@ fn the_target_does_not_notice_a_dump_of_a_thousand_threads() {
         || lab.sh(&format!("cat /proc/{}/task/*/status | grep ctxt_switches", target.pid())).stdout;
     let (before, dump) = (switches(), lab.dump(&format!("-p {}", target.pid())));
     assert_eq!(
-        dump.with("threads", "clone3;start_thread;worker_loop;pthread_cond_wait").len(),
+        dump.with("threads", "[libc.so.6];[libc.so.6];worker_loop;pthread_cond_wait").len(),
         1000,
         "{dump:?}"
     );
@@ -102,7 +104,7 @@ fn each_kind_of_lock_has_its_owner_and_only_a_true_cycle_is_a_deadlock() {
         "{others:?}"
     );
     assert_eq!(waits(&others, "writer"), "waits for read-write lock routes, held by readers");
-    assert_eq!(others.thread_in("clone3;start_thread;spinner")["state"], "running");
+    assert_eq!(others.thread_in("[libc.so.6];[libc.so.6];spinner")["state"], "running");
 
     let files = dump_of("files");
     assert!(
@@ -126,15 +128,9 @@ fn owners_are_found_without_symbols_without_root_and_in_a_container() {
     let said = succeed(&mut lab.unprivileged_shell(&format!("$PROFILE dump --json -p {}", target.pid())));
     Dump::parse(&said.stdout, &said.stderr).assert_transfer_and_audit_are_deadlocked();
 
-    // The C library's debug package is hidden too.
-    let contained = lab.start(
-        "unshare --pid --fork --mount sh -c 'mount -t tmpfs none /usr/lib/debug; exec ./hung deadlock'",
-    );
+    let contained = lab.start("unshare --pid --fork --mount ./hung deadlock");
     let pid = fs::read_to_string(format!("/proc/{0}/task/{0}/children", contained.pid())).unwrap();
-    let said = lab.sh(&format!(
-        "unshare --mount sh -c 'mount -t tmpfs none /usr/lib/debug; $PROFILE dump --json -p {pid}'"
-    ));
-    let dump = Dump::parse(&said.stdout, &said.stderr);
+    let dump = lab.dump(&format!("-p {pid}"));
     dump.assert_transfer_and_audit_are_deadlocked();
     assert!(Dump::stack(dump.thread_in("queued")).contains("[libc.so.6]"), "{dump:?}");
 }

@@ -1,8 +1,9 @@
 //! `--locks` and `--kernel-locks`, against the waits that programs measure or are known to have.
 
+use crate::support::dump::Dump;
 use crate::support::programs::{javas, pythons, start_postgres};
 use crate::support::runtimes::Language;
-use crate::support::{Capture, Lab, Running, assert_within, require, require_installed, run};
+use crate::support::{Capture, Lab, Running, assert_within, debug_package, require, require_installed, run};
 
 /// So many threads wait throughout for each of `locks`, and nothing else is to be drawn.
 #[track_caller]
@@ -84,6 +85,41 @@ fn in_c_and_rust() {
         .assert_fails(1, &["no names to tell a lock by"]);
 }
 
+fn nothing_but_names_depends_on_the_c_librarys_debug_package() {
+    let lab = Lab::with_bpf();
+    lab.build("primitives");
+    let target = lab.start("./primitives");
+    let source = format!("-p {}", target.pid());
+    let locks = [
+        ("[mutex plain]", 3.0),
+        ("[mutex inheriting]", 1.0),
+        ("[mutex robust]", 1.0),
+        ("[read-write lock routes]", 1.0),
+        (";on_stream;", 1.0),
+        ("[mutex retaken]", 1.0),
+        ("[mutex robust_retaken]", 1.0),
+    ];
+    for capture in lab.captures() {
+        assert_locks(&lab, capture, &source, &locks);
+    }
+    let [without, with] = ["", debug_package::shown()].map(|prefix| {
+        let said = lab.sh(&format!("{prefix} $PROFILE dump --json {source}"));
+        Dump::parse(&said.stdout, &said.stderr)
+    });
+    assert!(
+        without.with("threads", "start_thread").is_empty()
+            && !with.with("threads", "start_thread").is_empty()
+    );
+    let verdicts = |dump: &Dump| {
+        let threads = dump.list("threads").iter();
+        Vec::from_iter(threads.map(|one| format!("{} {} {}", one["tid"], one["idle"], one["wait"])))
+    };
+    assert_eq!(verdicts(&without), verdicts(&with), "{without:?}");
+    for (function, is_idle) in [("supervise", true), ("retaking_worker", false), ("robust_worker", false)] {
+        assert_eq!(without.thread_in(function)["idle"], is_idle, "{without:?}");
+    }
+}
+
 fn in_python() {
     let lab = Lab::with_bpf();
     for python in pythons() {
@@ -161,6 +197,7 @@ crate::tests! {
     the_table_has_each_lock_with_its_waiter_and_its_holder,
     idle_threads_are_no_contention,
     in_c_and_rust,
+    nothing_but_names_depends_on_the_c_librarys_debug_package,
     in_python,
     in_ruby,
     in_java,

@@ -58,6 +58,7 @@ macro_rules! tests {
 use tests;
 
 fn main() {
+    support::debug_package::hide();
     let modules = [
         budget::trials,
         cookbook::trials,

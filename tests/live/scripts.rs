@@ -103,7 +103,7 @@ fn each_cpython_gives_the_split_and_interleaves_with_c_in_each_thread() {
         for leaf in ["numbers", "größe"] {
             assert_always_under(&stacks, "PyEval_EvalCode;*;<module>;main;*;Sorter.__init__;*", leaf);
         }
-        assert_always_under(&stacks, "start_thread;*;Thread.run;*;pack;*", "deflate");
+        assert_always_under(&stacks, "[libc.so.6];[libc.so.6];*;Thread.run;*;pack;*", "deflate");
         stacks.assert_none("main;*;pack");
         assert!(stacks.weight("_PyEval_EvalFrameDefault") < 0.02 * stacks.total(), "{python}: {stacks:?}");
     }

@@ -3,7 +3,7 @@
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::support::{Lab, Running, installed, require_installed, run};
+use crate::support::{Lab, Running, debug_package, installed, require_installed, run};
 
 /// Leaves out the spaces, the symbols and the casts, in which the two differ.
 fn plain(value: &str) -> String {
@@ -12,18 +12,19 @@ fn plain(value: &str) -> String {
 
 #[track_caller]
 fn assert_agrees_with_gdb(lab: &Lab, target: &Running, expressions: &[&str]) {
+    let shown = debug_package::shown();
     let commands =
         String::from_iter(expressions.iter().map(|one| format!(" -ex 'echo @@' -ex 'output {one}'")));
     let settings = "-ex 'set print null-stop' -ex 'set print repeats unlimited' -ex 'set print pretty off'";
     let by_gdb = lab
         .sh(&format!(
-            "gdb -batch -nx -iex 'set auto-load off' -p {} {settings} {commands} -ex 'echo @@'",
+            "{shown} gdb -batch -nx -iex 'set auto-load off' -p {} {settings} {commands} -ex 'echo @@'",
             target.pid()
         ))
         .stdout;
     let quoted = String::from_iter(expressions.iter().map(|one| format!(" '{one}'")));
     for source in lab.live_and_dumped(target) {
-        let mut ours = lab.sh(&format!("$PROFILE print {source} {quoted}")).stdout;
+        let mut ours = lab.sh(&format!("{shown} $PROFILE print {source} {quoted}")).stdout;
         expressions.iter().for_each(|one| ours = ours.replacen(&format!("{one} = "), "@@", 1));
         let [ours, theirs] = [&ours, &by_gdb]
             .map(|all| Vec::from_iter(all.split("@@").skip(1).take(expressions.len()).map(plain)));

@@ -3,6 +3,7 @@
 
 mod browser;
 mod cgroup;
+pub mod debug_package;
 pub mod dump;
 pub mod manual;
 mod needs;

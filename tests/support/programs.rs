@@ -60,8 +60,14 @@ pub fn whole_share(stacks: &Stacks, more_roots: &[&str]) -> f64 {
     ];
     let is_whole = |stack: &str| {
         let is_kernel_only = stack.split_terminator(';').skip(2).all(|frame| frame.ends_with("_[k]"));
+        // Without its debug package, glibc has no names for the two functions that start a thread, nor for the loader's.
+        let frames = stack.splitn(3, ';').last().unwrap_or_default();
+        let starts_unnamed =
+            ["[libc.so.6];[libc.so.6];", "[ld-linux"].iter().any(|root| frames.starts_with(root));
         !stack.contains("[truncated]")
-            && (is_kernel_only || ROOTS.iter().chain(more_roots).any(|root| stack.contains(root)))
+            && (is_kernel_only
+                || starts_unnamed
+                || ROOTS.iter().chain(more_roots).any(|root| stack.contains(root)))
     };
     let is_taken = |stack: &str| !stack.contains("[unsampled]") && !stack.contains("[lost]");
     stacks.weight_where(|stack| is_taken(stack) && is_whole(stack)) / stacks.weight_where(is_taken)

@@ -6,6 +6,7 @@
 
 mod dwarf;
 mod folded;
+mod glibc;
 mod object;
 mod plt;
 pub mod symbols;

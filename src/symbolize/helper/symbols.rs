@@ -8,6 +8,7 @@ use std::sync::Arc;
 use object::LittleEndian as Le;
 use object::elf::{self, Sym64};
 
+use super::glibc::{self, Exports};
 use super::{folded, plt};
 use crate::demangle::function_name;
 use crate::elf::headers::{MAX_PART_BYTES, entries};
@@ -22,7 +23,8 @@ pub struct Symbols {
     /// These are the other symbols at the same addresses, in order.
     aliases: Vec<Function>,
     strings: Vec<Vec<u8>>,
-    stubs: Vec<(Range<LinkAddress>, String)>,
+    /// The names of these come from the instructions, as for the stubs of a procedure linkage table. They are in order.
+    inferred: Vec<(Range<LinkAddress>, String)>,
     /// Local functions are listed too, and not just the exported ones.
     pub is_complete: bool,
     /// Tells where a function ends when its symbol does not.
@@ -64,7 +66,14 @@ impl Symbols {
             };
             Some((range, name + "@plt"))
         };
-        symbols.stubs = stubs.into_iter().filter_map(name_stub).collect();
+        let mut inferred = Vec::from_iter(stubs.into_iter().filter_map(name_stub));
+        if !symbols.is_complete {
+            let exports = Exported { symbols: &symbols, elf };
+            let inner = glibc::inner_functions(elf, &exports).into_iter();
+            inferred.extend(inner.filter_map(|(start, name)| Some((exports.extent(start)?, name.into()))));
+        }
+        inferred.sort_by_key(|(range, _)| range.start);
+        symbols.inferred = inferred;
         symbols
     }
 
@@ -145,8 +154,8 @@ impl Symbols {
     }
 
     pub fn name(&self, address: LinkAddress, elf: &Elf) -> Option<String> {
-        let stubs = &self.stubs[..self.stubs.partition_point(|(range, _)| range.start <= address)];
-        if let Some((_, name)) = stubs.last().filter(|(range, _)| range.contains(&address)) {
+        let before = &self.inferred[..self.inferred.partition_point(|(range, _)| range.start <= address)];
+        if let Some((_, name)) = before.last().filter(|(range, _)| range.contains(&address)) {
             return Some(name.clone());
         }
         Some(function_name(self.symbol(self.function(address, elf)?))).filter(|name| !name.is_empty())
@@ -175,12 +184,14 @@ impl Symbols {
             .or_else(|| before.last().filter(|last| last.size == 0 && self.reaches(last.start, address, elf)))
     }
 
+    fn extent(&self, address: LinkAddress, elf: &Elf) -> Option<Range<LinkAddress>> {
+        self.eh_frame.get_or_init(|| read_eh_frame(elf)).as_ref()?.function(address)
+    }
+
     /// Tells whether a symbol without a size can be trusted as far as `address`. In a stripped file, the
     /// next function may have no symbol to end it.
     fn reaches(&self, start: LinkAddress, address: LinkAddress, elf: &Elf) -> bool {
-        let table = self.eh_frame.get_or_init(|| read_eh_frame(elf));
-        let function_at = |address| table.as_ref()?.function(address);
-        match (function_at(start), function_at(address)) {
+        match (self.extent(start, elf), self.extent(address, elf)) {
             (Some(function), _) => function.contains(&address),
             (None, Some(_)) => false,
             (None, None) => {
@@ -193,6 +204,28 @@ impl Symbols {
                             .any(|section| section.is_code() && holds_both(section.addresses()))
             }
         }
+    }
+}
+
+struct Exported<'a> {
+    symbols: &'a Symbols,
+    elf: &'a Elf,
+}
+
+impl Exports for Exported<'_> {
+    fn starts_of(&self, name: &str) -> Vec<LinkAddress> {
+        let all = self.symbols.functions.iter().chain(&self.symbols.aliases);
+        all.filter(|one| self.symbols.symbol(one) == name.as_bytes()).map(|one| one.start).collect()
+    }
+
+    fn has_name(&self, address: LinkAddress) -> bool {
+        self.symbols.function(address, self.elf).is_some()
+    }
+
+    fn extent(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
+        // The stubs of a procedure linkage table have one entry for them all.
+        self.elf.section(".text").filter(|text| text.addresses().contains(&address))?;
+        self.symbols.extent(address, self.elf)
     }
 }
 

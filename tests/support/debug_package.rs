@@ -1,0 +1,29 @@
+//! Servers do not have the C library's debug package, so the tests run without it.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use super::needs::{has, is_administrator, require};
+
+const HIDDEN: &str = "DEBUG_PACKAGES_ARE_HIDDEN";
+const BY_BUILD_ID: &str = "/usr/lib/debug/.build-id";
+
+/// Starts this program again in a mount namespace where `/usr/lib/debug` is empty.
+pub fn hide() {
+    if is_administrator() && Path::new(BY_BUILD_ID).exists() {
+        let error = Command::new("unshare")
+            .args(["--mount", "sh", "-ec", r#"mount -t tmpfs none /usr/lib/debug; exec "$@""#, "-"])
+            .arg(std::env::current_exe().unwrap())
+            .args(std::env::args_os().skip(1))
+            .env(HIDDEN, "1")
+            .exec();
+        panic!("cannot run unshare: {error}");
+    }
+}
+
+/// Returns the words that go before a command for it to see the package. Ends the test if there is none.
+pub fn shown() -> &'static str {
+    require(has(std::env::var_os(HIDDEN).is_some(), "root, and libc6-dbg"));
+    r#"unshare --mount sh -ec 'umount /usr/lib/debug; exec "$@"' -"#
+}
