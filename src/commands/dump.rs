@@ -14,11 +14,10 @@ use crate::inspect::file_locks::FileLocks;
 use crate::process::Inferior;
 use crate::report;
 use crate::runtime::go::Goroutines;
-use crate::runtime::{Loaded, SuspendedTask};
+use crate::runtime::{Loaded, SuspendedTask, TaskList, Tasks};
 use crate::sink::{Output, OutputOptions};
 use crate::stacks::StackOptions;
 use crate::symbolize::{NameOptions, NamePlan};
-use crate::text::counted;
 
 pub struct Options {
     pub source: Source,
@@ -52,7 +51,7 @@ pub fn run(
             &mut warnings,
         );
         let tasks = if with_tasks {
-            tasks(&inferior, &runtimes, goroutines.as_ref(), &mut warnings)
+            tasks(&inferior, &runtimes, goroutines.as_ref(), !source.is_held_still(), &mut warnings)
         } else {
             Vec::new()
         };
@@ -79,38 +78,50 @@ pub fn run(
         Form::Json => print_with(|out| {
             report::dump::write_json(&dump, &inferior, &[told, warnings.clone()].concat(), out)
         }),
-        Form::Graph { by_thread, .. } => presenter
-            .show(report::dump::profile(&dump, &inferior, by_thread), &outputs)
-            .map(|()| ExitCode::SUCCESS),
+        Form::Graph { by_thread, .. } => {
+            let mut profile = report::dump::profile(&dump, &inferior, by_thread);
+            profile.about.warnings = warnings.iter().map(Warning::to_string).collect();
+            presenter.show(profile, &outputs).map(|()| ExitCode::SUCCESS)
+        }
     };
     warnings.iter().for_each(|warning| console.note(warning));
     written
 }
 
+/// Says in `warnings` what was not read.
 fn tasks(
     inferior: &Inferior,
     runtimes: &Loaded,
     goroutines: Option<&Goroutines<'_>>,
+    can_pause: bool,
     warnings: &mut Vec<Warning>,
 ) -> Vec<SuspendedTask> {
-    let (mut tasks, missed) = goroutines.map(Goroutines::suspended).unwrap_or_default();
-    if missed > 0 {
-        warnings.push(
-            Warning::new(format!("{} could not be read", counted(missed, "goroutine", "goroutines")))
-                .remedy("--pause holds them still"),
-        );
-    }
+    let mut all = Tasks::default();
+    all.lists.extend(
+        goroutines
+            .map(Goroutines::suspended)
+            .map(|(found, missed)| TaskList { missed, ..TaskList::new("goroutine", found) }),
+    );
+    let mut has_failed = false;
     for (language, runtime) in runtimes.runtimes() {
+        let name = language.language().name;
         match runtime.suspended_tasks(inferior) {
-            Ok(found) => tasks.extend(found),
-            Err(error) => warnings.push(
-                Warning::new(format!("{}'s tasks are missing", language.language().name))
-                    .because(error.to_string()),
-            ),
+            None => all.unread.push(name),
+            Some(Ok(Tasks { lists, unread })) => {
+                all.lists.extend(lists);
+                all.unread.extend(unread);
+            }
+            Some(Err(error)) => {
+                has_failed = true;
+                warnings.push(
+                    Warning::new(format!("{name}'s tasks are missing"))
+                        .because(error.to_string().replace('\n', ". ")),
+                );
+            }
         }
     }
-    if tasks.is_empty() && warnings.is_empty() {
-        warnings.push(Warning::new("no goroutine, Lua coroutine or asyncio task is suspended"));
+    if !has_failed || !all.lists.is_empty() || !all.unread.is_empty() {
+        warnings.extend(report::tasks::shortcomings(&all, can_pause));
     }
-    tasks
+    all.lists.into_iter().flat_map(|list| list.found).collect()
 }

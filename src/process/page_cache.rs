@@ -18,6 +18,11 @@ impl<'a> PageCache<'a> {
     pub fn new(memory: &'a dyn ProcessMemory) -> Self {
         Self { memory, pages: Mutex::new((vec![0; PAGES], vec![0; PAGES * PAGE_BYTES])) }
     }
+
+    /// Forgets all pages, so that each is read anew.
+    pub fn clear(&self) {
+        self.pages.lock().unwrap_or_else(PoisonError::into_inner).0.fill(0);
+    }
 }
 
 impl ProcessMemory for PageCache<'_> {

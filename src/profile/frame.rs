@@ -67,6 +67,11 @@ impl Frame {
         Self { name: name.into(), kind, source: None, code: None }
     }
 
+    /// Stands for frames that are there, or may be, and that were not read.
+    pub fn unread(what: &str) -> Self {
+        Self::new(format!("[unread {what}]"), FrameKind::Marker)
+    }
+
     /// A script's function goes by its file and line too, since many have the same name or none. A file whose
     /// own name says nothing goes by its directory.
     pub fn script(function: &str, path: &str, line: u32) -> Self {
@@ -98,6 +103,7 @@ impl Frame {
                 _ if text.starts_with('[') && ARENA_ENDINGS.iter().any(|end| text.ends_with(end)) => {
                     FrameKind::Marker
                 }
+                _ if text.starts_with("[unread ") => FrameKind::Marker,
                 _ => FrameKind::Native,
             };
             Self::new(text, kind)

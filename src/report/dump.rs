@@ -1,5 +1,6 @@
 //! A dump as text, as JSON and as a graph.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -56,11 +57,10 @@ fn describe_signal(signal: Signal, inferior: &Inferior) -> String {
 }
 
 fn counts(dump: &Dump) -> String {
-    let tasks = dump
-        .tasks
-        .first()
-        .map(|task| format!(", {}", counted(dump.tasks.len() as u64, task.kind, &format!("{}s", task.kind))));
-    counted(dump.threads.len() as u64, "thread", "threads") + &tasks.unwrap_or_default()
+    let mut by_kind = BTreeMap::<&str, u64>::new();
+    dump.tasks.iter().for_each(|task| *by_kind.entry(task.kind).or_default() += 1);
+    let all = [("thread", dump.threads.len() as u64)].into_iter().chain(by_kind);
+    Vec::from_iter(all.map(|(kind, count)| counted(count, kind, &format!("{kind}s")))).join(", ")
 }
 
 /// Names only the first few.

@@ -15,6 +15,7 @@ mod scripts;
 pub mod shdict;
 pub mod slow_spans;
 pub mod summary;
+pub mod tasks;
 pub mod totals;
 pub mod values;
 

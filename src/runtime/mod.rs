@@ -20,6 +20,7 @@ mod recheck;
 mod returns;
 pub mod ruby;
 mod rust;
+mod tasks;
 pub mod threads;
 pub mod unread;
 pub mod v8;
@@ -33,10 +34,11 @@ pub use self::cache::Names;
 use self::heap::Heap;
 pub use self::interpreters::{Interpreters, Loaded, arena_of};
 pub use self::recheck::Moment;
+pub use self::tasks::{SuspendedTask, TaskList, TaskStack, Tasks};
 use self::vocabulary::Arena;
 use crate::elf::Binary;
 use crate::process::{Inferior, ProcessMemory};
-use crate::profile::{Frame, LabelId};
+use crate::profile::LabelId;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, WalkerPlan};
 use crate::units::{Address, Bytes, LoadBias, Timestamp};
 use crate::unwind::{InterpreterFrames, UserFrame, UserStack, WalkedFrames};
@@ -121,8 +123,9 @@ pub trait Runtime: Send + Sync {
         None
     }
 
-    fn suspended_tasks(&self, _: &Inferior) -> Result<Vec<SuspendedTask>> {
-        Ok(Vec::new())
+    /// Returns `None` for a language whose tasks we do not read.
+    fn suspended_tasks(&self, _: &Inferior) -> Option<Result<Tasks>> {
+        None
     }
 
     /// Returns `None` for a language whose heap we do not read.
@@ -136,20 +139,6 @@ pub struct RuntimeLock {
     pub name: &'static str,
     /// This is what `pthread_self` returns in the thread that holds it.
     pub holder: Address,
-}
-
-/// Work that is on no thread, such as a coroutine.
-pub struct SuspendedTask {
-    pub kind: &'static str,
-    pub id: String,
-    pub state: String,
-    pub stack: TaskStack,
-}
-
-pub enum TaskStack {
-    /// These are leaf first.
-    Named(Vec<Frame>),
-    Native(Box<UserStack>),
 }
 
 /// One stack, as one language's `Runtime` is given it.

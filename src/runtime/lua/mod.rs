@@ -22,8 +22,8 @@ use super::cache::{Cache, CodeKey};
 use super::heap::Heap;
 use super::vocabulary::Arena;
 use super::{
-    Activity, Calls, Freed, Gap, LabelId, Language, Moment, Names, Request, Runtime, ScriptSample,
-    SuspendedTask,
+    Activity, Calls, Freed, Gap, LabelId, Language, Moment, Names, Request, Runtime, ScriptSample, TaskList,
+    Tasks,
 };
 use crate::process::Inferior;
 use crate::profile;
@@ -112,8 +112,13 @@ impl LuaJit {
 }
 
 impl Runtime for LuaJit {
-    fn suspended_tasks(&self, inferior: &Inferior) -> Result<Vec<SuspendedTask>> {
-        Ok(coroutines::suspended(inferior, &State::all_in(inferior, self.interpreter.as_ref())?))
+    fn suspended_tasks(&self, inferior: &Inferior) -> Option<Result<Tasks>> {
+        let states = State::all_in(inferior, self.interpreter.as_ref());
+        Some(
+            states.map(|states| {
+                TaskList::new("Lua coroutine", coroutines::suspended(inferior, &states)).into()
+            }),
+        )
     }
 
     fn heap(&self, inferior: &Inferior) -> Option<Result<Heap>> {

@@ -2,6 +2,7 @@
 
 use super::layout::Layout;
 use crate::process::ProcessMemory;
+use crate::profile::Frame;
 use crate::units::Bytes;
 
 const TYPE: u8 = 8;
@@ -11,7 +12,7 @@ const BYTES_START: u64 = 32;
 const TYPE_NAME: u8 = 24;
 
 /// The allocator puts a pointer, or nothing, in a freed object's first word. The last two bytes of a count may be flags.
-pub fn counts_references(first_word: u64) -> bool {
+fn counts_references(first_word: u64) -> bool {
     first_word as u32 != 0 && (first_word >> 32) as u16 == 0
 }
 
@@ -56,9 +57,22 @@ impl Code {
         Bytes((self.name.len() + self.file.len() + self.line_table.len()) as u64)
     }
 
-    /// The interpreter puts one of its own under `__init__`.
-    pub fn is_a_trampoline(&self) -> bool {
-        self.name == "__init__" && self.file == "__init__"
+    /// Returns `None` for the code that the interpreter puts under `__init__`.
+    pub fn frame(&self, line: Option<u32>) -> Option<Frame> {
+        (self.name != "__init__" || self.file != "__init__")
+            .then(|| Frame::script(&self.name, &self.file, line.unwrap_or(self.first_line)))
+    }
+
+    /// `address` is the code's own, and `instruction` is a frame's field.
+    pub fn line_of(
+        &self,
+        layout: &Layout,
+        memory: &dyn ProcessMemory,
+        address: u64,
+        instruction: u64,
+    ) -> Option<u32> {
+        let in_copy = Self::offset_in_copy(layout, memory, address, instruction);
+        self.line_at(in_copy.unwrap_or_else(|| Self::offset_of(layout, address, instruction)))
     }
 
     /// Returns the offset in the bytecode that a frame's field for its instruction stands for.
@@ -71,7 +85,7 @@ impl Code {
     }
 
     /// Returns the offset of an instruction that may be in one thread's copy of the bytecode.
-    pub fn offset_in_copy(
+    fn offset_in_copy(
         layout: &Layout,
         memory: &dyn ProcessMemory,
         code: u64,
@@ -105,7 +119,7 @@ impl Code {
     }
 
     /// `offset` is in bytes of bytecode. Each entry of the table covers some instructions, and moves the line.
-    pub fn line_at(&self, offset: u64) -> Option<u32> {
+    fn line_at(&self, offset: u64) -> Option<u32> {
         if self.minor <= 10 {
             return self.line_by_pairs(offset);
         }
@@ -143,11 +157,22 @@ pub fn string(layout: &Layout, memory: &dyn ProcessMemory, address: u64) -> Opti
     let shift = if layout.more_header > 0 && layout.minor >= 14 { 6 } else { 0 };
     let length = memory.word(address, SIZE + layout.more_header).min(MAX_LENGTH);
     let state = memory.word(address, STRING_STATE + layout.more_header) >> shift;
-    let width = Some(state >> 2 & 7).filter(|width| state & COMPACT != 0 && matches!(width, 1 | 2 | 4))?;
+    let width = Some(state >> 2 & 7).filter(|width| matches!(width, 1 | 2 | 4))?;
     // Other strings keep a copy in UTF-8 too, and until 3.11 a length in wide characters.
-    let more = if state & ASCII != 0 { 0 } else { 16 + 8 * u64::from(layout.minor <= 11) };
-    let bytes = memory.bytes(address.wrapping_add(u64::from(layout.ascii) + more), length * width)?;
-    let character =
-        |unit: &[u8]| char::from_u32(unit.iter().rev().fold(0, |code, &byte| code << 8 | u32::from(byte)));
-    Some(bytes.chunks(width as usize).map(|unit| character(unit).unwrap_or('?')).collect())
+    let more =
+        if state & (ASCII | COMPACT) == ASCII | COMPACT { 0 } else { 16 + 8 * u64::from(layout.minor <= 11) };
+    let end = address.wrapping_add(u64::from(layout.ascii) + more);
+    // An instance of a subclass points to its characters.
+    let bytes =
+        memory.bytes(if state & COMPACT != 0 { end } else { memory.word(end, 0u8) }, length * width)?;
+    let mut text = String::new();
+    for unit in bytes.chunks(width as usize) {
+        let number = unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte));
+        match char::from_u32(number) {
+            Some(character) => text.push(character),
+            // A surrogate stands for a byte of a file's name that is not UTF-8. Python escapes it in the same way.
+            None => text += &format!("\\u{number:04x}"),
+        }
+    }
+    Some(text)
 }

@@ -1,7 +1,7 @@
 //! Where a dict keeps its keys and values, and an instance its attributes.
 
 use super::objects::{Objects, Type, flags};
-use crate::units::Bytes;
+use crate::units::{Address, Bytes};
 
 /// A `PyDictKeysObject`.
 pub struct Keys {
@@ -70,14 +70,50 @@ impl Objects<'_> {
 
     /// Gives a small dict's keys, each with its value.
     pub fn entries(&self, dict: u64) -> impl Iterator<Item = [u64; 2]> {
+        let is_a_dict = self.type_of(dict).is_some_and(|kind| kind.has(flags::DICT));
+        let parts = is_a_dict.then(|| (self.field(dict, 32), self.values(self.field(dict, 40))));
+        parts.into_iter().flat_map(|(keys, values)| self.pairs(keys, values))
+    }
+
+    /// `values` is zero if they are beside the keys.
+    fn pairs(&self, keys: u64, values: u64) -> impl Iterator<Item = [u64; 2]> {
         const MAX_ENTRIES: u64 = 1 << 16;
-        let keys = self
-            .type_of(dict)
-            .filter(|kind| kind.has(flags::DICT))
-            .and_then(|_| self.keys(self.memory.word(dict, 32u8)));
-        keys.into_iter().flat_map(move |keys| {
-            (0..keys.count.min(MAX_ENTRIES)).filter_map(move |index| self.memory.words(keys.key(index)))
+        self.keys(keys).into_iter().flat_map(move |keys| {
+            (0..keys.count.min(MAX_ENTRIES)).filter_map(move |index| {
+                let [key, beside] = self.memory.words(keys.key(index))?;
+                Some([key, if values == 0 { beside } else { self.memory.word(values, 8 * index) }])
+            })
         })
+    }
+
+    /// Returns one of an instance's own attributes, or one of a module's globals.
+    pub fn attribute(&self, object: u64, name: &str) -> Option<u64> {
+        let kind = self.type_of(object)?;
+        let Attributes { dict, values } = self.attributes(object, &kind);
+        let inline = self.pairs(if values == 0 { 0 } else { kind.shared_keys }, values);
+        let is_it = |&[key, value]: &[u64; 2]| {
+            value != 0
+                && self.field(key, 16) == name.len() as u64
+                && self.text(key).is_some_and(|key| key == name)
+        };
+        inline.chain(self.entries(dict)).find(is_it).map(|[_, value]| value)
+    }
+
+    /// Returns `None` if the set's table was replaced each time that it was read.
+    pub fn members_of(&self, set: u64) -> Option<Vec<u64>> {
+        const TRIES: usize = 8;
+        const MAX_SLOTS: u64 = 1 << 24;
+        /// The entry of a member that has been removed has this hash.
+        const REMOVED: u64 = u64::MAX;
+        let shape = || self.memory.words(self.place_of(set, 32));
+        let read = |_| {
+            let [mask, table] = shape().filter(|&[mask, _]| mask < MAX_SLOTS)?;
+            let mut slots = vec![[0u64; 2]; mask as usize + 1];
+            self.memory.read(Address(table), bytemuck::cast_slice_mut(&mut slots))?;
+            let members = slots.into_iter().filter(|&[key, hash]| key != 0 && hash != REMOVED);
+            (shape()? == [mask, table]).then(|| members.map(|[key, _]| key).collect())
+        };
+        (0..TRIES).find_map(read)
     }
 
     pub fn attributes(&self, object: u64, kind: &Type) -> Attributes {
@@ -92,7 +128,9 @@ impl Objects<'_> {
                 let inline = object.wrapping_add(kind.basic_size);
                 let is_valid =
                     kind.has(flags::INLINE_VALUES) && self.memory.word(inline, 0u8).to_le_bytes()[3] != 0;
-                Attributes { dict: before(24), values: if is_valid { self.values(inline) } else { 0 } }
+                // Without the global lock, the collector has no links before an object.
+                let dict = before(24 - u64::from(self.layout.more_header));
+                Attributes { dict, values: if is_valid { self.values(inline) } else { 0 } }
             }
             _ if kind.dict_offset > 0 => {
                 Attributes { dict: self.memory.word(object, kind.dict_offset as u64), values: 0 }

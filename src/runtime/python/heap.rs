@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::Code;
 use super::containers::Keys;
+use super::generators::Generator;
 use super::layout::list;
 use super::objects::{LINK_BYTES, Objects, Type, flags};
 use crate::process::Inferior;
@@ -22,21 +23,10 @@ const NAMESPACE: u8 = 1;
 const UNNAMED: &str = "[stack]";
 
 pub fn walk(inferior: &Inferior, objects: &Objects<'_>) -> Result<Heap> {
+    ensure!(objects.layout.more_header == 0, "the objects of a free-threaded Python cannot be read");
     let mut walk = HeapWalk::new(inferior, objects.memory);
-    let is_a_module = |object| objects.type_of(object).is_some_and(|kind| kind.built_on == "module");
-    let has_sys = |&dict: &u64| {
-        objects
-            .entries(dict)
-            .take(4)
-            .any(|[key, value]| objects.text(key).is_some_and(|name| name == "sys") && is_a_module(value))
-    };
-    let registries = Vec::from_iter(objects.interpreter_words().map(|(_, word)| word).filter(has_sys));
-    ensure!(
-        !registries.is_empty(),
-        "the interpreter has no modules\nIt may be starting or ending; try again."
-    );
-    for [name, module] in registries.into_iter().flat_map(|dict| objects.entries(dict)) {
-        objects.text(name).into_iter().for_each(|name| walk.reach_as(module, ANY, PathId::ROOT, &name));
+    for (name, module) in objects.modules()? {
+        walk.reach_as(module, ANY, PathId::ROOT, &name);
     }
     objects.drain(&mut walk);
     objects.for_each_frame(&mut walk, |walk, frame, path| _ = objects.reach_locals_of(walk, frame, path));
@@ -230,7 +220,7 @@ impl Objects<'_> {
         }
         if kind.name == "frame" && minor <= 10 {
             self.reach_locals_of(walk, object, path);
-        } else if let Some(frame) = is_suspended.then(|| self.frame_of(object)).flatten() {
+        } else if is_suspended && let Generator::Suspended(frame) = self.generator(object) {
             self.reach_locals_of(walk, frame, path);
             self.for_each_value(walk, frame, self.top_of_values(frame), |walk, value| {
                 walk.reach_as(value, ANY, path, UNNAMED)

@@ -3,6 +3,7 @@
 
 mod code;
 mod containers;
+mod generators;
 mod gil;
 mod heap;
 mod layout;
@@ -22,9 +23,8 @@ pub use self::vocabulary::VOCABULARY;
 use super::cache::{Cache, CodeKey};
 use super::heap::Heap;
 use super::loops::NativeCode;
-use super::{Activity, Calls, Gap, Language, Names, Runtime, RuntimeLock, ScriptSample, SuspendedTask};
+use super::{Activity, Calls, Gap, Language, Names, Runtime, RuntimeLock, ScriptSample, Tasks};
 use crate::process::{Inferior, PageCache, ProcessMemory};
-use crate::profile::Frame;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::Address;
 
@@ -75,8 +75,12 @@ impl Runtime for CPython {
         gil::waited_for(self.layout.as_ref()?, memory, futex)
     }
 
-    fn suspended_tasks(&self, inferior: &Inferior) -> Result<Vec<SuspendedTask>> {
-        Ok(tasks::suspended(&Objects::new(self.layout.as_ref(), &PageCache::new(&*inferior.memory))?))
+    fn suspended_tasks(&self, inferior: &Inferior) -> Option<Result<Tasks>> {
+        let memory = PageCache::new(&*inferior.memory);
+        Some(
+            Objects::new(self.layout.as_ref(), &memory)
+                .and_then(|objects| tasks::suspended(inferior, &objects)),
+        )
     }
 
     fn heap(&self, inferior: &Inferior) -> Option<Result<Heap>> {
@@ -108,13 +112,8 @@ impl Runtime for CPython {
                         let read = || read_code(layout, sample, entry);
                         let code =
                             self.code.get((Address(entry.code), entry.fingerprint), read, Code::size)?;
-                        let in_copy = || Code::offset_in_copy(layout, sample.memory, entry.code, entry.link);
-                        let line = sample
-                            .lines
-                            .then(|| code.line_at(in_copy().unwrap_or(offset)))
-                            .flatten()
-                            .unwrap_or(code.first_line);
-                        Ok((!code.is_a_trampoline()).then(|| Frame::script(&code.name, &code.file, line)))
+                        let line = || code.line_of(layout, sample.memory, entry.code, entry.link);
+                        Ok(code.frame(sample.lines.then(line).flatten()))
                     });
                     calls.add(name, names);
                     is_whole = false;

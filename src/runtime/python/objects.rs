@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::code::{counts_references, string};
+use super::code::{Code, string};
 use super::layout::list;
 use super::{LANGUAGE, Layout};
 use crate::process::ProcessMemory;
@@ -36,6 +36,8 @@ pub struct Type {
     pub built_on: String,
     pub flags: u64,
     pub basic_size: u64,
+    /// The basic size of the class in its line that is derived from `object` directly.
+    pub root_size: u64,
     pub item_size: u64,
     pub dict_offset: i64,
     pub weak_list_offset: u64,
@@ -49,26 +51,44 @@ impl Type {
     pub fn has(&self, flag: u64) -> bool {
         self.flags & flag != 0
     }
+
+    /// Returns the offset of a slot or a member.
+    pub fn member(&self, name: &str) -> Option<u64> {
+        self.members.iter().find(|(_, own)| own == name).map(|&(offset, _)| offset)
+    }
 }
 
 pub struct Objects<'a> {
     pub layout: &'a Layout,
     pub memory: &'a dyn ProcessMemory,
-    types: RefCell<FxHashMap<u64, Rc<Type>>>,
+    types: Rc<RefCell<FxHashMap<u64, Rc<Type>>>>,
 }
 
 impl<'a> Objects<'a> {
     pub fn new(layout: Option<&'a Layout>, memory: &'a dyn ProcessMemory) -> Result<Self> {
         let layout = layout.context(LANGUAGE.known_versions)?;
-        ensure!(layout.more_header == 0, "the objects of a free-threaded Python cannot be read");
-        Ok(Self { layout, memory, types: RefCell::default() })
+        Ok(Self { layout, memory, types: Rc::default() })
+    }
+
+    /// Returns a reader of the same process that shares what is known of its types.
+    pub fn through<'b>(&'b self, memory: &'b dyn ProcessMemory) -> Objects<'b> {
+        Objects { layout: self.layout, memory, types: self.types.clone() }
+    }
+
+    /// `offset` is that of a field in a build with the global lock, whose objects have a shorter header.
+    pub fn place_of(&self, object: u64, offset: u64) -> u64 {
+        object.wrapping_add(offset + u64::from(self.layout.more_header))
+    }
+
+    pub fn field(&self, object: u64, offset: u64) -> u64 {
+        self.memory.word(self.place_of(object, offset), 0u8)
     }
 
     /// Returns `None` unless there is a living object, so any word may be asked about.
     pub fn type_of(&self, object: u64) -> Option<Rc<Type>> {
         let place =
             Some(object).filter(|object| object.is_multiple_of(8) && (1 << 16..1 << 48).contains(object))?;
-        let [_, address] = self.memory.words(place).filter(|&[first, _]| counts_references(first))?;
+        let address = Code::is_alive(self.layout, self.memory, place).then(|| self.field(place, 8))?;
         if let Some(known) = self.types.borrow().get(&address) {
             return Some(known.clone());
         }
@@ -79,21 +99,22 @@ impl<'a> Objects<'a> {
 
     /// The words are those of `PyTypeObject`, which is the same in all versions this far.
     fn read_type(&self, address: u64) -> Option<Type> {
-        const FLAGS: u8 = 168;
-        const MAX_BASIC_SIZE: u64 = 1 << 16;
+        const FLAGS: u64 = 168;
+        /// uvloop's loop has a buffer of 250 KiB inside it.
+        const MAX_BASIC_SIZE: u64 = 1 << 20;
         let memory = self.memory;
-        let is_a_metatype = |address| memory.word(address, FLAGS) & flags::TYPE != 0;
-        let (metatype, words) = (memory.word(address, 8u8), memory.words::<37>(address)?);
-        let root = memory.word(memory.word(metatype, 8u8), 8u8);
+        let is_a_metatype = |address| self.field(address, FLAGS) & flags::TYPE != 0;
+        let (metatype, words) = (self.field(address, 8), memory.words::<37>(self.place_of(address, 0))?);
+        let root = self.field(self.field(metatype, 8), 8);
         (is_a_metatype(metatype)
             && is_a_metatype(root)
             && (16..MAX_BASIC_SIZE).contains(&words[4])
             && words[5] <= 64)
             .then_some(())?;
         let name_of = |address| {
-            Some(String::from_utf8_lossy(&memory.c_string(memory.word(address, 24u8), 128)?).into_owned())
+            Some(String::from_utf8_lossy(&memory.c_string(self.field(address, 24), 128)?).into_owned())
         };
-        let line = Vec::from_iter(list(memory, address, 256).take(64));
+        let line = Vec::from_iter(list(memory, address, 256 + u16::from(self.layout.more_header)).take(64));
         let is_in_c = |name: &String| {
             name.contains('.') || ["set", "frozenset", "bytearray", "module"].contains(&&**name)
         };
@@ -103,12 +124,13 @@ impl<'a> Objects<'a> {
             name,
             flags: words[21],
             basic_size: words[4],
+            root_size: line.iter().rev().nth(1).map_or(words[4], |&root| self.field(root, 32)),
             item_size: words[5],
             dict_offset: words[36] as i64,
             weak_list_offset: words[26],
             // A heap type ends with its buffer functions, three names, and these keys.
             shared_keys: if words[21] & flags::HEAP_TYPE != 0 { memory.word(words[20], 40u8) } else { 0 },
-            members: line.iter().flat_map(|&base| self.members(memory.word(base, 240u8))).collect(),
+            members: line.iter().flat_map(|&base| self.members(self.field(base, 240))).collect(),
         })
     }
 
@@ -127,6 +149,34 @@ impl<'a> Objects<'a> {
     pub fn text(&self, object: u64) -> Option<String> {
         self.type_of(object).filter(|kind| kind.has(flags::STR))?;
         string(self.layout, self.memory, object)
+    }
+
+    /// Returns the value of an integer that has one digit.
+    pub fn small_number(&self, object: u64) -> Option<u32> {
+        self.type_of(object).filter(|kind| kind.has(flags::INT)).map(|_| self.field(object, 24) as u32)
+    }
+
+    /// Gives each interpreter's modules, with their names.
+    pub fn modules(&self) -> Result<Vec<(String, u64)>> {
+        let is_a_module = |object| self.type_of(object).is_some_and(|kind| kind.built_on == "module");
+        let is_sys =
+            |[key, value]: [u64; 2]| self.text(key).is_some_and(|name| name == "sys") && is_a_module(value);
+        let mut registries = Vec::from_iter(self.interpreter_words().map(|(_, word)| word));
+        registries.retain(|&dict| self.entries(dict).take(4).any(is_sys));
+        ensure!(
+            !registries.is_empty(),
+            "the interpreter has no modules\nIt may be starting or ending; try again."
+        );
+        let entries = registries.into_iter().flat_map(|dict| self.entries(dict));
+        Ok(entries.filter_map(|[name, module]| Some((self.text(name)?, module))).collect())
+    }
+
+    /// From 3.15 on, a thread's list of frames ends with one that runs no code.
+    pub fn is_base_frame(&self, frame: u64) -> bool {
+        const OWNED_BY_INTERPRETER: u8 = 3;
+        self.layout.minor >= 15
+            && self.memory.word(frame, self.layout.frames.owner) as u8 == OWNED_BY_INTERPRETER
+            && self.memory.word(frame, self.layout.frames.previous) == 0
     }
 
     /// Returns where the items of a tuple are, and their number.
