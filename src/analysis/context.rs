@@ -1,5 +1,6 @@
 //! What an analysis works with, and what it gives.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -86,16 +87,28 @@ impl Context<'_> {
 
     /// Emits a sample whose weight is its duration in microseconds.
     pub fn time(&mut self, origin: Origin, duration: Duration, state: State) {
+        let weight = self.microseconds(duration);
+        self.emit(origin, weight, duration, state);
+    }
+
+    fn microseconds(&mut self, duration: Duration) -> Weight {
         let time = self.output.fraction.saturating_add(duration);
         self.output.fraction = Duration::from_nanos((time.subsec_nanos() % 1000).into());
-        self.emit(origin, Weight(time.as_micros().try_into().unwrap_or(u64::MAX)), duration, state);
+        Weight(time.as_micros().try_into().unwrap_or(u64::MAX))
     }
 
     /// Emits time of a thread that no stack is known for.
     pub fn missing(&mut self, task: Task, time: Timestamp, duration: Duration, state: State) {
-        if !duration.is_zero() {
-            let origin = Origin { time, task: self.processes.task_name(task), stack: StackId::default() };
-            self.time(origin, duration, state);
+        self.missing_during(task, time - duration..time, duration, state);
+    }
+
+    /// Emits such time that was spread over a longer stretch.
+    pub fn missing_during(&mut self, task: Task, during: Range<Timestamp>, amount: Duration, state: State) {
+        if !amount.is_zero() {
+            let origin =
+                Origin { time: during.end, task: self.processes.task_name(task), stack: StackId::default() };
+            let weight = self.microseconds(amount);
+            self.emit(origin, weight, during.end.since(during.start), state);
         }
     }
 

@@ -64,6 +64,12 @@ impl PerfEvent {
         check(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// The event starts the new period from its beginning. Copies that threads have inherited keep the old one.
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // SAFETY: the kernel reads the period from this address, which is live for the call.
+        check(unsafe { ioctls::PERIOD(self.0.as_raw_fd(), &raw const period as u64) }).map(drop)
+    }
+
     pub fn write_to_ring_of(&self, owner: &Self) -> io::Result<()> {
         // SAFETY: both descriptors are open perf events.
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)

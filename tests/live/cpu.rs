@@ -32,6 +32,23 @@ fn a_known_split_is_reported_with_the_right_count() {
     }
 }
 
+fn no_timer_keeps_step_with_a_program_that_has_its_rate_or_a_fraction_of_it() {
+    let lab = Lab::new();
+    lab.build("paced");
+    for capture in lab.captures() {
+        for (cycle, flags) in [(999, ""), (333, ""), (111, ""), (1000, "-F 1000"), (999, "--wall")] {
+            let profile = lab.profile(capture, &format!("{flags} -- ./paced {cycle} 1.5"));
+            let stacks = profile.stacks();
+            let [plan, act] = ["main;plan", "main;act"].map(|function| stacks.weight(function));
+            let share = plan / (plan + act);
+            assert!((share - 0.6).abs() < 0.04, "{share:.3} of {cycle} Hz with {flags:?} in {stacks:?}");
+            if flags != "--wall" {
+                assert_within(stacks.total(), profile.samples_due("cpu"), 0.03, &stacks);
+            }
+        }
+    }
+}
+
 fn a_user_without_privileges_or_locked_memory_profiles_their_own_process() {
     let lab = Lab::new();
     lab.build("split");
@@ -191,6 +208,7 @@ fn frames_can_show_lines_pids_and_no_inlining() {
 
 crate::tests! {
     a_known_split_is_reported_with_the_right_count,
+    no_timer_keeps_step_with_a_program_that_has_its_rate_or_a_fraction_of_it,
     a_user_without_privileges_or_locked_memory_profiles_their_own_process,
     the_default_event_never_lowers_the_machines_limit_on_the_rate,
     a_hardware_event_copies_little_and_gives_way_to_the_timer_for_a_deep_stack,

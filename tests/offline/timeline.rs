@@ -229,6 +229,35 @@ fn a_thread_adds_up_to_its_life_and_what_follows_its_exit_is_ignored() {
 }
 
 #[test]
+fn time_between_samples_is_placed_where_the_thread_ran() {
+    const SECOND: u64 = 1_000_000;
+    let (mut timeline, task) = (Timeline::new(at(0), Some(Duration::from_millis(40))), Task::new(1, 1));
+    timeline.ends_at(at(4 * SECOND));
+    timeline.apply(task, at(0), Scheduling::Present);
+    // It runs for 10 µs in each 2 ms, but sleeps through the third second, and is never sampled.
+    let naps = |from: u64, to: u64| (from..to).step_by(2000).map(|start| (start + 10, start + 2000));
+    for (from, to) in
+        naps(0, 2 * SECOND).chain([(2 * SECOND, 3 * SECOND)]).chain(naps(3 * SECOND, 4 * SECOND))
+    {
+        let wait = Wait { since: at(from), reason: Reason::Sleep, stack: Some(1), stands_for: None };
+        timeline.apply(task, at(to), Scheduling::Waited(wait));
+    }
+    timeline.finish();
+    let mut by_second = [0.0; 4];
+    for Slice { time, during, .. } in
+        timeline.take_slices().into_iter().filter(|slice| slice.spent == Spent::Unsampled)
+    {
+        let during = during.unwrap();
+        for (second, total) in (0..).zip(&mut by_second) {
+            let overlap =
+                during.end.min(at((second + 1) * SECOND)).since(during.start.max(at(second * SECOND)));
+            *total += time.as_secs_f64() * 1e3 * overlap.div_duration_f64(during.end.since(during.start));
+        }
+    }
+    assert_eq!(by_second.map(|millis| format!("{millis:.1}")), ["5.0", "5.0", "0.0", "5.0"]);
+}
+
+#[test]
 fn a_waker_belongs_only_to_the_wait_that_it_ended() {
     let waker = |time, stack| (time, 1, Record::Change(Scheduling::WokenBy(Task::new(2, 2), stack)));
     let wait = |from, to| {

@@ -1,5 +1,6 @@
 //! `--off-cpu` and `--wall`: where threads wait.
 
+mod backlog;
 pub mod idle;
 mod selection;
 pub mod subjects;
@@ -95,7 +96,7 @@ impl Waits {
         mut prepare: impl FnMut(&mut PendingStack),
     ) {
         for slice in self.timeline.take_slices() {
-            let (task, time) = (slice.task, slice.time);
+            let (task, time, during) = (slice.task, slice.time, slice.during.clone());
             if let Spent::Waiting { reason, length, .. } = slice.spent
                 && let Some(why) = self.options.selection.leaves_out(reason, length)
             {
@@ -108,7 +109,10 @@ impl Waits {
                     let origin = Origin { time: now, ..context.unwind(stack) };
                     context.time(origin, time, state);
                 }
-                (None, state) => context.missing(task, now, time, state),
+                (None, state) => match during {
+                    Some(during) => context.missing_during(task, during, time, state),
+                    None => context.missing(task, now, time, state),
+                },
             }
         }
     }
@@ -177,7 +181,7 @@ impl Analysis for Waits {
         // A thread's own timer fires after exactly one interval of its time. A CPU's finds it by chance.
         let intervals = if capture.backend == Backend::Bpf { 4 } else { 1 };
         self.timeline =
-            Timeline::new(time, self.options.is_wall_clock.then(|| capture.rate.interval() * intervals));
+            Timeline::new(time, self.options.is_wall_clock.then(|| capture.sample_interval() * intervals));
     }
 
     fn event(&mut self, event: Event<'_>, context: &mut Context<'_>) {

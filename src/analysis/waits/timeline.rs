@@ -4,10 +4,12 @@
 //! doubled or out of order. For wall-clock time, what nothing accounts for is given out too.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::backlog::Backlog;
 use crate::capture::{Reason, Scheduling, Wait};
 use crate::units::{Task, Timestamp, Weight};
 
@@ -21,6 +23,8 @@ pub struct Slice<Stack> {
     pub task: Task,
     pub time: Duration,
     pub spent: Spent<Stack>,
+    /// The time is spread over this stretch. Without one, it has just ended.
+    pub during: Option<Range<Timestamp>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +58,7 @@ struct Thread<Stack> {
     given_out: Duration,
     /// Waiting that sampled waits stood for, and that samples on the CPU had taken already.
     owed_to_waits: Duration,
+    backlog: Backlog,
     deep_running: Held<Stack>,
     deep_waiting: Held<Stack>,
     /// A wait that ends at this time has been drawn from the deep ones.
@@ -96,6 +101,7 @@ impl<Stack> Thread<Stack> {
             settled: start,
             given_out: Duration::ZERO,
             owed_to_waits: Duration::ZERO,
+            backlog: Backlog::starting(start, Duration::ZERO),
             deep_running: Held::NOTHING,
             deep_waiting: Held::NOTHING,
             last_wait_in_draw: None,
@@ -185,6 +191,7 @@ impl<Stack: Clone> Timeline<Stack> {
             time += entry.thread.deep_running.release_to(Spent::Running(stack.clone()));
         }
         entry.give(time, Spent::Running(stack));
+        entry.note_backlog(entry.now);
     }
 
     pub fn apply(&mut self, task: Task, time: Timestamp, change: Scheduling<Stack>) {
@@ -270,7 +277,7 @@ impl<Stack: Clone> Timeline<Stack> {
             }
             if entry.is_wall_clock {
                 entry.give_what_is_held();
-                entry.give(entry.unclaimed().saturating_sub(undecided), Spent::Unsampled);
+                entry.give_unsampled(entry.unclaimed().saturating_sub(undecided));
             }
         });
     }
@@ -314,8 +321,23 @@ impl<Stack: Clone> Entry<'_, Stack> {
         let time = if self.is_wall_clock { time.min(self.unspent()) } else { time };
         if !time.is_zero() {
             self.thread.given_out = self.thread.given_out.saturating_add(time);
-            self.slices.push(Slice { task: self.task, time, spent });
+            self.slices.push(Slice { task: self.task, time, spent, during: None });
         }
+    }
+
+    fn note_backlog(&mut self, time: Timestamp) {
+        if self.is_wall_clock {
+            self.thread.backlog.note(time, self.unclaimed());
+        }
+    }
+
+    fn give_unsampled(&mut self, amount: Duration) {
+        self.note_backlog(self.now);
+        for (during, time) in self.thread.backlog.spread(amount) {
+            self.slices.push(Slice { task: self.task, time, spent: Spent::Unsampled, during: Some(during) });
+        }
+        self.thread.given_out = self.thread.given_out.saturating_add(amount);
+        self.thread.backlog = Backlog::starting(self.now, self.unclaimed());
     }
 
     fn finish_wait(&mut self, Wait { since, reason, stack, stands_for }: Wait<Stack>) {
@@ -333,6 +355,9 @@ impl<Stack: Clone> Entry<'_, Stack> {
             self.thread.owed_to_waits = time.saturating_sub(self.unspent());
         }
         self.give(time, spent);
+        // The thread did not run while it waited.
+        self.note_backlog(since.min(self.now));
+        self.note_backlog(self.now);
         (self.thread.settled, self.thread.history) =
             (self.thread.settled.max(self.now), History::HasSwitched);
     }
@@ -363,7 +388,7 @@ impl<Stack: Clone> Entry<'_, Stack> {
         self.thread.open.take().into_iter().for_each(|open| self.finish_wait(open));
         if self.is_wall_clock {
             self.give_what_is_held();
-            self.give(Duration::MAX, Spent::Unsampled);
+            self.give_unsampled(self.unspent());
         }
         *self.thread = Thread::new(self.now, History::Exited);
     }

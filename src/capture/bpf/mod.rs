@@ -10,12 +10,12 @@ mod previews;
 mod probes;
 mod programs;
 mod ring;
-mod sampler;
+mod samplers;
 mod settings;
 pub mod wire;
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -26,9 +26,10 @@ use self::probes::Probes;
 pub use self::programs::MAX_STACK_BYTES;
 use self::programs::Programs;
 use self::ring::StackRing;
-use self::sampler::Sampler;
+use self::samplers::Samplers;
 use super::perf_event::clock::Clock;
 use super::perf_event::hotplug::Hotplug;
+use super::perf_event::periods::Thinning;
 use super::perf_event::rings::Rings;
 use super::perf_event::{attr, refusal};
 use super::{
@@ -54,7 +55,9 @@ pub struct BpfSource {
     members: Option<CgroupMembers>,
     hotplug: Hotplug,
     clock: Clock,
-    samplers: FxHashMap<Cpu, Sampler>,
+    samplers: Samplers,
+    /// Timers have no surplus, since their periods can be drawn afresh.
+    thinning: Option<Thinning>,
     /// Samplers that have been closed counted this many periods.
     earlier_periods: u64,
     is_sampling: bool,
@@ -87,8 +90,9 @@ impl BpfSource {
             changes: FxHashMap::default(),
             members: refusal::lacks_perf_event_controller(scope, any_cpu).then(CgroupMembers::default),
             hotplug,
+            samplers: Samplers::new(plan.times_waits),
+            thinning: (!clock.is_timer()).then(|| clock.thinning()),
             clock,
-            samplers: FxHashMap::default(),
             earlier_periods: 0,
             is_sampling: false,
             has_scripts: false,
@@ -120,9 +124,7 @@ impl BpfSource {
         };
         self.changes.insert(cpu, ring.add(&attr, watched)?);
         if self.plan.samples_cpu {
-            let sampler = Sampler::open(self.programs.sampler()?, ring, &self.clock)?;
-            self.is_sampling.then(|| sampler.enable()).transpose()?;
-            self.samplers.insert(cpu, sampler);
+            self.samplers.open(self.programs.sampler()?, ring, &self.clock, self.is_sampling)?;
         }
         Ok(())
     }
@@ -131,6 +133,7 @@ impl BpfSource {
     /// machine for good. A timer's handler does not.
     fn move_to_timer(&mut self) -> Result<()> {
         self.clock = Clock::timer(self.clock.rate);
+        self.thinning = None;
         self.close_samplers();
         self.programs.set_in_nmi(false)?;
         self.open_samplers()
@@ -138,13 +141,12 @@ impl BpfSource {
 
     fn periods_counted(&self) -> u64 {
         let Some(period) = self.clock.chosen_hardware_period() else { return 0 };
-        let readings = self.samplers.values().flat_map(|sampler| sampler.read());
-        self.earlier_periods + readings.map(|reading| reading.count / period).sum::<u64>()
+        self.earlier_periods + self.samplers.readings().map(|reading| reading.count / period).sum::<u64>()
     }
 
     fn close_samplers(&mut self) {
         self.earlier_periods = self.periods_counted();
-        self.samplers.clear();
+        self.samplers.close();
     }
 
     /// An event's program cannot be changed, so a new program needs new events.
@@ -152,12 +154,7 @@ impl BpfSource {
         self.close_samplers();
         for ring in self.rings.iter() {
             // A CPU that has gone offline gets its event when it comes back.
-            if let Ok(sampler) = Sampler::open(self.programs.sampler()?, ring, &self.clock) {
-                self.samplers.insert(ring.cpu, sampler);
-            }
-        }
-        if self.is_sampling {
-            self.enable_samplers()?;
+            let _ = self.samplers.open(self.programs.sampler()?, ring, &self.clock, self.is_sampling);
         }
         Ok(())
     }
@@ -180,16 +177,6 @@ impl BpfSource {
         Ok(())
     }
 
-    /// The timers start out of step, for the reason that their periods differ.
-    fn enable_samplers(&self) -> std::io::Result<()> {
-        const MAX_SPREAD: Duration = Duration::from_millis(1);
-        let (first, spread) = (Instant::now(), self.clock.rate.interval().min(MAX_SPREAD));
-        self.samplers.values().zip(0..).try_for_each(|(sampler, turn)| {
-            std::thread::sleep((spread * turn / self.samplers.len() as u32).saturating_sub(first.elapsed()));
-            sampler.enable()
-        })
-    }
-
     fn adapt_clock(&mut self) {
         let is_slow = self.decoder.saw_capped_copy || self.has_scripts;
         if is_slow && self.clock.is_hardware && !self.clock.counts_events() {
@@ -206,7 +193,10 @@ impl BpfSource {
             [wire::TIMED_PERIOD_NS, wire::TIMED_PERIODS].map(|which| self.programs.counter(which));
         let is_measured =
             self.clock.is_hardware && periods >= ENOUGH_PERIODS && counting.missed_share() == 0.0;
-        if is_measured { Duration::from_nanos(nanos / periods) } else { self.clock.rate.interval() }
+        match &self.thinning {
+            Some(thinning) if is_measured => thinning.interval(Duration::from_nanos(nanos / periods)),
+            _ => self.clock.rate.interval(),
+        }
     }
 }
 
@@ -216,7 +206,7 @@ impl Source for BpfSource {
         self.changes
             .values()
             .try_for_each(PerfEvent::enable)
-            .and_then(|()| self.enable_samplers())
+            .and_then(|()| self.samplers.enable())
             .context("cannot start sampling")?;
         self.programs.set_timing(self.plan.times_waits)?;
         let start = Timestamp::now();
@@ -243,6 +233,9 @@ impl Source for BpfSource {
         {
             self.warnings.push(Warning::new("deep stacks may be missing").because(format!("{error:#}")));
         }
+        if let Some(thinning) = &mut self.thinning {
+            thinning.apply(events, first);
+        }
         events.append(&mut self.pending);
         self.rings.drain_changes(&mut changes, |_, _, _, _| true);
         self.members
@@ -255,6 +248,7 @@ impl Source for BpfSource {
         // If this fails, those stacks stay cut, which the profile shows.
         self.cut_short.drain().for_each(|pid| _ = self.programs.widen_guess(pid));
         self.adapt_clock();
+        self.samplers.redraw_if_due(&self.clock);
         if self.plan.times_waits && self.plan.copy_user_stacks {
             // If this fails, some names may be missing, which the profile shows.
             let _ = self.previews.take_if_due(&mut self.programs, events);
@@ -271,11 +265,7 @@ impl Source for BpfSource {
         self.is_sampling = false;
         let _ = self.programs.set_probing(None);
         // An event that cannot be disabled ends when it is closed.
-        self.samplers
-            .values()
-            .map(|sampler| &**sampler)
-            .chain(self.changes.values())
-            .for_each(|event| _ = event.disable());
+        self.samplers.events().chain(self.changes.values()).for_each(|event| _ = event.disable());
         self.checkpoint();
         if self.plan.probes.is_some() {
             match self.programs.repeats() {
@@ -340,8 +330,9 @@ impl Source for BpfSource {
             "on_sys_enter_event",
             "on_sys_exit_event",
         ];
-        let counters = self.samplers.values().filter(|_| self.clock.is_hardware);
-        let counting = counters.flat_map(|counter| counter.read()).map(|reading| reading.times).sum();
+        let counters = self.samplers.events().filter(|_| self.clock.is_hardware);
+        let counting = counters.flat_map(PerfEvent::read).map(|reading| reading.times).sum();
+        let lost = self.programs.counter(wire::LOST_SAMPLES);
         CaptureReport {
             backend: Backend::Bpf,
             event: self.clock.description(),
@@ -349,7 +340,10 @@ impl Source for BpfSource {
             sees_kernel: true,
             names_kernel: self.names_kernel,
             pace: (!self.clock.counts_events()).then(|| Pace::OfAllTime(self.interval(counting))),
-            lost: Weight(self.programs.counter(wire::LOST_SAMPLES)),
+            lost: Weight(match &self.thinning {
+                Some(thinning) if !self.clock.counts_events() => thinning.kept_of(lost),
+                _ => lost,
+            }),
             lost_waiting: Duration::from_nanos(self.programs.counter(wire::LOST_WAIT_NS)),
             lost_hits: self.programs.counter(wire::LOST_HITS),
             lost_hit_weight: Weight(self.programs.counter(wire::LOST_HIT_WEIGHT)),

@@ -19,6 +19,7 @@ use self::waits::Waits;
 use super::outside::StackParts;
 use super::perf_event::clock::Clock;
 use super::perf_event::hotplug::Hotplug;
+use super::perf_event::periods::Thinning;
 use super::perf_event::rings::{RingError, Rings};
 use super::perf_event::{attr, refusal};
 use super::{
@@ -39,6 +40,7 @@ pub struct PerfSource {
     overlap: OneEventEach,
     hotplug: Hotplug,
     clock: Clock,
+    thinning: Thinning,
     stack_size: Bytes,
     sees_kernel: bool,
     /// A launched command's events start by themselves, at its exec.
@@ -105,6 +107,8 @@ impl PerfSource {
             overlap: OneEventEach::default(),
             hotplug,
             warnings: Vec::new(),
+            // Beside waits, a sample weighs the time since the last, so any rate is right.
+            thinning: if plan.times_waits { Thinning::new(1.0, false) } else { clock.thinning() },
             clock,
             stack_size,
             sees_kernel,
@@ -179,6 +183,7 @@ impl Source for PerfSource {
             self.attachment.admits(event.task.pid)
                 && (!self.attachment.may_overlap || self.overlap.admits(event, writer, cpu, id))
         });
+        self.thinning.apply(events, before);
         if let Some(waits) = &mut self.waits {
             waits.drain(events, events.len() - before, self.has_stopped);
         }
@@ -215,12 +220,12 @@ impl Source for PerfSource {
         let is_all_due = self.clock.samples_every_event() && self.has_stopped;
         let unread = if is_all_due { (periods as u64).saturating_sub(self.rings.samples) } else { 0 };
         let lost = readings.iter().map(|reading| reading.lost).sum::<u64>().max(self.rings.lost).max(unread);
-        let interval = self.clock.rate.interval();
+        let interval = self.thinning.interval(self.clock.period());
         let pace = match (self.clock.is_hardware, self.sees_kernel) {
             // Cores change speed, so take the pace that the counters really had.
-            (true, _) => {
-                Duration::try_from_secs_f64(times.running.as_secs_f64() / periods).ok().map(Pace::OfAllTime)
-            }
+            (true, _) => Duration::try_from_secs_f64(times.running.as_secs_f64() / periods)
+                .ok()
+                .map(|period| Pace::OfAllTime(self.thinning.interval(period))),
             (false, true) => Some(Pace::OfAllTime(interval)),
             (false, false) => Some(Pace::OfUserTime(interval)),
         };
@@ -231,14 +236,14 @@ impl Source for PerfSource {
             sees_kernel: self.sees_kernel,
             names_kernel: false,
             pace: pace.filter(|_| !self.clock.counts_events()),
-            lost: Weight(lost.saturating_mul(self.clock.fixed_weight())),
+            lost: Weight(self.thinning.kept_of(lost).saturating_mul(self.clock.fixed_weight())),
             lost_hits: 0,
             lost_hit_weight: Weight::ZERO,
             unsampled_hits: 0,
             passed_over: 0,
             // A timer's count is the time that it ran, which also covers threads that ended between two ticks.
             missed_ticks: Weight(if self.clock.is_timer() && self.sees_kernel {
-                (periods as u64).saturating_sub(self.rings.samples + lost)
+                self.thinning.kept_of((periods as u64).saturating_sub(self.rings.samples + lost))
             } else {
                 0
             }),

@@ -8,6 +8,7 @@ use perf_event_open_sys::bindings::*;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::attr;
+use super::periods::{self, Thinning};
 use crate::capture::counter::Counter;
 use crate::diagnostic::Warning;
 use crate::process::machine::{CoreType, Machine};
@@ -19,6 +20,8 @@ pub struct Clock {
     pub rate: Hertz,
     /// It samples in a non-maskable interrupt, and its pace depends on the cores' speed.
     pub is_hardware: bool,
+    /// An event that keeps its period runs this many times faster than the rate, so as to be out of step with it.
+    speed: f64,
     /// This is empty for cpu-clock.
     cycles: Vec<(CoreType, CyclesPerSecond)>,
     /// An event that the user chose, in place of either.
@@ -38,7 +41,8 @@ pub struct CyclesPerSecond(pub u64);
 
 impl Clock {
     pub fn timer(rate: Hertz) -> Self {
-        Self { rate, is_hardware: false, cycles: Vec::new(), counting: None }
+        let speed = periods::with_surplus(rate, &mut fastrand::Rng::new());
+        Self { rate, is_hardware: false, speed, cycles: Vec::new(), counting: None }
     }
 
     pub fn counting(machine: &Machine, counter: &Counter, rate: Hertz, period: Option<u64>) -> Result<Self> {
@@ -46,8 +50,12 @@ impl Clock {
             return Ok(Self::timer(rate));
         }
         let counting = Counting { counter: counter.clone(), period, cores: machine.core_types() };
-        let clock =
+        let mut clock =
             Self { is_hardware: counter.is_hardware(), counting: Some(counting), ..Self::timer(rate) };
+        // A period that the user chose stays, and software events do not come by the clock. A frequency is whole.
+        let hertz = f64::from(rate.get());
+        clock.speed =
+            if clock.is_hardware && period.is_none() { (hertz * clock.speed).floor() / hertz } else { 1.0 };
         let mut attr = clock.attr(machine.online_cpus().first().copied().unwrap_or_default());
         attr::exclude_kernel(&mut attr);
         let refusal =
@@ -117,22 +125,34 @@ impl Clock {
             Some((core, speed))
         };
         let cycles = machine.core_types().into_iter().map(measure).collect::<Option<_>>();
-        cycles.map_or(Self::timer(rate), |cycles| Self { rate, is_hardware: true, cycles, counting: None })
+        let timer = Self::timer(rate);
+        cycles.map_or(timer.clone(), |cycles| Self { is_hardware: true, cycles, ..timer })
     }
 
     pub fn name(&self) -> &'static str {
         if self.is_hardware { "cycles" } else { "cpu-clock" }
     }
 
+    /// The time between the samples of an event that `attr` describes.
+    pub fn period(&self) -> Duration {
+        self.rate.interval().div_f64(self.speed)
+    }
+
+    /// Brings the samples of the events that `attr` describes down to the rate.
+    pub fn thinning(&self) -> Thinning {
+        Thinning::new(self.speed, self.counts_events())
+    }
+
     /// The period is fixed. Given a frequency, the kernel would start each new thread at a period of
     /// one cycle, and shorten it on a CPU that idles, and so over-weight short bursts of work.
     pub fn attr(&self, cpu: Cpu) -> perf_event_attr {
+        let hertz = f64::from(self.rate.get()) * self.speed;
         if let Some(counting) = &self.counting {
-            return counting.attr(cpu, self.rate);
+            return counting.attr(cpu, Hertz::new(hertz.round() as u32));
         }
         let (mut attr, period) = match self.cycles.iter().find(|(core, _)| core.cpus.contains(&cpu)) {
-            Some((core, speed)) => (cycles_attr(core), speed.0 / u64::from(self.rate.get())),
-            None => (timer_attr(), detuned(self.rate.interval(), cpu).as_nanos() as u64),
+            Some((core, speed)) => (cycles_attr(core), (speed.0 as f64 / hertz) as u64),
+            None => (timer_attr(), detuned(self.period(), cpu).as_nanos() as u64),
         };
         attr.sample_period = period;
         attr
@@ -226,13 +246,15 @@ fn measure_speed(core: &CoreType) -> io::Result<CyclesPerSecond> {
 pub fn permitted_rate(machine: &Machine, wanted: Hertz, warnings: &mut Vec<Warning>) -> Hertz {
     /// The kernel's timer does not go below 10 µs.
     const FASTEST_TIMER: u32 = 100_000;
-    let limit = machine.max_sample_rate().unwrap_or(wanted).min(Hertz::new(FASTEST_TIMER));
-    if wanted > limit {
+    let limit = Hertz::new(machine.max_sample_rate().map_or(FASTEST_TIMER, Hertz::get).min(FASTEST_TIMER));
+    let highest = Hertz::new((f64::from(limit.get()) / periods::WITH_SURPLUS.end) as u32);
+    if wanted > highest {
         warnings.push(Warning::new(format!(
-            "the rate is capped at {limit}, the kernel's limit (kernel.perf_event_max_sample_rate)"
+            "the rate is capped at {highest}, to stay under the kernel's limit of {limit} \
+             (kernel.perf_event_max_sample_rate)"
         )));
     }
-    wanted.min(limit)
+    wanted.min(highest)
 }
 
 #[cfg(test)]
@@ -256,10 +278,13 @@ mod tests {
         Clock::choose(&machine, Hertz::new(1000), probe)
     }
 
+    /// The period is that between the samples that are kept, to the nearest ten.
     fn event_on(clock: &Clock, cpu: u32) -> (u32, u64, u64) {
         let attr = clock.attr(Cpu(cpu));
         assert_eq!(attr.freq(), 0, "the kernel must not tune the period");
-        (attr.type_, attr.config, attr.sample_period)
+        assert!(periods::WITH_SURPLUS.contains(&clock.speed));
+        let period = clock.thinning().interval(Duration::from_nanos(attr.sample_period));
+        (attr.type_, attr.config, (period.as_nanos() as u64 + 5) / 10 * 10)
     }
 
     #[test]
@@ -315,7 +340,7 @@ mod tests {
         let mut warnings = Vec::new();
         assert_eq!(permitted_rate(&machine, Hertz::new(99), &mut warnings), Hertz::new(99));
         assert!(warnings.is_empty());
-        assert_eq!(permitted_rate(&machine, Hertz::new(999), &mut warnings), Hertz::new(750));
+        assert_eq!(permitted_rate(&machine, Hertz::new(999), &mut warnings), Hertz::new(600));
         assert!(warnings[0].problem.contains("750 Hz"));
     }
 }

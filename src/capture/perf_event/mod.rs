@@ -5,5 +5,6 @@ pub mod clock;
 pub mod decode;
 pub mod hotplug;
 pub mod nmi;
+pub mod periods;
 pub mod refusal;
 pub mod rings;

@@ -47,11 +47,12 @@ INLINE u64 count_tick(struct bpf_perf_event_data_kern *program_context)
 
 // A timer that is held up, by code that has interrupts off, by a hypervisor or by its own sample, skips the
 // ticks that it is late for.
-INLINE void count_missed_ticks(u64 due)
+INLINE void count_missed_ticks(struct bpf_perf_event_data_kern *program_context, u64 due)
 {
-    u64 now = bpf_ktime_get_ns();
-    if (now >= due + settings.interval_ns)
-        add_to(MISSED_TICKS, (now - due) / settings.interval_ns);
+    struct perf_event *event = KERNEL(program_context->event);
+    u64 now = bpf_ktime_get_ns(), period = KERNEL(event->hw.sample_period);
+    if (period && now >= due + period)
+        add_to(MISSED_TICKS, (now - due) / period);
 }
 
 INLINE void take_sample(struct bpf_perf_event_data *program_context, u32 pid, bool in_nmi)
@@ -110,7 +111,7 @@ SEC("perf_event") int on_sample(struct bpf_perf_event_data *program_context)
         due = count_tick((void *)program_context);
     take_sample(program_context, pid, in_nmi);
     if (due)
-        count_missed_ticks(due);
+        count_missed_ticks((void *)program_context, due);
     return 0;
 }
 

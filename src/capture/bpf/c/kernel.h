@@ -62,6 +62,7 @@ struct hrtimer {
 };
 struct hw_perf_event {
     struct hrtimer hrtimer;
+    u64 sample_period;
 };
 struct perf_event {
     struct hw_perf_event hw;
