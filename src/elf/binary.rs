@@ -11,6 +11,7 @@ use object::elf::PT_GNU_EH_FRAME;
 
 use super::debug_file::DebugSearch;
 use super::go::GoTable;
+use super::greenlet::GreenletModule;
 use super::headers::MAX_PART_BYTES;
 use super::{Elf, Root};
 use crate::arch::{MachineCode, Processor};
@@ -34,6 +35,7 @@ pub struct Binary {
     eh_frame: OnceLock<Option<FrameTable>>,
     debug_frame: OnceLock<Option<FrameTable>>,
     go: OnceLock<Option<GoTable>>,
+    greenlet: OnceLock<Option<GreenletModule>>,
     interpreters: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
@@ -68,6 +70,7 @@ impl Binary {
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
             go: OnceLock::new(),
+            greenlet: OnceLock::new(),
             interpreters: OnceLock::new(),
         }
     }
@@ -140,6 +143,10 @@ impl CodeFile for Binary {
     }
 
     fn runtime_rule(&self, address: LinkAddress) -> Option<RuntimeRule> {
+        if let Some(module) = self.greenlet.get_or_init(|| GreenletModule::read(self.elf()?)) {
+            let function = self.eh_frame()?.function(address)?;
+            return module.starts_greenlets(self.elf()?, &function).then_some(RuntimeRule::Root);
+        }
         self.go.get_or_init(|| GoTable::read(self.elf()?)).as_ref()?.rule(address)
     }
 }

@@ -6,6 +6,7 @@ pub mod debug_file;
 pub mod debuginfod;
 pub mod dwarf;
 pub mod go;
+mod greenlet;
 pub mod headers;
 mod root;
 mod symbol_table;

@@ -87,7 +87,7 @@ impl Calls {
             self.runs.truncate(first);
             return self.frames.truncate(self.runs.last().map_or(0, |&(_, end)| end));
         }
-        // The counts differ at the leaf while a call begins or ends. A greenlet has more calls, but below its own.
+        // The counts differ at the leaf while a call begins or ends. Any further calls are below the script's own.
         let surplus = calls.len() as isize - runs as isize;
         let shift = if sample.is_whole && surplus <= 1 { surplus } else { 0 };
         for index in 0..runs {

@@ -161,12 +161,12 @@ impl Worker {
             return Err(Failure::RegistersUnsaved).into();
         }
         let interpreters = pending.code.runtimes.0.as_deref();
-        let interpreter = interpreters.and_then(|all| {
+        let known_frames = Vec::from_iter(interpreters.into_iter().flat_map(|all| {
             let moment = Moment { memory: &*all.memory, time: pending.time };
-            all.runtimes.iter().find_map(|(_, runtime)| runtime.native_frames(user, moment))
-        });
+            all.runtimes.iter().filter_map(move |(_, runtime)| runtime.native_frames(user, moment))
+        }));
         let native = self.unwinder.unwind_with(
-            interpreter.as_deref(),
+            (!known_frames.is_empty()).then_some(&known_frames),
             user,
             in_kernel,
             &*pending.code.space,

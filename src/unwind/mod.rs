@@ -71,6 +71,30 @@ pub trait InterpreterFrames {
     ) -> Option<Result<Registers, Failure>>;
 }
 
+/// A process may have several interpreters. The first that knows a frame steps out of it.
+impl InterpreterFrames for Vec<Box<dyn InterpreterFrames + '_>> {
+    fn is_needed(&self) -> bool {
+        self.iter().any(|one| one.is_needed())
+    }
+
+    fn covers(&self, code: Address) -> bool {
+        self.iter().any(|one| one.covers(code))
+    }
+
+    fn is_only_generated(&self) -> bool {
+        self.iter().all(|one| one.is_only_generated())
+    }
+
+    fn caller(
+        &self,
+        registers: &Registers,
+        is_generated: bool,
+        is_leaf: bool,
+    ) -> Option<Result<Registers, Failure>> {
+        self.iter().find_map(|one| one.caller(registers, is_generated, is_leaf))
+    }
+}
+
 /// Where the last walk went.
 #[derive(Default)]
 pub struct WalkedFrames {

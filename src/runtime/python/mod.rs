@@ -9,6 +9,7 @@ mod heap;
 mod layout;
 mod objects;
 mod tasks;
+mod trampolines;
 mod vocabulary;
 
 use std::sync::Arc;
@@ -19,14 +20,16 @@ use self::code::Code;
 use self::layout::Signature;
 pub use self::layout::{FrameLayout, Layout, PYTHON_3_11};
 use self::objects::Objects;
+use self::trampolines::{TrampolineFrames, Trampolines};
 pub use self::vocabulary::VOCABULARY;
 use super::cache::{Cache, CodeKey};
 use super::heap::Heap;
 use super::loops::NativeCode;
-use super::{Activity, Calls, Gap, Language, Names, Runtime, RuntimeLock, ScriptSample, Tasks};
+use super::{Activity, Calls, Gap, Language, Moment, Names, Runtime, RuntimeLock, ScriptSample, Tasks};
 use crate::process::{Inferior, PageCache, ProcessMemory};
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::Address;
+use crate::unwind::{InterpreterFrames, UserStack};
 
 /// This is a frame of `code`, whose instruction is at `link`.
 const PYTHON_FRAME: u32 = (b'P' as u32) << 8;
@@ -52,13 +55,20 @@ pub struct CPython {
     layout: Option<Layout>,
     loops: NativeCode,
     code: Cache<CodeKey, Code>,
+    trampolines: Trampolines,
     /// Tells its functions from those at the same addresses in another process.
     serial: u64,
 }
 
 impl CPython {
     pub fn new(layout: Option<Layout>) -> Self {
-        Self { layout, loops: NativeCode::default(), code: Cache::default(), serial: fastrand::u64(..) }
+        Self {
+            layout,
+            loops: NativeCode::default(),
+            code: Cache::default(),
+            trampolines: Trampolines::default(),
+            serial: fastrand::u64(..),
+        }
     }
 }
 
@@ -90,6 +100,19 @@ impl Runtime for CPython {
 
     fn walker_layout(&self) -> Option<WalkerLayout> {
         Some(packed(self.layout?.frames))
+    }
+
+    fn native_frames<'a>(
+        &'a self,
+        stack: &'a UserStack,
+        moment: Moment<'a>,
+    ) -> Option<Box<dyn InterpreterFrames + 'a>> {
+        self.layout.filter(|layout| layout.minor >= 12)?;
+        Some(Box::new(TrampolineFrames {
+            known: &self.trampolines,
+            memory: moment.memory,
+            stack: &stack.memory,
+        }))
     }
 
     fn read(
@@ -127,6 +150,13 @@ impl Runtime for CPython {
         }
         if has_heap_frames {
             calls.place_runs(first_run, sample, &self.loops, |_| false);
+        }
+        // A trampoline has the name of the function that it calls, which is in the stack already.
+        for (registers, is_leaf) in sample.walked.generated.iter().filter(|_| is_whole) {
+            if self.trampolines.layout(sample.memory, registers, *is_leaf).is_some() {
+                calls.frames.extend(is_leaf.then(|| names.remark("[perf trampoline]")));
+                calls.end_run(registers.sp());
+            }
         }
         if is_whole { Ok(None) } else { Err(Gap::Inconsistent) }
     }

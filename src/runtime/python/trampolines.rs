@@ -1,0 +1,93 @@
+//! With `-X perf`, Python calls each function through a copy of a few instructions, which its perf map names. They have no
+//! unwind table, and those of 3.12 keep no frame pointer.
+
+use crate::arch::{self, Layout, MachineCode, Registers};
+use crate::process::ProcessMemory;
+use crate::runtime::cache::Cache;
+use crate::units::{Address, Bytes, LinkAddress};
+use crate::unwind::{Failure, InterpreterFrames, StackMemory, step_out};
+
+/// Each is a trampoline's code, without its return and without what protects its control flow.
+const BODIES: [&[u8]; 3] = [
+    // sub $8, %rsp; call *%rcx; add $8, %rsp
+    b"\x48\x83\xec\x08\xff\xd1\x48\x83\xc4\x08",
+    // push %rbp; mov %rsp, %rbp; call *%rcx; pop %rbp
+    b"\x55\x48\x89\xe5\xff\xd1\x5d",
+    // stp x29, x30, [sp, #-16]!; mov x29, sp; blr x3; ldp x29, x30, [sp], #16
+    b"\xfd\x7b\xbf\xa9\xfd\x03\x00\x91\x60\x00\x3f\xd6\xfd\x7b\xc1\xa8",
+];
+
+/// For each address in generated code, the shape of the frame there if that is a trampoline's.
+#[derive(Default)]
+pub struct Trampolines(Cache<(Address, bool), Option<Layout>>);
+
+/// Some code, from this address on.
+struct Excerpt(u64, Vec<u8>);
+
+impl MachineCode for Excerpt {
+    fn read_code<'b>(&self, address: LinkAddress, buffer: &'b mut [u8]) -> &'b [u8] {
+        let code = self.1.get(address.0.wrapping_sub(self.0) as usize..).unwrap_or_default();
+        let length = code.len().min(buffer.len());
+        buffer[..length].copy_from_slice(&code[..length]);
+        &buffer[..length]
+    }
+}
+
+impl Excerpt {
+    fn around(memory: &dyn ProcessMemory, Address(address): Address) -> Option<Self> {
+        const REACH: u64 = 32;
+        const PAGE: u64 = 4096;
+        let read = |start: u64, end: u64| Some(Self(start, memory.bytes(start, end - start)?));
+        let (start, end) = (address.checked_sub(REACH)?, address.checked_add(REACH)?);
+        // The page before or after may not be mapped.
+        let page = address / PAGE * PAGE;
+        read(start, end).or_else(|| read(start.max(page), end.min(page.saturating_add(PAGE))))
+    }
+
+    fn has_trampoline_at(&self, Address(address): Address) -> bool {
+        /// One instruction may come before the body, and one between it and the return.
+        const SLACK: usize = 4;
+        let at = (address - self.0) as usize;
+        BODIES.iter().any(|body| {
+            memchr::memmem::find_iter(&self.1, body)
+                .any(|start| start <= at + SLACK && at <= start + body.len() + SLACK)
+        })
+    }
+}
+
+impl Trampolines {
+    pub fn layout(&self, memory: &dyn ProcessMemory, registers: &Registers, is_leaf: bool) -> Option<Layout> {
+        let place = registers.ip();
+        let read = || {
+            let code = Excerpt::around(memory, place)?;
+            Some(
+                code.has_trampoline_at(place)
+                    .then(|| arch::inspect(&code, LinkAddress(place.0), !is_leaf))
+                    .flatten(),
+            )
+        };
+        *self.0.get((place, is_leaf), read, |_| Bytes(0)).ok()?
+    }
+}
+
+pub struct TrampolineFrames<'a> {
+    pub known: &'a Trampolines,
+    pub memory: &'a dyn ProcessMemory,
+    pub stack: &'a StackMemory,
+}
+
+impl InterpreterFrames for TrampolineFrames<'_> {
+    fn is_only_generated(&self) -> bool {
+        true
+    }
+
+    fn caller(
+        &self,
+        registers: &Registers,
+        is_generated: bool,
+        is_leaf: bool,
+    ) -> Option<Result<Registers, Failure>> {
+        let layout = is_generated.then(|| self.known.layout(self.memory, registers, is_leaf))??;
+        Some(step_out(layout, registers, self.stack))
+    }
+}
