@@ -70,15 +70,19 @@ impl Push {
     pub fn finish(self) -> bool {
         let User { console, signals } = &*self.user;
         let deliveries = self.pusher.finish(MAX_FLUSH, || signals.asked_to_hurry());
-        let Deliveries { delivered, refused, dropped, waiting, sent, .. } = deliveries;
+        let Deliveries { delivered, refused, unconfirmed, dropped, waiting, sent, .. } = deliveries;
         let periods = |count| counted(count, "period", "periods");
         if delivered > 0 {
             console.say(&format!("pushed {} to {}, in {}", periods(delivered), self.address, bytes(sent)));
         }
         let missing = deliveries.missing();
         if missing > 0 {
-            let fates =
-                [(refused, "refused"), (dropped, "dropped from the queue"), (waiting, "still waiting")];
+            let fates = [
+                (refused, "refused in whole or in part"),
+                (unconfirmed, "not confirmed"),
+                (dropped, "dropped from the queue"),
+                (waiting, "still waiting"),
+            ];
             let fates =
                 fates.iter().filter(|(count, _)| *count > 0).map(|(count, fate)| format!("{count} {fate}"));
             console.warn(&anyhow!(

@@ -142,6 +142,50 @@ fn a_cgroup_gives_a_series_for_each_service_and_the_same_files() {
     }
 }
 
+fn trouble_with_one_series_neither_repeats_nor_holds_up_the_others() {
+    let lab = Lab::with_bpf();
+    let Some(cgroup) = Cgroup::new() else { return };
+    lab.build("chain");
+    let services = ["pr-10234-web", "pr-10234-db", "limited", "unlucky"]
+        .map(|name| Running::until_ready(&mut lab.shell(&cgroup.running(name, "exec ./chain 60"))));
+    let quota = "limit of 1.0 GiB/day reached for usage group db, next reset at 2100-01-01T00:00:00Z";
+    let store = Store::start(move |number, _| {
+        Behaviour::Judge(Box::new(move |profile| match &*profile.labels["service_name"] {
+            "pr-10234-db" => Some((429, quota.into())),
+            "limited" if number < 10 => {
+                Some((429, "push rate limit (4.0 MiB) exceeded while adding 1 KiB".into()))
+            }
+            "unlucky" if number < 10 => Some((503, "service is unavailable".into())),
+            _ => None,
+        }))
+    });
+    let flags = format!("--cgroup {} -F 199 -t 1.5 --every 300ms -o %s.%3f.folded", cgroup.0.display());
+    let said = run(&mut lab.shell(&format!("$PROFILE {flags} --pids --push {}", store.url())));
+    assert_eq!(said.status.code(), Some(1), "{}", said.stderr);
+    said.assert_says("that profile of pr-10234-db is not sent again");
+    assert!(!said.stderr.contains("still waiting"), "{}", said.stderr);
+    // Taking the log fails if a profile has come twice.
+    let (log, written) = (store.log(), files(&lab));
+    for (name, process) in ["pr-10234-web", "pr-10234-db", "limited", "unlucky"].into_iter().zip(&services) {
+        let in_files = written.weight_where(|stack| stack.contains(&format!("-{}", process.pid())));
+        let expected = if name.ends_with("db") { 0.0 } else { in_files };
+        assert!(in_files > 0.0 && log.stacks(is_of(name)).total() == expected, "{name}: {written:?}");
+    }
+}
+
+fn what_the_store_may_have_kept_is_not_sent_again() {
+    let store = Store::start(|number, _| match number {
+        0 => Behaviour::KeepButFail(504),
+        1 => Behaviour::KeepButFail(499),
+        _ => Behaviour::Accept,
+    });
+    let line = format!("$PROFILE -q -t 0.7 --every 200ms --push {} -- sleep 9", store.url());
+    let said = run(&mut Lab::new().shell(&line));
+    assert_eq!(said.status.code(), Some(1), "{}", said.stderr);
+    said.assert_says("not delivered: 2 not confirmed");
+    assert!(store.log().profiles.len() > 2);
+}
+
 fn a_process_that_moves_changes_its_service() {
     let lab = Lab::with_bpf();
     let Some(cgroup) = Cgroup::new() else { return };
@@ -210,6 +254,8 @@ crate::tests! {
     after_an_outage_every_period_arrives_with_the_weights_of_its_file,
     each_mode_has_the_stores_own_type_and_unit,
     a_cgroup_gives_a_series_for_each_service_and_the_same_files,
+    trouble_with_one_series_neither_repeats_nor_holds_up_the_others,
+    what_the_store_may_have_kept_is_not_sent_again,
     a_process_that_moves_changes_its_service,
     a_store_that_never_answers_stalls_nothing_and_fails_the_run,
     a_refusal_is_told_in_the_stores_words_and_is_not_repeated,

@@ -16,8 +16,8 @@ fn pushed(stacks: Tree<Frame>) -> Vec<Stored> {
     let timing = Timing { start: Some(SystemTime::now()), ..Timing::default() };
     let profile =
         Profile { quantity: Some("wall".into()), timing, ..Profile::new(Unit::Nanoseconds, stacks) };
-    let parts = Pyroscope.parts(&Labels::parse(&["service_name=s".into()]).unwrap(), &profile).unwrap();
-    parts.iter().flat_map(|part| decode(&part.bytes).unwrap()).collect()
+    let parts = Pyroscope.requests(&Labels::parse(&["service_name=s".into()]).unwrap(), &profile).unwrap();
+    parts.iter().flat_map(|part| decode(part).unwrap()).collect()
 }
 
 fn frame(name: impl ToString) -> Frame {
@@ -60,7 +60,7 @@ fn a_stack_that_is_too_deep_keeps_both_of_its_ends() {
 struct Scripted(Sender<u8>, Receiver<Answer>);
 
 impl Courier for Scripted {
-    fn deliver(&mut self, body: &[u8]) -> Answer {
+    fn deliver(&self, body: &[u8]) -> Answer {
         let _ = self.0.send(body[0]);
         self.1.recv().unwrap_or(Answer::Accepted)
     }
@@ -76,7 +76,7 @@ fn a_full_or_old_queue_drops_its_oldest_periods_and_says_so() {
         let heard = told.clone();
         let tell = move |(News::Trouble(text) | News::Recovery(text))| heard.lock().unwrap().push(text);
         let outbox = Outbox::start(Scripted(shown, script), limits, tell).unwrap();
-        let post = |period| outbox.post(vec![vec![period; 10_000]], Instant::now());
+        let post = |period| outbox.post(vec![(Arc::default(), vec![period; 10_000])], Instant::now());
         post(0);
         assert_eq!(requests.recv(), Ok(0));
         (1..10).for_each(post);
@@ -96,4 +96,32 @@ fn a_full_or_old_queue_drops_its_oldest_periods_and_says_so() {
                 .any(|text| text.contains(&format!("{dropped} periods have been dropped")))
         );
     }
+}
+
+/// It never takes the request whose first byte is zero, as a store does not if that is larger than its burst.
+struct TooSmallABurst(Sender<u8>);
+
+impl Courier for TooSmallABurst {
+    fn deliver(&self, body: &[u8]) -> Answer {
+        if body[0] == 0 {
+            return Answer::TryAgain(Failure::default(), None);
+        }
+        self.0.send(body[0]).unwrap();
+        Answer::Accepted
+    }
+}
+
+#[test]
+fn a_request_that_never_passes_holds_up_neither_other_series_nor_its_own() {
+    let (shown, taken) = bounded(20);
+    let limits = Limits { first_pause: Duration::from_millis(1), ..Limits::default() };
+    let outbox = Outbox::start(TooSmallABurst(shown), limits, |_| {}).unwrap();
+    let [web, db] =
+        ["web", "db"].map(|name| Arc::new(Labels::parse(&[format!("service_name={name}")]).unwrap()));
+    for period in 0..3 {
+        outbox.post(vec![(web.clone(), vec![period]), (db.clone(), vec![10 + period])], Instant::now());
+    }
+    let mut taken = [(); 5].map(|()| taken.recv_timeout(Duration::from_secs(60)).unwrap());
+    taken.sort();
+    assert_eq!(taken, [1, 2, 10, 11, 12]);
 }

@@ -7,6 +7,8 @@ pub struct CgroupPath<'a> {
     pub pod_uid: Option<String>,
     /// This is the innermost systemd service.
     pub unit: Option<&'a str>,
+    /// The service manager of a user, such as `user@1000`, if the path is under one.
+    pub user_manager: Option<&'a str>,
     /// This is the last part of a path that neither systemd nor a container runtime has made.
     pub own_name: Option<&'a str>,
 }
@@ -20,8 +22,10 @@ impl<'a> CgroupPath<'a> {
             found.lxc_name = part.strip_prefix("lxc.payload.").or(found.lxc_name);
             found.pod_uid = pod_uid(part).or(found.pod_uid);
             // A user's own service manager holds all that the user runs.
-            if part.ends_with(".service") && !part.starts_with("user@") {
-                found.unit = Some(part);
+            match part.strip_suffix(".service") {
+                Some(manager) if manager.starts_with("user@") => found.user_manager = Some(manager),
+                Some(_) => found.unit = Some(part),
+                None => {}
             }
             is_systemds |= [".slice", ".scope", ".service"].iter().any(|kind| part.ends_with(kind));
             found.own_name = Some(part);

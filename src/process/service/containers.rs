@@ -10,6 +10,8 @@ use serde_json::Value;
 pub struct Container {
     pub name: String,
     pub service: String,
+    /// Compose names a service only within its project.
+    pub project: Option<String>,
     pub pod: Option<Pod>,
 }
 
@@ -52,7 +54,12 @@ fn of_kubelet(root: &Path, id: &str) -> Option<Container> {
         let (pod, rest) = link.to_str()?.strip_suffix(&ending)?.split_once('_')?;
         let (namespace, name) = rest.split_once('_')?;
         let pod = Pod { name: pod.into(), namespace: namespace.into() };
-        Some(Container { name: name.into(), service: format!("{namespace}/{name}"), pod: Some(pod) })
+        Some(Container {
+            name: name.into(),
+            service: format!("{namespace}/{name}"),
+            project: None,
+            pod: Some(pod),
+        })
     })
 }
 
@@ -62,5 +69,6 @@ fn of_docker(root: &Path, id: &str) -> Option<Container> {
     let settings: Value = serde_json::from_slice(&file).ok()?;
     let name = settings["Name"].as_str()?.trim_start_matches('/');
     let service = SERVICE_LABELS.iter().find_map(|label| settings["Config"]["Labels"][label].as_str());
-    Some(Container { name: name.into(), service: service.unwrap_or(name).into(), pod: None })
+    let project = settings["Config"]["Labels"]["com.docker.compose.project"].as_str().map(String::from);
+    Some(Container { name: name.into(), service: service.unwrap_or(name).into(), project, pod: None })
 }

@@ -2,11 +2,12 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use ureq::Agent;
-use ureq::http::{HeaderValue, Response, StatusCode, Uri, header};
+use ureq::http::{HeaderValue, Response, Uri, header};
+use ureq::{Agent, Timeout};
 
 use super::connection::{agent, endpoint, is_encrypted};
 use super::credentials::Credentials;
@@ -20,7 +21,7 @@ pub struct Client {
     pub url: Uri,
     agent: Agent,
     tenant: Option<HeaderValue>,
-    credentials: Option<Credentials>,
+    credentials: Option<Mutex<Credentials>>,
 }
 
 impl Client {
@@ -33,7 +34,13 @@ impl Client {
         credentials: Option<Credentials>,
     ) -> Result<Self> {
         let (url, tenant) = (endpoint(url, protocol.path())?, tenant.map(tenant_header).transpose()?);
-        Ok(Self { protocol, agent: agent(&url, authorities)?, url, tenant, credentials })
+        Ok(Self {
+            protocol,
+            agent: agent(&url, authorities)?,
+            url,
+            tenant,
+            credentials: credentials.map(Mutex::new),
+        })
     }
 
     pub fn warning(&self) -> Option<Warning> {
@@ -42,7 +49,11 @@ impl Client {
             .then(|| Warning::new("the credentials are sent unencrypted").remedy("use a URL with https://"))
     }
 
-    fn post(&mut self, body: &[u8]) -> Result<Response<ureq::Body>, ureq::Error> {
+    fn post(
+        &self,
+        body: &[u8],
+        credentials: Option<&Credentials>,
+    ) -> Result<Response<ureq::Body>, ureq::Error> {
         let mut request = self.agent.post(&self.url);
         for &(name, value) in self.protocol.headers() {
             request = request.header(name, value);
@@ -50,26 +61,35 @@ impl Client {
         if let Some(tenant) = &self.tenant {
             request = request.header("X-Scope-OrgID", tenant);
         }
-        if let Some(credentials) = &mut self.credentials {
+        if let Some(credentials) = credentials {
             request = request.header(header::AUTHORIZATION, credentials.header());
         }
         request.send(body)
     }
+}
 
-    fn fit_to_print(&self, text: &str) -> String {
-        const MAX_CHARACTERS: usize = 500;
-        let text = self.credentials.as_ref().map_or(text.into(), |credentials| credentials.hide_in(text));
-        shortened(&printable(Vec::from_iter(text.split_whitespace()).join(" ")), MAX_CHARACTERS)
-    }
+fn fit_to_print(text: &str, credentials: Option<&Credentials>) -> String {
+    const MAX_CHARACTERS: usize = 500;
+    let text = credentials.map_or(text.into(), |credentials| credentials.hide_in(text));
+    shortened(&printable(Vec::from_iter(text.split_whitespace()).join(" ")), MAX_CHARACTERS)
 }
 
 impl Courier for Client {
-    fn deliver(&mut self, body: &[u8]) -> Answer {
+    fn deliver(&self, body: &[u8]) -> Answer {
         const MAX_ANSWER_BYTES: u64 = 1 << 20;
-        let (head, body) = match self.post(body) {
+        let credentials = self
+            .credentials
+            .as_ref()
+            .map(|shared| shared.lock().unwrap_or_else(PoisonError::into_inner).renewed());
+        let (head, body) = match self.post(body, credentials.as_ref()) {
             Ok(response) => response.into_parts(),
+            // Finding the store and connecting to it have shorter limits of their own.
+            Err(ureq::Error::Timeout(Timeout::Global)) => {
+                let problem = format!("{} did not answer in time", self.url);
+                return Answer::Unconfirmed(Failure { problem, status: None });
+            }
             Err(error) => {
-                let cause = self.fit_to_print(&error.to_string());
+                let cause = fit_to_print(&error.to_string(), credentials.as_ref());
                 let remedy =
                     if ["UnknownIssuer", "No CA certificates"].iter().any(|words| cause.contains(words)) {
                         "; name its authority with --ca-file"
@@ -95,14 +115,15 @@ impl Courier for Client {
             ),
             _ => words.clone(),
         };
-        let problem = format!("the store answered {status}: {}", self.fit_to_print(&said));
+        let problem = format!("the store answered {status}: {}", fit_to_print(&said, credentials.as_ref()));
         let failure = Failure { problem: problem.trim_end_matches(": ").into(), status: Some(status) };
-        let may_pass = status.is_server_error()
-            || [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&status);
-        if may_pass && !self.protocol.is_final(&words) {
-            Answer::TryAgain(failure, field(header::RETRY_AFTER).and_then(delay))
-        } else {
-            Answer::Refused(failure)
+        match status.as_u16() {
+            // The store or a gateway has stopped waiting for a write, which goes on. 524 is Cloudflare's word for it.
+            499 | 504 | 524 => Answer::Unconfirmed(failure),
+            408 | 429 | 500..600 if !self.protocol.is_final(&words) => {
+                Answer::TryAgain(failure, field(header::RETRY_AFTER).and_then(delay))
+            }
+            _ => Answer::Refused(failure),
         }
     }
 }

@@ -12,6 +12,7 @@ use ureq::http::Uri;
 use ureq::tls::{PemItem, RootCerts, parse_pem};
 use ureq::{Agent, Proxy, ProxyProtocol};
 
+use super::outbox::SENDERS;
 use crate::diagnostic::bad_usage;
 use crate::http::client_trusting;
 use crate::text::printable_path;
@@ -55,6 +56,8 @@ pub fn agent(url: &Uri, authorities: Option<&Path>) -> Result<Agent> {
         .http_status_as_error(false)
         // Credentials and profiles go only where the user said.
         .max_redirects(0)
+        .max_idle_connections_per_host(SENDERS)
+        .timeout_resolve(Some(TO_CONNECT))
         .timeout_connect(Some(TO_CONNECT))
         .timeout_global(Some(TO_ANSWER));
     Ok(config.build().into())

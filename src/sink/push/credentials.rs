@@ -34,6 +34,7 @@ impl Scheme {
     }
 }
 
+#[derive(Clone)]
 pub struct Credentials {
     scheme: Scheme,
     secret: String,
@@ -67,10 +68,14 @@ impl Credentials {
     }
 
     /// A file that is being replaced leaves the last secret in use.
-    pub fn header(&mut self) -> String {
+    pub fn renewed(&mut self) -> Self {
         if let Some(Ok(secret)) = self.file.as_ref().map(|path| read(self.scheme, path)) {
             self.secret = secret;
         }
+        self.clone()
+    }
+
+    pub fn header(&self) -> String {
         match self.scheme {
             Scheme::Basic => format!("Basic {}", BASE64_STANDARD.encode(&self.secret)),
             Scheme::Bearer => format!("Bearer {}", self.secret),

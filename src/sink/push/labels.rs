@@ -12,6 +12,7 @@ use crate::text::{is_unprintable, printable, shortened};
 pub struct Labels(BTreeMap<String, String>);
 
 impl Labels {
+    const SERVICE: &str = "service_name";
     /// A store takes 30 labels on a series, and adds some of its own to ours.
     const MAX_GIVEN: usize = 20;
     const MAX_NAME_BYTES: usize = 1024;
@@ -45,7 +46,7 @@ impl Labels {
         const MAX_CHARACTERS: usize = Labels::MAX_VALUE_BYTES / 4 - "...".len();
         let name = Some(service.name).filter(|name| !name.is_empty()).unwrap_or("unspecified".into());
         let found = [
-            ("service_name", Some(name)),
+            (Self::SERVICE, Some(name)),
             ("host", Some(host.into())),
             ("container", service.container),
             ("pod", service.pod),
@@ -59,6 +60,10 @@ impl Labels {
             ))
         });
         Self(known.chain(self.0.clone()).collect())
+    }
+
+    pub fn service(&self) -> &str {
+        self.0.get(Self::SERVICE).map_or("", |name| name)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

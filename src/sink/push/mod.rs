@@ -7,24 +7,25 @@ mod labels;
 pub mod outbox;
 pub mod protocol;
 mod pyroscope;
+mod queue;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::client::Client;
 pub use self::credentials::{Credentials, Scheme};
 pub use self::labels::Labels;
 use self::outbox::{Deliveries, Limits, News, Outbox};
-use self::protocol::{Part, Protocol};
+use self::protocol::Protocol;
 pub use self::pyroscope::Pyroscope;
 use crate::analysis::PlacedStacks;
 use crate::diagnostic::Warning;
 use crate::process::Placement;
-use crate::process::service::Services;
+use crate::process::service::{MAX_NAMES, PAST_THE_LIMIT, Services};
 use crate::profile::{Frame, Profile, Tree};
-use crate::units::Bytes;
 
 /// A profile bears the time of its start, and a store refuses one that is an hour old.
 pub const LONGEST_PERIOD: Duration = Duration::from_secs(30 * 60);
@@ -65,30 +66,31 @@ impl Pusher {
     /// Queues one period. `period` has all that holds for it but its stacks.
     pub fn push(&mut self, period: &Profile, stacks: impl Iterator<Item = PlacedStacks>) -> io::Result<()> {
         let mut series = BTreeMap::<Labels, Tree<Frame>>::new();
-        for PlacedStacks { placement, stacks } in stacks {
-            let service = self.services.of(placement.as_deref().unwrap_or(&self.target));
+        let mut placed = Vec::from_iter(stacks);
+        // An idle period is sent too, which shows at once whether the store lets us in.
+        if placed.is_empty() {
+            placed.push(PlacedStacks { placement: None, stacks: Tree::default() });
+        }
+        let services = self
+            .services
+            .of_period(placed.iter().map(|one| one.placement.as_deref().unwrap_or(&self.target)));
+        for (PlacedStacks { stacks, .. }, service) in placed.into_iter().zip(services) {
             let all = series.entry(self.labels.with(&self.host, service)).or_default();
             let frames = Vec::from_iter(stacks.frames().iter().map(|frame| all.intern(frame)));
             all.graft(&stacks, |all, caller, frame| all.callee(caller, frames[frame.index()]));
         }
-        // An idle period is sent too, which shows at once whether the store lets us in.
-        if series.is_empty() {
-            let service = self.services.of(&self.target);
-            series.insert(self.labels.with(&self.host, service), Tree::default());
-        }
-        self.services.end_period();
-        let mut parts = Vec::new();
+        let mut requests = Vec::new();
         for (labels, stacks) in series {
-            parts.extend(self.protocol.parts(&labels, &Profile { stacks, ..period.clone() })?);
+            let bodies = self.protocol.requests(&labels, &Profile { stacks, ..period.clone() })?;
+            requests.extend(std::iter::repeat(Arc::new(labels)).zip(bodies));
         }
         let (now, length) = (Instant::now(), period.timing.length.unwrap_or_default());
-        self.outbox
-            .post(requests(parts, self.protocol.max_request()), now.checked_sub(length).unwrap_or(now));
+        self.outbox.post(requests, now.checked_sub(length).unwrap_or(now));
         Ok(())
     }
 
     pub fn warning(&self) -> Option<Warning> {
-        let (most, rest) = (Services::MAX_NAMES, Services::PAST_THE_LIMIT);
+        let (most, rest) = (MAX_NAMES, PAST_THE_LIMIT);
         self.services.is_full().then(|| {
             Warning::new(format!("new services are pushed as '{rest}'"))
                 .because(format!("{most} names are in use"))
@@ -98,21 +100,4 @@ impl Pusher {
     pub fn finish(self, at_most: Duration, is_cancelled: impl Fn() -> bool) -> Deliveries {
         self.outbox.flush(at_most, is_cancelled)
     }
-}
-
-fn requests(parts: Vec<Part>, most: Bytes) -> Vec<Vec<u8>> {
-    let (mut requests, mut filled) = (Vec::<Vec<u8>>::new(), 0);
-    for part in parts {
-        // Of a small profile, the labels are the larger part.
-        let size = part.unpacked.0.max(part.bytes.len() as u64);
-        match requests.last_mut().filter(|_| Bytes(filled + size) <= most) {
-            Some(request) => request.extend(part.bytes),
-            None => {
-                requests.push(part.bytes);
-                filled = 0;
-            }
-        }
-        filled += size;
-    }
-    requests
 }

@@ -1,25 +1,33 @@
-//! The requests that wait for the store, and the thread that sends them. Posting one never blocks.
+//! The threads that send the queue to the store. Posting a period never blocks.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use ureq::http::StatusCode;
 
+use super::Labels;
+pub use super::queue::Deliveries;
+use super::queue::{Fate, Queue, Request};
 use crate::process::priority::yield_to_target;
 use crate::text::{bytes, counted, duration};
 use crate::units::Bytes;
 
-pub trait Courier: Send + 'static {
-    fn deliver(&mut self, body: &[u8]) -> Answer;
+/// A store answers only once it has written a profile, which takes half a second, and a machine has many services.
+pub(super) const SENDERS: usize = 8;
+
+pub trait Courier: Send + Sync + 'static {
+    fn deliver(&self, body: &[u8]) -> Answer;
 }
 
 pub enum Answer {
     Accepted,
-    /// The store may say how long to wait.
+    /// The store has not kept the request. It may say how long to wait.
     TryAgain(Failure, Option<Duration>),
+    /// The store may have kept the request, and would count a copy too.
+    Unconfirmed(Failure),
     Refused(Failure),
 }
 
@@ -55,39 +63,14 @@ pub enum News {
     Recovery(String),
 }
 
-/// What became of the periods. Each is counted once.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Deliveries {
-    pub delivered: u64,
-    /// The store has refused all or part of these.
-    pub refused: u64,
-    /// These made room for newer ones.
-    pub dropped: u64,
-    pub waiting: u64,
-    pub sent: Bytes,
-    pub last_problem: Option<String>,
-}
-
-impl Deliveries {
-    pub fn missing(&self) -> u64 {
-        self.refused + self.dropped + self.waiting
-    }
-}
-
-struct Parcel {
-    began: Instant,
-    requests: VecDeque<Arc<[u8]>>,
-    size: Bytes,
-    was_refused: bool,
-}
-
 #[derive(Default)]
 struct State {
-    parcels: VecDeque<Parcel>,
-    queued: Bytes,
-    deliveries: Deliveries,
-    /// The first parcel is being sent, so whether it arrives is not for others to say.
-    is_sending: bool,
+    queue: Queue,
+    /// The store has asked that nothing be sent before this.
+    held_until: Option<Instant>,
+    /// The kinds of trouble that the user has heard of lately, and when.
+    told: FxHashMap<String, Instant>,
+    is_in_trouble: bool,
     is_flushing: bool,
     is_abandoned: bool,
 }
@@ -95,21 +78,12 @@ struct State {
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
+    courier: Box<dyn Courier>,
     tell: Box<dyn Fn(News) + Send + Sync>,
     limits: Limits,
 }
 
 pub struct Outbox(Arc<Shared>);
-
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn wait_while(&self, at_most: Duration, holds: impl FnMut(&mut State) -> bool) -> MutexGuard<'_, State> {
-        self.changed.wait_timeout_while(self.lock(), at_most, holds).unwrap_or_else(PoisonError::into_inner).0
-    }
-}
 
 impl Outbox {
     pub fn start(
@@ -120,34 +94,23 @@ impl Outbox {
         let shared = Arc::new(Shared {
             state: Mutex::default(),
             changed: Condvar::new(),
+            courier: Box::new(courier),
             tell: Box::new(tell),
             limits,
         });
-        let sender = Sender { shared: shared.clone(), courier, failures: 0, told: None };
-        thread::Builder::new().name("push".into()).spawn(move || sender.run())?;
+        for _ in 0..SENDERS {
+            let shared = shared.clone();
+            thread::Builder::new().name("push".into()).spawn(move || shared.send_all())?;
+        }
         Ok(Self(shared))
     }
 
     /// Queues the requests of a period that `began` then. If the queue is full, the oldest periods go.
-    pub fn post(&self, requests: Vec<Vec<u8>>, began: Instant) {
+    pub fn post(&self, requests: Vec<(Arc<Labels>, Vec<u8>)>, began: Instant) {
         let (limits, mut state) = (self.0.limits, self.0.lock());
-        let size = Bytes((size_of::<Parcel>() + requests.iter().map(Vec::len).sum::<usize>()) as u64);
-        let (oldest, dropped_before) = (usize::from(state.is_sending), state.deliveries.dropped);
-        while let Some(parcel) = state.parcels.get(oldest)
-            && (Bytes(state.queued.0 + size.0) > limits.queue || parcel.began.elapsed() > limits.age)
-        {
-            state.queued.0 -= parcel.size.0;
-            state.parcels.remove(oldest);
-            state.deliveries.dropped += 1;
-        }
-        state.queued.0 += size.0;
-        state.parcels.push_back(Parcel {
-            began,
-            requests: requests.into_iter().map(Arc::from).collect(),
-            size,
-            was_refused: false,
-        });
-        let dropped = state.deliveries.dropped;
+        let dropped_before = state.queue.deliveries.dropped;
+        state.queue.add(requests, began, limits.queue, limits.age);
+        let dropped = state.queue.deliveries.dropped;
         drop(state);
         self.0.changed.notify_all();
         if dropped > dropped_before {
@@ -162,110 +125,109 @@ impl Outbox {
 
     /// Waits until all has gone, but no longer than `at_most`, nor once `is_cancelled`. Nothing is sent afterwards.
     pub fn flush(self, at_most: Duration, is_cancelled: impl Fn() -> bool) -> Deliveries {
-        const GLANCE: Duration = Duration::from_millis(50);
-        let start = Instant::now();
-        self.0.lock().is_flushing = true;
+        const INTERVAL: Duration = Duration::from_millis(50);
+        let (start, mut state) = (Instant::now(), self.0.lock());
+        state.is_flushing = true;
         self.0.changed.notify_all();
-        loop {
-            let mut state = self.0.wait_while(GLANCE, |state| !state.parcels.is_empty());
-            if state.parcels.is_empty() || start.elapsed() >= at_most || is_cancelled() {
-                state.is_abandoned = true;
-                self.0.changed.notify_all();
-                return Deliveries { waiting: state.parcels.len() as u64, ..state.deliveries.clone() };
+        while state.queue.periods() > 0 && start.elapsed() < at_most {
+            state = self.0.wait(state, INTERVAL);
+            if is_cancelled() {
+                break;
             }
         }
+        state.is_abandoned = true;
+        self.0.changed.notify_all();
+        Deliveries { waiting: state.queue.periods(), ..state.queue.deliveries.clone() }
     }
 }
 
-struct Sender<C> {
-    shared: Arc<Shared>,
-    courier: C,
-    /// These have come in a row.
-    failures: u32,
-    /// This is the last kind of trouble that the user has heard of, and when.
-    told: Option<(String, Instant)>,
-}
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 
-impl<C: Courier> Sender<C> {
-    fn run(mut self) {
+    fn wait<'a>(&self, state: MutexGuard<'a, State>, at_most: Duration) -> MutexGuard<'a, State> {
+        self.changed.wait_timeout(state, at_most).unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    fn send_all(&self) {
         yield_to_target();
-        while let Some(body) = self.next_body() {
-            let answer = self.courier.deliver(&body);
-            self.settle(&answer);
-            match answer {
-                Answer::Accepted if std::mem::take(&mut self.failures) > 0 => {
-                    self.told = None;
-                    (self.shared.tell)(News::Recovery("the store takes profiles again".into()));
-                }
-                Answer::Accepted => {}
-                Answer::Refused(Failure { problem, .. }) => {
-                    self.failures = 0;
-                    self.report(problem.clone(), format!("{problem}; what it refuses is not sent again"));
-                }
-                Answer::TryAgain(Failure { problem, status }, asked) => {
-                    self.report(
-                        format!("{status:?}"),
-                        format!("{problem}; the periods wait, and will be sent again"),
-                    );
-                    self.pause(asked.unwrap_or_default());
-                }
+        while let Some(request) = self.next_request() {
+            let answer = self.courier.deliver(&request.body);
+            let mut state = self.lock();
+            // The lock is kept, so that the news comes before the summary of the end.
+            if let Some(news) = self.settle(&mut state, request, answer) {
+                (self.tell)(news);
+            }
+            self.changed.notify_all();
+        }
+    }
+
+    fn next_request(&self) -> Option<Request> {
+        let mut state = self.lock();
+        while !state.is_abandoned {
+            // Pauses are short once the recording has ended.
+            let longest_pause = if state.is_flushing { 2 * self.limits.first_pause } else { Duration::MAX };
+            let held = state.held_until.and_then(|end| end.checked_duration_since(Instant::now()));
+            match held.map_or_else(|| state.queue.take(longest_pause), Err) {
+                Ok(request) => return Some(request),
+                Err(pause) => state = self.wait(state, pause),
             }
         }
+        None
     }
 
-    fn next_body(&self) -> Option<Arc<[u8]>> {
-        let is_idle = |state: &mut State| state.parcels.is_empty() && !state.is_abandoned;
-        let Shared { changed, .. } = &*self.shared;
-        let mut state =
-            changed.wait_while(self.shared.lock(), is_idle).unwrap_or_else(PoisonError::into_inner);
-        let parcel = state.parcels.front().filter(|_| !state.is_abandoned)?;
-        let body = parcel.requests.front().cloned().unwrap_or_default();
-        state.is_sending = true;
-        Some(body)
-    }
-
-    fn settle(&self, answer: &Answer) {
-        let State { parcels, queued, deliveries, is_sending, .. } = &mut *self.shared.lock();
-        *is_sending = false;
-        let Some(parcel) = parcels.front_mut() else { return };
-        match answer {
-            Answer::Accepted => {
-                deliveries.sent.0 += parcel.requests.pop_front().unwrap_or_default().len() as u64
-            }
-            Answer::Refused(failure) => {
-                parcel.requests.pop_front();
-                (parcel.was_refused, deliveries.last_problem) = (true, Some(failure.problem.clone()));
-            }
-            Answer::TryAgain(failure, _) => deliveries.last_problem = Some(failure.problem.clone()),
-        }
-        if let Some(done) = parcels.pop_front_if(|parcel| parcel.requests.is_empty()) {
-            queued.0 -= done.size.0;
-            *if done.was_refused { &mut deliveries.refused } else { &mut deliveries.delivered } += 1;
-            self.shared.changed.notify_all();
-        }
-    }
-
-    /// Trouble of the same `kind` as the last is repeated only now and then.
-    fn report(&mut self, kind: String, text: String) {
-        const REMINDER: Duration = Duration::from_secs(600);
-        if self.told.as_ref().is_none_or(|(last, time)| *last != kind || time.elapsed() > REMINDER) {
-            self.told = Some((kind, Instant::now()));
-            (self.shared.tell)(News::Trouble(text));
-        }
-    }
-
-    /// Pauses vary, so that a fleet does not come back all at once. They are short once the recording has ended.
-    fn pause(&mut self, asked: Duration) {
+    fn settle(&self, state: &mut State, request: Request, answer: Answer) -> Option<News> {
         const LONGEST_ASKED: Duration = Duration::from_secs(600);
-        let (start, Limits { first_pause, longest_pause, .. }) = (Instant::now(), self.shared.limits);
-        let backoff = first_pause.saturating_mul(2u32.saturating_pow(self.failures)).min(longest_pause);
-        self.failures = self.failures.saturating_add(1);
-        drop(
-            self.shared.wait_while(backoff.mul_f64(0.5 + fastrand::f64() / 2.0), |state| !state.is_flushing),
-        );
-        let least =
-            if self.shared.lock().is_flushing { backoff.min(2 * first_pause) } else { Duration::ZERO };
-        let left = asked.min(LONGEST_ASKED).max(least).saturating_sub(start.elapsed());
-        drop(self.shared.wait_while(left, |state| !state.is_abandoned));
+        let service = request.series.service().to_owned();
+        let (kind, problem, outcome) = match answer {
+            Answer::Accepted => {
+                state.queue.settle(&request, Fate::Delivered);
+                let has_recovered = state.is_in_trouble && !state.queue.has_failing_series();
+                state.is_in_trouble &= !has_recovered;
+                return has_recovered.then(|| News::Recovery("the store takes profiles again".into()));
+            }
+            Answer::TryAgain(Failure { problem, status }, asked) => {
+                state.queue.put_back(request, |failures| self.pause_after(failures));
+                state.held_until =
+                    state.held_until.max(asked.map(|time| Instant::now() + time.min(LONGEST_ASKED)));
+                (format!("{status:?}"), problem, None)
+            }
+            Answer::Unconfirmed(Failure { problem, .. }) => {
+                state.queue.settle(&request, Fate::Unconfirmed);
+                let outcome = format!("it may have kept that profile of {service}, which is not sent again");
+                (problem.clone(), problem, Some(outcome))
+            }
+            Answer::Refused(Failure { problem, .. }) => {
+                state.queue.settle(&request, Fate::Refused);
+                (problem.clone(), problem, Some(format!("that profile of {service} is not sent again")))
+            }
+        };
+        state.queue.deliveries.last_problem = Some(problem.clone());
+        let is_news = state.is_news(kind);
+        state.is_in_trouble |= is_news && outcome.is_none();
+        let outcome = outcome.unwrap_or("what it has not taken waits, and will be sent again".into());
+        is_news.then(|| News::Trouble(format!("{problem}; {outcome}")))
+    }
+
+    /// Pauses vary, so that a fleet does not come back all at once.
+    fn pause_after(&self, failures: u32) -> Duration {
+        let Limits { first_pause, longest_pause, .. } = self.limits;
+        let backoff = first_pause.saturating_mul(2u32.saturating_pow(failures)).min(longest_pause);
+        backoff.mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
+}
+
+impl State {
+    /// Trouble of one kind is repeated only now and then.
+    fn is_news(&mut self, kind: String) -> bool {
+        const REMINDER: Duration = Duration::from_secs(600);
+        const MAX_KINDS: usize = 50;
+        self.told.retain(|_, time| time.elapsed() < REMINDER);
+        let is_news = self.told.len() < MAX_KINDS && !self.told.contains_key(&kind);
+        if is_news {
+            self.told.insert(kind, Instant::now());
+        }
+        is_news
     }
 }

@@ -1,4 +1,7 @@
 //! Grafana Pyroscope's push API, within the limits that it has by default.
+//!
+//! Its distributor keeps or refuses each profile of a request by itself, and answers with the error of only one of them,
+//! without saying which. So a request has one profile.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -7,7 +10,7 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::Labels;
-use super::protocol::{Part, Protocol};
+use super::protocol::Protocol;
 use crate::format::pprof::{self, Scheme};
 use crate::profile::{Frame, FrameKind, NodeId, Profile, Timing, Tree, Unit};
 use crate::units::Bytes;
@@ -58,11 +61,7 @@ impl Protocol for Pyroscope {
         &[("Content-Type", "application/proto"), ("Connect-Protocol-Version", "1")]
     }
 
-    fn max_request(&self) -> Bytes {
-        MAX_UNPACKED
-    }
-
-    fn parts(&self, labels: &Labels, profile: &Profile) -> io::Result<Vec<Part>> {
+    fn requests(&self, labels: &Labels, profile: &Profile) -> io::Result<Vec<Vec<u8>>> {
         let quantity = identifier(profile.quantity.as_deref().unwrap_or("events"));
         let (name, scheme) = profile_type(profile, &quantity);
         // Without this, the store would subtract each period's allocations from the next one's.
@@ -87,15 +86,17 @@ impl Protocol for Pyroscope {
                 let (first, second) = leaves.split_at(leaves.len() / 2);
                 pending.extend([second, first]);
             } else {
-                parts.push(part(&labels, &unpacked)?);
+                parts.push(request(&labels, &unpacked)?);
             }
         }
         Ok(parts)
     }
 
-    /// This comes with 429. The other series of the request have been kept, and should not wait behind this one.
+    /// The limit on series and the quotas of a tenant or a usage group come with 429, as the limit on the rate does.
     fn is_final(&self, complaint: &str) -> bool {
-        complaint.contains("Maximum active series limit exceeded")
+        ["Maximum active series limit exceeded", ", next reset at "]
+            .iter()
+            .any(|words| complaint.contains(words))
     }
 
     fn complaint(&self, body: &[u8]) -> String {
@@ -104,14 +105,13 @@ impl Protocol for Pyroscope {
     }
 }
 
-fn part(labels: &[LabelPair], unpacked: &[u8]) -> io::Result<Part> {
+fn request(labels: &[LabelPair], unpacked: &[u8]) -> io::Result<Vec<u8>> {
     let mut packer = GzEncoder::new(Vec::new(), flate2::Compression::default());
     packer.write_all(unpacked)?;
     // The crate's own generator needs /dev/urandom in a static program, and an image may lack that.
     let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid().to_string();
     let profiles = vec![RawProfile { pprof: packer.finish()?, id }];
-    let request = PushRequest { series: vec![Series { labels: labels.into(), profiles }] };
-    Ok(Part { bytes: request.encode_to_vec(), unpacked: Bytes(unpacked.len() as u64) })
+    Ok(PushRequest { series: vec![Series { labels: labels.into(), profiles }] }.encode_to_vec())
 }
 
 /// Returns the name and the types that the store's own clients use for such a profile.

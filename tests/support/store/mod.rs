@@ -19,7 +19,11 @@ use super::Stacks;
 
 pub enum Behaviour {
     Accept,
-    /// It answers with a status, a header or none, and a message.
+    /// As Pyroscope does, it keeps each profile that has no error, and answers with one error that names no profile.
+    Judge(Box<dyn Fn(&Stored) -> Option<(u16, String)>>),
+    /// It keeps the profiles, and answers with this status all the same, as when a write outlasts its deadline.
+    KeepButFail(u16),
+    /// It keeps nothing, as a gateway does not, and answers with a status, a header or none, and a message.
     Fail(u16, String, String),
     HangUp,
     NeverAnswer,
@@ -127,6 +131,17 @@ fn serve(stream: impl Read + Write, script: &Script, log: &Mutex<Log>) {
             (Ok(profiles), Behaviour::Accept) => {
                 log.profiles.extend(profiles);
                 (200, String::new(), String::new())
+            }
+            (Ok(profiles), Behaviour::Judge(error_of)) => {
+                let errors = Vec::from_iter(profiles.iter().map(error_of));
+                let kept = profiles.into_iter().zip(&errors).filter(|(_, error)| error.is_none());
+                log.profiles.extend(kept.map(|(profile, _)| profile));
+                let (status, message) = errors.into_iter().flatten().next().unwrap_or((200, String::new()));
+                (status, String::new(), message)
+            }
+            (Ok(profiles), Behaviour::KeepButFail(status)) => {
+                log.profiles.extend(profiles);
+                (status, String::new(), "The request timed out".into())
             }
             (Ok(_), Behaviour::Fail(status, header, message)) => (status, header, message),
             (Ok(_), Behaviour::HangUp) => return,
