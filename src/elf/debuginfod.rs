@@ -1,13 +1,16 @@
-//! Debug files from the servers in `DEBUGINFOD_URLS`, kept in the cache that other tools use too.
+//! Debug files from the servers in `DEBUGINFOD_URLS`, kept in the cache that other tools use too. elfutils takes any
+//! file in that cache as it is, so only what has been checked goes there.
 
 use std::env;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{Read, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
 use ureq::Agent;
 use ureq::tls::RootCerts;
 
@@ -19,13 +22,13 @@ use crate::sys::names::IS_STATIC;
 use crate::text::{printable, printable_path};
 use crate::units::Bytes;
 
-/// For this long, an empty file in the cache means that no server has the real one.
-const REMEMBER_MISSES: Duration = Duration::from_secs(600);
-
 pub struct Debuginfod {
     /// Those that have not failed yet.
     servers: Vec<String>,
-    has_lost_a_server: bool,
+    /// These follow `ima:enforcing`, and the user has yet to hear that they are not asked.
+    enforcing: Vec<String>,
+    /// A server that is not asked may have any file.
+    asks_all_servers: bool,
     cache: Option<PathBuf>,
     agent: Option<Agent>,
 }
@@ -59,21 +62,76 @@ fn lookup_remedy(error: &anyhow::Error) -> &'static str {
     }
 }
 
+/// Returns the servers whose files need no signature, and those whose files do. A policy holds for all the addresses
+/// that follow it, and one that is not known is taken for the strict one.
+fn servers_by_policy(urls: &str) -> (Vec<String>, Vec<String>) {
+    let (mut plain, mut enforcing, mut is_enforcing) = (Vec::new(), Vec::new(), false);
+    for word in urls.split_whitespace() {
+        match word.strip_prefix("ima:") {
+            Some(policy) => is_enforcing = policy != "ignore",
+            None if is_enforcing => enforcing.push(word.trim_end_matches('/').into()),
+            None => plain.push(word.trim_end_matches('/').into()),
+        }
+    }
+    // Of an address that is given twice, the strict policy counts.
+    plain.retain(|url| !enforcing.contains(url));
+    (plain, enforcing)
+}
+
+fn shared_cache() -> Option<PathBuf> {
+    let older = || Some(path_in("HOME")?.join(".debuginfod_client_cache")).filter(|path| path.exists());
+    path_in("DEBUGINFOD_CACHE_PATH")
+        .or_else(older)
+        .or_else(|| Some(users_caches()?.join("debuginfod_client")))
+}
+
+/// Notes go into the result, which is passed around.
+fn without_password(url: &str) -> String {
+    match url.split_once("://").zip(url.rsplit_once('@')) {
+        Some(((scheme, _), (_, rest))) => format!("{scheme}://{rest}"),
+        None => url.into(),
+    }
+}
+
+/// A file that is cut short still has its build id, which is near its start. Its section headers are at its end.
+fn opened_if_right(file: File, id: &BuildId) -> Option<Elf> {
+    let length = file.metadata().ok()?.len();
+    let elf = Elf::open(Arc::new(file)).filter(|elf| elf.build_id().as_ref() == Some(id))?;
+    let mut stored = elf.sections.iter().filter(|section| section.kind != object::elf::SHT_NOBITS);
+    let is_whole = !elf.sections.is_empty()
+        && stored.all(|section| section.offset.0.saturating_add(section.size.0) <= length);
+    is_whole.then_some(elf)
+}
+
+/// Returns the directory for `path`, which is closed to others if it is new, as elfutils makes it.
+fn made_directory(path: &Path) -> Option<&Path> {
+    path.parent().filter(|directory| DirBuilder::new().recursive(true).mode(0o700).create(directory).is_ok())
+}
+
+/// An empty file says that no server has the real one. Another tool may have just put that there, so it is not emptied.
+fn remember_miss(path: &Path) {
+    if fs::symlink_metadata(path).is_ok_and(|found| found.len() == 0) {
+        let _ = fs::remove_file(path);
+    }
+    if made_directory(path).is_some() {
+        let _ = File::create_new(path);
+    }
+}
+
 impl Debuginfod {
     pub fn from_environment() -> Self {
         let urls = env::var("DEBUGINFOD_URLS").unwrap_or_default();
-        Self {
-            servers: urls
-                .split_whitespace()
-                .filter(|url| !url.starts_with("ima:"))
-                .map(|url| url.trim_end_matches('/').into())
-                .collect(),
-            cache: path_in("DEBUGINFOD_CACHE_PATH")
-                .or_else(|| Some(users_caches()?.join("debuginfod_client")))
-                .filter(|_| !urls.trim().is_empty()),
-            has_lost_a_server: false,
-            agent: None,
-        }
+        let (servers, enforcing) = servers_by_policy(&urls);
+        let cache = shared_cache().filter(|_| !urls.trim().is_empty());
+        Self { servers, asks_all_servers: enforcing.is_empty(), enforcing, cache, agent: None }
+    }
+
+    /// The cache has a file that says how long a miss is believed.
+    fn life_of_misses(&self) -> Duration {
+        const USUAL_SECONDS: u64 = 600;
+        let setting = self.cache.as_ref().and_then(|cache| open_regular(&cache.join("cache_miss_s")).ok());
+        let text = setting.and_then(|file| std::io::read_to_string(file.take(32)).ok());
+        Duration::from_secs(text.and_then(|text| text.trim().parse().ok()).unwrap_or(USUAL_SECONDS))
     }
 
     /// `wanted_by` is only for messages.
@@ -97,52 +155,70 @@ impl Debuginfod {
         user: &dyn Downloads,
     ) -> Option<DebugFile> {
         let path = self.cache.as_ref().map(|cache| cache.join(id.hex()).join(kind));
-        let checked = |file| {
-            let elf = Elf::open(Arc::new(file)).filter(|elf| elf.build_id().as_ref() == Some(id))?;
-            Some(DebugFile { elf, path: path.clone().unwrap_or_default() })
-        };
+        let found = |elf| DebugFile { elf, path: path.clone().unwrap_or_default() };
         let cached = path.as_ref().and_then(|path| open_regular(path).ok());
         let is_recent_miss = cached.as_ref().and_then(|file| file.metadata().ok()).is_some_and(|found| {
             found.len() == 0
-                && found.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < REMEMBER_MISSES))
+                && found
+                    .modified()
+                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < self.life_of_misses()))
         });
-        if let Some(found) = cached.and_then(checked) {
-            return Some(found);
+        if let Some(elf) = cached.and_then(|file| opened_if_right(file, id)) {
+            return Some(found(elf));
+        }
+        for server in std::mem::take(&mut self.enforcing) {
+            user.problem(printable(format!(
+                "the debuginfod server {} is not asked, since it follows ima:enforcing and signatures are not checked here; \
+                 fill the cache with: debuginfod-find {kind} FILE",
+                without_password(&server)
+            )));
         }
         if is_recent_miss || self.servers.is_empty() {
             return None;
         }
         // Other tools believe the cache too, so only a "not found" from every server is a miss.
-        let mut is_a_miss = !self.has_lost_a_server;
-        for server in self.servers.clone() {
-            let url = format!("{server}/buildid/{}/{kind}", id.hex());
+        let mut is_a_miss = self.asks_all_servers;
+        for address in self.servers.clone() {
+            let (url, server) =
+                (format!("{address}/buildid/{}/{kind}", id.hex()), without_password(&address));
             let progress = |size: Bytes| user.progress(format!("{activity}: {} MiB", size.0 >> 20));
-            let note = match self.download(&url, path.as_deref(), progress).map(|file| file.and_then(checked))
-            {
-                Ok(Some(found)) => return Some(found),
-                Ok(None) => None,
+            let wanted_by = printable_path(wanted_by);
+            let note = match self.download(&url, path.as_deref(), progress) {
+                Ok(Some(download)) => match download.reopen().ok().and_then(|file| opened_if_right(file, id))
+                {
+                    Some(elf) => {
+                        let _ = download.as_file().set_permissions(Permissions::from_mode(0o400));
+                        // Without a cache, it serves this once.
+                        let _ = path.as_ref().map(|path| download.persist(path));
+                        return Some(found(elf));
+                    }
+                    None => {
+                        format!("the debuginfod server {server} sent a wrong or damaged file for {wanted_by}")
+                    }
+                },
+                Ok(None) => {
+                    format!("the file of {server} for {wanted_by} is too large; raise DEBUGINFOD_MAXSIZE")
+                }
                 Err(error) => match error.downcast_ref() {
                     Some(ureq::Error::StatusCode(404 | 410)) => continue,
-                    Some(ureq::Error::StatusCode(status)) if *status != 429 => Some(format!(
-                        "the debuginfod server {server} answered {status} for {}",
-                        printable_path(wanted_by)
-                    )),
+                    Some(ureq::Error::StatusCode(status)) if *status != 429 => {
+                        format!("the debuginfod server {server} answered {status} for {wanted_by}")
+                    }
                     _ => {
-                        self.servers.retain(|other| *other != server);
-                        self.has_lost_a_server = true;
-                        Some(format!(
+                        self.servers.retain(|other| *other != address);
+                        self.asks_all_servers = false;
+                        format!(
                             "gave up on the debuginfod server {server}: {error:#}{}",
                             lookup_remedy(&error)
-                        ))
+                        )
                     }
                 },
             };
             is_a_miss = false;
-            note.into_iter().for_each(|note| user.problem(printable(note)));
+            user.problem(printable(note));
         }
         if let Some(path) = path.filter(|_| is_a_miss) {
-            let _ = path.parent().map(fs::create_dir_all);
-            let _ = File::create(path);
+            remember_miss(&path);
         }
         None
     }
@@ -161,21 +237,20 @@ impl Debuginfod {
         })
     }
 
-    /// Returns `None` if it is too large.
+    /// Saves the file beside `keep_at`, under another name. Returns `None` if it is too large.
     fn download(
         &mut self,
         url: &str,
         keep_at: Option<&Path>,
         progress: impl Fn(Bytes),
-    ) -> Result<Option<File>> {
+    ) -> Result<Option<NamedTempFile>> {
         const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
         let largest = number_in("DEBUGINFOD_MAXSIZE").map_or(Bytes::mib(8192), Bytes);
         progress(Bytes(0));
         let mut body = self.agent().get(url).call()?.into_body().into_reader();
-        let directory =
-            keep_at.and_then(Path::parent).filter(|directory| fs::create_dir_all(directory).is_ok());
-        let partial = directory.and_then(|directory| tempfile::NamedTempFile::new_in(directory).ok());
-        let mut partial = partial.map_or_else(tempfile::NamedTempFile::new, Ok).context("nowhere to save")?;
+        let partial =
+            keep_at.and_then(made_directory).and_then(|directory| NamedTempFile::new_in(directory).ok());
+        let mut partial = partial.map_or_else(NamedTempFile::new, Ok).context("nowhere to save")?;
         let (mut buffer, mut size, mut shown) = (vec![0; 1 << 16], Bytes(0), Instant::now());
         while let length @ 1.. = body.read(&mut buffer)? {
             size.0 += length as u64;
@@ -188,9 +263,6 @@ impl Debuginfod {
                 shown = Instant::now();
             }
         }
-        let file = partial.reopen()?;
-        // Without a cache, it serves this once.
-        let _ = keep_at.map(|path| partial.persist(path));
-        Ok(Some(file))
+        Ok(Some(partial))
     }
 }

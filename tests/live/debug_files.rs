@@ -153,10 +153,28 @@ fn seeded_damage_to_a_debug_file_never_spoils_the_recording() {
 }
 
 fn profile_with_server(lab: &Lab, wrapper: &str, port: u16) -> Finished {
+    profile_with_urls(lab, wrapper, &format!("http://127.0.0.1:{port}/"))
+}
+
+fn profile_with_urls(lab: &Lab, wrapper: &str, urls: &str) -> Finished {
     let settings = format!(
-        "DEBUGINFOD_URLS=http://127.0.0.1:{port}/ DEBUGINFOD_CACHE_PATH=$PWD/cache DEBUGINFOD_TIMEOUT=1 NO_PROXY=127.0.0.1"
+        "DEBUGINFOD_URLS='{urls}' DEBUGINFOD_CACHE_PATH=$PWD/cache DEBUGINFOD_TIMEOUT=1 NO_PROXY=127.0.0.1"
     );
     lab.sh(&format!("{settings} {wrapper} $PROFILE -f --no-bpf -- ./chain 0.3"))
+}
+
+/// Starts a server that gives every request the same answer, whose length only its end tells. Returns its port.
+fn answering(status: u16, body: Vec<u8>) -> u16 {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut client in server.incoming().flatten() {
+            let _ = client.read(&mut [0; 4096]);
+            let _ = write!(client, "HTTP/1.1 {status} So\r\nConnection: close\r\n\r\n");
+            let _ = client.write_all(&body);
+        }
+    });
+    port
 }
 
 fn debuginfod_is_asked_once_and_then_the_cache_serves() {
@@ -191,16 +209,7 @@ fn only_not_found_is_remembered_as_a_miss() {
     let lab = Lab::new();
     lab.sh(&[BUILD, SEPARATE].join("; "));
     for (status, is_remembered) in [(429, false), (500, false), (503, false), (404, true)] {
-        let server = TcpListener::bind("127.0.0.1:0").unwrap();
-        let port = server.local_addr().unwrap().port();
-        std::thread::spawn(move || {
-            for mut client in server.incoming().flatten() {
-                let _ = client.read(&mut [0; 4096]);
-                let _ =
-                    write!(client, "HTTP/1.1 {status} No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
-            }
-        });
-        let profile = profile_with_server(&lab, "", port);
+        let profile = profile_with_server(&lab, "", answering(status, Vec::new()));
         let misses = lab.sh("mkdir -p cache; find cache -type f -empty").stdout;
         assert_eq!(!misses.is_empty(), is_remembered, "{status}: {misses}");
         assert_eq!(
@@ -210,7 +219,34 @@ fn only_not_found_is_remembered_as_a_miss() {
     }
 }
 
+fn a_wrong_or_cut_download_never_enters_the_cache_that_gdb_trusts() {
+    let lab = Lab::new();
+    lab.sh(&[BUILD, SEPARATE, "cc -g -Wl,--build-id $FIXTURES/chain.c -o other"].join("; "));
+    let [right, other] = ["symbols", "other"].map(|name| fs::read(lab.path(name)).unwrap());
+    for body in [b"<html>Please log in</html>".to_vec(), other, right[..right.len() - 100].to_vec()] {
+        profile_with_server(&lab, "", answering(200, body)).assert_says("sent a wrong or damaged file");
+        assert_eq!(lab.sh("find cache -type f").stdout, "");
+    }
+}
+
+fn a_server_that_has_to_sign_its_files_is_not_asked_and_that_is_said() {
+    let lab = Lab::new();
+    lab.sh(&[BUILD, SEPARATE].join("; "));
+    let [having, lacking] =
+        [answering(200, fs::read(lab.path("symbols")).unwrap()), answering(404, Vec::new())]
+            .map(|port| format!("http://me:secret@127.0.0.1:{port}"));
+    let strict = profile_with_urls(&lab, "", &format!("{lacking} ima:enforcing {having}"));
+    strict.stacks().assert_share("[chain]", 0.8);
+    strict.assert_says("is not asked, since it follows ima:enforcing");
+    assert!(!strict.stderr.contains("secret"));
+    assert_eq!(lab.sh("mkdir -p cache; find cache -type f").stdout, "");
+    let lax = profile_with_urls(&lab, "", &format!("ima:enforcing {lacking} ima:ignore {having}"));
+    lax.stacks().assert_share(WITH_DWARF, 0.8);
+}
+
 crate::tests! {
+    a_wrong_or_cut_download_never_enters_the_cache_that_gdb_trusts,
+    a_server_that_has_to_sign_its_files_is_not_asked_and_that_is_said,
     a_separate_file_is_found_by_link_or_by_build_id,
     the_cache_is_private_bounded_and_safe_to_damage,
     a_stale_file_is_skipped_with_a_note,
