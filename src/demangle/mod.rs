@@ -14,6 +14,43 @@ use crate::text::printable;
 pub fn function_name(symbol: &[u8]) -> String {
     let symbol = String::from_utf8_lossy(symbol);
     let symbol = without_suffixes(&symbol);
+    printable(demangled(symbol).as_deref().unwrap_or(symbol))
+}
+
+/// Finishes a name that another tool has left mangled, and keeps what that tool has put around it, as in
+/// ``app`_Z4workv`` or `_Z4workv (work.cc:7)`. Returns `None` for any other name.
+pub fn in_frame(name: &str) -> Option<String> {
+    let (module, rest) = name.split_at(name.find('`').map_or(0, |end| end + 1));
+    if !rest.starts_with('_') && !rest.starts_with("caml") && !rest.contains("::h") {
+        return None;
+    }
+    let (symbol, after) = rest.split_at(rest.find([' ', '+']).unwrap_or(rest.len()));
+    let symbol = without_suffixes(symbol);
+    // macOS puts one more underscore before each symbol.
+    let on_macos = symbol.strip_prefix('_').filter(|rest| rest.starts_with("_Z") || rest.starts_with("_R"));
+    let (name, after) = match rust_taken_for_cpp(rest) {
+        Some(name) => (name, ""),
+        None => (demangled(on_macos.unwrap_or(symbol))?, after),
+    };
+    Some(printable(format!("{module}{name}{after}")))
+}
+
+/// A demangler for C++ leaves the escapes of Rust's older scheme, and the hash, which changes with each build.
+fn rust_taken_for_cpp(name: &str) -> Option<String> {
+    let (path, hash) = name.rsplit_once("::h")?;
+    if hash.len() != 16 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return None;
+    }
+    if !path.contains('$') {
+        return Some(path.into());
+    }
+    demangled(&format!(
+        "_ZN{}E",
+        String::from_iter(name.split("::").map(|part| format!("{}{part}", part.len())))
+    ))
+}
+
+fn demangled(symbol: &str) -> Option<String> {
     let mut name = Bounded::default();
     // A name that outgrows the bound is kept as far as it got.
     if let Ok(rust) = rustc_demangle::try_demangle(symbol)
@@ -30,7 +67,7 @@ pub fn function_name(symbol: &[u8]) -> String {
     {
         name.text = other;
     }
-    printable(if name.text.is_empty() { symbol } else { &name.text })
+    Some(name.text).filter(|name| !name.is_empty())
 }
 
 /// Splits `total->price->rate`, which is how Java's perf maps name a method and those inlined in it. C++ has arrows

@@ -25,7 +25,7 @@ fn the_kernels_stack_goes_on_top_whichever_key_it_is() {
     let told_by_a_later_entry = bpftrace_entry(["a", "b"], 1) + &bpftrace_entry(["c", "do_syscall_64"], 2);
     assert_eq!(folded("", told_by_a_later_entry), "a;b_[k] 1\nc;do_syscall_64_[k] 2\n");
     let by_address = "@[\n    0x7f0000001000\n, \n    0xffffffff81000000\n]: 3\n";
-    assert_eq!(folded("", by_address), "[unknown];[unknown]_[k] 3\n");
+    assert_eq!(folded("", by_address), "0x7f0000001000;0xffffffff81000000_[k] 3\n");
     profile("render -f", &[bpftrace_entry(["a", "b"], 1).as_bytes()]).says("nothing shows which stack");
 }
 
@@ -120,7 +120,7 @@ fn damaged_json_is_refused() {
         assert!(text.contains(sound), "{sound}");
         profile("render", &[text.replace(sound, damaged).as_bytes()]).fails(1, "cannot read");
     }
-    let swollen = format!("{{\"meta\": 1, \"threads\": [{}{{}}]}}", "{},".repeat(8 << 20));
+    let swollen = format!("{{\"meta\": 1, \"threads\": [{}{{\"stackTable\": {{}}}}]}}", "{},".repeat(8 << 20));
     profile("render", &[swollen.as_bytes()]).fails(1, "--max-memory");
 }
 
@@ -159,6 +159,80 @@ fn a_format_that_we_do_not_read_is_refused_by_name_with_a_remedy() {
     ];
     for (bytes, name, remedy) in cases {
         profile("render", &[bytes]).says(name).fails(1, remedy);
+    }
+}
+
+#[test]
+fn json_is_named_by_what_is_in_it_and_not_by_one_common_key() {
+    const UNKNOWN: &str = "it is JSON, and not a profile that we know";
+    for (json, words) in [
+        (r#"{"version":1,"recording":{"displayName":"a","sampleStackTraces":[]}}"#, "recording of Safari"),
+        (r#"{"recording":{"events":[{"type":"jdk.ExecutionSample","values":{}}]}}"#, "jfr print"),
+        (r#"{"snapshot":{"meta":{"node_fields":[]}},"nodes":[1]}"#, "heap snapshot of V8"),
+        (r#"{"head":{"callFrame":{"functionName":"f"},"selfSize":8}}"#, "heap profile of V8"),
+        (r#"{"mode":"cpu","frames":{"1":{"name":"f","total_samples":2}}}"#, "stackprof"),
+        (r#"[{"name":"f","ph":"X","ts":1}]"#, "Chrome"),
+        (r#"{"recording":true}"#, UNKNOWN),
+        (r#"{"profiles":{"dev":{}}}"#, UNKNOWN),
+        (r#"{"nodes":[{"id":1}],"links":[]}"#, UNKNOWN),
+        (r#"{"head":{"ref":"main"}}"#, UNKNOWN),
+        (r#"{"snapshot":"nightly"}"#, UNKNOWN),
+        (r#"{"meta":{},"threads":[{"name":"a"}]}"#, UNKNOWN),
+        (r#"[{"ph":7.1}]"#, UNKNOWN),
+        ("{\"level\": 1}\n{\"level\": 2}\n", UNKNOWN),
+        ("[\n  [\n    \"main\",\n    7\n  ]\n]\n", UNKNOWN),
+        ("{}", UNKNOWN),
+    ] {
+        profile("render -f", &[json.as_bytes()]).fails(1, words);
+    }
+    assert_eq!(folded("", "[12];f 3\n"), "[12];f 3\n");
+    let never_closed = r#"{"shared":{"frames":[{"name":"f"}]},"profiles":[{"unit":"none","endValue":9,
+        "events":[{"type":"O","at":2,"frame":0}]}]}"#;
+    assert_eq!(folded("", never_closed), "f 7\n");
+}
+
+#[test]
+fn mangled_names_are_demangled_whichever_tool_left_them() {
+    for (mangled, name) in [
+        ("_RNvCs1234abcd_4shop5price", "shop::price"),
+        ("_ZN4shop5price17h0123456789abcdefE", "shop::price"),
+        ("shop::price::h0123456789abcdef", "shop::price"),
+        ("shop::Cart$LT$T$GT$::sum::h0123456789abcdef", "shop::Cart<T>::sum"),
+        ("_ZN4shop5priceEi.cold", "shop::price"),
+        ("__ZN4shop5priceEi", "shop::price"),
+        ("_D6ledger4Book5addUpMFlZv", "ledger.Book.addUp"),
+        ("_Zero", "_Zero"),
+        ("_Run", "_Run"),
+        ("__libc_start_main", "__libc_start_main"),
+    ] {
+        let speedscope = r#"{"shared":{"frames":[{"name":"app"},{"name":"NAME"}]},
+            "profiles":[{"unit":"none","samples":[[0,1]],"weights":[1]}]}"#;
+        for file in [
+            "app 1 1.0: 1 cpu-clock:\n\t1150 NAME+0x10 (/opt/app)\n",
+            "app;NAME 1\n",
+            "@[\n    NAME+4\n    app+1\n]: 1\n",
+            "    NAME\n    -                app (7)\n        1\n",
+            speedscope,
+        ] {
+            assert_eq!(folded("", file.replace("NAME", mangled)), format!("app;{name} 1\n"), "{file}");
+        }
+    }
+    assert_eq!(
+        folded("", "app`_Z4workv;_Z4stepv (a.cc:7);_Z1fv_[i] 1\n"),
+        "app`work;step (a.cc:7);f_[i] 1\n"
+    );
+}
+
+#[test]
+fn frames_that_are_only_addresses_stay_apart() {
+    for file in [
+        "threadcreate profile: total 3\n2 @ 0x401010 0x402020\n1 @ 0x403030 0x402020\n",
+        "goroutine profile: total 3\n2 @ 0x1 0x2\n#\t0x401010\n#\t0x402020\n\n1 @ 0x403030 0x402020\n",
+        "@[\n    0x401010\n    0x402020\n]: 2\n@[\n    0x403030\n    0x402020\n]: 1\n",
+        " 0x401010\n 0x402020\n\t2\n 0x403030\n 0x402020\n\t1\n",
+        "    0x401010\n    0x402020\n        2\n\n    0x403030\n    0x402020\n        1\n",
+    ] {
+        assert_eq!(folded("", file), "0x402020;0x401010 2\n0x402020;0x403030 1\n", "{file}");
     }
 }
 

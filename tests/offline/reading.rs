@@ -24,7 +24,7 @@ pub const SAMPLES: [(&str, &str); 11] = [
     ),
     (
         "bpftrace.txt",
-        "app;[unknown];main;entry_SYSCALL_64_after_hwframe_[k];vfs_read_[k] 9\napp;main;operator+ 4\nidle 2\n",
+        "app;0x7f0000001234;main;entry_SYSCALL_64_after_hwframe_[k];vfs_read_[k] 9\napp;main;operator+ 4\nidle 2\n",
     ),
     (
         "perf.txt",

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::messages::{Function, Location, Mapping, Sample, ValueType};
 use super::{GRAIN, JIT_MAPPING, TASK_MAPPING, TITLE, UNKNOWN_TYPE, WAITING};
-use crate::format::read::{MAX_DEPTH, Sink, Weights};
+use crate::format::read::{MAX_DEPTH, Sink, Weights, unnamed};
 use crate::profile::{CodePlace, Frame, FrameId, FrameKind, Grain, Object, SourceLine, Unit};
 use crate::text::printable;
 use crate::units::{Bytes, FileOffset, Weight};
@@ -236,12 +236,10 @@ impl<'a> Tables<'a> {
             frames.push(Frame { source, code: code.clone(), ..plain });
         }
         if frames.is_empty() {
-            let file = code.as_deref().and_then(|(object, _)| object.path.rsplit('/').next());
-            let name = file.unwrap_or(if kind == FrameKind::Kernel { "kernel" } else { "unknown" });
-            frames.push(Frame {
-                code: code.clone(),
-                ..Frame::new(format!("[{}]", name.trim_matches(['[', ']'])), kind)
-            });
+            let file = code.as_deref().map(|(object, _)| &*object.path);
+            let name =
+                unnamed(file.or((kind == FrameKind::Kernel).then_some("kernel")), Some(location.address));
+            frames.push(Frame { code: code.clone(), ..Frame::new(name, kind) });
         }
         Some(frames)
     }

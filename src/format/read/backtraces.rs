@@ -4,7 +4,7 @@ use anyhow::Result;
 use inferno::collapse::dtrace::{Folder, Options};
 
 use super::collapser::{Collapser, disguised, undisguised};
-use super::sink::check_depth;
+use super::sink::{address, check_depth, unnamed};
 use super::{Amount, Reader, Sink};
 use crate::profile::FrameKind;
 
@@ -55,11 +55,8 @@ fn systemtap_frame(line: &str) -> Option<String> {
     let (rest, file) =
         rest.strip_suffix(']').and_then(|rest| rest.rsplit_once(" [")).unwrap_or((rest, "unknown"));
     let name = match rest.strip_prefix(" : ").map(without_offset) {
-        Some(name) if name.starts_with("_Z") => crate::demangle::function_name(name.as_bytes()),
         Some(name) if !name.starts_with("0x") => name.into(),
-        _ if rest.is_empty() || rest.starts_with(" : ") => {
-            format!("[{}]", without_offset(file).rsplit('/').next()?)
-        }
+        _ if rest.is_empty() || rest.starts_with(" : ") => unnamed(Some(without_offset(file)), Some(address)),
         _ => return None,
     };
     Some(name + if address >> 63 == 1 { FrameKind::Kernel.suffix() } else { "" })
@@ -106,7 +103,9 @@ impl Backtraces {
     fn frame(&mut self, line: &str) -> Option<String> {
         let (text, is_indented) = (line.trim_start(), line.starts_with(char::is_whitespace));
         match self.tool {
-            Tool::SystemTap if text.starts_with("0x") && !text.contains(' ') => Some("[unknown]".into()),
+            Tool::SystemTap if text.starts_with("0x") && !text.contains(' ') => {
+                Some(unnamed(None, address(text)))
+            }
             // The scripts for Lua print bare names, and a line of prose is none of those.
             Tool::SystemTap => systemtap_frame(line).or_else(|| {
                 let has_line = text.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::backtraces::without_offset;
 use super::kernel_stack::Likeness;
-use super::sink::check_depth;
+use super::sink::{self, check_depth, unnamed};
 use super::{Amount, Reader, Sink};
 use crate::profile::FrameKind;
 use crate::text::printable;
@@ -136,8 +136,8 @@ fn frame(line: &str) -> (String, Likeness) {
     }
     match without_offset(name) {
         name if name.starts_with("0x") => {
-            let file = file.rsplit('/').next().unwrap_or(file).trim_matches(['[', ']']);
-            (format!("[{file}]"), Likeness::of("", u64::from_str_radix(&name[2..], 16).ok()))
+            let address = sink::address(name);
+            (unnamed(Some(file), address), Likeness::of("", address))
         }
         name => (name.into(), Likeness::of(name, address)),
     }

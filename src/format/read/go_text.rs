@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::sink::check_depth;
+use super::sink::{MAX_DEPTH, address, check_depth, unnamed};
 use super::weights::Weights;
 use super::{Reader, Sink};
 use crate::profile::Unit;
@@ -83,11 +83,11 @@ fn starts_goroutine(line: &str) -> bool {
         && line.ends_with("]:")
 }
 
-/// `# 0xADDRESS name+0x1f file:line`, parted by tabs that may have become spaces.
+/// `# 0xADDRESS name+0x1f file:line`, parted by tabs that may have become spaces. Without a name, it is its address.
 pub fn listed_frame(line: &str) -> Option<&str> {
-    let rest = line.strip_prefix('#')?.trim_start().strip_prefix("0x")?;
+    let rest = Some(line.strip_prefix('#')?.trim()).filter(|rest| rest.starts_with("0x"))?;
     let name = rest.split_once(char::is_whitespace).and_then(|(_, rest)| rest.split_once("+0x"));
-    Some(name.map_or("[unknown]", |(name, _)| name.trim_start()))
+    name.map(|(name, _)| name.trim_start()).or_else(|| rest.split_whitespace().next())
 }
 
 pub struct GoText {
@@ -95,6 +95,8 @@ pub struct GoText {
     weights: Weights,
     /// The frames are leaf first.
     entry: Option<(Weight, Vec<String>)>,
+    /// The entry's addresses, which are its frames if it lists none.
+    addresses: Vec<String>,
     /// What follows `created by` is not part of the goroutine's stack.
     is_past_root: bool,
 }
@@ -105,7 +107,7 @@ impl GoText {
         let weights = Weights::choose(all, wanted, None, sink)?;
         let (name, unit) = weights.chosen().clone();
         (sink.unit, sink.quantity) = (unit, Some(name));
-        Ok(Self { kind, weights, entry: None, is_past_root: false })
+        Ok(Self { kind, weights, entry: None, addresses: Vec::new(), is_past_root: false })
     }
 
     fn start_entry(&mut self, values: &[u64], sink: &mut Sink) -> Result<()> {
@@ -117,6 +119,7 @@ impl GoText {
 
     fn end_entry(&mut self, sink: &mut Sink) -> Result<()> {
         let Some((weight, frames)) = self.entry.take() else { return Ok(()) };
+        let frames = if frames.is_empty() { std::mem::take(&mut self.addresses) } else { frames };
         sink.add_texts(frames.iter().rev().map(String::as_str), weight.into())
     }
 
@@ -169,7 +172,12 @@ impl Reader for GoText {
             words.map(|word| word.parse().ok()).collect::<Option<Vec<u64>>>()
         });
         match numbers.and_then(|numbers| self.kind.values(&numbers)) {
-            Some(values) => self.start_entry(&values, sink).map(|()| true),
+            Some(values) => {
+                self.start_entry(&values, sink)?;
+                let addresses = line.split_whitespace().filter_map(address).take(MAX_DEPTH + 1);
+                self.addresses = addresses.map(|address| unnamed(None, Some(address))).collect();
+                Ok(true)
+            }
             // The frames after a damaged line are not the last stack's.
             None => self.end_entry(sink).map(|()| Kind::of(line).is_some()),
         }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::backtraces::without_offset;
-use super::sink::check_depth;
+use super::sink::{check_depth, unnamed};
 use super::{Reader, Sink};
 use crate::profile::{FrameKind, Unit};
 use crate::units::Weight;
@@ -47,11 +47,11 @@ fn frame(line: &str) -> String {
     let rest = rest.trim();
     // A source line may follow the offset.
     let name = rest.rsplit_once("+0x").map_or(without_offset(rest), |(name, _)| name);
-    let is_kernel = file == "kernel" || u64::from_str_radix(address, 16).is_ok_and(|at| at >> 63 == 1);
-    let name = match (name, file.rsplit('/').next().unwrap_or_default()) {
-        ("" | "[unknown]" | "<null sym>", "") => "[unknown]".into(),
-        ("" | "[unknown]" | "<null sym>", file) => format!("[{file}]"),
-        ("stack information lost", _) => "[no stack]".into(),
+    let address = u64::from_str_radix(address, 16).ok();
+    let is_kernel = file == "kernel" || address.is_some_and(|at| at >> 63 == 1);
+    let name = match name {
+        "" | "[unknown]" | "<null sym>" => unnamed(Some(file), address),
+        "stack information lost" => "[no stack]".into(),
         _ => crate::demangle::function_name(name.as_bytes()),
     };
     name + if is_kernel { FrameKind::Kernel.suffix() } else { "" }

@@ -22,6 +22,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use self::input::{Input, Lines};
+pub(super) use self::sink::unnamed;
 pub use self::sink::{Amount, MAX_DEPTH, Sink};
 use self::syntax::Syntax;
 pub(super) use self::weights::Weights;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use crate::demangle::inline_chain;
+use crate::demangle::{self, inline_chain};
 use crate::profile::{
     About, Frame, FrameId, FrameKind, Grain, MemoryLimit, NodeId, Observations, Profile, Tally, Timeline,
     Timing, Tree, Unit,
@@ -143,9 +143,14 @@ impl Sink {
             .any(|node| self.stacks.frame_id(node) == frame && self.stacks.caller(node) == NodeId::ROOT)
     }
 
+    /// Demangles its name, if the tool that wrote it has not.
     pub fn intern(&mut self, frame: &Frame) -> FrameId {
         /// This covers the allocation, and the name's places in a writer's tables.
         const NAME_OVERHEAD: usize = 112;
+        let is_compiled = matches!(frame.kind, FrameKind::Native | FrameKind::Inlined | FrameKind::Kernel);
+        let name = is_compiled.then(|| demangle::in_frame(&frame.name)).flatten();
+        let demangled = name.map(|name| Frame { name: name.into(), ..frame.clone() });
+        let frame = demangled.as_ref().unwrap_or(frame);
         let (known, id) = (self.stacks.frames().len(), self.stacks.intern(frame));
         self.held.0 += if id.index() == known { (NAME_OVERHEAD + frame.name.len()) as u64 } else { 0 };
         id
@@ -327,6 +332,21 @@ impl Sink {
             ..plain
         })
     }
+}
+
+/// Names a frame that has no name by its file. Where that is not known either, only its address tells it from others.
+pub fn unnamed(file: Option<&str>, address: Option<u64>) -> String {
+    let file = file.and_then(|path| path.rsplit('/').next()).map(|name| name.trim_matches(['[', ']']));
+    match (file.filter(|name| !matches!(*name, "" | "unknown")), address.filter(|&address| address != 0)) {
+        (Some(file), _) => format!("[{file}]"),
+        (None, Some(address)) => format!("{address:#x}"),
+        (None, None) => "[unknown]".into(),
+    }
+}
+
+/// Reads `0x1f`.
+pub fn address(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
 }
 
 pub fn check_depth(depth: usize) -> Result<()> {

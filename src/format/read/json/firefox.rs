@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{entry, parse, reserve, task};
-use crate::format::read::sink::check_depth;
+use crate::format::read::sink::{address, check_depth, unnamed};
 use crate::format::read::{Amount, Sink};
 use crate::profile::{Frame, FrameId, FrameKind, NodeId, Unit};
 use crate::text::printable;
@@ -111,19 +111,13 @@ impl Stacks {
             let name = at(&locations, index).or_else(|| at(&names, function?));
             let name = name.and_then(|name| strings.get(name)).context(DAMAGED)?;
             let kind = if at(&depths, index) > Some(0) { FrameKind::Inlined } else { FrameKind::Native };
-            let frame = if name
-                .strip_prefix("0x")
-                .is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok())
-            {
+            let frame = if let Some(address) = address(name) {
                 has_bare_addresses = true;
                 let library =
                     at(&libraries, index).and_then(|library| Some(&process.libs.get(library)?.name));
                 let file =
                     library.or_else(|| strings.get(at(&resource_names, at(&resource_of, function?)?)?));
-                Frame::new(
-                    printable(format!("[{}]", file.map_or("unknown", |file| file.trim_matches(['[', ']'])))),
-                    kind,
-                )
+                Frame::new(printable(unnamed(file.map(String::as_str), Some(address))), kind)
             } else {
                 Frame::new(printable(name), kind)
             };

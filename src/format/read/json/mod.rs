@@ -4,9 +4,10 @@ mod firefox;
 mod speedscope;
 mod v8;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use super::syntax::KNOWN;
 use super::{ReadOptions, Sink};
@@ -14,61 +15,90 @@ use crate::profile::Frame;
 use crate::text::{printable, shortened};
 use crate::units::Bytes;
 
-/// No line of stacks starts with an object's first key, or with a list of objects.
+/// No line of stacks starts with an object's first key or with a list of objects, and none is JSON as far as it goes.
 pub fn is_json(start: &str) -> bool {
     let mut marks = start.chars().filter(|c| !c.is_whitespace());
-    matches!(
-        [marks.next(), marks.next(), marks.next()],
-        [Some('{'), Some('"'), _] | [Some('['), Some('{'), Some('"')]
-    )
+    match [marks.next(), marks.next(), marks.next()] {
+        [Some('{'), Some('"'), _] | [Some('['), Some('{'), Some('"')] => true,
+        [Some('{' | '['), ..] => {
+            serde_json::from_str::<IgnoredAny>(start).err().is_none_or(|error| error.is_eof())
+        }
+        _ => false,
+    }
 }
 
-/// The outermost keys tell the formats apart.
+/// The outermost keys, which tell the formats apart together with the keys within them.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Keys {
-    profiles: Option<IgnoredAny>,
-    threads: Option<IgnoredAny>,
-    meta: Option<IgnoredAny>,
-    nodes: Option<IgnoredAny>,
-    snapshot: Option<IgnoredAny>,
-    head: Option<IgnoredAny>,
-    trace_events: Option<IgnoredAny>,
-    recording: Option<IgnoredAny>,
+struct Keys<'a> {
+    #[serde(borrow)]
+    profiles: Option<&'a RawValue>,
+    shared: Option<&'a RawValue>,
+    threads: Option<&'a RawValue>,
+    meta: Option<&'a RawValue>,
+    nodes: Option<&'a RawValue>,
+    snapshot: Option<&'a RawValue>,
+    head: Option<&'a RawValue>,
+    trace_events: Option<&'a RawValue>,
+    recording: Option<&'a RawValue>,
+    frames: Option<&'a RawValue>,
 }
 
 pub fn read(text: &str, options: &ReadOptions, sink: &mut Sink) -> Result<()> {
     const BY_SPEEDSCOPE: &str = "Open it in speedscope, and export it from there.";
+    const BY_JFRCONV: &str =
+        "Convert the recording with async-profiler's jfrconv: jfrconv -o collapsed FILE.jfr out.collapsed";
+    let unknown = || anyhow!("it is JSON, and not a profile that we know\n{KNOWN}");
+    let has_key = |text: &str, key: &str| text.contains(&format!("\"{key}\""));
     if text.trim_start().starts_with('[') {
-        ensure!(!text.contains("\"ph\""), "it is a trace in Chrome's format\n{BY_SPEEDSCOPE}");
-        bail!("it is JSON, and not a profile that we know\n{KNOWN}");
-    }
-    match parse::<Keys>(text, "JSON")? {
-        Keys { profiles: Some(_), .. } => speedscope::read(text, options.weight.as_deref(), sink),
-        Keys { threads: Some(_), meta: Some(_), .. } => firefox::read(text, sink),
-        Keys { snapshot: Some(_), .. } => {
-            bail!(
-                "it is a heap snapshot of V8, which has objects and no stacks\nOpen it in Chrome's DevTools."
-            )
+        if has_key(text, "ph") && has_key(text, "ts") {
+            bail!("it is a trace in Chrome's format\n{BY_SPEEDSCOPE}");
         }
-        Keys { nodes: Some(_), .. } => v8::read(text, sink),
-        Keys { head: Some(_), .. } => {
-            bail!("it is V8's heap profile, or its oldest CPU profile\n{BY_SPEEDSCOPE}")
-        }
-        Keys { trace_events: Some(_), .. } => bail!("it is a trace in Chrome's format\n{BY_SPEEDSCOPE}"),
-        Keys { recording: Some(_), .. } => bail!(
-            "it is the JSON of jfr print\n\
-             Convert the recording with async-profiler's jfrconv: jfrconv -o collapsed FILE.jfr out.collapsed"
-        ),
-        _ => bail!("it is JSON, and not a profile that we know\n{KNOWN}"),
+        return Err(unknown());
     }
+    // A log has one value on each line, and is no damaged profile.
+    let keys = Keys::deserialize(&mut serde_json::Deserializer::from_str(text))
+        .map_err(|error| damaged("JSON", &error))?;
+    let has = |value: Option<&RawValue>, key: &str| value.is_some_and(|value| has_key(value.get(), key));
+    let (what, remedy) = match keys {
+        Keys { profiles: Some(_), shared, .. } if has(shared, "frames") => {
+            return speedscope::read(text, options.weight.as_deref(), sink);
+        }
+        Keys { threads: Some(_), meta: Some(_), .. } if has_key(text, "stackTable") => {
+            return firefox::read(text, sink);
+        }
+        Keys { nodes, .. } if has(nodes, "callFrame") => return v8::read(text, sink),
+        Keys { snapshot, .. } if has(snapshot, "node_fields") => {
+            ("a heap snapshot of V8, which has objects and no stacks", "Open it in Chrome's DevTools.")
+        }
+        Keys { head, .. } if has(head, "selfSize") => ("a heap profile of V8", BY_SPEEDSCOPE),
+        Keys { head, .. } if has(head, "functionName") => {
+            ("a CPU profile in V8's oldest format", BY_SPEEDSCOPE)
+        }
+        Keys { trace_events: Some(_), .. } => ("a trace in Chrome's format", BY_SPEEDSCOPE),
+        Keys { recording, .. }
+            if has(recording, "sampleStackTraces") || has(recording, "instrumentTypes") =>
+        {
+            ("a timeline recording of Safari", BY_SPEEDSCOPE)
+        }
+        Keys { recording, .. } if has(recording, "events") && has(recording, "values") => {
+            ("the JSON of jfr print", BY_JFRCONV)
+        }
+        Keys { frames, .. } if has(frames, "total_samples") => {
+            ("the JSON of Ruby's stackprof", BY_SPEEDSCOPE)
+        }
+        _ => return Err(unknown()),
+    };
+    bail!("it is {what}\n{remedy}")
+}
+
+fn damaged(what: &str, error: &serde_json::Error) -> anyhow::Error {
+    let cause = shortened(&printable(error.to_string()), 160);
+    anyhow!("it is {what} that is damaged or cut short: {cause}\nCopy or record it again.")
 }
 
 fn parse<'a, T: Deserialize<'a>>(text: &'a str, what: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| {
-        let cause = shortened(&printable(error.to_string()), 160);
-        anyhow!("it is {what} that is damaged or cut short: {cause}\nCopy or record it again.")
-    })
+    serde_json::from_str(text).map_err(|error| damaged(what, &error))
 }
 
 /// Counts what parsing will take against the limit, before it is taken.

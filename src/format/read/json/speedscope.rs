@@ -35,6 +35,7 @@ struct Function {
 
 /// It has either samples with their weights, or events.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Profile {
     #[serde(default)]
     name: String,
@@ -46,6 +47,7 @@ struct Profile {
     weights: Vec<serde_json::Number>,
     #[serde(default)]
     events: Vec<Event>,
+    end_value: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -123,6 +125,10 @@ impl Profile {
                 Change::Close => ensure!(open.pop().is_some_and(|(opened, _)| opened == frame), DAMAGED),
             }
             check_depth(open.len())?;
+        }
+        // A call that is never closed lasts to the end.
+        if let Some((&(_, stack), end)) = open.last().zip(self.end_value.filter(|&end| end > since)) {
+            sink.add_at(stack, amount(end - since)?, false)?;
         }
         Ok(())
     }
