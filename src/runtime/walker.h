@@ -8,6 +8,10 @@
 #define MAX_STACK_BYTES (8ull << 20)
 #define MAX_WALKERS 6
 #define CHUNK_WORDS 64
+// `functions.rs` reads no more of a name than this.
+#define MAX_NAME_BYTES 4096
+// Hashing this much takes about as long as one small read.
+#define TEXT_BYTES_A_READ 64
 
 // An entry is one thing that an interpreter keeps. Its kind says what the other fields mean.
 struct entry {
@@ -39,6 +43,7 @@ struct walk {
     // An interpreter may keep its instruction in this register.
     u64 instruction_register;
     u64 own[35], native_words[CHUNK_WORDS + 8], script_words[CHUNK_WORDS + 8], object_words[20];
+    u64 text_words[MAX_NAME_BYTES / 8 + 1];
     // The complement of the address that each memo is about, so that zero is none.
     u64 memo_keys[1 << MEMO_BITS];
     struct memo memos[1 << MEMO_BITS];
@@ -139,14 +144,28 @@ INLINE void forget_memos(struct walk *walk)
     __builtin_memset(walk->memo_keys, 0, sizeof(walk->memo_keys));
 }
 
-// Hashes a text's length and its last bytes.
-VERIFIED_ONCE u64 text_fingerprint(u64 text, u64 length)
+// One round passes on a change in a word's last byte to only two bytes, where the next word of a similar name
+// could undo it.
+INLINE u64 mix_text(u64 hash, u64 word)
 {
-    u64 words[4] = {}, taken = smaller(length, sizeof(words));
+    return mix(mix(hash, word), 0);
+}
+
+// Hashes a whole text, in one read. Its length is in bytes.
+VERIFIED_ONCE u64 text_fingerprint(u32 context, u64 text, u64 length)
+{
+    struct walk *walk = walk_of(context);
+    u64 hash = mix(0, length), taken = smaller(length, MAX_NAME_BYTES);
     OPAQUE(taken);
-    if (taken <= sizeof(words))
-        bpf_probe_read_user(words, taken, text + length - taken);
-    return mix(mix(mix(mix(length, words[0]), words[1]), words[2]), words[3]);
+    if (!walk || taken > MAX_NAME_BYTES)
+        return 0;
+    walk->text_words[taken / 8] = 0;
+    bpf_probe_read_user(walk->text_words, taken, text);
+    walk->reads += taken / TEXT_BYTES_A_READ;
+#pragma nounroll
+    for (u32 index = 0; index < MAX_NAME_BYTES / 8 && 8 * index < taken; index++)
+        hash = mix_text(hash, walk->text_words[index]);
+    return hash;
 }
 
 INLINE void add_mark(u32 context, struct walk *walk, u32 kind)

@@ -15,7 +15,8 @@
 
 #define NATIVE_CHUNKS 512
 #define FIRST_CONSTANTS 16
-#define HASH_IN_STRING 16
+#define ID_IN_STRING 12
+#define MAX_HASHED_LENGTH 12
 #define LUA_CHUNKS 256
 // A stack of this size is copied whole sooner than its top is found.
 #define FEW_SLOTS 256
@@ -45,6 +46,16 @@ struct lua_function {
     u64 environment, list, bytecode;
 };
 
+// A string's hash skips parts of a long one. Such a string is told by its id, which is new each time that it
+// is made. This leaves the string's id, hash, length and first characters in `fields`.
+INLINE u64 lua_string_fingerprint(u32 *fields, u64 string)
+{
+    bpf_probe_read_user(fields, 16, string + ID_IN_STRING);
+    u64 is_long = (long long)(MAX_HASHED_LENGTH - (u64)fields[2]) >> 63;
+    OPAQUE(is_long);
+    return (u64)fields[2] << 32 | (fields[1] ^ (fields[0] & is_long));
+}
+
 VERIFIED_ONCE u64 prototype_fingerprint(u32 context, u64 bytecode)
 {
     u64 prototype = bytecode - 8 * PROTOTYPE_WORDS;
@@ -56,10 +67,9 @@ VERIFIED_ONCE u64 prototype_fingerprint(u32 context, u64 bytecode)
         return 0;
     walk->next.size = words[1] >> 32;
     u64 hash = mix(mix(mix(0, words[1] >> 32), words[4]), words[6]);
-    // These are the hash and length of the chunk's name, and its first characters.
-    u64 *chunk = words + FIRST_CONSTANTS;
-    bpf_probe_read_user(chunk, 16, words[8] + HASH_IN_STRING);
-    hash = mix(mix(mix(mix(hash, words[8]), words[9]), words[12]), chunk[0]);
+    u32 *chunk = (u32 *)(words + FIRST_CONSTANTS);
+    hash = mix(mix(mix(hash, words[8]), words[9]), words[12]);
+    hash = mix(hash, lua_string_fingerprint(chunk, words[8]));
     // Two chunks from one template differ in little but their strings. The bytecode changes as it is
     // compiled.
     u64 constants = words[4], count = smaller((u32)words[6], FIRST_CONSTANTS);
@@ -71,8 +81,8 @@ VERIFIED_ONCE u64 prototype_fingerprint(u32 context, u64 bytecode)
         hash = mix(hash, words[index]);
         // The strings of generated code come and go with it, so their addresses do not tell them apart.
         // Code from a file is spared the cost.
-        if ((u8)chunk[1] != '@')
-            hash = mix(hash, user_word(words[index] + HASH_IN_STRING));
+        if ((u8)chunk[3] != '@')
+            hash = mix(hash, lua_string_fingerprint(chunk + 4, words[index]));
     }
     return hash;
 }

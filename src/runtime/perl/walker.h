@@ -31,32 +31,64 @@ enum { PERL_BLOCK = 0, PERL_SUB = 9, PERL_FORMAT, PERL_EVAL };
 #define PERL_PACKAGE_IN_SUB 32
 #define PERL_OP_KIND 32
 #define PERL_KEY_TEXT 8
+#define PERL_LAST_BUCKET 24
+#define PERL_PIECE_BYTES 128
 #define PERL_STATEMENT(walk) (walk)->own[0]
 #define PERL_CONTEXT_COUNT(walk) (walk)->own[1]
 #define PERL_CONTEXT_ARRAY(walk) (walk)->own[2]
 
-// A name starts with its hash and length. The file is a C string, of which the start is hashed.
-VERIFIED_ONCE u64 perl_fingerprint(u32 context, u64 name, u64 file, u64 package, u64 line)
+// A name starts with its length and a hash of all of it. A package may be deleted, and its address reused.
+INLINE u64 perl_package_fingerprint(struct walk *walk, u64 package)
+{
+    struct memo *known = recall(walk, package);
+    if (known)
+        return known->more;
+    struct perl_layout *layout = layout_in(walk, PERL);
+    u64 *words = walk->native_words;
+    bpf_probe_read_user(words, 24, package);
+    u64 names = layout->package_names ? words[0] + layout->package_names
+                                      : words[2] + 8 * (user_word(words[0] + PERL_LAST_BUCKET) + 1);
+    bpf_probe_read_user(words, 32, names);
+    int count = ((u32 *)words)[layout->name_count / 4 & 7];
+    bpf_probe_read_user(words, 8, words[0] + (count < 0 ? 8 : 0));
+    if (count)
+        bpf_probe_read_user(words, 8, words[0]);
+    return remember(walk, package, 4)->more = words[0];
+}
+
+VERIFIED_ONCE u64 perl_name_fingerprint(u32 context, u64 name, u64 package)
+{
+    struct walk *walk = walk_of(context);
+    return walk && name ? mix_text(mix_text(0, user_word(name)), perl_package_fingerprint(walk, package)) : 0;
+}
+
+// The file is a C string.
+VERIFIED_ONCE u64 perl_place_fingerprint(u32 context, u64 file, u64 line)
 {
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    u64 *words = walk->native_words, hash = mix(mix(name ? user_word(name) : 0, package), line),
-        is_open = ~0ull;
-    u64 length = smaller(64, PAGE - file % PAGE);
-    OPAQUE(length);
-    __builtin_memset(words, 0, 64);
-    if (length > 64 || bpf_probe_read_user(words, length, file))
-        return 0;
-#pragma unroll
-    for (u32 index = 0; index < 8; index++) {
-        u64 zeros = (words[index] - 0x0101010101010101ull) & ~words[index] & 0x8080808080808080ull;
-        u64 before_zero = (zeros & -zeros) - 1;
-        hash = mix(hash, words[index] & before_zero & is_open);
-        OPAQUE(before_zero);
-        is_open &= (long long)before_zero >> 63;
+    u64 *words = walk->text_words, hash = mix(0, line);
+#pragma nounroll
+    for (u32 piece = 0; piece < MAX_NAME_BYTES / PERL_PIECE_BYTES; piece++, file += PERL_PIECE_BYTES) {
+        // The page after the text may not be mapped.
+        if (bpf_probe_read_user(words, PERL_PIECE_BYTES, file))
+            bpf_probe_read_user(words, -file % PERL_PIECE_BYTES, file);
+#pragma nounroll
+        for (u32 index = 0; index < PERL_PIECE_BYTES / 8; index++) {
+            u64 zeros = (words[index] - 0x0101010101010101ull) & ~words[index] & 0x8080808080808080ull;
+            hash = mix_text(hash, words[index] & ((zeros & -zeros) - 1));
+            if (zeros)
+                return hash;
+        }
+        walk->reads += 1 + PERL_PIECE_BYTES / TEXT_BYTES_A_READ;
     }
     return hash;
+}
+
+INLINE u64 perl_fingerprint(u32 context, u64 name, u64 file, u64 package, u64 line)
+{
+    return mix(perl_name_fingerprint(context, name, package), perl_place_fingerprint(context, file, line));
 }
 
 // Without threads, a statement has a glob whose name is "_<" and the file's.

@@ -19,18 +19,18 @@ enum { PHP_FRAME = 'H' << 8, PHP_CALL, PHP_UNFINISHED };
 #define PHP_NAME_IN_CLASS 8
 #define PHP_IS_AT_TOP(walk) (walk)->own[0]
 
-INLINE u64 php_text_fingerprint(u64 string)
+INLINE u64 php_text_fingerprint(u32 context, u64 string)
 {
-    return string ? text_fingerprint(string + 24, user_word(string + 16)) : 0;
+    return string ? text_fingerprint(context, string + 24, user_word(string + 16)) : 0;
 }
 
 // This is for a text that many functions have in common.
-INLINE u64 php_shared_fingerprint(struct walk *walk, u64 string)
+INLINE u64 php_shared_fingerprint(u32 context, struct walk *walk, u64 string)
 {
     struct memo *known = recall(walk, string);
     if (!known) {
         known = remember(walk, string, 2);
-        known->more = php_text_fingerprint(string);
+        known->more = php_text_fingerprint(context, string);
     }
     return known->more;
 }
@@ -40,8 +40,9 @@ VERIFIED_ONCE u64 php_fingerprint(u32 context, u64 name, u64 file, u64 class, u6
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    u64 hash = mix(mix(line, php_text_fingerprint(name)), php_shared_fingerprint(walk, file));
-    return mix(hash, php_shared_fingerprint(walk, class));
+    u64 hash =
+        mix(mix(line, php_text_fingerprint(context, name)), php_shared_fingerprint(context, walk, file));
+    return mix(hash, php_shared_fingerprint(context, walk, class));
 }
 
 // Returns zero unless the instruction is within the function's lines.

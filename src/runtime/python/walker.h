@@ -133,8 +133,8 @@ VERIFIED_ONCE u64 code_fingerprint(u32 context, u64 code)
     if (!layout->hashed_text)
         return hash;
     u64 file = user_word(code + layout->file), name = user_word(code + layout->name);
-    hash = mix(hash, text_fingerprint(file + layout->hashed_text, user_word(file + STRING_LENGTH)));
-    return mix(hash, text_fingerprint(name + layout->hashed_text, user_word(name + STRING_LENGTH)));
+    hash = mix(hash, text_fingerprint(context, file + layout->hashed_text, user_word(file + STRING_LENGTH)));
+    return mix(hash, text_fingerprint(context, name + layout->hashed_text, user_word(name + STRING_LENGTH)));
 }
 
 // Returns the next frame.

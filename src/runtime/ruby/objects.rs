@@ -51,7 +51,9 @@ impl Objects<'_> {
     pub fn function(&self, body: u64, with_lines: bool) -> Option<Function> {
         let field = |offset: u8| self.memory.word(body, offset);
         let path = field(self.layout.path);
-        let file = self.string(self.element(path, 0).unwrap_or(path))?;
+        // The second of two paths is the whole one, which code from a string lacks.
+        let paths = [self.element(path, 1), self.element(path, 0), Some(path)];
+        let file = paths.into_iter().find_map(|path| self.string(path?))?;
         // In 3.1 it is a tagged integer.
         let first_line = (field(self.layout.first_line) >> u8::from(self.layout.is_3_1())) as u32;
         let function = Function::in_file(self.string(field(self.layout.label))?, file, first_line.max(1));

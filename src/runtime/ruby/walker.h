@@ -20,6 +20,8 @@ enum { RUBY_FRAME = 'R' << 8, RUBY_C_METHOD, RUBY_CALL, RUBY_UNFINISHED };
 #define RUBY_CALLED_FROM_C 0x20
 #define RUBY_IS_IN_C 0x80
 #define RUBY_TYPE_ARRAY 7
+// No object is at or below this, but nil is.
+#define RUBY_LAST_CONSTANT 255
 // A string with this flag has its text elsewhere, and an array with it has its elements in itself.
 #define RUBY_EMBED_FLAG (1 << 13)
 #define RUBY_BODY 16
@@ -27,18 +29,20 @@ enum { RUBY_FRAME = 'R' << 8, RUBY_C_METHOD, RUBY_CALL, RUBY_UNFINISHED };
 #define RUBY_ORIGINAL_ID 32
 #define RUBY_END(walk) (walk)->own[0]
 
-// An array stands for its first element.
-INLINE u64 ruby_text_fingerprint(struct walk *walk, struct ruby_layout *layout, u64 object)
+// A path may be an array of the path as it was given and the whole one, which code from a string lacks.
+INLINE u64 ruby_text_fingerprint(u32 context, struct walk *walk, struct ruby_layout *layout, u64 object)
 {
     u64 *words = walk->native_words;
     bpf_probe_read_user(words, 40, object);
     if ((words[0] & 31) == RUBY_TYPE_ARRAY) {
-        object = words[0] & RUBY_EMBED_FLAG ? words[2] : user_word(words[4]);
+        if (!(words[0] & RUBY_EMBED_FLAG))
+            bpf_probe_read_user(words + 2, 16, words[4]);
+        object = words[3] > RUBY_LAST_CONSTANT ? words[3] : words[2];
         bpf_probe_read_user(words, 40, object);
     }
     if (words[0] & RUBY_EMBED_FLAG)
-        return text_fingerprint(words[3], words[2]);
-    return text_fingerprint(object + layout->embedded_text,
+        return text_fingerprint(context, words[3], words[2]);
+    return text_fingerprint(context, object + layout->embedded_text,
                             layout->embedded_text == 16 ? words[0] >> 14 & 31 : words[2]);
 }
 
@@ -51,12 +55,12 @@ VERIFIED_ONCE u64 ruby_fingerprint(u32 context, u64 body)
     struct ruby_layout *layout = layout_in(walk, RUBY);
     u64 *words = walk->object_words;
     u64 hash = mix(mix(0, words[0]), (u32)words[layout->first_line / 8 & 15]);
-    hash = mix(hash, ruby_text_fingerprint(walk, layout, words[layout->label / 8 & 15]));
+    hash = mix(hash, ruby_text_fingerprint(context, walk, layout, words[layout->label / 8 & 15]));
     u64 path = words[layout->path / 8 & 15];
     struct memo *known = recall(walk, path);
     if (!known) {
         known = remember(walk, path, 3);
-        known->more = ruby_text_fingerprint(walk, layout, path);
+        known->more = ruby_text_fingerprint(context, walk, layout, path);
     }
     return mix(hash, known->more);
 }
