@@ -27,7 +27,7 @@ fn judge(frame: &Frame) -> Author {
     // C keeps such names for its library, but in a script they are the likes of `__init__`.
     let is_special_method = frame.is_script() && frame.name.starts_with("__");
     let is_own = (is_special_method
-        || matches!(vocabulary::meaning(&frame.name), None | Some(Meaning::StartUp)))
+        || matches!(vocabulary::meaning(&frame.name), None | Some(Meaning::StartUp | Meaning::Closure)))
         && !vocabulary::is_library(&frame.name)
         && !frame.code.as_ref().is_some_and(|code| is_of_the_system(&code.0.path))
         && (!frame.name.starts_with('[') || frame.is_script())

@@ -172,6 +172,8 @@ for_each_processor! {
         /// A Go function starts again after its stack has grown, so a probe on its first instruction can fire twice for
         /// one call.
         pub fn after_stack_check(file, function: &Range<LinkAddress>) -> LinkAddress;
+        /// Returns the place and the target of each call that names its target, in order of address.
+        pub fn direct_calls(file, function: &Range<LinkAddress>) -> Vec<(LinkAddress, LinkAddress)>;
         pub fn data_references(file, function: &Range<LinkAddress>) -> Vec<LinkAddress>;
         /// The function must do nothing else.
         pub fn constant_returned(file, function: &Range<LinkAddress>) -> Option<u32>;

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::locks::Parts;
 use crate::analysis::own_code::OwnCode;
+use crate::analysis::waits::idle::Purposes;
 use crate::profile::{Frame, FrameKind, NodeId, Tree};
 use crate::runtime::vocabulary::{self, Call, Chore, Meaning};
 
@@ -15,6 +16,8 @@ pub enum Cause {
     Runnable,
     Idle,
     Lock,
+    /// A wait for a resource, such as a pooled connection.
+    Queue,
     Disk,
     Network,
     Paging,
@@ -127,7 +130,13 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn read(&mut self, stacks: &Tree<Frame>, leaf: NodeId, is_waiting: bool, is_idle: bool) -> Activity {
+    pub fn read(
+        &mut self,
+        stacks: &Tree<Frame>,
+        leaf: NodeId,
+        is_waiting: bool,
+        purposes: &Purposes,
+    ) -> Activity {
         let Parts { sleeper, waker } = Parts::of(stacks, leaf);
         // The root is the process.
         let Some((_, frames @ [top, ..])) = sleeper.split_last() else { return Activity::default() };
@@ -159,7 +168,8 @@ impl Reader {
             () if user.is_empty() && kernel.is_empty() => Cause::Unknown,
             () if !is_waiting => Cause::Running(work(&kernel)),
             () if is_a_lock => Cause::Lock,
-            () if is_idle => Cause::Idle,
+            () if purposes.idle.contains_key(&leaf) => Cause::Idle,
+            () if purposes.queued.contains(&leaf) => Cause::Queue,
             () => wait(&kernel, subject.as_deref()),
         };
         let own = self.own_code.stack(&user);

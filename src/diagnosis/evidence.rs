@@ -11,12 +11,13 @@ use rustc_hash::FxHashMap;
 use super::activity::{Activity, Cause, Reader, Work};
 use crate::analysis::Graph;
 use crate::analysis::survey::Births;
-use crate::analysis::waits::idle;
+use crate::analysis::waits::idle::Purposes;
 use crate::process::sockets::Connection;
 use crate::process::vitals::{Reading, Vitals};
 use crate::profile::timeline::{Bin, Lane, Timeline};
+use crate::runtime::go::Awaited;
 use crate::runtime::vocabulary::Chore;
-use crate::units::{Pid, Weight};
+use crate::units::{Pid, Task, Weight};
 
 /// A turn of an event loop is kept if it takes this long, apart from waiting for a CPU.
 pub const SLOW_TURN: Duration = Duration::from_millis(50);
@@ -33,15 +34,15 @@ pub struct Program {
     pub threads: Vec<Duration>,
     pub slow_turns: Vec<Turn>,
     /// These waits for locks were still going on at the end.
-    pub last_waits: Vec<(Pid, Spent)>,
+    pub last_waits: Vec<(Task, Spent)>,
     pub vitals: Vec<(Pid, Vitals)>,
     /// This is the time for which the whole target ran.
     pub running_in_all: Duration,
     /// The rest come from other sources than the recording.
     pub births: Births,
     pub connections: FxHashMap<Arc<str>, Connection>,
-    pub cycle: Option<Cycle>,
-    pub queued_goroutines: Option<Queue>,
+    pub hang: Option<Hang>,
+    pub queued_goroutines: Vec<Queue>,
     /// Each of these has a time that only stands for its share of the page faults.
     pub page_faults: Vec<Spent>,
 }
@@ -60,20 +61,38 @@ pub struct Turn {
     pub spent: Vec<Spent>,
 }
 
-pub struct Cycle {
+/// Threads that cannot go on, or that have waited for locks throughout.
+pub struct Hang {
     pub pid: Pid,
-    /// Each says who waits for what, and has that thread's own stack.
-    pub threads: Vec<(String, Rc<Activity>)>,
+    pub kind: HangKind,
+    /// Each says who waits for what, and has that thread's wait.
+    pub threads: Vec<(String, Spent)>,
 }
 
-/// Goroutines that wait for mutexes.
+pub enum HangKind {
+    /// Each thread waits for the next.
+    Cycle,
+    /// No thread is left that could let go of the locks.
+    Standstill,
+    /// The holder may yet let go. It is named by the function that it is in, where it is known.
+    LongHold(Option<Arc<str>>),
+}
+
+/// Goroutines that wait for one kind of thing.
 pub struct Queue {
     pub pid: Pid,
-    /// There were at least this many at each look.
-    pub least: usize,
-    /// They were the same ones at each look.
-    pub is_still: bool,
+    pub awaited: Awaited,
+    /// The mean number of them at a look.
+    pub length: f64,
     pub waiters: Vec<Spent>,
+    /// These hold a mutex while they wait for one, and no holder is free to go on.
+    pub deadlocked: Vec<Spent>,
+}
+
+impl Queue {
+    pub fn new(pid: Pid, awaited: Awaited) -> Self {
+        Self { pid, awaited, length: 0.0, waiters: Vec::new(), deadlocked: Vec::new() }
+    }
 }
 
 impl Spent {
@@ -111,14 +130,14 @@ fn last_wait(history: &[(Range<Duration>, Spent)], end: Duration) -> Option<Spen
 impl Program {
     pub fn all_in(graph: &Graph) -> Vec<Self> {
         let Some(timeline) = &graph.timeline else { return Vec::new() };
-        let (stacks, idle, mut reader) =
-            (&graph.stacks, idle::find(&graph.stacks, &graph.waits), Reader::default());
+        let (stacks, mut reader) = (&graph.stacks, Reader::default());
+        let purposes = Purposes::of_recording(stacks, &graph.waits, timeline.length);
         let (mut programs, mut places) = (BTreeMap::<Arc<str>, Self>::new(), FxHashMap::default());
         let mut activities = FxHashMap::default();
         for lane in &timeline.lanes {
             let mut activity_of = |bin: Bin| {
                 let leaf = timeline.stack_of(bin)?;
-                let read = || Rc::new(reader.read(stacks, leaf, bin.is_waiting(), idle.contains_key(&leaf)));
+                let read = || Rc::new(reader.read(stacks, leaf, bin.is_waiting(), &purposes));
                 Some((leaf, Rc::clone(activities.entry((leaf, bin.is_waiting())).or_insert_with(read))))
             };
             let mut entries = Vec::from_iter(
@@ -174,7 +193,8 @@ impl Program {
         };
         *self.processes.entry(pid).or_default() += time_where(Activity::is_running);
         self.threads.push(time_where(|one| one.is_running() || one.cause == Cause::Runnable));
-        self.last_waits.extend(last_wait(history, timeline.length).map(|wait| (pid, wait)));
+        self.last_waits
+            .extend(last_wait(history, timeline.length).map(|wait| (Task { pid, tid: lane.tid }, wait)));
         let ever_rests = history.iter().any(|(_, one)| rests_in_a_loop(&one.activity));
         let turns = history.split(|(_, one)| one.activity.cause == Cause::Idle || one.activity.polls);
         for (index, turn) in turns.enumerate().filter(|_| is_a_loop) {

@@ -17,6 +17,7 @@ use crate::units::Pid;
 pub enum Kind {
     Deadlock,
     Lock,
+    Queue,
     Cpu,
     Gc,
     Disk,
@@ -35,6 +36,7 @@ impl Kind {
         [
             "deadlock",
             "lock",
+            "queue",
             "cpu",
             "gc",
             "disk",

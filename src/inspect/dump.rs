@@ -8,13 +8,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::deadlocks;
 use super::file_locks::FileLocks;
 use super::waits::{Owner, Wait, Waits};
-use crate::analysis::waits::idle;
+use crate::analysis::waits::idle::Purposes;
 use crate::capture::snapshot::{RunState, ThreadSnapshot, is_still_blocked};
 use crate::diagnostic::Warning;
 use crate::elf::core::Signal;
 use crate::process::jit::Jits;
 use crate::process::{Inferior, Runtimes, Snapshot, TaskName};
 use crate::profile::{Frame, NodeId, Tree};
+use crate::runtime::holders::OsThread;
 use crate::runtime::{Loaded, SuspendedTask, TaskStack};
 use crate::stacks::{Level, NameGap, PendingStack, Quality, StackOptions, StackPool, Top};
 use crate::symbolize::{NamePlan, NamePool};
@@ -78,6 +79,16 @@ impl Thread {
     }
 }
 
+fn os_thread(thread: &ThreadSnapshot) -> OsThread {
+    OsThread {
+        tid: thread.task.tid,
+        own_tid: thread.own_tid,
+        stack_pointer: thread.stack.as_ref().and_then(|stack| Some(stack.user.as_ref()?.registers.sp())),
+        thread_pointer: thread.thread_pointer,
+        futex: thread.call.as_ref().and_then(|call| Some(call.futex.as_ref()?.address)),
+    }
+}
+
 impl Dump {
     pub fn of(
         inferior: &Inferior,
@@ -87,6 +98,7 @@ impl Dump {
         names: &NamePlan,
     ) -> Result<Self> {
         let Contents { threads: mut snapshots, tasks, file_locks } = contents;
+        let os_threads = snapshots.iter().map(os_thread).collect();
         let raw_threads = snapshots.iter_mut().map(|thread| (thread.stack.take(), thread.is_in_kernel));
         // Each copied stack is handed on, so that it is freed once it has been walked.
         let (mut raw_tasks, mut coroutines) = (Vec::new(), Vec::new());
@@ -106,7 +118,7 @@ impl Dump {
         let (mut dump, nodes) =
             Self::of_stacks(inferior, runtimes, raw_threads.chain(raw_tasks), options, names)?;
         let mut nodes = nodes.into_iter();
-        let mut waits = Waits::new(inferior, &snapshots, &file_locks);
+        let mut waits = Waits::new(inferior, runtimes, &snapshots, os_threads, &file_locks);
         for (snapshot, stack) in snapshots.iter().zip(&mut nodes) {
             let frames = dump.stacks.ancestry(stack).map(|node| dump.stacks.frame(node));
             let (tid, name, state) = (snapshot.task.tid, snapshot.name.clone(), snapshot.state);
@@ -128,10 +140,12 @@ impl Dump {
             dump.tasks.push(Coroutine { kind, id, state, stack });
         }
         // The threads were read one after another, so a cycle is real only if none of them has moved since.
+        let polling = waits.still_polling();
         let is_still = |tid: &Tid| {
-            snapshots
-                .iter()
-                .any(|thread| thread.task.tid == *tid && is_still_blocked(thread, inferior, runtimes))
+            polling.contains(tid)
+                || snapshots
+                    .iter()
+                    .any(|thread| thread.task.tid == *tid && is_still_blocked(thread, inferior, runtimes))
         };
         dump.deadlocks = deadlocks::among(&dump.threads);
         dump.deadlocks.retain(|cycle| cycle.iter().all(is_still));
@@ -214,13 +228,8 @@ impl Dump {
                 locks.extend(Some(lock.clone()).filter(|lock| !locks.contains(lock)));
             }
         }
-        let sleepers = self.threads.iter().filter(|thread| thread.state == RunState::Sleeping);
-        let idle = idle::find(
-            &self.stacks,
-            &Vec::from_iter(
-                sleepers.map(|thread| (Task { pid: inferior.pid, tid: thread.tid }, thread.stack)),
-            ),
-        );
+        let stack_of = |thread: &Thread| (Task { pid: inferior.pid, tid: thread.tid }, thread.stack);
+        let idle = Purposes::of_moment(&self.stacks, &Vec::from_iter(self.threads.iter().map(stack_of))).idle;
         let deadlocked = FxHashSet::from_iter(self.deadlocks.iter().flatten());
         for thread in &mut self.threads {
             thread.holds = held.remove(&thread.tid).unwrap_or_default();

@@ -4,5 +4,6 @@ mod deadlocks;
 pub mod dump;
 pub mod file_locks;
 mod mutexes;
+pub mod standstill;
 pub mod values;
 pub mod waits;

@@ -19,12 +19,6 @@ pub struct Primitive {
     pub is_a_lock: bool,
 }
 
-/// Takes what `pthread_self` returns, which lies at the thread pointer or a little under it.
-pub fn is_descriptor_of(descriptor: Address, thread_pointer: Address) -> bool {
-    const MAX_DESCRIPTOR_BYTES: u64 = 0x900;
-    thread_pointer.0.wrapping_sub(descriptor.0) <= MAX_DESCRIPTOR_BYTES
-}
-
 pub fn identify(
     call: &Call,
     futex: &Futex,

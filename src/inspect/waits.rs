@@ -2,14 +2,17 @@
 
 use std::fmt;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::file_locks::FileLocks;
 use super::mutexes::{self, Primitive};
 use crate::capture::snapshot::{Call, Futex, ThreadSnapshot};
 use crate::elf::symbols::Symbols;
-use crate::process::Inferior;
+use crate::process::{Inferior, PageCache};
 use crate::profile::{Frame, FrameKind};
+use crate::runtime::Loaded;
+use crate::runtime::holders::{LockWait, OsThread, is_descriptor_of};
+use crate::runtime::vocabulary::{self, Identity, LockKind};
 use crate::text::printable_path;
 use crate::units::{Address, BinaryId, LinkAddress, Pid, Tid};
 
@@ -22,6 +25,16 @@ pub struct Wait {
     pub owner: Owner,
     /// A wait that gives up is no part of a deadlock.
     pub has_timeout: bool,
+    /// Only a thread of this process can end it.
+    pub is_private: bool,
+    /// Waits for one lock agree in this, where the lock can be told from others.
+    pub lock_address: Option<Address>,
+}
+
+impl Wait {
+    pub fn is_a_sleep(&self) -> bool {
+        ["nanosleep", "clock_nanosleep", "select", "pselect6"].contains(&self.call)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,10 +81,24 @@ pub struct Waits<'a> {
     file_locks: &'a FileLocks,
     symbols: FxHashMap<BinaryId, Symbols<'a>>,
     names: FxHashMap<Address, String>,
+    /// These are read only once a thread is found to wait for such a lock.
+    language_waits: Option<FxHashMap<Tid, LockWait>>,
+    read_language_waits: Box<dyn Fn() -> FxHashMap<Tid, LockWait> + 'a>,
 }
 
 impl<'a> Waits<'a> {
-    pub fn new(inferior: &'a Inferior, threads: &'a [ThreadSnapshot], file_locks: &'a FileLocks) -> Self {
+    pub fn new(
+        inferior: &'a Inferior,
+        runtimes: &'a Loaded,
+        threads: &'a [ThreadSnapshot],
+        os_threads: Vec<OsThread>,
+        file_locks: &'a FileLocks,
+    ) -> Self {
+        let read_language_waits = Box::new(move || {
+            let memory = PageCache::new(&*inferior.memory);
+            let all = runtimes.runtimes().flat_map(|(_, runtime)| runtime.lock_waits(&memory, &os_threads));
+            all.map(|wait| (wait.waiter, wait)).collect()
+        });
         let by_own_id = threads.iter().map(|thread| (thread.own_tid, thread.task.tid)).collect();
         Self {
             inferior,
@@ -80,6 +107,8 @@ impl<'a> Waits<'a> {
             file_locks,
             symbols: FxHashMap::default(),
             names: FxHashMap::default(),
+            language_waits: None,
+            read_language_waits,
         }
     }
 
@@ -97,15 +126,16 @@ impl<'a> Waits<'a> {
             object: file.clone(),
             owner: Owner::Unknown,
             has_timeout: false,
+            is_private: false,
+            lock_address: None,
         };
         if let Some(futex) = &call.futex {
-            let native = frames.filter(|frame| frame.kind != FrameKind::Kernel).map(|frame| &*frame.name);
-            self.describe_futex(
-                &mut wait,
-                call,
-                futex,
-                &Vec::from_iter(native.take(mutexes::TELLING_FRAMES)),
-            );
+            let user = frames.filter(|frame| frame.kind != FrameKind::Kernel).map(|frame| &*frame.name);
+            let user = Vec::from_iter(user);
+            self.describe_futex(&mut wait, call, futex, &user[..user.len().min(mutexes::TELLING_FRAMES)]);
+            if wait.lock.is_none() {
+                self.describe_language_lock(&mut wait, thread.task.tid, futex, &user);
+            }
         } else if FileLocks::is_waited_for_by(call) {
             wait.lock = Some(format!("the lock of {}", file.as_deref().unwrap_or("a file")));
             wait.owner = self.file_locks.owner(thread, call);
@@ -116,7 +146,7 @@ impl<'a> Waits<'a> {
     fn describe_futex(&mut self, wait: &mut Wait, call: &Call, futex: &Futex, frames: &[&str]) {
         if let Some(lock) = futex.runtime_lock {
             let is_holder = |thread: &&ThreadSnapshot| {
-                thread.thread_pointer.is_some_and(|pointer| mutexes::is_descriptor_of(lock.holder, pointer))
+                thread.thread_pointer.is_some_and(|pointer| is_descriptor_of(lock.holder, pointer))
             };
             wait.lock = Some(lock.name.into());
             wait.owner = self
@@ -137,8 +167,38 @@ impl<'a> Waits<'a> {
             other => other,
         };
         wait.has_timeout = call.arguments[3] != Some(0);
+        wait.is_private =
+            call.arguments[1].is_some_and(|operation| operation & libc::FUTEX_PRIVATE_FLAG as u64 != 0);
+        wait.lock_address = is_a_lock.then_some(address);
         *(if is_a_lock { &mut wait.lock } else { &mut wait.object }) =
             Some(format!("{kind} {}", self.name(address)).trim().into());
+    }
+
+    fn describe_language_lock(&mut self, wait: &mut Wait, waiter: Tid, futex: &Futex, frames: &[&str]) {
+        let Some(LockKind(kind, _)) = vocabulary::built_lock(frames) else {
+            let nearest = frames.iter().take(mutexes::TELLING_FRAMES).find_map(|name| vocabulary::lock(name));
+            let has_own_futex = matches!(nearest, Some(LockKind(_, Identity::Futex(_))));
+            wait.lock_address = has_own_futex.then_some(futex.address);
+            return;
+        };
+        let Some(&found) = self.language_waits.get_or_insert_with(&self.read_language_waits).get(&waiter)
+        else {
+            return;
+        };
+        (wait.lock, wait.object) = (Some(format!("{kind} {}", found.lock)), None);
+        wait.lock_address = Some(found.lock);
+        wait.owner = found.holder.map_or(Owner::Unknown, Owner::Thread);
+        wait.has_timeout &= !found.is_polled;
+    }
+
+    /// Returns the threads whose runtimes wake them to look at a lock again, and which still wait for the same holder.
+    pub fn still_polling(&self) -> FxHashSet<Tid> {
+        let before = self.language_waits.iter().flat_map(FxHashMap::values).filter(|wait| wait.is_polled);
+        let mut now = None;
+        let is_same = |wait: &&LockWait| {
+            now.get_or_insert_with(&self.read_language_waits).get(&wait.waiter) == Some(*wait)
+        };
+        before.filter(is_same).map(|wait| wait.waiter).collect()
     }
 
     fn name(&mut self, address: Address) -> String {

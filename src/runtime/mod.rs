@@ -4,6 +4,7 @@ mod cache;
 mod functions;
 pub mod go;
 pub mod heap;
+pub mod holders;
 mod hotspot;
 mod interpreters;
 mod jit;
@@ -124,6 +125,11 @@ pub trait Runtime: Send + Sync {
     }
 
     /// Returns `None` for a language whose tasks we do not read.
+    /// Returns the waits of these threads for the locks that the language gives its programs.
+    fn lock_waits(&self, _: &dyn ProcessMemory, _: &[holders::OsThread]) -> Vec<holders::LockWait> {
+        Vec::new()
+    }
+
     fn suspended_tasks(&self, _: &Inferior) -> Option<Result<Tasks>> {
         None
     }

@@ -46,12 +46,12 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "start_c",
                 "start_main*",
                 "execute_native_thread_routine*",
-                "*operator()*",
                 "_M_run",
                 "_M_invoke*",
                 "g_thread_proxy",
             ],
         ),
+        (Meaning::Closure, &["*operator()*"]),
     ],
     arenas: &[(
         &Arena { name: "[nginx pools]", advice: "--alloc --allocator ngx_palloc:arg1 shows who asks for it" },

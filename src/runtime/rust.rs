@@ -34,7 +34,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "<mio::*",
             ],
         ),
-        (Meaning::StartUp, &["*{{closure}}", "*{closure#*"]),
+        (Meaning::Closure, &["*{{closure}}", "*{closure#*"]),
     ],
     verdict,
     locks: &[

@@ -1,5 +1,7 @@
 //! What a runtime's or a library's function names say about a wait or a mapping.
 
+mod pools;
+
 use std::sync::LazyLock;
 
 use wildmatch::WildMatch;
@@ -8,7 +10,8 @@ use super::{go, hotspot, native, perl, php, postgres, python, ruby, rust, v8};
 use crate::profile::{Frame, FrameKind};
 
 /// The first that knows a name decides.
-static VOCABULARIES: [&Vocabulary; 10] = [
+static VOCABULARIES: [&Vocabulary; 11] = [
+    &pools::VOCABULARY,
     &hotspot::VOCABULARY,
     &python::VOCABULARY,
     &go::VOCABULARY,
@@ -112,8 +115,12 @@ pub enum Call {
 pub enum Meaning {
     /// Work is held up here, as by a lock.
     Busy,
-    /// If it is what makes the call, the thread waits for work.
+    /// If it is what makes the call, the thread waits for work. What else it calls is a task.
     Idle,
+    /// A pool of threads runs one task under it.
+    RunsTask,
+    /// A wait under it is in a queue for a resource, such as a connection.
+    Pool,
     Calls(Call),
     /// It makes another kind of wait out of the one below it.
     Wraps(Call),
@@ -121,6 +128,8 @@ pub enum Meaning {
     Plumbing,
     /// It only leads to a thread's own function.
     StartUp,
+    /// A function without a name of its own, which may hold a thread's loop or only lead to it.
+    Closure,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,6 +138,11 @@ pub enum Verdict {
     /// `asker` is the depth of the frame that says what the thread is idle for.
     Idle {
         asker: usize,
+    },
+    /// The built-in method at this depth makes such a wait, and its callers tell what for.
+    Wraps {
+        call: Call,
+        method: usize,
     },
 }
 

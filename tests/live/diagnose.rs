@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::programs::{HELLO, Site, free_port, javas, start_nginx, start_postgres, start_redis};
+use crate::support::programs::{
+    HELLO, Site, free_port, javas, pythons, start_nginx, start_postgres, start_redis,
+};
 use crate::support::{Browser, Cgroup, Lab, Running, has, installed, require, require_installed, succeed};
 
 const WATCH: &str = "-t 2";
@@ -151,7 +153,7 @@ fn in_java() {
     let lab = Lab::with_bpf();
     let troubles = [
         ("lock", "lock", "updateAccount", "Java monitor"),
-        ("deadlock", "deadlock", "transfer", "2 threads were stuck"),
+        ("deadlock", "deadlock", "transfer", "a deadlock of 2 threads"),
         ("gc", "gc", "buildReports", "garbage collector"),
         ("network", "network", "queryBackend", "127.0.0.1:PORT"),
     ];
@@ -192,6 +194,75 @@ fn in_go() {
         ("gc", "gc", "main.buildReports", "of its CPU time"),
     ];
     assert_each_is_first(&lab, "./troubles", &troubles);
+}
+
+/// Each case has its name for the program, and the kind and some words of its only finding. The targets only sleep, so all are watched at once.
+#[track_caller]
+fn assert_hangs(lab: &Lab, program: &str, cases: &[(&str, Option<(&str, &str)>)]) {
+    let targets = Vec::from_iter(cases.iter().map(|(name, _)| lab.start(&format!("{program} {name}"))));
+    let watch = |target: &Running| {
+        Running::start(&mut lab.shell(&format!("$PROFILE diagnose --json -t 1.3 -p {}", target.pid())))
+    };
+    for (watcher, (name, expected)) in Vec::from_iter(targets.iter().map(watch)).into_iter().zip(cases) {
+        let diagnosis: Value = serde_json::from_str(&watcher.finish().stdout).unwrap();
+        let (kind, words) = expected.unzip();
+        let summary = diagnosis["findings"][0]["summary"].as_str().unwrap_or_default();
+        assert!(
+            kinds(&diagnosis) == kind.as_slice() && summary.contains(words.unwrap_or_default()),
+            "{program} {name}: {diagnosis:#}"
+        );
+    }
+}
+
+fn only_a_hang_that_cannot_end_is_a_deadlock() {
+    require_installed("python3 ruby");
+    let lab = Lab::with_bpf();
+    let python = [
+        ("cycle", Some(("deadlock", "a deadlock of 2 threads"))),
+        ("twice", Some(("deadlock", "a deadlock of 1 thread"))),
+        ("calls", Some(("deadlock", "no thread is left"))),
+        ("retry", Some(("lock", "transfer_or_retry"))),
+        ("chain", Some(("lock", "held by a thread that is now in reload"))),
+        ("chain-by-calls", Some(("lock", "2 threads waited for a lock throughout"))),
+        ("queues", None),
+    ];
+    assert_hangs(&lab, "/usr/bin/python3 $FIXTURES/programs/hangs.py", &python);
+    let ruby = [("cycle", Some(("deadlock", "transfer"))), ("chain", Some(("lock", "transfer")))];
+    assert_hangs(&lab, "ruby $FIXTURES/programs/hangs.rb", &ruby);
+    let java = [
+        ("cycle", Some(("deadlock", "a deadlock of 2 threads"))),
+        ("chain", Some(("lock", "held by a thread that is now in Hangs.reload"))),
+    ];
+    assert_hangs(&lab, &format!("{} Hangs", javas(&lab, "Hangs")[0].0), &java);
+}
+
+fn a_dump_names_the_cycle_in_each_python_and_java() {
+    let lab = Lab::with_bpf();
+    let pythons = pythons().chain(installed("python3.8/bin/python"));
+    let pythons = pythons.map(|python| format!("{python} $FIXTURES/programs/hangs.py"));
+    for program in pythons.chain(javas(&lab, "Hangs").into_iter().map(|(java, _)| format!("{java} Hangs"))) {
+        let target = lab.start(&format!("{program} cycle"));
+        let dump = lab.dump(&format!("-p {}", target.pid()));
+        assert_eq!(dump.json["deadlocks"][0].as_array().map(Vec::len), Some(2), "{program}: {dump:?}");
+    }
+}
+
+fn goroutines_are_deadlocked_only_if_every_holder_waits() {
+    require_installed("go");
+    let lab = Lab::with_bpf();
+    let cases = [
+        ("cycle", Some(("deadlock", "2 goroutines wait"))),
+        ("readers", Some(("deadlock", "main.readTwice"))),
+        ("long-hold", Some(("lock", "main.read"))),
+        ("chain", Some(("lock", "main.transfer"))),
+        ("pool", Some(("queue", "main.query"))),
+        ("channel", Some(("queue", "main.upload"))),
+    ];
+    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
+    for go in ["go".into()].into_iter().chain(installed("go1.26/bin/go")) {
+        lab.sh(&format!("GOCACHE={cache} {go} build -ldflags '-s -w' -o hangs $FIXTURES/programs/hangs.go"));
+        assert_hangs(&lab, "./hangs", &cases);
+    }
 }
 
 fn in_openresty() {
@@ -283,6 +354,9 @@ crate::tests! {
     in_java,
     in_node,
     in_go,
+    only_a_hang_that_cannot_end_is_a_deadlock,
+    a_dump_names_the_cycle_in_each_python_and_java,
+    goroutines_are_deadlocked_only_if_every_holder_waits,
     in_openresty,
     idle_servers_get_no_finding_and_busy_ones_only_cpu,
     without_root_it_says_what_it_could_not_look_at,

@@ -1,5 +1,6 @@
 //! `--hide-idle` keeps the waits for locks, and hides the waits for work.
 
+use crate::support::dump::Dump;
 use crate::support::programs::{javas, pythons, start_postgres};
 use crate::support::{Capture, Finished, Lab, Running, assert_within, require_installed, run};
 
@@ -117,6 +118,43 @@ fn in_postgresql() {
     }
 }
 
+/// Five threads queue in `handler` for a connection that a sixth has, and all other waiting is idle.
+#[track_caller]
+fn assert_the_queue_shows(lab: &Lab, program: &str, handler: &str) {
+    let target = lab.start(program);
+    let pid = target.pid();
+    let kept = lab.profile(Capture::Bpf, &format!("--off-cpu --hide-idle -t 0.5 -p {pid}")).stacks();
+    let in_requests = kept.weight_where(|stack| stack.contains(handler));
+    assert_within(in_requests, 6.0 * 0.5e6, 0.08, (program, &kept));
+    assert!(kept.total() - in_requests < 0.2e6, "{program}: {kept:?}");
+
+    let dump = lab.dump(&format!("-p {pid}"));
+    let (busy, others): (Vec<_>, Vec<_>) =
+        dump.list("threads").iter().partition(|thread| Dump::stack(thread).contains(handler));
+    assert!(busy.len() >= 4 && busy.iter().all(|thread| thread["idle"] == false), "{program}: {dump:?}");
+    assert!(others.iter().filter(|thread| thread["idle"] == true).count() >= 3, "{program}: {dump:?}");
+
+    let said = lab.sh(&format!("$PROFILE diagnose -t 0.7 -p {pid}")).stdout;
+    let first = said.lines().next().unwrap();
+    assert!(first.starts_with("1. [queue] ") && said.contains(handler), "{program}: {said}");
+}
+
+fn a_queue_for_a_connection_is_never_idle() {
+    require_installed("python3 ruby /usr/lib/python3/dist-packages/sqlalchemy");
+    let lab = Lab::with_bpf();
+    lab.build("pool");
+    assert_the_queue_shows(&lab, "./pool", "handle_request");
+    for kind in ["sqlalchemy", "semaphore", "queue"] {
+        assert_the_queue_shows(
+            &lab,
+            &format!("/usr/bin/python3 $FIXTURES/programs/pooled.py {kind}"),
+            "handle_request",
+        );
+    }
+    assert_the_queue_shows(&lab, "ruby $FIXTURES/programs/pool.rb", "handle_request");
+    assert_the_queue_shows(&lab, &format!("{} Pool", javas(&lab, "Pool")[0].0), "handleRequest");
+}
+
 fn goroutines_waits_are_said_to_be_out_of_sight() {
     require_installed("go");
     let lab = Lab::new();
@@ -134,5 +172,6 @@ crate::tests! {
     the_gil_is_a_lock_even_where_it_has_no_name,
     in_java,
     in_postgresql,
+    a_queue_for_a_connection_is_never_idle,
     goroutines_waits_are_said_to_be_out_of_sight,
 }

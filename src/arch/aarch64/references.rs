@@ -80,6 +80,14 @@ pub fn data_references(file: &impl MachineCode, function: &Range<LinkAddress>) -
     references(file, function).into_iter().filter_map(address).collect()
 }
 
+pub fn direct_calls(
+    file: &impl MachineCode,
+    function: &Range<LinkAddress>,
+) -> Vec<(LinkAddress, LinkAddress)> {
+    let call = |(place, op)| if let Op::Call(target) = op { Some((place, target?)) } else { None };
+    ops_of(file, function).into_iter().filter_map(call).collect()
+}
+
 pub fn constant_returned(file: &impl MachineCode, function: &Range<LinkAddress>) -> Option<u32> {
     ops_of(file, function).into_iter().find_map(|(_, op)| match op {
         Op::Constant { to: RESULT, value } => value.try_into().ok(),

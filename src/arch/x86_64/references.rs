@@ -13,6 +13,14 @@ pub fn data_references(file: &impl MachineCode, function: &Range<LinkAddress>) -
     all.map(|instruction| LinkAddress(instruction.ip_rel_memory_address())).collect()
 }
 
+pub fn direct_calls(
+    file: &impl MachineCode,
+    function: &Range<LinkAddress>,
+) -> Vec<(LinkAddress, LinkAddress)> {
+    let calls = instructions(file, function).into_iter().filter(Instruction::is_call_near);
+    calls.map(|call| (LinkAddress(call.ip()), LinkAddress(call.near_branch_target()))).collect()
+}
+
 pub fn constant_returned(file: &impl MachineCode, function: &Range<LinkAddress>) -> Option<u32> {
     let sets = |one: &Instruction| {
         one.mnemonic() == Mnemonic::Mov

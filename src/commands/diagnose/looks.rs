@@ -5,15 +5,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::analysis::survey::DESCRIPTOR;
+use crate::analysis::waits::idle::Purposes;
 use crate::capture::snapshot::ThreadReader;
 use crate::diagnosis::activity::{Cause, Reader};
-use crate::diagnosis::evidence::{Cycle, Program, Queue, Spent, total};
+use crate::diagnosis::evidence::{Hang, HangKind, Program, Spent, total};
 use crate::inspect::dump::{Contents, Dump};
 use crate::inspect::file_locks::FileLocks;
+use crate::inspect::standstill;
+use crate::inspect::waits::Owner;
 use crate::process::{Inferior, procfs, sockets};
 use crate::profile::{Frame, FrameKind, NodeId, Tree};
-use crate::runtime::go::Goroutines;
-use crate::runtime::{Loaded, SuspendedTask};
+use crate::runtime::Loaded;
 use crate::stacks::StackOptions;
 use crate::symbolize::NamePlan;
 use crate::text::printable_path;
@@ -29,79 +31,79 @@ pub struct Looks<'a> {
 }
 
 /// A dump's stacks have no process at their root.
-fn spent_in(stacks: &Tree<Frame>, leaf: NodeId) -> Spent {
+pub(super) fn spent_in(stacks: &Tree<Frame>, leaf: NodeId) -> Spent {
     let mut frames = Vec::from_iter(stacks.ancestry(leaf).map(|node| stacks.frame(node).clone()));
     frames.push(Frame::new("", FrameKind::Task));
     frames.reverse();
     let mut rooted = Tree::default();
     let leaf = rooted.add(&frames, Weight::ONE);
-    Spent::of(Rc::new(Reader::default().read(&rooted, leaf, true, false)), Weight::ONE)
+    Spent::of(Rc::new(Reader::default().read(&rooted, leaf, true, &Purposes::default())), Weight::ONE)
 }
 
 impl Looks<'_> {
     pub fn add_to(&self, program: &mut Program) {
-        let waiting = BTreeSet::from_iter(program.last_waits.iter().map(|&(pid, _)| pid));
+        let waiting = BTreeSet::from_iter(program.last_waits.iter().map(|(task, _)| task.pid));
         let is_blocked = program.in_threads(total(program.spent_where(|one| one.cause == Cause::Lock))) > 0.1;
-        program.cycle =
-            waiting.into_iter().take(MAX_PROCESSES).filter(|_| is_blocked).find_map(|pid| self.cycle(pid));
+        let hangs = waiting.into_iter().take(MAX_PROCESSES).filter(|_| is_blocked);
+        program.hang = hangs
+            .filter_map(|pid| self.hang(program, pid))
+            .min_by_key(|hang| matches!(hang.kind, HangKind::LongHold(_)));
         if program.spent.iter().any(|one| one.activity.stack.iter().any(|name| name.starts_with("runtime.")))
         {
-            program.queued_goroutines = program
-                .processes
-                .keys()
-                .take(MAX_PROCESSES)
-                .filter_map(|&pid| self.queue(pid))
-                .max_by_key(|queue| queue.least);
+            let processes = program.processes.keys().take(MAX_PROCESSES);
+            program.queued_goroutines =
+                processes.filter_map(|&pid| self.goroutine_queues(pid)).flatten().collect();
         }
         add_connections(program);
     }
 
-    fn cycle(&self, pid: Pid) -> Option<Cycle> {
+    fn hang(&self, program: &Program, pid: Pid) -> Option<Hang> {
+        const STUCK_SHARE: f64 = 0.75;
+        const MIN_STUCK: Duration = Duration::from_secs(1);
         let inferior = Inferior::live(pid, self.names.debug_dirs.clone()).ok()?;
         let runtimes = Loaded::of(&inferior);
         let threads =
             ThreadReader::new(&inferior, &runtimes, None).all_threads(None, self.allows_bpf, &mut Vec::new());
         let contents = Contents { file_locks: FileLocks::read_for(&threads), threads, tasks: Vec::new() };
         let dump = Dump::of(&inferior, &runtimes, contents, self.stacks, self.names).ok()?;
-        let describe = |tid| {
-            let thread = dump.threads.iter().find(|thread| thread.tid == tid)?;
-            let activity = spent_in(&dump.stacks, thread.stack).activity;
-            Some((format!("thread {tid}, in {}, {}", activity.function()?, thread.wait.as_ref()?), activity))
+        let thread = |tid| dump.threads.iter().find(|thread| thread.tid == tid);
+        let describe = |tid, spent: Option<&Spent>| {
+            let thread = thread(tid)?;
+            let spent = spent.cloned().unwrap_or_else(|| spent_in(&dump.stacks, thread.stack));
+            Some((
+                format!("thread {tid}, in {}, {}", spent.activity.function()?, thread.wait.as_ref()?),
+                spent,
+            ))
         };
-        Some(Cycle {
-            pid,
-            threads: dump.deadlocks.first()?.iter().copied().map(describe).collect::<Option<_>>()?,
-        })
-    }
-
-    fn queue(&self, pid: Pid) -> Option<Queue> {
-        const LOOKS: u32 = 8;
-        const BETWEEN_LOOKS: Duration = Duration::from_millis(70);
-        let inferior = Inferior::live(pid, self.names.debug_dirs.clone()).ok()?;
-        let goroutines = Goroutines::of(&inferior)?.ok()?;
-        let (mut looks, mut tasks) = (Vec::new(), Vec::new());
-        for look in 0..LOOKS {
-            std::thread::sleep(BETWEEN_LOOKS * look.min(1));
-            let is_queued =
-                |task: &SuspendedTask| task.state.contains("Mutex") || task.state.starts_with("semacquire");
-            tasks = goroutines.suspended().0;
-            tasks.retain(is_queued);
-            (!tasks.is_empty()).then_some(())?;
-            looks.push(BTreeSet::from_iter(tasks.iter().map(|task| task.id.clone())));
+        if let Some(cycle) = dump.deadlocks.first() {
+            let threads = cycle.iter().map(|&tid| describe(tid, None)).collect::<Option<_>>()?;
+            return Some(Hang { pid, kind: HangKind::Cycle, threads });
         }
-        let contents = Contents { threads: Vec::new(), tasks, file_locks: FileLocks::default() };
-        let dump = Dump::of(&inferior, &Loaded::default(), contents, self.stacks, self.names).ok()?;
-        // Older versions give a WaitGroup the same reason as a mutex.
-        let is_on_mutex =
-            |stack| dump.stacks.ancestry(stack).any(|node| dump.stacks.frame(node).name.contains("Mutex)."));
-        let (waiters, others): (Vec<_>, Vec<_>) = dump.tasks.iter().partition(|task| is_on_mutex(task.stack));
-        looks.iter_mut().for_each(|ids| others.iter().for_each(|task| _ = ids.remove(&task.id)));
-        Some(Queue {
-            pid,
-            least: looks.iter().map(BTreeSet::len).min()?,
-            is_still: looks.windows(2).all(|pair| pair[0] == pair[1]),
-            waiters: waiters.into_iter().map(|task| spent_in(&dump.stacks, task.stack)).collect(),
-        })
+        // A wait that will give up, or that has ended since, is ordinary contention.
+        let goes_on = |tid, spent: &Spent| {
+            thread(tid).is_some_and(|thread| {
+                thread.wait.as_ref().is_some_and(|wait| !wait.has_timeout)
+                    && spent_in(&dump.stacks, thread.stack).activity.stack == spent.activity.stack
+            })
+        };
+        let least = program.length.mul_f64(STUCK_SHARE).max(MIN_STUCK);
+        let stuck = program
+            .last_waits
+            .iter()
+            .filter(|(task, wait)| task.pid == pid && wait.time >= least && goes_on(task.tid, wait));
+        let (waiters, threads): (Vec<_>, Vec<_>) =
+            stuck.filter_map(|(task, wait)| Some((task.tid, describe(task.tid, Some(wait))?))).unzip();
+        let holder = waiters.iter().find_map(|&tid| match thread(tid)?.wait.as_ref()?.owner {
+            Owner::Thread(holder) if !waiters.contains(&holder) => {
+                spent_in(&dump.stacks, thread(holder)?.stack).activity.function().cloned()
+            }
+            _ => None,
+        });
+        let kind = match standstill::is_for_good(&dump, pid, &waiters) {
+            true => HangKind::Standstill,
+            false => HangKind::LongHold(holder),
+        };
+        (!threads.is_empty()).then_some(Hang { pid, kind, threads })
     }
 }
 

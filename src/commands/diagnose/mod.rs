@@ -1,6 +1,7 @@
 //! `profile diagnose`.
 
 mod faults;
+mod goroutines;
 mod looks;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use self::looks::Looks;
 use super::session::{Session, SessionOptions};
 use super::{Presenter, print};
 use crate::analysis::survey::{Births, Survey};
+use crate::analysis::waits::idle::Purposes;
 use crate::capture::Backend;
 use crate::diagnosis::activity::Reader;
 use crate::diagnosis::evidence::{Program, Spent, total};
@@ -107,9 +109,10 @@ fn add_page_faults(programs: &mut [Program], faults: &Tree<Frame>) {
     for leaf in faults.leaves() {
         let name = faults.ancestry(leaf).last().map(|root| &faults.frame(root).name);
         if let Some(program) = programs.iter_mut().find(|program| Some(&program.name) == name) {
-            program
-                .page_faults
-                .push(Spent::of(Rc::new(reader.read(faults, leaf, false, false)), faults.own(leaf).weight));
+            program.page_faults.push(Spent::of(
+                Rc::new(reader.read(faults, leaf, false, &Purposes::default())),
+                faults.own(leaf).weight,
+            ));
         }
     }
 }

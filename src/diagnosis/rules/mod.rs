@@ -12,9 +12,10 @@ use super::evidence::{Program, Spent, total};
 use super::{Finding, Kind, Look};
 use crate::text::percent;
 
-pub const ALL: [fn(&Program) -> Option<Finding>; 15] = [
+pub const ALL: [fn(&Program) -> Option<Finding>; 16] = [
     waiting::deadlock,
     waiting::lock,
+    waiting::queue,
     waiting::goroutines,
     waiting::disk,
     waiting::network,

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::{Blame, heaviest, of_threads, share};
 use crate::diagnosis::activity::{Activity, Cause, Work};
-use crate::diagnosis::evidence::{Program, Spent, Turn, total};
+use crate::diagnosis::evidence::{Hang, HangKind, Program, Queue, Spent, Turn, total};
 use crate::diagnosis::{Finding, Kind, Look};
+use crate::runtime::go::Awaited;
 use crate::runtime::vocabulary::Chore;
 use crate::text::{counted, duration, percent};
-use crate::units::Weight;
 
 const OF_A_CYCLE: f64 = 1000.0;
 const OF_A_HANG: f64 = 100.0;
@@ -24,30 +24,46 @@ fn lock_name(name: &str, blame: &Blame<'_>) -> String {
 }
 
 pub fn deadlock(program: &Program) -> Option<Finding> {
-    const STUCK_SHARE: f64 = 0.75;
-    const MIN_STUCK: Duration = Duration::from_secs(1);
-    if let Some(cycle) = &program.cycle {
-        let first = Spent::of(cycle.threads.first()?.1.clone(), Weight::ONE);
-        let waits = Vec::from_iter(cycle.threads.iter().map(|(wait, _)| &**wait)).join("; ");
-        let summary =
-            format!("a deadlock of {}: {waits}.", counted(cycle.threads.len() as u64, "thread", "threads"));
-        return Some(Finding {
-            processes: vec![cycle.pid],
-            ..Blame::among(&[&first]).finding(program, Kind::Deadlock, OF_A_CYCLE, Look::Dump, summary)
-        });
-    }
-    let is_stuck = |one: &Spent| one.time >= program.length.mul_f64(STUCK_SHARE).max(MIN_STUCK);
-    let (processes, stuck): (Vec<_>, Vec<_>) =
-        program.last_waits.iter().filter(|(_, one)| is_stuck(one)).map(|(pid, one)| (*pid, one)).unzip();
-    let blame = Blame::among(&stuck);
+    const MAX_LISTED: usize = 4;
+    let hang = program.hang.as_ref()?;
+    let waits = Vec::from_iter(hang.threads.iter().map(|(wait, _)| &**wait));
+    let count = counted(waits.len() as u64, "thread", "threads");
+    let (summary, importance) = match hang.kind {
+        HangKind::Cycle => (format!("a deadlock of {count}: {}.", waits.join("; ")), OF_A_CYCLE),
+        HangKind::Standstill => {
+            let listed = waits[..waits.len().min(MAX_LISTED)].join("; ");
+            (
+                format!(
+                    "{count} waited for locks throughout, and no thread is left to let go of them: {listed}."
+                ),
+                OF_A_HANG,
+            )
+        }
+        HangKind::LongHold(_) => return None,
+    };
+    let blame = Blame::among(&[&hang.threads.first()?.1]);
+    Some(Finding {
+        processes: vec![hang.pid],
+        ..blame.finding(program, Kind::Deadlock, importance, Look::Dump, summary)
+    })
+}
+
+fn long_hold(program: &Program) -> Option<Finding> {
+    let Some(Hang { pid, kind: HangKind::LongHold(holder), threads }) = &program.hang else { return None };
+    let blame = Blame::among(&Vec::from_iter(threads.iter().map(|(_, wait)| wait)));
     let summary = format!(
-        "{} stuck on a lock throughout; {} has waited at least {} for {}.",
-        counted(stuck.len() as u64, "thread was", "threads were"),
+        "{} for a lock throughout; {} has waited at least {} for {}{}.",
+        counted(threads.len() as u64, "thread waited", "threads waited"),
         blame.function(),
         duration(blame.spent.iter().map(|one| one.time).max()?),
-        lock_name(&blame.most(|one| &one.activity.subject)?, &blame)
+        lock_name(&blame.most(|one| &one.activity.subject)?, &blame),
+        holder
+            .as_ref()
+            .map(|holder| format!(", held by a thread that is now in {holder}"))
+            .unwrap_or_default()
     );
-    Some(Finding { processes, ..blame.finding(program, Kind::Deadlock, OF_A_HANG, Look::Dump, summary) })
+    let finding = blame.finding(program, Kind::Lock, threads.len() as f64, Look::Dump, summary);
+    Some(Finding { processes: vec![*pid], ..finding })
 }
 
 /// Returns the number of threads that are blocked on average, if that matters.
@@ -72,7 +88,16 @@ fn without_quick_commits(mut spent: Vec<&Spent>) -> Vec<&Spent> {
     spent
 }
 
+/// A hold that outlasts the recording has no waker to name its holder, so a dump has to tell of it.
 pub fn lock(program: &Program) -> Option<Finding> {
+    const CLEARLY_MORE: f64 = 1.5;
+    match (long_hold(program), contention(program)) {
+        (Some(hold), Some(all)) if all.importance > CLEARLY_MORE * hold.importance => Some(all),
+        (hold, all) => hold.or(all),
+    }
+}
+
+fn contention(program: &Program) -> Option<Finding> {
     let all = without_quick_commits(program.spent_where(|one| one.cause == Cause::Lock));
     let (count, blame) =
         (blocked(program, &all)?, Blame::among(&heaviest(&all, |one| &one.activity.subject)));
@@ -95,25 +120,47 @@ pub fn lock(program: &Program) -> Option<Finding> {
     Some(blame.finding(program, Kind::Lock, count.max(1.0), Look::Locks, summary))
 }
 
-pub fn goroutines(program: &Program) -> Option<Finding> {
-    const MIN_QUEUED: usize = 2;
-    let queue = program
-        .queued_goroutines
-        .as_ref()
-        .filter(|queue| queue.least >= if queue.is_still { 1 } else { MIN_QUEUED })?;
-    let (blame, count) = (
-        Blame::among(&Vec::from_iter(&queue.waiters)),
-        counted(queue.least as u64, "goroutine", "goroutines"),
+pub fn queue(program: &Program) -> Option<Finding> {
+    let all = program.spent_where(|one| one.cause == Cause::Queue);
+    let (count, blame) = (blocked(program, &all)?, Blame::among(&all));
+    let summary = format!(
+        "on average {} queued for a resource, such as a pooled connection, most of it in {}.",
+        of_threads(count, "thread"),
+        blame.function()
     );
-    let (kind, importance, how) = match queue.is_still {
-        true => (Kind::Deadlock, OF_A_HANG, format!("the same {count}")),
-        false => (Kind::Lock, queue.least as f64, format!("at least {count}")),
+    Some(blame.finding(program, Kind::Queue, count, Look::Waits, summary))
+}
+
+pub fn goroutines(program: &Program) -> Option<Finding> {
+    let findings = program.queued_goroutines.iter().filter_map(|queue| goroutine_queue(program, queue));
+    findings.max_by(|one, other| one.importance.total_cmp(&other.importance))
+}
+
+fn goroutine_queue(program: &Program, queue: &Queue) -> Option<Finding> {
+    let (kind, least, awaited) = match queue.awaited {
+        Awaited::Mutex => (Kind::Lock, 0.7, "waited for a mutex"),
+        Awaited::Pool => (Kind::Queue, 0.7, "queued for a pooled connection or a semaphore"),
+        // Each stage of a pipeline waits for the next.
+        Awaited::Channel => (Kind::Queue, 3.0, "queued on a channel"),
     };
-    let summary = format!("{how} waited for a mutex at every look, most of them in {}.", blame.function());
-    Some(Finding {
-        processes: vec![queue.pid],
-        ..blame.finding(program, kind, importance, Look::Tasks, summary)
-    })
+    let finding = if queue.deadlocked.is_empty() {
+        let blame = Blame::among(&Vec::from_iter(&queue.waiters));
+        let summary = format!(
+            "on average {:.1} goroutines {awaited}, most of them in {}.",
+            queue.length,
+            blame.function()
+        );
+        (queue.length >= least).then(|| blame.finding(program, kind, queue.length, Look::Tasks, summary))?
+    } else {
+        let blame = Blame::among(&Vec::from_iter(&queue.deadlocked));
+        let summary = format!(
+            "{} for a mutex while holding one, as in {}, and no goroutine is left to let go of one.",
+            counted(queue.deadlocked.len() as u64, "goroutine waits", "goroutines wait"),
+            blame.function()
+        );
+        blame.finding(program, Kind::Deadlock, OF_A_HANG.max(queue.length), Look::Tasks, summary)
+    };
+    Some(Finding { processes: vec![queue.pid], ..finding })
 }
 
 fn blocking(

@@ -1,8 +1,12 @@
 //! What the waits and mappings of Go's runtime are for. `elf/go.rs` reads its tables.
 
+mod critical_sections;
 mod goroutines;
+mod queues;
 
+pub use self::critical_sections::{CriticalSections, Holding};
 pub use self::goroutines::Goroutines;
+pub use self::queues::{Awaited, package};
 use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Verdict, Vocabulary};
 
 const SCHEDULER: &[&str] = &[
@@ -38,6 +42,9 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
         "sync/*",
         "os.*",
         "net.*",
+        "net/*",
+        "database/sql.*",
+        "golang.org/x/*",
         "time.*",
         "bufio.*",
         "io.*",

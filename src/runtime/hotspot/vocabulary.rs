@@ -15,7 +15,6 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "java.lang.Thread.sleep*",
                 "java.util.concurrent.locks.*Lock.*",
                 "java.util.concurrent.locks.*Lock$*",
-                "java.util.concurrent.Semaphore*",
             ],
         ),
         (
@@ -29,6 +28,23 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "java.lang.ref.Reference.waitForReferencePendingList*",
                 "java.lang.ref.*ReferenceQueue.*",
                 "java.lang.VirtualThread.takeVirtualThreadListToUnblock*",
+            ],
+        ),
+        (
+            Meaning::RunsTask,
+            &[
+                "java.util.concurrent.ThreadPoolExecutor.runWorker*",
+                "java.util.concurrent.Executors$RunnableAdapter.call*",
+                "java.util.concurrent.FutureTask.run*",
+                "java.util.concurrent.ForkJoinTask.doExec*",
+            ],
+        ),
+        (
+            Meaning::Wraps(Call::Semaphore),
+            &[
+                "java.util.concurrent.Semaphore*",
+                "java.util.concurrent.*Queue.put*",
+                "java.util.concurrent.*Queue.offer*",
             ],
         ),
         (Meaning::Wraps(Call::Join), &["java.lang.Thread.join*"]),
@@ -55,7 +71,8 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "java.util.concurrent.SynchronousQueue.xfer*",
             ],
         ),
-        (Meaning::StartUp, &["java.lang.Thread.run*", "*$$Lambda*", "*.lambda$*"]),
+        (Meaning::StartUp, &["java.lang.Thread.run*", "*$$Lambda*"]),
+        (Meaning::Closure, &["*.lambda$*"]),
     ],
     verdict,
     arenas: &[(

@@ -6,6 +6,7 @@ mod containers;
 mod generators;
 mod gil;
 mod heap;
+mod holders;
 mod layout;
 mod objects;
 mod tasks;
@@ -24,6 +25,7 @@ use self::trampolines::{TrampolineFrames, Trampolines};
 pub use self::vocabulary::VOCABULARY;
 use super::cache::{Cache, CodeKey};
 use super::heap::Heap;
+use super::holders::{LockWait, OsThread};
 use super::loops::NativeCode;
 use super::{Activity, Calls, Gap, Language, Moment, Names, Runtime, RuntimeLock, ScriptSample, Tasks};
 use crate::process::{Inferior, PageCache, ProcessMemory};
@@ -83,6 +85,11 @@ fn read_code(layout: &Layout, sample: &ScriptSample<'_>, entry: &ScriptEntry) ->
 impl Runtime for CPython {
     fn lock_at(&self, memory: &dyn ProcessMemory, futex: Address) -> Option<RuntimeLock> {
         gil::waited_for(self.layout.as_ref()?, memory, futex)
+    }
+
+    fn lock_waits(&self, memory: &dyn ProcessMemory, threads: &[OsThread]) -> Vec<LockWait> {
+        let objects = Objects::new(self.layout.as_ref(), memory);
+        objects.map(|objects| holders::lock_waits(&objects, threads)).unwrap_or_default()
     }
 
     fn suspended_tasks(&self, inferior: &Inferior) -> Option<Result<Tasks>> {

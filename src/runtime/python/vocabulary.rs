@@ -28,7 +28,14 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "_shutdown (threading.py:*",
                 "*serve_forever (socketserver.py:*",
                 "*_run_once (base_events.py:*",
+                "QueueListener.dequeue (handlers.py:*",
             ],
+        ),
+        (Meaning::RunsTask, &["*run (thread.py:*", "*process_request_thread (socketserver.py:*"]),
+        (Meaning::Busy, &["*result (_base.py:*", "wait (_base.py:*", "as_completed (_base.py:*"]),
+        (
+            Meaning::Wraps(Call::Semaphore),
+            &["*acquire (threading.py:*", "Queue.put (queue.py:*", "put (queue.py:*"],
         ),
         (Meaning::Calls(Call::Poll), &["Connection._recv (connection.py:*"]),
         (Meaning::Wraps(Call::Accept), &["*accept (socket.py:*"]),
@@ -41,6 +48,8 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "get (queue.py:*",
                 "get (queues.py:*",
                 "_queue_SimpleQueue_get*",
+                // A stripped module has no name for that function, and waits nowhere else.
+                "[_queue.cpython-*",
             ],
         ),
         (
@@ -53,13 +62,9 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
         ),
         (
             Meaning::StartUp,
-            &[
-                "Thread.run (threading.py:*",
-                "run (threading.py:*",
-                "*_bootstrap* (threading.py:*",
-                "<lambda> (*",
-            ],
+            &["Thread.run (threading.py:*", "run (threading.py:*", "*_bootstrap* (threading.py:*"],
         ),
+        (Meaning::Closure, &["<lambda> (*", "<module> (*"]),
     ],
     verdict,
     built_lock,

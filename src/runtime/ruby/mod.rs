@@ -17,6 +17,7 @@ use super::{Activity, Calls, Gap, Language, Loader, Moment, Names, Request, Runt
 use crate::arch::{self, Registers};
 use crate::elf::{Binary, SymbolTable};
 use crate::process::ProcessMemory;
+use crate::profile::Frame;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::{Address, Bytes, LinkAddress};
 use crate::unwind::{Failure, InterpreterFrames, UserFrame, UserStack, step_out};
@@ -45,7 +46,11 @@ pub static LANGUAGE: Language = Language {
 static HEAP: Arena = Arena { name: "[Ruby heap]", advice: "ObjectSpace.dump_all shows what is in it" };
 
 pub static VOCABULARY: Vocabulary = Vocabulary {
-    frames: &[(Meaning::Idle, &["timer_thread_func"])],
+    frames: &[
+        (Meaning::Idle, &["timer_thread_func"]),
+        (Meaning::Closure, &["block in *", "block (* levels) in *", "<main> (*"]),
+        (Meaning::Plumbing, &["loop (<internal:*", "times (<internal:*", "synchronize (<internal:*"]),
+    ],
     verdict,
     arenas: &[(&HEAP, &["heap_page_allocate*", "heap_page_body_allocate"])],
     built_lock,
@@ -68,14 +73,8 @@ fn built_lock(frames: &[&str]) -> Option<LockKind> {
         .any(|name| ["[libruby", "rb_", "ruby_"].iter().any(|start| name.starts_with(start)))
         .then_some(())?;
     has(&["pthread_cond_"]).then_some(())?;
-    // From 4.0 on, some built-in methods are written in Ruby.
-    let built_in = frames[script]
-        .strip_suffix(" [C]")
-        .or(frames[script].split_once(" (<internal:").map(|(name, _)| name));
-    match built_in {
-        Some("synchronize" | "lock" | "enter" | "mon_enter" | "mon_synchronize") => {
-            Some(LockKind("Ruby mutex", Identity::Taker))
-        }
+    match built_in(frames[script]) {
+        Some(method) if takes_a_mutex(method) => Some(LockKind("Ruby mutex", Identity::Taker)),
         _ if has(&[
             "gvl_acquire",
             "thread_sched_to_running",
@@ -94,15 +93,48 @@ fn built_lock(frames: &[&str]) -> Option<LockKind> {
 /// still have to wait for the global lock under any method, which shows only where the library has symbols.
 fn verdict(frames: &[&str], call: Option<Call>) -> Option<Verdict> {
     frames.iter().find(|name| ["[libruby", "rb_", "ruby_"].iter().any(|start| name.starts_with(start)))?;
-    let asker = frames.iter().position(|name| name.ends_with(" [C]") || name.ends_with(')'))?;
-    let is_queue = frames[asker].starts_with("pop (<internal:thread_sync>");
-    match frames[asker].strip_suffix(" [C]") {
-        _ if frames[..asker].iter().any(|name| name.starts_with("gvl_acquire")) => Some(Verdict::Busy),
-        Some("synchronize" | "lock" | "enter" | "mon_enter" | "flock") => Some(Verdict::Busy),
-        // An array has the first two as well, and may wait for a page in them.
-        Some("pop" | "join" | "accept") if call.is_some() => Some(Verdict::Idle { asker }),
-        _ => is_queue.then_some(Verdict::Idle { asker }),
+    let method = frames.iter().position(|name| name.ends_with(" [C]") || name.ends_with(')'))?;
+    let wraps = |call, method| Some(Verdict::Wraps { call, method });
+    let is_for_condition = frames.get(method + 1).is_some_and(|caller| built_in(caller) == Some("wait"));
+    match built_in(frames[method])? {
+        _ if frames[..method].iter().any(|name| name.starts_with("gvl_acquire")) => Some(Verdict::Busy),
+        name if takes_a_mutex(name) || name == "flock" => Some(Verdict::Busy),
+        // An array has `pop` and `join` as well, and may wait for a page in them.
+        _ if call.is_none() => None,
+        "pop" | "shift" | "deq" => wraps(Call::Queue, method),
+        "join" => wraps(Call::Join, method),
+        "accept" => wraps(Call::Accept, method),
+        "sleep" if is_for_condition => wraps(Call::Event, method + 1),
+        "wait" if call == Some(Call::Condition) => wraps(Call::Event, method),
+        "select" => wraps(call?, method),
+        _ => None,
     }
+}
+
+/// What a thread's stack shows of its dealings with mutexes and monitors.
+pub struct Mutexes {
+    pub awaits_one: bool,
+    pub holds_one: bool,
+}
+
+impl Mutexes {
+    /// `frames` are leaf first.
+    pub fn of(frames: &[&Frame]) -> Self {
+        let mut methods = frames.iter().filter(|frame| frame.is_script()).map(|frame| built_in(&frame.name));
+        Self {
+            awaits_one: methods.next().flatten().is_some_and(takes_a_mutex),
+            holds_one: methods.flatten().any(takes_a_mutex),
+        }
+    }
+}
+
+fn takes_a_mutex(method: &str) -> bool {
+    ["synchronize", "lock", "enter", "mon_enter", "mon_synchronize"].contains(&method)
+}
+
+/// From 4.0 on, some built-in methods are written in Ruby.
+fn built_in(frame: &str) -> Option<&str> {
+    frame.strip_suffix(" [C]").or(frame.split_once(" (<internal:").map(|(name, _)| name))
 }
 
 fn detect(binary: &Binary) -> Option<Loader> {

@@ -1,0 +1,52 @@
+//! What the threads that run one routine do, taken together.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::stack::{Evidence, Position};
+use crate::profile::NodeId;
+use crate::units::Task;
+
+/// Each time in it is a number of threads that spend all their time so.
+#[derive(Default)]
+pub struct Siblings {
+    threads: FxHashMap<Task, FxHashSet<NodeId>>,
+    /// The time in which they may be waiting for work, or queueing.
+    queued: f64,
+    on_locks: f64,
+    /// The time in each other place where they sleep.
+    elsewhere: FxHashMap<NodeId, f64>,
+}
+
+impl Siblings {
+    pub fn add_thread(&mut self, task: Task, position: &Position) {
+        self.threads.entry(task).or_default().extend(position.place.filter(|_| !position.is_for_a_lock));
+    }
+
+    pub fn add_time(&mut self, position: &Position, time: f64) {
+        match position.place {
+            Some(_) if position.wait.is_some() => self.queued += time,
+            Some(_) if position.is_for_a_lock => self.on_locks += time,
+            Some(place) => *self.elsewhere.entry(place).or_default() += time,
+            None => {}
+        }
+    }
+
+    /// While threads queue for a pool of N, just N others have its resources at every moment. The number of threads
+    /// that a queue of jobs keeps busy varies, and so its mean is seldom whole.
+    pub fn may_hold_a_pool(&self, evidence: Evidence) -> bool {
+        const TOLERANCE: f64 = 0.1;
+        const CONTENDED: f64 = 0.5;
+        // A lock lets one thread through at a time too, and then explains the number.
+        if evidence == Evidence::InRoutine && self.on_locks >= CONTENDED {
+            return false;
+        }
+        let is_whole = |busy: f64| busy.round() >= 1.0 && (busy - busy.round()).abs() <= TOLERANCE;
+        is_whole(self.threads.len() as f64 - self.queued) || self.elsewhere.values().copied().any(is_whole)
+    }
+
+    /// Tells whether any of them has slept both at `place` and in other work.
+    pub fn take_turns_at(&self, place: NodeId) -> bool {
+        let works = |places: &FxHashSet<NodeId>| places.iter().any(|one| self.elsewhere.contains_key(one));
+        self.threads.values().any(|places| places.contains(&place) && works(places))
+    }
+}

@@ -1,0 +1,130 @@
+//! Which lock each thread waits for, and who holds it. An `RLock` records its owner. A `Lock` does not, but a `with`
+//! statement keeps it on the value stack of the holder's frame.
+
+use rustc_hash::FxHashMap;
+
+use super::code::Code;
+use super::layout::list;
+use super::objects::Objects;
+use crate::runtime::holders::{LockWait, OsThread, is_descriptor_of};
+use crate::units::{Address, Tid};
+
+const MAX_FRAMES: usize = 4096;
+const MAX_SLOTS: u64 = 64;
+
+pub fn lock_waits(objects: &Objects<'_>, threads: &[OsThread]) -> Vec<LockWait> {
+    const RLOCK_OWNER: u8 = 24;
+    let (layout, memory) = (objects.layout, objects.memory);
+    let thread_of = |descriptor| {
+        let is_it = |pointer| is_descriptor_of(Address(descriptor), pointer);
+        threads.iter().find(|thread| thread.thread_pointer.is_some_and(is_it))
+    };
+    let (mut waits, mut holders) = (Vec::new(), FxHashMap::<u64, Option<Tid>>::default());
+    for state in layout.thread_states(memory) {
+        let Some(thread) = thread_of(memory.word(state, layout.frames.thread_id)) else { continue };
+        let frames = frames(objects, state);
+        let Some(&top) = frames.first() else { continue };
+        waits.extend(
+            thread.futex.and_then(|futex| awaited(objects, top, futex)).map(|lock| (thread.tid, lock)),
+        );
+        if !is_in_a_condition(objects, &frames) {
+            for lock in frames.iter().filter_map(|&frame| entered(objects, frame)).flatten() {
+                // Code may release a lock inside its `with`, and then two threads seem to hold it.
+                let holder = holders.entry(lock).or_insert(Some(thread.tid));
+                *holder = holder.filter(|&tid| tid == thread.tid);
+            }
+        }
+    }
+    let describe = |(waiter, lock)| {
+        let holder = match objects.type_of(lock).is_some_and(|kind| kind.built_on == "_thread.RLock") {
+            true => thread_of(memory.word(lock, RLOCK_OWNER)).map(|thread| thread.tid),
+            false => holders.get(&lock).copied().flatten(),
+        };
+        LockWait { waiter, lock: Address(lock), holder, is_polled: false }
+    };
+    waits.into_iter().map(describe).collect()
+}
+
+/// Returns a thread's frames, leaf first.
+fn frames(objects: &Objects<'_>, state: u64) -> Vec<u64> {
+    let (at, memory) = (&objects.layout.frames, objects.memory);
+    let top = memory.word(state, at.top_frame);
+    let top = if at.has_c_frames != 0 { memory.word(top, at.c_frame_top) } else { top };
+    let has_code =
+        |&frame: &u64| objects.type_of(objects.code_of(frame)).is_some_and(|kind| kind.name == "code");
+    list(memory, top, at.previous).take(MAX_FRAMES).filter(has_code).collect()
+}
+
+/// A condition lets go of its lock while it waits, though its caller is still inside the `with`.
+fn is_in_a_condition(objects: &Objects<'_>, frames: &[u64]) -> bool {
+    let read = |&frame: &u64| Code::read(objects.layout, objects.memory, objects.code_of(frame));
+    let mut nearest = frames.iter().take(2).filter_map(read);
+    nearest.any(|code| code.file.ends_with("/threading.py") && code.name.ends_with("wait"))
+}
+
+/// Returns the lock that a slot of a value stack holds, by itself or as the receiver of a bound method.
+fn lock_in(objects: &Objects<'_>, slot: u64) -> Option<u64> {
+    const RECEIVER: u8 = 24;
+    // From 3.14 on, the low bits of a slot are flags.
+    let object = objects.memory.word(slot, 0u8) & !3;
+    let is_bound = objects.type_of(object)?.name.starts_with("builtin_");
+    let lock = if is_bound { objects.memory.word(object, RECEIVER) } else { object };
+    ["_thread.lock", "_thread.RLock"].contains(&&*objects.type_of(lock)?.built_on).then_some(lock)
+}
+
+fn slots(objects: &Objects<'_>, frame: u64, count: u64) -> Option<impl Iterator<Item = u64> + use<>> {
+    const HEAP_FRAME_STACK: u8 = 64;
+    let (layout, memory) = (objects.layout, objects.memory);
+    let start = if layout.frames.has_heap_frames != 0 {
+        memory.word(frame, HEAP_FRAME_STACK)
+    } else {
+        // The number of a code object's variables follows its first line.
+        let variables = memory.word(objects.code_of(frame), layout.first_line + 4) as u32;
+        objects.first_local(frame)?.wrapping_add(8 * u64::from(variables))
+    };
+    Some((0..count.min(MAX_SLOTS)).map(move |index| start.wrapping_add(8 * index)))
+}
+
+/// A slot may be stale, so the lock has to be the one that the futex belongs to.
+fn awaited(objects: &Objects<'_>, frame: u64, futex: Address) -> Option<u64> {
+    const STATE: u64 = 16;
+    // From 3.13 on, a thread sleeps on a semaphore of its own, which follows the address of what it waits for.
+    let parked_on = (objects.layout.minor >= 13).then(|| objects.memory.word(futex.offset(-8).0, 0u8));
+    slots(objects, frame, MAX_SLOTS)?.filter_map(|slot| lock_in(objects, slot)).find(|&lock| {
+        let pointer = objects.memory.word(lock, STATE);
+        pointer == futex.0 || parked_on.is_some_and(|place| place == lock + STATE || place == pointer)
+    })
+}
+
+/// Returns the locks of the `with` statements that a frame is inside.
+fn entered(objects: &Objects<'_>, frame: u64) -> Option<Vec<u64>> {
+    let slots = slots(objects, frame, kept_slots(objects, frame)?)?;
+    Some(slots.filter_map(|slot| lock_in(objects, slot)).collect())
+}
+
+/// Returns how much of the value stack the innermost exception handler keeps. A `with` has one, from when it has been entered.
+fn kept_slots(objects: &Objects<'_>, frame: u64) -> Option<u64> {
+    const EXCEPTION_TABLE: u8 = 40;
+    const MAX_BLOCKS: u32 = 20;
+    let (layout, memory, code) = (objects.layout, objects.memory, objects.code_of(frame));
+    let instruction = u64::from(layout.frames.instruction);
+    if layout.frames.has_heap_frames != 0 {
+        // The instruction is followed by a line, a number of blocks, a state, and the blocks, which end in their depth.
+        let blocks = Some(memory.word(frame, instruction + 8) as u32)
+            .filter(|count| (1..=MAX_BLOCKS).contains(count))?;
+        return Some(memory.word(frame, instruction + 12 + 12 * u64::from(blocks)) & 0xffff_ffff);
+    }
+    let table = memory.word(code, EXCEPTION_TABLE);
+    let table = memory.bytes(table.wrapping_add(32), memory.word(table, 16u8))?;
+    depth_at(&table, Code::offset_of(layout, code, memory.word(frame, instruction)) / 2)
+}
+
+/// Each entry is four numbers: a start, a length, a handler, and twice a depth. They have six bits to a byte, high bits first.
+fn depth_at(exception_table: &[u8], instruction: u64) -> Option<u64> {
+    let number = |bytes: &[u8]| bytes.iter().fold(0u64, |number, byte| number << 6 | u64::from(byte & 0x3f));
+    let numbers = Vec::from_iter(exception_table.split_inclusive(|byte| byte & 0x40 == 0).map(number));
+    let covers = |&&[start, length, _, _]: &&[u64; 4]| {
+        instruction.checked_sub(start).is_some_and(|within| within < length)
+    };
+    numbers.as_chunks().0.iter().find(covers).map(|[.., depth]| depth >> 1)
+}

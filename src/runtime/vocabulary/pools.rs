@@ -1,0 +1,83 @@
+//! Where well-known servers and libraries wait for work, and where they make their callers queue for a resource.
+
+use super::{Call, Meaning, Vocabulary};
+
+/// Until Python 3.10, a method goes without its class.
+pub static VOCABULARY: Vocabulary = Vocabulary {
+    frames: &[
+        (
+            Meaning::Idle,
+            &[
+                // gunicorn, uvicorn, AnyIO, cheroot, waitress, psycopg_pool and gevent.
+                "*wait_for_signals (arbiter.py:*",
+                "*sleep (arbiter.py:*",
+                "SyncWorker.wait (sync.py:*",
+                "wait (sync.py:*",
+                "*run (multiprocess.py:*",
+                "WorkerThread.run (_asyncio.py:*",
+                "*_process_connections_until_interrupted (threadpool.py:*",
+                "*handler_thread (task.py:*",
+                "poll* (wasyncore.py:*",
+                "ConnectionPool.worker (pool.py:*",
+                "Scheduler.run (sched.py:*",
+                "*wait (_threading.py:*",
+                // Puma.
+                "block *in spawn_thread (thread_pool.rb:*",
+                "handle_servers (server.rb:*",
+                // Tomcat and Jetty.
+                "org.apache.tomcat.util.threads.ThreadPoolExecutor.getTask*",
+                "org.eclipse.jetty.util.thread.QueuedThreadPool*.idleJobPoll*",
+                "org.eclipse.jetty.util.thread.ReservedThreadExecutor$ReservedThread.*Wait*",
+                // GLib.
+                "g_main_context_*",
+                "g_thread_pool_*",
+            ],
+        ),
+        (
+            Meaning::RunsTask,
+            &[
+                "org.apache.tomcat.util.threads.ThreadPoolExecutor.runWorker*",
+                "org.eclipse.jetty.util.thread.QueuedThreadPool.runJob*",
+            ],
+        ),
+        (
+            Meaning::Pool,
+            &[
+                // SQLAlchemy, psycopg_pool, urllib3 and redis-py.
+                "*_do_get (impl.py:*",
+                "*getconn (pool.py:*",
+                "*_get_conn (connectionpool.py:*",
+                "BlockingConnectionPool.get_connection (*",
+                // connection_pool and Active Record.
+                "checkout (connection_pool.rb:*",
+                "com.zaxxer.hikari.util.ConcurrentBag.borrow*",
+                "org.apache.commons.pool2.impl.Generic*ObjectPool.borrowObject*",
+                "org.apache.tomcat.jdbc.pool.ConnectionPool.borrowConnection*",
+            ],
+        ),
+        (
+            Meaning::Wraps(Call::Queue),
+            &[
+                "Queue.get (_acompat.py:*",
+                "org.apache.tomcat.util.threads.TaskQueue.*",
+                "org.eclipse.jetty.util.BlockingArrayQueue.take*",
+                "org.eclipse.jetty.util.BlockingArrayQueue.poll*",
+                "g_async_queue_*pop*",
+            ],
+        ),
+        (
+            Meaning::Plumbing,
+            &[
+                "uv_cond_*wait",
+                "uv_*sem_wait",
+                "g_cond_wait*",
+                "g_poll",
+                "apr_thread_cond_*wait",
+                "ngx_thread_cond_wait",
+                "boost::condition_variable*",
+                "absl::*CondVar::Wait*",
+            ],
+        ),
+    ],
+    ..Vocabulary::EMPTY
+};
