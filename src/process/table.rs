@@ -226,6 +226,11 @@ impl<R: Runtimes> ProcessTable<R> {
         self.adopt(task.pid).thread_name(task)
     }
 
+    /// Tells whether `text` is in its command line or its environment, as far as those can be read.
+    pub fn was_started_with(&self, pid: Pid, text: &str) -> bool {
+        super::procfs::was_started_with(pid, text) == Some(true)
+    }
+
     pub fn is_alive(&self, pid: Pid) -> bool {
         self.known.get(&pid).is_some_and(Process::is_alive)
     }

@@ -184,8 +184,9 @@ impl<A: Analysis + ?Sized> Recorder<A> {
         self.source.drain(self.order.inbox());
         self.pipeline.process(self.order.release_before(end.time));
         let readings = self.meter.end_period(end.time, &mut *self.source);
-        let next =
+        let mut next =
             self.pipeline.next_pool(&readings.capture).context("cannot start the next period's workers")?;
+        next.handover = self.pipeline.stacks.handover.next();
         let findings = self.pipeline.end_period(end);
         Ok(Period::new(
             findings,

@@ -12,7 +12,7 @@ use crate::process::machine::is_short_of_files;
 use crate::profile::{Unit, only_scripts};
 use crate::report::cost;
 use crate::sink::{Aggregate, Recording};
-use crate::stacks::{Level, StackPool, UnnamedStacks};
+use crate::stacks::{Handover, Level, StackPool, UnnamedStacks};
 
 /// What the pipeline made of one period, but for its stacks.
 pub struct Gathered<F> {
@@ -29,6 +29,7 @@ pub struct Gathered<F> {
 pub struct Period<F> {
     gathered: Gathered<F>,
     stacks: UnnamedStacks,
+    handover: Handover,
     readings: Readings,
     level: Level,
     start: SystemTime,
@@ -38,10 +39,11 @@ pub struct Period<F> {
 impl<F: Findings> Period<F> {
     pub(super) fn new(
         gathered: Gathered<F>,
-        pool: StackPool,
+        mut pool: StackPool,
         readings: Readings,
         source: &mut dyn Source,
     ) -> Self {
+        let handover = std::mem::take(&mut pool.handover);
         let (level, mut stacks) = (pool.options.level, pool.finish());
         if readings.capture.names_kernel {
             stacks.name_kernel_by(|address| source.kernel_function(address));
@@ -49,6 +51,7 @@ impl<F: Findings> Period<F> {
         Self {
             gathered,
             stacks,
+            handover,
             level,
             start: readings.start.on_the_clock(),
             readings,
@@ -58,11 +61,13 @@ impl<F: Findings> Period<F> {
 
     /// Waits for the names, which may take long.
     pub fn finish(self) -> Recording<F> {
-        let Self { gathered, mut stacks, readings, level, start, is_short_of_files } = self;
+        let Self { gathered, mut stacks, mut handover, readings, level, start, is_short_of_files } = self;
         let Gathered { metric, needs, mut findings, mut aggregate, processes, warnings, error } = gathered;
+        handover.restore(&mut stacks);
         aggregate.settle();
         aggregate.weights().for_each(|(place, weight)| stacks.weigh(place, weight));
         let mut named = stacks.name(&processes.jits, metric.unit != Unit::Samples);
+        handover.pass_on(&mut named);
         log::info!("named {} distinct frames", named.tree.frames().len());
         let relabel = |label: &Arc<str>| processes.relabelled.get(label).unwrap_or(label).clone();
         let mut graph = aggregate.graph(&named, readings.length, needs.sifts, relabel);

@@ -88,6 +88,11 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
             "goroutines' waits for channels and for the network: profile dump --tasks lists them".into(),
         ),
         (
+            has("runtime.sysmon") || !scripts.is_empty(),
+            "how much is allocated in a runtime's own heap, and by whom: only its collector's time is judged"
+                .into(),
+        ),
+        (
             has("[python") || has("[libpython"),
             "Python's garbage collector apart from its allocator: the interpreter has no symbols".into(),
         ),

@@ -1,5 +1,6 @@
 //! The worker pool: from a raw stack to a `StackId`, and from those to named frames.
 
+mod carried;
 mod frames;
 mod naming;
 mod pending;
@@ -8,6 +9,7 @@ mod quality;
 mod splice;
 mod worker;
 
+pub use self::carried::Handover;
 pub use self::frames::{Marker, RawFrame};
 pub use self::naming::{NameGap, NamedStacks, UnnamedStacks};
 pub use self::pending::{PendingStack, Top};

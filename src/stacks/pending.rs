@@ -29,6 +29,8 @@ pub enum Top {
     Label(Arc<str>),
     /// This is drawn in place of the frames, which only happened to be there.
     Alone(&'static str),
+    /// Nothing goes on top, and this marker goes beneath the frames.
+    Beneath(&'static str),
     Runnable,
     /// This is the stack that ended the wait, if that was seen.
     Waker(Option<Box<PendingStack>>),

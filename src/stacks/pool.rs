@@ -1,11 +1,13 @@
 //! The pool that unwinds stacks, and its queue.
 
+use std::hash::{Hash, Hasher};
 use std::io;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
+use super::carried::Handover;
 use super::quality::Outcome;
 use super::worker::{Unwound, Worker};
 use super::{PendingStack, StackOptions, UnnamedStacks};
@@ -20,7 +22,7 @@ const BATCH_BYTES: Bytes = Bytes::kib(512);
 /// When the queue is full the rings fill up, and the kernel counts what it then drops.
 const QUEUED_BATCHES_PER_WORKER: usize = 8;
 
-/// Stands for a stack from the moment that it is submitted. It holds for one period.
+/// Stands for a stack from the moment that it is submitted. It holds for one period, unless it is carried.
 #[derive(Clone, Default)]
 pub struct StackId(Arc<OnceLock<StackPlace>>);
 
@@ -43,6 +45,21 @@ impl StackId {
     }
 }
 
+/// Two ids are equal if one is a copy of the other.
+impl PartialEq for StackId {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for StackId {}
+
+impl Hash for StackId {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        Arc::as_ptr(&self.0).hash(hasher);
+    }
+}
+
 pub(super) type Job = (PendingStack, StackId);
 
 pub struct StackPool {
@@ -55,6 +72,7 @@ pub struct StackPool {
     threads: Vec<JoinHandle<Unwound>>,
     /// This serves `peek`.
     unwinder: Option<Box<Unwinder>>,
+    pub handover: Handover,
 }
 
 impl StackPool {
@@ -81,6 +99,7 @@ impl StackPool {
             batch_bytes: Bytes(0),
             threads,
             unwinder: None,
+            handover: Handover::default(),
         })
     }
 

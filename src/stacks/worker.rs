@@ -81,6 +81,9 @@ impl Worker {
 
     fn add(&mut self, pending: &PendingStack) -> StackPlace {
         self.stack.clear();
+        if let Top::Beneath(name) = pending.top {
+            self.push_label(name.into(), FrameKind::Marker);
+        }
         let has_frames = !matches!(pending.top, Top::Alone(_));
         let (outcome, mut waker) = (if has_frames { self.push_frames(pending) } else { Ok(()).into() }, None);
         let mut top = &pending.top;
@@ -89,7 +92,7 @@ impl Worker {
             top = rest;
         }
         match top {
-            Top::Nothing | Top::After(..) => {}
+            Top::Nothing | Top::Beneath(_) | Top::After(..) => {}
             Top::Alone(name) => self.push_label((*name).into(), FrameKind::Marker),
             Top::Label(text) => self.push_label(text.clone(), FrameKind::Task),
             Top::Runnable => self.stack.push(RawFrame::Marker(Marker::Runnable)),

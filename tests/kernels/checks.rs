@@ -86,7 +86,7 @@ impl Check {
             Truth::Conserved { frames, figure, factor } => assert_conserved(
                 &said.stacks(),
                 frames,
-                said.measured(figure) * factor - leaks_reported_lost(said),
+                said.measured(figure) * factor + lost_but_freed(said),
             ),
         }
     }
@@ -94,7 +94,7 @@ impl Check {
 
 /// Nothing tells whether a block that was lost has leaked, so `--leaks` gives its bytes in the summary, and draws no
 /// `[lost]`. The fixture leaks every second block.
-fn leaks_reported_lost(said: &Finished) -> f64 {
+fn lost_but_freed(said: &Finished) -> f64 {
     let Some((before, _)) = said.stderr.split_once(" bytes that were asked for are not followed") else {
         return 0.0;
     };

@@ -212,7 +212,9 @@ fn hits_that_are_lost_are_reported() {
     target.finish();
     std::thread::sleep(Duration::from_millis(50));
     recording.signal(Signal::CONT);
-    recording.finish().assert_says("a lost free makes --leaks overstate");
+    let said = recording.finish();
+    said.assert_says("a lost free makes --leaks overstate");
+    assert!(said.stacks().weight("[lost]") > 0.0, "{}", said.stderr);
 }
 
 fn an_unknown_name_gets_its_nearest_matches_before_the_launch_where_that_can_be_told() {

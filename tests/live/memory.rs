@@ -1,6 +1,10 @@
 //! `--alloc` and `--leaks`.
 
-use crate::support::{KNOWN_ALLOCATIONS, Lab, STATIC_LIBC, assert_within, require_installed};
+use rustix::process::Signal;
+
+use crate::support::programs::javas;
+use crate::support::store::Store;
+use crate::support::{KNOWN_ALLOCATIONS, Lab, Running, STATIC_LIBC, assert_within, require_installed, run};
 
 fn assert_exact(lab: &Lab, fixture: &str) {
     for (flag, expected) in [
@@ -99,7 +103,81 @@ fn past_the_budget_bytes_are_sampled_without_bias_and_that_is_said() {
     }
 }
 
+fn what_is_held_rises_from_period_to_period_until_it_is_freed() {
+    let lab = Lab::with_bpf();
+    lab.build("drip");
+    let store = Store::accepting();
+    let flags = format!("--every 200ms -o %s.%3f.folded -o %s.%3f.html --push {}", store.url());
+    lab.sh(&format!("$PROFILE --leaks {flags} -- ./drip < /dev/null")).assert_says("followed for");
+    let log = store.log();
+    let files = lab.sh("ls *.folded").stdout;
+    let periods = Vec::from_iter(files.lines().map(|name| lab.sh(&format!("cat {name}")).stacks()));
+    let [leaked, borrowed] = ["main;leak", "main;borrow"]
+        .map(|frames| Vec::from_iter(periods.iter().map(|one| one.weight(frames))));
+    assert!(leaked.len() > 4 && leaked.is_sorted() && leaked.last() == Some(&300_000.0), "{leaked:?}");
+    assert!(borrowed.iter().filter(|&&bytes| bytes == 500_000.0).count() > 1, "{borrowed:?}");
+    assert_eq!(borrowed.last(), Some(&0.0));
+    let pushed = log.profiles.iter().map(|one| log.stacks(|other| other.id == one.id).weight("main;leak"));
+    assert_eq!(Vec::from_iter(pushed), leaked);
+    let report = lab.sh("$PROFILE render -f $(ls *.html | tail -1)").stacks();
+    assert_eq!(report.weight("main;leak"), 300_000.0);
+}
+
+fn top_and_a_trigger_show_all_that_is_held() {
+    let lab = Lab::with_bpf();
+    lab.build("drip");
+    lab.sh("$PROFILE top --leaks --every 200ms -o top.folded -- ./drip < /dev/null");
+    assert_eq!(lab.sh("cat top.folded").stacks().weight("main;leak"), 300_000.0);
+    let mut target = lab.start("./drip");
+    let line = format!("exec $PROFILE -f --leaks --trigger SIGUSR1 -p {}", target.pid());
+    let recording = Running::until_recording(&mut lab.shell(&line));
+    target.go();
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    recording.signal(Signal::USR1);
+    let said = recording.finish();
+    assert!(said.stacks().weight("main;leak") >= 10_000.0, "{}", said.stderr);
+    said.assert_says("bytes still held");
+}
+
+fn a_heap_that_is_not_seen_is_named_in_the_picture_and_the_summary() {
+    require_installed(STATIC_LIBC);
+    require_installed("go python3");
+    let lab = Lab::with_bpf();
+    let (java, _) = javas(&lab, "Busy").remove(0);
+    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
+    lab.sh(&format!("GOCACHE={cache} go build -ldflags '-s -w' -o busy $FIXTURES/programs/busy.go"));
+    lab.build_with("heap", "-O2 -static -s");
+    let hoard = "/usr/bin/python3 $FIXTURES/programs/hoard.py";
+    for (command, name) in
+        [(&*format!("{java} Busy 2"), "JVM"), ("./busy 2", "Go"), (hoard, "Python"), ("./heap", "malloc")]
+    {
+        let said = lab.sh(&format!("$PROFILE --alloc -t 0.5 -o a.folded -o a.svg -- {command} < /dev/null"));
+        said.assert_says(&format!("what is allocated within the {name} heap is not seen"));
+        lab.sh(&format!("grep 'no view into the {name} heap' a.svg"));
+        let stacks = lab.sh("cat a.folded").stacks();
+        let marked = stacks.weight(&format!("[no view into the {name} heap]"))
+            + stacks.weight(&format!("[{name} heap]"));
+        assert!(marked > 0.0, "{stacks:?}");
+    }
+    // Neither of these has anything to hide.
+    lab.build("heap");
+    for line in [
+        "$PROFILE -f --alloc -- ./heap",
+        &format!("PYTHONMALLOC=malloc $PROFILE -f --alloc -t 0.5 -- {hoard}"),
+    ] {
+        let said = lab.sh(&format!("{line} < /dev/null"));
+        assert!(!said.stdout.contains("[no view") && !said.stderr.contains("not seen"), "{}", said.stderr);
+    }
+    let idle = lab.start("./busy 9");
+    let said = run(&mut lab.shell(&format!("$PROFILE -f --leaks -t 0.2 -p {}", idle.pid())));
+    said.assert_says("/debug/pprof/heap");
+    assert!(!said.stderr.contains("nothing that was allocated"), "{}", said.stderr);
+}
+
 crate::tests! {
+    what_is_held_rises_from_period_to_period_until_it_is_freed,
+    top_and_a_trigger_show_all_that_is_held,
+    a_heap_that_is_not_seen_is_named_in_the_picture_and_the_summary,
     every_byte_is_counted_once_in_the_shared_and_the_static_c_library,
     every_byte_is_counted_once_in_jemalloc,
     threads_that_leak_at_once_are_unharmed_and_counted_exactly,

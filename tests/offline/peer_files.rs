@@ -120,7 +120,8 @@ fn damaged_json_is_refused() {
         assert!(text.contains(sound), "{sound}");
         profile("render", &[text.replace(sound, damaged).as_bytes()]).fails(1, "cannot read");
     }
-    let swollen = format!("{{\"meta\": 1, \"threads\": [{}{{\"stackTable\": {{}}}}]}}", "{},".repeat(8 << 20));
+    let swollen =
+        format!("{{\"meta\": 1, \"threads\": [{}{{\"stackTable\": {{}}}}]}}", "{},".repeat(8 << 20));
     profile("render", &[swollen.as_bytes()]).fails(1, "--max-memory");
 }
 

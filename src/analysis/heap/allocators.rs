@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use syscalls::Sysno;
 
+use super::unseen::FilesWithHeaps;
 use super::unwatched::Unwatched;
 use crate::arch::Convention;
 use crate::capture::{Point, ProbeSettings};
@@ -32,6 +33,7 @@ pub struct Allocators {
     pub named: Vec<Allocator>,
     pub tracks_frees: bool,
     pub unwatched: Arc<Unwatched>,
+    pub files_with_heaps: Arc<FilesWithHeaps>,
 }
 
 impl ProbeSet for Allocators {
@@ -54,7 +56,11 @@ impl ProbeSet for Allocators {
     }
 
     fn in_file(&self, file: &UserFile<'_>, find: &mut FindFunctions<'_>) -> Result<Planned> {
-        let mut planned = if self.named.is_empty() { usual(file, self)? } else { Vec::new() };
+        let mut planned = Vec::new();
+        if self.named.is_empty() {
+            planned = usual(file, self)?;
+            self.files_with_heaps.examine(file, !planned.is_empty());
+        }
         for allocator in &self.named {
             for function in find(&allocator.allocate)? {
                 planned.extend(allocating(file, &function, Signature { size: allocator.size, ..MALLOC })?);

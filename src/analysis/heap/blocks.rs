@@ -64,10 +64,24 @@ impl<Owner: Clone> Blocks<Owner> {
         !covered.is_empty()
     }
 
-    pub fn into_held(self) -> impl Iterator<Item = (Owner, Weight)> {
-        self.blocks
-            .into_values()
-            .chain(self.mappings.into_values().map(|mapping| (mapping.owner, mapping.weight)))
+    pub fn count(&self) -> usize {
+        self.blocks.len() + self.mappings.len()
+    }
+
+    pub fn held(&mut self) -> impl Iterator<Item = (&mut Owner, Weight)> {
+        let mappings = self.mappings.values_mut().map(|mapping| (&mut mapping.owner, mapping.weight));
+        self.blocks.values_mut().map(|(owner, weight)| (owner, *weight)).chain(mappings)
+    }
+
+    /// Keeps what weighs less than `grain` only by chance, and then at that weight, so that no amount has a bias.
+    pub fn thin(&mut self, grain: Weight) {
+        let stays = |weight: &mut Weight| {
+            let is_drawn = fastrand::u64(..grain.0.max(1)) < weight.0;
+            *weight = grain.max(*weight);
+            is_drawn
+        };
+        self.blocks.retain(|_, (_, weight)| stays(weight));
+        self.mappings.retain(|_, mapping| stays(&mut mapping.weight));
     }
 }
 
@@ -83,7 +97,7 @@ mod tests {
         heap.unmap(Address(0x2000), Bytes(0x1001));
         heap.map(Address(0x8000), Bytes(10), 'c', Weight(10));
         assert_eq!(
-            Vec::from_iter(heap.into_held()),
+            Vec::from_iter(heap.held().map(|(owner, weight)| (*owner, weight))),
             [('a', Weight(0x1000)), ('a', Weight(0x1010)), ('c', Weight(10))]
         );
     }

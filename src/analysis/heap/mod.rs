@@ -3,6 +3,9 @@
 mod allocators;
 mod arenas;
 mod blocks;
+mod held;
+mod summary;
+mod unseen;
 mod unwatched;
 
 use std::sync::Arc;
@@ -13,23 +16,24 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::allocators::{ALLOCATE, ALLOCATED, FREE, MAP, UNMAP};
 pub use self::allocators::{Allocator, Allocators};
 use self::arenas::Arenas;
-use self::blocks::Blocks;
-use super::{
-    Advice, Analysis, Change, Context, Event, Graph, Input, Measurement, Metric, Missing, Needs, Origin,
-    PeriodEnd, State, Summary, probing,
-};
+use self::held::{Held, Owner};
+use self::summary::{HeapSummary, Losses};
+use self::unseen::UnseenHeaps;
+use super::{Analysis, Change, Context, Event, Input, Metric, Needs, Origin, PeriodEnd, State, Summary};
 use crate::capture::{CaptureReport, Hit, Pacing, Value};
 use crate::diagnostic::Warning;
 use crate::probe::{ProbePlan, Role};
-use crate::profile::{NodeId, Unit};
+use crate::profile::Unit;
 use crate::runtime::Request;
-use crate::stacks::{PendingStack, Quality};
-use crate::text::{duration, grouped};
-use crate::units::{Address, Bytes, Pid, Task, Weight};
+use crate::stacks::{PendingStack, Top};
+use crate::units::{Address, Bytes, Task, Timestamp, Weight};
 
 const MAX_POOLS: usize = 1 << 16;
 /// No process has room for this much, and an allocator may refuse it without asking the kernel.
 const IMPOSSIBLE: Bytes = Bytes(1 << 47);
+
+/// The quantity of what is held at one moment. That of several periods does not add up to anything.
+pub const IN_USE: &str = "inuse_space";
 
 static ASKED: Metric = Metric {
     title: "Allocation flame graph (bytes asked for)",
@@ -40,7 +44,7 @@ static ASKED: Metric = Metric {
 static HELD: Metric = Metric {
     title: "Leak flame graph (bytes still held)",
     unit: Unit::Bytes,
-    quantity: "inuse_space",
+    quantity: IN_USE,
     words: "bytes still held",
 };
 
@@ -49,17 +53,17 @@ pub struct Heap {
     allocators: Allocators,
     arenas: Arenas,
     calls: FxHashMap<Task, Call>,
-    heaps: FxHashMap<Pid, Blocks<Owner>>,
+    held: Held,
+    unseen: UnseenHeaps,
+    start: Timestamp,
     /// These are the first arguments of allocators.
     pools: FxHashSet<Address>,
     /// A free may have been of a pool that there was no room to remember.
     has_missed_pool: bool,
-    /// The most that a sampled call has stood for in this period.
+    /// The most that a sampled call has stood for. For `--leaks`, this and the losses last from period to period.
     grain: Weight,
+    losses: Arc<Losses>,
 }
-
-/// A mapping that is only known to be anonymous has no owner.
-type Owner = Option<Origin>;
 
 /// A call to an allocator that has not been seen to return.
 struct Call {
@@ -120,11 +124,15 @@ impl Heap {
             ALLOCATE if word(2) != 0 => Some(Request::Growth(Bytes(word(0)))),
             _ => None,
         };
+        let stack = stack.map(|stack| {
+            let heap = self.unseen.meet(task.pid, &self.allocators.files_with_heaps, context.processes);
+            PendingStack { top: heap.map_or(Top::Nothing, |heap| Top::Beneath(heap.marker)), ..stack }
+        });
         let stack = match (stack, request) {
             (Some(stack), Some(request)) => Some(self.arenas.relabel(stack, request, context)),
             (stack, _) => stack,
         };
-        let (heap, tracks_frees) = (self.heaps.entry(task.pid).or_default(), self.allocators.tracks_frees);
+        let (heap, tracks_frees) = (self.held.of(task.pid), self.allocators.tracks_frees);
         match role {
             ALLOCATE => {
                 let replaced = heap.free(Address(word(2))).map(|held| (Address(word(2)), held));
@@ -177,12 +185,6 @@ impl Heap {
     }
 }
 
-fn count_held(heap: Blocks<Owner>, context: &mut Context<'_>) {
-    for (origin, weight) in heap.into_held().filter_map(|(owner, weight)| Some((owner?, weight))) {
-        context.emit(origin, weight, Duration::ZERO, State::Running);
-    }
-}
-
 impl Analysis for Heap {
     type Findings = Box<dyn Summary>;
 
@@ -199,27 +201,40 @@ impl Analysis for Heap {
         Needs { probes: Some(probes), ..Needs::default() }
     }
 
-    fn event(&mut self, Event { task, input, .. }: Event<'_>, context: &mut Context<'_>) {
+    fn start(&mut self, time: Timestamp, _: &CaptureReport) {
+        self.start = time;
+    }
+
+    fn event(&mut self, Event { time, task, input }: Event<'_>, context: &mut Context<'_>) {
         match input {
             Input::Hit { hit, handler, stack } => self.hit(handler.role, task, &hit, stack, context),
             // The new process has the PID of one that has ended.
             Input::Changing(Change::Fork) if task.is_main_thread() => {
-                self.heaps.remove(&task.pid).into_iter().for_each(|heap| count_held(heap, context))
+                self.held.end_process(task.pid, time, context)
             }
             Input::Changing(change @ (Change::Exec | Change::Exit)) => {
+                if context.processes.is_target(task.pid) {
+                    self.unseen.meet(task.pid, &self.allocators.files_with_heaps, context.processes);
+                }
                 if let Some(mut call) = self.calls.remove(&task) {
                     call.count_asked(context);
                 }
                 if change == Change::Exec {
-                    self.heaps.remove(&task.pid);
+                    self.held.forget(task.pid);
                 }
             }
             _ => {}
         }
     }
 
-    fn end_period(&mut self, _: PeriodEnd, context: &mut Context<'_>) -> Self::Findings {
-        self.heaps.drain().for_each(|(_, heap)| count_held(heap, context));
+    fn end_period(&mut self, end: PeriodEnd, context: &mut Context<'_>) -> Self::Findings {
+        let (tracks_frees, is_first) =
+            (self.allocators.tracks_frees, self.held.period_start == Timestamp::default());
+        if tracks_frees {
+            self.held.end_period(end, context);
+        } else {
+            self.held = Held::default();
+        }
         for call in self.calls.values_mut() {
             call.replaced = None;
             call.count_asked(context);
@@ -228,76 +243,18 @@ impl Analysis for Heap {
             let problem = "there are too many pools to tell them from blocks, so --leaks may overstate";
             context.warn(Warning::new(problem).remedy("give FREE:ARG in --allocator"));
         }
-        let grain = std::mem::take(&mut self.grain);
-        Box::new(HeapSummary { allocators: self.allocators.clone(), arenas: self.arenas.clone(), grain })
-    }
-}
-
-struct HeapSummary {
-    allocators: Allocators,
-    arenas: Arenas,
-    grain: Weight,
-}
-
-impl Summary for HeapSummary {
-    fn events(&self, capture: &CaptureReport) -> String {
-        let names =
-            Vec::from_iter(self.allocators.named.iter().map(|allocator| allocator.allocate.to_string()))
-                .join(", ");
-        probing::subject(if names.is_empty() { "malloc and mmap" } else { &names }, capture)
-    }
-
-    /// Whether a lost allocation would still have been held is unknown.
-    fn missing(&self, measurement: &Measurement) -> Missing {
-        let lost =
-            if self.allocators.tracks_frees { Weight::ZERO } else { measurement.capture.lost_hit_weight };
-        Missing { lost, ..Missing::default() }
-    }
-
-    /// Takes out what allocators map for themselves.
-    fn refine(&mut self, graph: &mut Graph, quality: &mut Quality) {
-        let stacks = &graph.stacks;
-        let is_own = |&leaf: &NodeId| {
-            let mut names = stacks.ancestry(leaf).map(|node| &*stacks.frame(node).name).take(8);
-            names.next().is_some_and(|name| name.contains("mmap")) && names.any(allocators::is_internal)
+        let summary = HeapSummary {
+            allocators: self.allocators.clone(),
+            arenas: self.arenas.clone(),
+            unseen: self.unseen.end_period(&self.allocators.files_with_heaps, context.processes),
+            grain: self.grain.max(self.held.grain),
+            losses: self.losses.clone(),
+            followed_for: (tracks_frees && !is_first).then(|| end.time.since(self.start)),
+            mapped_directly: Weight::ZERO,
         };
-        let own = FxHashSet::from_iter(stacks.leaves().filter(is_own));
-        quality.whole = quality.whole.saturating_sub(own.iter().map(|&leaf| stacks.own(leaf).weight).sum());
-        graph.reassign(|node, _| Some(node).filter(|node| !own.contains(node)));
-        if self.allocators.named.is_empty() {
-            self.arenas.gather(graph);
+        if !tracks_frees {
+            (self.grain, self.losses) = Default::default();
         }
-    }
-
-    fn remarks(&self, capture: &CaptureReport) -> Vec<String> {
-        let bytes = grouped(capture.lost_hit_weight.0);
-        let of_leaks = format!(
-            "a lost free makes --leaks overstate, and {bytes} bytes that were asked for are not followed"
-        );
-        let on_loss = if self.allocators.tracks_frees { &of_leaks } else { probing::NARROW };
-        let mut remarks = probing::remarks(capture, on_loss, "by bytes");
-        remarks.extend((self.grain > Weight::ZERO).then(|| {
-            format!(
-                "one call stands for up to {} bytes, so an amount under ten times that is rough",
-                grouped(self.grain.0)
-            )
-        }));
-        remarks
-    }
-
-    fn advice(&self, measurement: &Measurement) -> Vec<Advice> {
-        self.arenas.advice(measurement.total).chain([measurement.on_lost(probing::TOO_FAST)]).collect()
-    }
-
-    fn why_empty(&self, measurement: &Measurement) -> String {
-        let length = duration(measurement.length);
-        match self.allocators.tracks_frees {
-            true => format!(
-                "nothing that was allocated in {length} is still held\nRecord for longer, or see all allocations with --alloc."
-            ),
-            false => format!(
-                "nothing was allocated in {length}\nRecord for longer, or name the program's own allocator with --allocator."
-            ),
-        }
+        Box::new(summary)
     }
 }
