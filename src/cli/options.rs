@@ -163,8 +163,7 @@ impl PushFlags {
 
 impl TopFlags {
     pub fn options(&self, console: &Console) -> Result<top::Options> {
-        // What is still held at the ends of several periods does not add up to anything.
-        let last = self.last.unwrap_or(self.every * if self.record.weights.leaks { 1 } else { 3 });
+        let last = self.last.unwrap_or(self.every * 3);
         Ok(top::Options { record: self.record.options(console)?, interval: self.every, last })
     }
 }

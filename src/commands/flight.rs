@@ -80,7 +80,7 @@ impl Flight {
         let firings_left = if matches!(to, Destination::Once(_)) { 1 } else { options.max_firings };
         let (periods, queue) = bounded(MAX_WAITING);
         // A slow span may have begun before the window.
-        let window = Window::new(2 * options.last + options.aftermath());
+        let window = Window::new(2 * options.last + options.aftermath(), about.clone());
         let mut writer = Writer {
             options: options.clone(),
             to,
@@ -144,7 +144,8 @@ impl Flight {
         if is_due {
             (self.firings_left, self.armed_from) = (self.firings_left - 1, now + self.options.rest);
         }
-        if is_due || now.since(self.last_cut) >= self.options.period() {
+        // The newest period has the moment of a firing, since that is all that is written of a level.
+        if is_due || self.firing.is_none() && now.since(self.last_cut) >= self.options.period() {
             self.last_cut = now;
             let _ = self.periods.send((recorder.cut()?, self.firing.take_if(|_| is_due).map(Cause::Fired)));
         }
@@ -176,7 +177,7 @@ impl Writer {
         let missing = recording.error.take();
         self.cost.add(&recording.measurement);
         self.said.note(&recording.warnings, &self.presenter.console);
-        self.window.add(recording.origin, self.presenter.recording(recording, &self.about));
+        self.window.add(recording, &self.presenter);
         missing.map_or(Ok(()), Err)
     }
 
@@ -196,14 +197,13 @@ impl Writer {
             total > Weight::ZERO,
             "nothing was recorded in the last {length}\nTo see where it waits, use --off-cpu."
         );
-        let mut first =
-            format!("{} in the last {length} ({})", profile.unit.amount(total), profile.about.events);
         if let (Some(Firing { time, cause, .. }), Some(timeline)) = (&firing, &mut profile.timeline) {
             let (at, name) = (time.since(start), format!("trigger: {cause}"));
-            first += &format!("; at {:.2} s, {cause}", at.as_secs_f64());
+            if let Some(first) = profile.about.summary.first_mut() {
+                *first += &format!("; at {:.2} s, {cause}", at.as_secs_f64());
+            }
             timeline.markers.push(Marker { name, task: None, during: at..at });
         }
-        profile.about.summary.insert(0, first);
         let profile = self.presenter.profile(profile);
         check_something_is_left(profile.stacks.total())?;
         let About { summary, warnings, .. } = &profile.about;

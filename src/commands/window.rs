@@ -4,100 +4,105 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::profile::{About, Profile, Timeline, Timing, Tree};
-use crate::text::{duration, shortened};
-use crate::units::Timestamp;
+use super::presenter::Presenter;
+use crate::analysis::heap::IN_USE;
+use crate::profile::{About, Frame, Profile, Timeline, Timing, Tree};
+use crate::report::window::{PeriodFacts, describe};
+use crate::sink::GraphRecording;
+use crate::units::{Timestamp, Weight};
 
 /// It holds whole periods, so what they have learnt of stacks and names goes with them.
 pub struct Window {
     length: Duration,
-    /// Each has the time at which it began.
-    periods: VecDeque<(Timestamp, Profile)>,
+    /// This holds for all periods.
+    about: About,
+    periods: VecDeque<Period>,
 }
 
-fn end_of((start, period): &(Timestamp, Profile)) -> Timestamp {
-    *start + period.timing.length.unwrap_or_default()
+struct Period {
+    start: Timestamp,
+    profile: Profile,
+    facts: PeriodFacts,
+}
+
+impl Period {
+    fn end(&self) -> Timestamp {
+        self.start + self.profile.timing.length.unwrap_or_default()
+    }
+}
+
+fn is_a_level(profile: &Profile) -> bool {
+    profile.quantity.as_deref() == Some(IN_USE)
 }
 
 impl Window {
-    pub fn new(length: Duration) -> Self {
-        Self { length, periods: VecDeque::new() }
+    pub fn new(length: Duration, about: About) -> Self {
+        Self { length, about, periods: VecDeque::new() }
     }
 
-    pub fn add(&mut self, start: Timestamp, period: Profile) {
+    pub fn add(&mut self, recording: GraphRecording, presenter: &Presenter) {
+        let (start, facts) = (recording.origin, PeriodFacts::of(&recording));
+        let profile = presenter.recording(recording, &self.about);
         // A window can end at any time in the newest period.
-        self.periods.retain(|old| start.since(end_of(old)) < self.length);
-        self.periods.push_back((start, period));
+        self.periods.retain(|old| !is_a_level(&profile) && start.since(old.end()) < self.length);
+        self.periods.push_back(Period { start, profile, facts });
     }
 
     pub fn end(&self) -> Timestamp {
-        self.periods.back().map(end_of).unwrap_or_default()
+        self.periods.back().map(Period::end).unwrap_or_default()
     }
 
-    /// Returns what is known of `length` before `end`, with the time at which that starts.
+    /// Returns what is known of `length` before `end`, with the time at which that starts. Of a level, such as the memory
+    /// that is held, that is the newest period.
     pub fn before(&self, end: Timestamp, length: Duration) -> Option<(Timestamp, Profile)> {
-        let (end, first) = (end.min(self.end()), self.periods.front()?.0);
-        let range = first + end.since(first).saturating_sub(length)..end;
-        let overlap =
-            |period: &(Timestamp, Profile)| end_of(period).min(range.end).since(period.0.max(range.start));
-        let parts = Vec::from_iter(self.periods.iter().filter(|period| !overlap(period).is_zero()));
-        let (origin, main) = parts.iter().max_by_key(|period| overlap(period))?;
-        let (stacks, timeline) = joined(&parts, &range);
-        let mut about = About { summary: Vec::new(), warnings: Vec::new(), ..main.about.clone() };
-        // The same warning comes in each period, with other figures.
-        let kind = |warning: &str| String::from_iter(warning.chars().filter(|letter| letter.is_alphabetic()));
-        for warning in
-            main.about.warnings.iter().chain(parts.iter().flat_map(|(_, part)| &part.about.warnings))
-        {
-            if about.warnings.iter().all(|known| kind(known) != kind(warning)) {
-                about.warnings.push(warning.clone());
-            }
+        let (end, first) = (end.min(self.end()), self.periods.front()?);
+        if is_a_level(&first.profile) {
+            return Some((first.start, first.profile.clone()));
         }
-        about
-            .summary
-            .extend(main.about.summary.get(1).map(|quality| format!("in its longest period: {quality}")));
+        let range = first.start + end.since(first.start).saturating_sub(length)..end;
+        let overlaps = |period: &&Period| period.end().min(range.end) > period.start.max(range.start);
+        let parts = Vec::from_iter(self.periods.iter().filter(overlaps));
+        let Period { start: origin, profile: main, .. } = parts.first()?;
+        let (stacks, timeline, weights) = joined(&parts, &range);
         let start = main.timing.start.and_then(|start| {
             start.checked_add(range.start.since(*origin))?.checked_sub(origin.since(range.start))
         });
-        let profile = Profile {
+        let mut profile = Profile {
             title: main.title.clone(),
-            subtitle: format!(
-                "{}, {}, the last {}",
-                shortened(&about.target, 70),
-                about.events,
-                duration(timeline.length)
-            ),
             quantity: main.quantity.clone(),
             timing: Timing { start, length: Some(timeline.length), period: main.timing.period },
             grain: parts
                 .iter()
-                .map(|(_, part)| part.grain)
+                .map(|part| part.profile.grain)
                 .reduce(|sum, grain| sum + grain)
                 .unwrap_or_default(),
-            about,
+            about: self.about.clone(),
             timeline: Some(timeline),
             ..Profile::new(main.unit.clone(), stacks)
         };
+        describe(&mut profile, parts.iter().map(|part| &part.facts).zip(weights).collect());
         Some((range.start, profile))
     }
 }
 
-fn joined(
-    parts: &[&(Timestamp, Profile)],
-    range: &Range<Timestamp>,
-) -> (Tree<crate::profile::Frame>, Timeline) {
-    let timelines = parts.iter().filter_map(|(origin, part)| Some((*origin, part, part.timeline.as_ref()?)));
+/// Also returns the weight that each part has in the range.
+fn joined(parts: &[&Period], range: &Range<Timestamp>) -> (Tree<Frame>, Timeline, Vec<Weight>) {
+    let timelines =
+        parts.iter().filter_map(|part| Some((part.start, &part.profile, part.profile.timeline.as_ref()?)));
     let resolution =
         timelines.clone().map(|(.., timeline)| timeline.resolution).max().unwrap_or(Timeline::FINEST);
     let (mut stacks, mut whole) =
         (Tree::default(), Timeline::empty(range.end.since(range.start), resolution));
+    let mut weights = Vec::new();
     for (origin, part, timeline) in timelines {
         let frames = Vec::from_iter(part.stacks.frames().iter().map(|frame| stacks.intern(frame)));
         let nodes =
             stacks.graft(&part.stacks, |stacks, caller, frame| stacks.callee(caller, frames[frame.index()]));
         let wanted = timeline.snapped(range.start.since(origin)..range.end.since(origin));
+        let entries = timeline.lanes.iter().flat_map(|lane| lane.entries.iter());
+        weights.push(entries.filter_map(|entry| entry.within(&wanted)).map(|entry| entry.weight).sum());
         whole.add(timeline, &wanted, origin.since(range.start), |node| nodes[node.index()]);
     }
     whole.sort();
-    (whole.weigh(&stacks), whole)
+    (whole.weigh(&stacks), whole, weights)
 }

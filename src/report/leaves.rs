@@ -1,8 +1,10 @@
 //! How much of a graph ends in a function that has a name.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Frame, FrameKind, NodeId, Unit};
+use crate::profile::{Frame, FrameKind, NodeId, Tree, Unit};
 use crate::sink::GraphRecording;
 use crate::stacks::NameGap;
 use crate::units::Weight;
@@ -15,10 +17,13 @@ pub struct Leaves<'a> {
 
 impl<'a> Leaves<'a> {
     pub fn of(recording: &'a GraphRecording) -> Self {
-        let (stacks, mut leaves) =
-            (&recording.graph.stacks, Self { total: Weight::ZERO, unnamed: FxHashMap::default() });
+        Self::among(&recording.graph.stacks, &recording.metric.unit, &recording.named.stand_ins)
+    }
+
+    pub fn among(stacks: &Tree<Frame>, unit: &Unit, stand_ins: &'a FxHashMap<Arc<str>, NameGap>) -> Self {
+        let mut leaves = Self { total: Weight::ZERO, unnamed: FxHashMap::default() };
         // Waits and system calls all end in the same few functions of the kernel, which always have names.
-        let counts_kernel = recording.metric.unit == Unit::Samples;
+        let counts_kernel = *unit == Unit::Samples;
         // These are by node: its innermost function, and whether a waker's frames have begun.
         let mut innermost = vec![(None::<NodeId>, false)];
         for node in stacks.nodes() {
@@ -34,7 +39,7 @@ impl<'a> Leaves<'a> {
             innermost.push((leaf, in_waker || &*frame.name == Frame::WAKER_FOLLOWS));
             if let Some(leaf) = leaf.filter(|_| stacks.own(node).weight > Weight::ZERO) {
                 leaves.total += stacks.own(node).weight;
-                if let Some(gap) = recording.named.stand_ins.get(&stacks.frame(leaf).name) {
+                if let Some(gap) = stand_ins.get(&stacks.frame(leaf).name) {
                     *leaves.unnamed.entry(gap).or_default() += stacks.own(node).weight;
                 }
             }

@@ -18,5 +18,6 @@ pub mod summary;
 pub mod tasks;
 pub mod totals;
 pub mod values;
+pub mod window;
 
 pub use self::console::Console;

@@ -3,7 +3,7 @@
 use super::advice;
 use super::cost::{self, Cost};
 use super::leaves::Leaves;
-use crate::analysis::{LeftOut, Measurement};
+use crate::analysis::{LeftOut, Measurement, Metric};
 use crate::capture::{Backend, WaitTiming};
 use crate::sink::GraphRecording;
 use crate::stacks::NameGap;
@@ -41,31 +41,57 @@ fn on_deep_stacks(passed_over: u64) -> Option<String> {
 
 /// Says what a reader of the graph alone has to know.
 pub fn subtitle(recording: &GraphRecording, target: &str) -> String {
-    let capture = &recording.measurement.capture;
-    let mut parts = vec![
-        shortened(target, 70),
-        recording.findings.events(capture),
-        duration(recording.measurement.length),
-    ];
-    if !capture.sees_kernel && recording.needs.samples {
-        parts.push("kernel time not seen".into());
-    }
-    parts.extend(
-        losses(recording).into_iter().chain(recording.findings.left_out().map(|left_out| left_out.amounts)),
-    );
-    parts.join(", ")
+    let Measurement { capture, length, .. } = &recording.measurement;
+    let start = [shortened(target, 70), recording.findings.events(capture), duration(*length)];
+    Vec::from_iter(
+        start.into_iter().chain(unseen_kernel(recording)).chain(losses(recording)).chain(left_out(recording)),
+    )
+    .join(", ")
+}
+
+pub(super) fn unseen_kernel(recording: &GraphRecording) -> Option<String> {
+    (!recording.measurement.capture.sees_kernel && recording.needs.samples)
+        .then(|| "kernel time not seen".into())
+}
+
+pub(super) fn left_out(recording: &GraphRecording) -> Option<String> {
+    recording.findings.left_out().map(|left_out| left_out.amounts)
 }
 
 fn losses(recording: &GraphRecording) -> Vec<String> {
-    let Measurement { capture, quality, total, .. } = &recording.measurement;
-    let missing = [(quality.lost, "lost"), (quality.unsampled, "unsampled")]
-        .into_iter()
-        .filter(|(weight, _)| *weight > Weight::ZERO);
-    let mut losses: Vec<_> = missing
-        .map(|(weight, how)| {
-            format!("{} {how} ({})", recording.metric.amount(weight), percent(weight.share_of(*total)))
-        })
-        .collect();
+    let Measurement { quality, total, .. } = &recording.measurement;
+    [drawn_losses(recording.metric, quality.lost, quality.unsampled, *total), undrawn_losses(recording)]
+        .concat()
+}
+
+pub(super) fn drawn_losses(metric: &Metric, lost: Weight, unsampled: Weight, total: Weight) -> Vec<String> {
+    let missing =
+        [(lost, "lost"), (unsampled, "unsampled")].into_iter().filter(|(weight, _)| *weight > Weight::ZERO);
+    missing
+        .map(|(weight, how)| format!("{} {how} ({})", metric.amount(weight), percent(weight.share_of(total))))
+        .collect()
+}
+
+/// The second line of a summary. `whole` is a part of `measured`.
+pub(super) fn quality_line(
+    whole: Weight,
+    measured: Weight,
+    leaves: &Leaves<'_>,
+    losses: &[String],
+) -> String {
+    let losses = if losses.is_empty() { "nothing lost".into() } else { losses.join(", ") };
+    if measured == Weight::ZERO {
+        return format!("no stacks, {losses}");
+    }
+    format!(
+        "{} whole stacks, {} named leaves, {losses}",
+        percent(whole.share_of(measured)),
+        percent(leaves.named_share())
+    )
+}
+
+pub(super) fn undrawn_losses(recording: &GraphRecording) -> Vec<String> {
+    let (capture, mut losses) = (&recording.measurement.capture, Vec::new());
     if recording.needs.waits && capture.lost > Weight::ZERO {
         losses.push(format!("{} lost", counted(capture.lost.0, "sample", "samples")));
     }
@@ -110,11 +136,11 @@ pub fn tagged_lines(recording: &GraphRecording, cost: Option<&Cost>, verbose: bo
             duration(recording.measurement.length),
             recording.findings.events(capture)
         ),
-        format!(
-            "{} whole stacks, {} named leaves, {}",
-            percent(recording.measurement.quality.whole.share_of(recording.measurement.quality.measured())),
-            percent(leaves.named_share()),
-            if losses.is_empty() { "nothing lost".into() } else { losses.join(", ") }
+        quality_line(
+            recording.measurement.quality.whole,
+            recording.measurement.quality.measured(),
+            &leaves,
+            &losses,
         ),
     ];
     let left_out = recording.findings.left_out().map(|LeftOut { amounts, caveat }| match caveat {

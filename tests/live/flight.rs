@@ -52,6 +52,19 @@ fn only_the_last_samples_are_kept_at_a_signal_or_the_end() {
     check(recording.finish());
 }
 
+fn the_summary_is_of_the_window_even_if_most_of_that_was_idle() {
+    let lab = Lab::new();
+    lab.build("split");
+    let said =
+        lab.sh("$PROFILE -f --last 2s --trigger 'cpu>30%' -- sh -c 'sleep 2.05; exec ./split 9' < /dev/null");
+    let (stacks, line) =
+        (said.stacks(), said.stderr.lines().find(|line| line.contains("whole stacks")).unwrap());
+    let measured = stacks.total() - stacks.weight("[lost]") - stacks.weight("[unsampled]");
+    let whole: f64 = line.split('%').next().unwrap().parse().unwrap();
+    assert!((whole - 100.0 * (1.0 - stacks.weight("[truncated]") / measured)).abs() < 0.1, "{stacks:?}");
+    assert!(whole > 90.0 && line.contains("nothing lost") == (measured == stacks.total()), "{stacks:?}");
+}
+
 fn with_a_time_pattern_it_rearms_after_a_pause_and_up_to_a_cap() {
     let lab = Lab::new();
     lab.build("spike");
@@ -87,6 +100,7 @@ crate::tests! {
     triggers_on_cpu_and_memory_catch_a_spike,
     a_trigger_on_a_span_catches_it,
     only_the_last_samples_are_kept_at_a_signal_or_the_end,
+    the_summary_is_of_the_window_even_if_most_of_that_was_idle,
     with_a_time_pattern_it_rearms_after_a_pause_and_up_to_a_cap,
     a_trigger_that_never_fires_or_makes_no_sense_says_so,
     slow_spans_are_grouped_by_cause,

@@ -45,7 +45,7 @@ pub struct PeriodFlags {
     #[arg(long, value_name = "DURATION", value_parser = values::period, conflicts_with_all = ["distr", "leaks"])]
     pub last: Option<Duration>,
     /// Wait for 'cpu>80%', 'rss>2G', 'SPAN>200ms' or SIGUSR1, and then write what led up to it; may be repeated
-    #[arg(long, value_name = "CONDITION", value_parser = values::trigger, conflicts_with_all = ["distr", "leaks"])]
+    #[arg(long, value_name = "CONDITION", value_parser = values::trigger, conflicts_with = "distr")]
     pub trigger: Vec<Trigger>,
     /// With a time pattern in -o, the pause before the trigger can fire again [default: that of --last]
     #[arg(long, value_name = "DURATION", value_parser = values::period, requires = "trigger")]
@@ -118,7 +118,7 @@ pub struct TopFlags {
     /// How often to show a new table
     #[arg(long, value_name = "DURATION", value_parser = values::period, default_value = "1s", conflicts_with = "distr")]
     pub every: Duration,
-    /// How much time each table is of [default: three times --every; with --leaks, once]
+    /// How much time each table is of [default: three times --every]
     #[arg(long, value_name = "DURATION", value_parser = values::period, conflicts_with = "leaks")]
     pub last: Option<Duration>,
     #[command(flatten)]

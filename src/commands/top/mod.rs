@@ -79,13 +79,13 @@ fn keep_window(
     about: &About,
 ) -> Result<Option<Profile>> {
     yield_to_target();
-    let (mut window, mut said, mut latest) = (Window::new(last), OnceEach::default(), None);
+    let (mut window, mut said, mut latest) = (Window::new(last, about.clone()), OnceEach::default(), None);
     let quiet = Presenter { console: Console::new(true, false), ..presenter.clone() };
     for period in periods {
         let mut recording = period.finish();
         recording.error.take().map_or(Ok(()), Err)?;
         said.note(&recording.warnings, &presenter.console);
-        window.add(recording.origin, presenter.recording(recording, about));
+        window.add(recording, presenter);
         latest = window.before(window.end(), last).map(|(_, profile)| quiet.profile(profile));
         latest.iter().for_each(|profile| _ = profiles.send(profile.clone()));
     }

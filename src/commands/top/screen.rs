@@ -156,7 +156,7 @@ impl View {
         frame.render_widget(Line::from(&*table.heading).bold(), heading);
         let about = &profile.about;
         frame.render_widget(
-            Line::from(about.warnings.first().or(about.summary.first()).map_or("", String::as_str)),
+            Line::from(about.warnings.first().or(about.summary.get(1)).map_or("", String::as_str)),
             warning,
         );
         let cells = |[own, total]: [String; 2], name: &str| {
