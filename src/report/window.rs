@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::leaves::Leaves;
 use super::summary::{self, Tone};
@@ -77,16 +77,18 @@ pub fn describe(window: &mut Profile, mut periods: Vec<(&PeriodFacts, Weight)>) 
         format!("{} in the last {length} ({events})", window.unit.amount(measured)),
         summary::quality_line(measured.saturating_sub(truncated), measured, &leaves, &losses),
     ];
-    let warnings = periods.iter().flat_map(|&(period, weight)| {
-        let matters = move |line: &&String| !line.contains('%') || weight.share_of(total) >= LEAST_SHARE;
-        let has_figures = |line: &str| line.contains('%') || line.starts_with(|c: char| c.is_ascii_digit());
-        let lines = period.warnings.iter().filter(matters);
-        period
-            .notes
-            .iter()
-            .cloned()
-            .chain(lines.map(move |line| if has_figures(line) { period.scoped(line) } else { line.clone() }))
-    });
+    let warnings =
+        periods.iter().flat_map(|&(period, weight)| {
+            // A hint follows from figures, even if it gives none.
+            let is_of_shares = |line: &str| line.contains('%') || line.starts_with("hint: ");
+            let matters = move |line: &&String| !is_of_shares(line) || weight.share_of(total) >= LEAST_SHARE;
+            let has_figures =
+                move |line: &str| is_of_shares(line) || line.starts_with(|c: char| c.is_ascii_digit());
+            let lines = period.warnings.iter().filter(matters);
+            period.notes.iter().cloned().chain(
+                lines.map(move |line| if has_figures(line) { period.scoped(line) } else { line.clone() }),
+            )
+        });
     about.warnings.extend(one_of_each_kind(warnings));
     about.events.clone_from(events);
     let start = [shortened(&about.target, 70), events.clone(), format!("the last {length}")];
@@ -102,7 +104,7 @@ fn one_of_each_kind(lines: impl Iterator<Item = String>) -> Vec<String> {
         let without_scope = line.split(" (in one period of ").next().unwrap_or(line);
         String::from_iter(without_scope.chars().filter(|letter| letter.is_alphabetic()))
     };
-    let mut kinds = rustc_hash::FxHashSet::default();
+    let mut kinds = FxHashSet::default();
     lines.filter(|line| kinds.insert(kind(line))).collect()
 }
 

@@ -81,9 +81,7 @@ pub fn read(text: &str, options: &ReadOptions, sink: &mut Sink) -> Result<()> {
         {
             ("a timeline recording of Safari", BY_SPEEDSCOPE)
         }
-        Keys { recording, .. } if has(recording, "events") && has(recording, "values") => {
-            ("the JSON of jfr print", BY_JFRCONV)
-        }
+        Keys { recording, .. } if has(recording, "events") => ("the JSON of jfr print", BY_JFRCONV),
         Keys { frames, .. } if has(frames, "total_samples") => {
             ("the JSON of Ruby's stackprof", BY_SPEEDSCOPE)
         }
