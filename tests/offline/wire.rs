@@ -38,7 +38,7 @@ fn each_shared_field_is_where_c_has_it() {
         layout!(WalkerPlan, "walker_plan": layouts),
         layout!(FrameLayout, "python_layout": interpreters next_interpreter first_thread next_thread thread_id top_frame
             previous code instruction owner name has_c_frames c_frame_top c_frame_previous has_entry_flags
-            has_heap_frames hashed_text file constant_words),
+            has_heap_frames ascii file constant_words has_serial more_header unused),
         layout!(threads::ThreadLocal, "thread_variable": slot offset kind),
         layout!(perl::Layout, "perl_layout": statement stack interpreter stack_kind context_size old_statement return_op
             sub old_depth first_op glob flags depth line file next_state package_names name_count),

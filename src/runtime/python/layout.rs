@@ -30,9 +30,12 @@ pub struct FrameLayout {
     pub c_frame_previous: u8,
     pub has_entry_flags: u8,
     pub has_heap_frames: u8,
-    pub hashed_text: u8,
+    pub ascii: u8,
     pub file: u16,
     pub constant_words: u32,
+    pub has_serial: u8,
+    pub more_header: u8,
+    pub unused: [u8; 6],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,9 +103,12 @@ pub const PYTHON_3_11: Layout = Layout {
         c_frame_previous: 16,
         has_entry_flags: 1,
         has_heap_frames: 0,
-        hashed_text: 48,
+        ascii: 48,
         file: 112,
         constant_words: CONSTANT_WORDS,
+        has_serial: 0,
+        more_header: 0,
+        unused: [0; 6],
     },
     minor: 11,
     more_header: 0,
@@ -123,7 +129,8 @@ const PYTHON_3_12: Layout = Layout {
         c_frame_top: 0,
         c_frame_previous: 8,
         has_entry_flags: 0,
-        hashed_text: 0,
+        ascii: 40,
+        has_serial: 1,
         ..PYTHON_3_11.frames
     },
     minor: 12,
@@ -196,7 +203,7 @@ fn with_heap_frames(minor: u8) -> Option<Layout> {
             name: at("name")?,
             file: at("file")?,
             has_heap_frames: 1,
-            hashed_text: table.get("ascii")?,
+            ascii: table.get("ascii")?,
             constant_words: (2 << (at("line_table")? / 8)) - 2,
             ..FrameLayout::default()
         },
@@ -228,6 +235,9 @@ fn published(minor: u8, table: &[u8]) -> Option<Layout> {
             name: at(code + 24)?,
             file: at(code + 8)?,
             constant_words: CONSTANT_WORDS << (2 * u32::from(is_free_threaded)),
+            ascii: at(string + 24)?.try_into().ok()?,
+            has_serial: 1,
+            more_header: 16 * u8::from(is_free_threaded),
             ..FrameLayout::default()
         },
         minor,

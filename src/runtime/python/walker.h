@@ -13,11 +13,16 @@ struct python_layout {
     u8 has_entry_flags;
     // Until 3.10, each frame is a call to the interpreter.
     u8 has_heap_frames;
-    // Until 3.11, code has no serial number, so its names are hashed. Their characters start here.
-    u8 hashed_text;
+    // The characters of a string of ASCII start here.
+    u8 ascii;
     u16 file;
     // These words of a code object never change.
     u32 constant_words;
+    // From 3.12 on, code has a serial number, and a string has a shorter header.
+    u8 has_serial;
+    // Without the global lock, every object's header is longer by this much.
+    u8 more_header;
+    u8 unused[6];
 };
 
 _Static_assert(sizeof(struct python_layout) <= sizeof((struct walker_plan){}.layouts[0]), "it fits");
@@ -30,6 +35,9 @@ enum { PYTHON_FRAME = 'P' << 8, PYTHON_CALL };
 #define FRAME_WORDS 14
 #define CODE_WORDS 20
 #define STRING_LENGTH 16
+#define STRING_IS_COMPACT (1 << 5)
+#define STRING_IS_ASCII (1 << 6)
+#define NOT_HASHED -1ull
 #define GAVE_UP 1
 #define MAX_TRUSTED_MISSES 1024
 #define C_FRAME(walk) (walk)->own[0]
@@ -115,6 +123,24 @@ VERIFIED_ONCE u64 find_python_top(u32 context, u64 interpreter)
     return top_of(layout, state);
 }
 
+// A serial number tells code from all others but those of a forked process, so beside one, the hash that
+// Python has made of a string will do. Without the global lock, code's strings are interned, and so always
+// have that.
+INLINE u64 string_fingerprint(u32 context, struct walk *walk, u64 string)
+{
+    struct python_layout *layout = layout_in(walk, PYTHON);
+    u64 *words = walk->object_words;
+    bpf_probe_read_user(words, 24, string + STRING_LENGTH + layout->more_header);
+    if (layout->has_serial && (words[1] != NOT_HASHED || layout->more_header))
+        return words[1];
+    u64 text = string + layout->ascii;
+    if (~words[2] & (STRING_IS_COMPACT | STRING_IS_ASCII))
+        text += layout->has_serial ? 16 : 24;
+    if (!(words[2] & STRING_IS_COMPACT))
+        text = user_word(text);
+    return text_fingerprint(context, text, words[0] * (words[2] >> 2 & 7));
+}
+
 // Hashes the parts of a code object that never change. Its address alone may be another's later.
 VERIFIED_ONCE u64 code_fingerprint(u32 context, u64 code)
 {
@@ -130,11 +156,12 @@ VERIFIED_ONCE u64 code_fingerprint(u32 context, u64 code)
         OPAQUE(mask);
         hash = mix(hash, words[index] & mask);
     }
-    if (!layout->hashed_text)
-        return hash;
-    u64 file = user_word(code + layout->file), name = user_word(code + layout->name);
-    hash = mix(hash, text_fingerprint(context, file + layout->hashed_text, user_word(file + STRING_LENGTH)));
-    return mix(hash, text_fingerprint(context, name + layout->hashed_text, user_word(name + STRING_LENGTH)));
+    // Both are among the last 16 of the words.
+    u64 *last = words + CODE_WORDS - 16;
+    u64 file = last[(layout->file / 8 + 16 - CODE_WORDS) & 15];
+    u64 name = last[(layout->name / 8 + 16 - CODE_WORDS) & 15];
+    hash = mix_text(hash, string_fingerprint(context, walk, file));
+    return mix_text(hash, string_fingerprint(context, walk, name));
 }
 
 // Returns the next frame.
@@ -155,7 +182,7 @@ VERIFIED_ONCE u64 copy_python_frame(u32 context, u64 frame)
     if (layout->has_heap_frames || layout->has_entry_flags || !is_a_call) {
         struct memo *known = recall(walk, code);
         if (!known) {
-            known = remember(walk, code, layout->hashed_text ? 7 : 2);
+            known = remember(walk, code, layout->has_serial ? 4 : 6);
             known->more = code_fingerprint(context, code);
         }
         walk->next =
