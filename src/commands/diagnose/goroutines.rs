@@ -94,7 +94,10 @@ impl Looks<'_> {
         };
         let mut free =
             others.iter().map(|task| task.stack).chain(dump.threads.iter().map(|thread| thread.stack));
-        free.all(|stack| holding(stack) == Holding::Nothing).then_some(())?;
+        // A `sync.Once` holds its own mutex while it runs a function.
+        let is_in_a_once =
+            |stack| frames(&dump, stack).iter().any(|frame| &*frame.name == "sync.(*Once).doSlow");
+        free.all(|stack| holding(stack) == Holding::Nothing && !is_in_a_once(stack)).then_some(())?;
         let nested =
             waiters.iter().filter(|task| still.contains(&*task.id) && holding(task.stack) == Holding::Surely);
         Some(Vec::from_iter(nested.map(|task| spent_in(&dump.stacks, task.stack))))

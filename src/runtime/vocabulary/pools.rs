@@ -14,6 +14,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "SyncWorker.wait (sync.py:*",
                 "wait (sync.py:*",
                 "*run (multiprocess.py:*",
+                "*pong (multiprocess.py:*",
                 "WorkerThread.run (_asyncio.py:*",
                 "*_process_connections_until_interrupted (threadpool.py:*",
                 "*handler_thread (task.py:*",
@@ -28,7 +29,11 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "org.apache.tomcat.util.threads.ThreadPoolExecutor.getTask*",
                 "org.eclipse.jetty.util.thread.QueuedThreadPool*.idleJobPoll*",
                 "org.eclipse.jetty.util.thread.ReservedThreadExecutor$ReservedThread.*Wait*",
-                // GLib.
+                // MariaDB, Apache's httpd and GLib.
+                "tpool::thread_pool_generic::wait_for_tasks*",
+                "handle_connections_sockets*",
+                "ap_wait_or_timeout",
+                "ap_queue_pop_something",
                 "g_main_context_*",
                 "g_thread_pool_*",
             ],
@@ -72,12 +77,19 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "uv_*sem_wait",
                 "g_cond_wait*",
                 "g_poll",
+                "apr_sleep",
                 "apr_thread_cond_*wait",
                 "ngx_thread_cond_wait",
                 "boost::condition_variable*",
                 "absl::*CondVar::Wait*",
             ],
         ),
+    ],
+    library: &[
+        "com.zaxxer.hikari.*",
+        "org.apache.commons.pool2.*",
+        "org.apache.commons.dbcp2.*",
+        "org.apache.tomcat.jdbc.*",
     ],
     ..Vocabulary::EMPTY
 };

@@ -66,19 +66,28 @@ impl Purposes {
             let Position { routine, place, wait, .. } = positions[&moved(leaf)];
             let (Some(place), Some(Wait { asker, evidence, .. })) = (place, wait) else { continue };
             let siblings = &siblings[&routine];
-            let may_be_held = || routine.is_some() && siblings.may_hold_a_pool(evidence);
+            let may_be_held = || routine.is_some() && siblings.may_hold_a_pool();
+            let is_held = || routine.is_some() && siblings.hold_a_pool();
             let (is_idle, is_queued) = match evidence {
                 _ if in_turns.contains(&moved(leaf)) => (false, false),
                 Evidence::KnownIdle | Evidence::IdleCall => (true, false),
+                // A lock lets one thread through at a time too, and so explains a whole number.
+                Evidence::InRoutine if siblings.contend_for_a_lock() => (true, false),
+                // All the routines of a stripped program look alike, so a sibling has to have been seen here.
+                Evidence::InRoutine
+                    if is_nameless(functions.frame(asker)) && !siblings.take_turns_at(place) =>
+                {
+                    (true, false)
+                }
                 Evidence::InRoutine | Evidence::NearRoutine => (!may_be_held(), false),
-                Evidence::Deep => (false, may_be_held() && siblings.take_turns_at(place)),
-                Evidence::InTask => (false, may_be_held()),
+                Evidence::Deep => (false, is_held() && siblings.take_turns_at(place)),
+                Evidence::InTask => (false, is_held()),
                 Evidence::KnownPool => (false, true),
             };
             if is_idle {
-                let mut names = functions.ancestry(asker).map(|node| &*functions.frame(node).name);
-                let name = names.find(|name| !name.starts_with('[') || name.starts_with("[lib"));
-                purposes.idle.insert(leaf, name.unwrap_or_default().to_owned());
+                let mut frames = functions.ancestry(asker).map(|node| functions.frame(node));
+                let named = frames.find(|frame| !is_nameless(frame) || frame.name.starts_with("[lib"));
+                purposes.idle.insert(leaf, named.map(|frame| frame.name.to_string()).unwrap_or_default());
             } else if is_queued {
                 purposes.queued.insert(leaf);
             }
@@ -91,6 +100,10 @@ impl Purposes {
 pub fn find(stacks: &Tree<Frame>, waits: &[(Task, NodeId)]) -> FxHashMap<NodeId, String> {
     let threads = FxHashSet::from_iter(waits.iter().map(|&(task, _)| task)).len().max(1);
     Purposes::of_recording(stacks, waits, Duration::from_micros(stacks.total().0 / threads as u64)).idle
+}
+
+fn is_nameless(frame: &Frame) -> bool {
+    frame.name.starts_with('[')
 }
 
 impl Wait {

@@ -2,9 +2,11 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::stack::{Evidence, Position};
+use super::stack::Position;
 use crate::profile::NodeId;
 use crate::units::Task;
+
+const TOLERANCE: f64 = 0.1;
 
 /// Each time in it is a number of threads that spend all their time so.
 #[derive(Default)]
@@ -33,15 +35,25 @@ impl Siblings {
 
     /// While threads queue for a pool of N, just N others have its resources at every moment. The number of threads
     /// that a queue of jobs keeps busy varies, and so its mean is seldom whole.
-    pub fn may_hold_a_pool(&self, evidence: Evidence) -> bool {
-        const TOLERANCE: f64 = 0.1;
-        const CONTENDED: f64 = 0.5;
-        // A lock lets one thread through at a time too, and then explains the number.
-        if evidence == Evidence::InRoutine && self.on_locks >= CONTENDED {
-            return false;
-        }
-        let is_whole = |busy: f64| busy.round() >= 1.0 && (busy - busy.round()).abs() <= TOLERANCE;
+    pub fn hold_a_pool(&self) -> bool {
+        self.are_busy_in_a_whole_number(TOLERANCE)
+    }
+
+    /// Holders may also rest between their turns, in the same stack in which they use the resource.
+    pub fn may_hold_a_pool(&self) -> bool {
+        const WITH_RESTS: f64 = 0.25;
+        self.are_busy_in_a_whole_number(WITH_RESTS)
+    }
+
+    fn are_busy_in_a_whole_number(&self, excess: f64) -> bool {
+        let is_whole =
+            |busy: f64| busy.round() >= 1.0 && (-TOLERANCE..=excess).contains(&(busy - busy.round()));
         is_whole(self.threads.len() as f64 - self.queued) || self.elsewhere.values().copied().any(is_whole)
+    }
+
+    pub fn contend_for_a_lock(&self) -> bool {
+        const CONTENDED: f64 = 0.5;
+        self.on_locks >= CONTENDED
     }
 
     /// Tells whether any of them has slept both at `place` and in other work.

@@ -70,6 +70,14 @@ fn a_pool_whose_holders_compute_or_also_rest_is_kept() {
     assert_eq!(purposes(&[(FOUR, 3.0, wait)]), [Kept]);
     let resting = [(FOUR, 1.6, wait), (FOUR, 2.0, "worker;query;read"), (FOUR, 0.4, "worker;usleep")];
     assert_eq!(purposes(&resting), [Kept; 3]);
+    assert_eq!(purposes(&[(FOUR, 1.8, wait), (FOUR, 2.2, "worker;usleep")]), [Kept; 2]);
+}
+
+#[test]
+fn threads_of_a_stripped_program_are_siblings_only_if_they_take_turns() {
+    let (wait, sleep) = ("start_thread;[app];pthread_cond_wait", "start_thread;[app];usleep");
+    assert_eq!(purposes(&[(&[1, 2], 2.0, wait), (&[3], 1.0, sleep)]), [Idle, Kept]);
+    assert_eq!(purposes(&[(FOUR, 3.0, wait), (FOUR, 1.0, sleep)]), [Kept, Kept]);
 }
 
 #[test]
