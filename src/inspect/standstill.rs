@@ -58,10 +58,8 @@ fn nobody_is_left(dump: &Dump, pid: Pid, stuck: &[&Thread], others: &[&Thread]) 
             && own_code.stack(&frames(dump, thread)).len() <= START_UP_FUNCTIONS;
         thread.role == Role::Idle || only_sleeps && locks.len() > 1
     };
-    let are_on_one_lock = locks.len() == 1
-        && takers.iter().all(|thread| thread.wait.as_ref().is_some_and(|wait| wait.lock_address.is_some()));
     match others {
         [] => !takers.is_empty(),
-        _ => takers.len() > 1 && !are_on_one_lock && others.iter().all(&mut holds_nothing),
+        _ => takers.len() > 1 && locks.len() != 1 && others.iter().all(&mut holds_nothing),
     }
 }

@@ -85,7 +85,7 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
         (capture.backend != Backend::Bpf, "who holds a lock: that needs root, and assisted capture".into()),
         (
             has("runtime.sysmon"),
-            "goroutines' waits for channels and for the network: profile dump --tasks lists them".into(),
+            "goroutines' waits in a select, for a value from a channel, and for the network: profile dump --tasks lists them".into(),
         ),
         (
             has("runtime.sysmon") || !scripts.is_empty(),

@@ -70,10 +70,12 @@ impl Looks<'_> {
         let describe = |tid, spent: Option<&Spent>| {
             let thread = thread(tid)?;
             let spent = spent.cloned().unwrap_or_else(|| spent_in(&dump.stacks, thread.stack));
-            Some((
-                format!("thread {tid}, in {}, {}", spent.activity.function()?, thread.wait.as_ref()?),
-                spent,
-            ))
+            let (function, wait) = (spent.activity.function()?, thread.wait.as_ref()?);
+            let text = match wait.lock.is_some() || wait.owner != Owner::Unknown {
+                true => format!("thread {tid}, in {function}, {wait}"),
+                false => format!("thread {tid}, in {function}"),
+            };
+            Some((text, spent))
         };
         if let Some(cycle) = dump.deadlocks.first() {
             let threads = cycle.iter().map(|&tid| describe(tid, None)).collect::<Option<_>>()?;
