@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::wait_log::Waking;
 use crate::diagnostic::Warning;
 use crate::probe::Resolver;
 use crate::probe::row::Row;
@@ -29,6 +30,8 @@ pub enum State {
     /// `length` is that of one wait, and the sample's duration that of all the waits that it stands for.
     Waiting {
         length: Duration,
+        /// This is there only if wakers are captured, and this one was seen.
+        waking: Option<Waking>,
     },
     /// This and the next have no stack.
     Lost,

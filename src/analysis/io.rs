@@ -116,7 +116,7 @@ impl Analysis for Io {
         }
         if self.is_timed {
             let (origin, length) = (context.unwind(stack), Duration::from_nanos(hit.weight.0));
-            context.time(origin, length, State::Waiting { length });
+            context.time(origin, length, State::Waiting { length, waking: None });
         } else {
             context.count(stack, hit.weight);
         }

@@ -18,6 +18,7 @@ pub mod spans;
 mod summary;
 pub mod survey;
 pub mod trace;
+pub mod wait_log;
 pub mod waits;
 
 pub use self::context::{Context, Origin, Output, Sample, SlowSpan, State};

@@ -19,7 +19,18 @@ enum Author {
 fn is_of_the_system(path: &str) -> bool {
     path.starts_with('[')
         || path.contains(".so") && (path.starts_with("/lib") || path.starts_with("/usr/lib"))
-        || path.contains("/libjvm.so")
+        || ["/libjvm.so", "/libc.so", "/libpthread.so", "/ld-musl", "/libstdc++.so"]
+            .iter()
+            .any(|name| path.contains(name))
+}
+
+/// A standard library's templates are compiled into the program, and GCC names some of them without their `std::`.
+fn is_from_a_library(frame: &Frame) -> bool {
+    let Some(source) = &frame.source else { return false };
+    if frame.is_script() {
+        return vocabulary::is_library(&source.file);
+    }
+    source.file.starts_with("/usr/include/") || source.file.contains("/include/c++/")
 }
 
 fn judge(frame: &Frame) -> Author {
@@ -31,8 +42,7 @@ fn judge(frame: &Frame) -> Author {
         && !vocabulary::is_library(&frame.name)
         && !frame.code.as_ref().is_some_and(|code| is_of_the_system(&code.0.path))
         && (!frame.name.starts_with('[') || frame.is_script())
-        && !(frame.is_script()
-            && frame.source.as_ref().is_some_and(|source| vocabulary::is_library(&source.file)));
+        && !is_from_a_library(frame);
     match chore {
         Some(Chore::Collecting) => Author::Collector,
         None if is_own => Author::User,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::placements::Placements;
+use super::wait_log::LoggedWait;
 use crate::capture::CaptureReport;
 use crate::process::cpu_time::CpuTime;
 use crate::profile::histogram::Histogram;
@@ -63,7 +64,11 @@ pub struct Graph {
     pub wait_lengths: FxHashMap<NodeId, Histogram>,
     /// These are only there if the analysis sifts its samples.
     pub outcomes: Vec<(NodeId, Outcome, Weight)>,
+    /// This is only there if the analysis sifts its samples and has wakers, and only until the stacks are rewritten.
+    pub wait_log: Vec<LoggedWait<NodeId>>,
     pub locks: Vec<ContendedLock>,
+    /// This describes the heaviest holder for the name of a process and that of a lock.
+    pub holders: FxHashMap<(Arc<str>, Arc<str>), Arc<str>>,
     pub only_process: Option<Arc<str>>,
     pub timeline: Option<Timeline>,
     pub placements: Placements,
@@ -71,11 +76,13 @@ pub struct Graph {
 
 impl Graph {
     /// Gives each stack other frames, root first, or takes it out. `quality` is then that of what remains.
+    /// Returns where each stack has gone.
     pub fn rewrite(
         &mut self,
         quality: &mut Quality,
         mut change: impl FnMut(&Tree<Frame>, NodeId) -> Option<Vec<Frame>>,
-    ) {
+    ) -> FxHashMap<NodeId, NodeId> {
+        self.wait_log = Vec::new();
         let before = std::mem::take(&mut self.stacks);
         let kept = before
             .leaves()
@@ -90,6 +97,16 @@ impl Graph {
         self.outcomes.retain_mut(|(node, ..)| to(*node).map(|new| *node = new).is_some());
         *quality = Quality { lost: quality.lost, unsampled: quality.unsampled, ..Quality::default() };
         self.outcomes.iter().for_each(|&(_, outcome, weight)| quality.add(outcome, weight));
+        moved
+    }
+
+    /// Moves all the waiting of some stacks to others. Each stack's parts have to add up to its weight.
+    pub fn divide_waits(&mut self, divisions: &FxHashMap<NodeId, Vec<(NodeId, Weight)>>) {
+        divisions.keys().for_each(|&whole| self.stacks.set(whole, Tally::default()));
+        for &(part, weight) in divisions.values().flatten() {
+            self.stacks.add_at(part, Tally { weight, waiting: weight });
+        }
+        self.timeline.iter_mut().for_each(|timeline| timeline.divide_waits(divisions));
     }
 
     /// Moves weight to other stacks, or takes it out. `to` is given a stack, and whether the weight is of waiting.

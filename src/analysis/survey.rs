@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::locks::{Judge, Parts, Verdict, lock_frame};
+use rustc_hash::FxHashMap;
+
+use super::locks::{Holders, Judge, Parts, Verdict, lock_frame};
 use super::waits::subjects::{Argument, Subjects, may_be_a_lock};
 use super::waits::{WaitOptions, Waits};
 use super::{
@@ -11,7 +13,7 @@ use super::{
     Summary,
 };
 use crate::capture::CaptureReport;
-use crate::profile::{Frame, FrameKind};
+use crate::profile::{Frame, FrameKind, NodeId};
 use crate::stacks::{PendingStack, Quality, Top};
 use crate::units::Timestamp;
 
@@ -39,9 +41,13 @@ impl Default for Survey {
 }
 
 fn prepare(subjects: &mut Subjects, stack: &mut PendingStack, now: Timestamp) {
-    if matches!(stack.top, Top::Waker(_)) {
+    if let Top::Waker(waker) = &stack.top {
+        // A server's processes hand their locks over by signals and semaphores.
+        let is_by_a_sibling = waker.as_ref().is_some_and(|waker| {
+            waker.task.process == stack.task.process && waker.task.id.pid != stack.task.id.pid
+        });
         // The wakers of other waits would be unwound for nothing.
-        if !may_be_a_lock(stack) {
+        if !is_by_a_sibling && !may_be_a_lock(stack) {
             stack.top = Top::Nothing;
         }
         subjects.label(stack, now);
@@ -105,16 +111,24 @@ impl Summary for SurveySummary {
     /// A lock is drawn as a marker, and a file as a label, which is of the same kind as a task's name.
     fn refine(&mut self, graph: &mut Graph, quality: &mut Quality) {
         let mut judge = Judge::new(&self.subjects, &self.debug_dirs);
+        let stacks = &graph.stacks;
+        let is_asleep =
+            |&leaf: &NodeId| stacks.own(leaf).waiting.0 > 0 && stacks.frame(leaf).kind != FrameKind::Runnable;
+        let locks = FxHashMap::from_iter(stacks.leaves().filter(is_asleep).filter_map(|leaf| {
+            let Verdict::Lock(lock) = judge.of(&Parts::of(stacks, leaf).sleeper) else { return None };
+            Some((leaf, lock))
+        }));
+        let process_of = |leaf| stacks.frame(stacks.ancestry(leaf).last().unwrap_or(leaf)).name.clone();
+        graph.holders = Holders::find(graph, &locks)
+            .heaviest_by(graph, |leaf, lock| (process_of(leaf), lock.name.clone()));
         graph.rewrite(quality, |stacks, leaf| {
             let Parts { sleeper, waker } = Parts::of(stacks, leaf);
             let subject = sleeper.first().and_then(|frame| self.subjects.labelled(frame));
-            let is_asleep = stacks.own(leaf).waiting.0 > 0 && stacks.frame(leaf).kind != FrameKind::Runnable;
             let mut frames =
                 Vec::from_iter(sleeper[usize::from(subject.is_some())..].iter().rev().copied().cloned());
-            match (is_asleep.then(|| judge.of(&sleeper)), subject.map(|subject| (subject, subject.argument)))
-            {
-                (Some(Verdict::Lock(name)), _) => {
-                    frames.push(lock_frame(&name));
+            match (locks.get(&leaf), subject.map(|subject| (subject, subject.argument))) {
+                (Some(lock), _) => {
+                    frames.push(lock_frame(&lock.name));
                     frames.extend(waker.into_iter().filter(|frame| frame.kind != FrameKind::Kernel).cloned());
                 }
                 (_, Some((subject, Argument::Descriptor(number))))

@@ -55,7 +55,6 @@ pub fn run(
     let takes_stdout = outputs.iter().any(Output::is_stdout);
     // pprof has a place for each frame's file, address and line.
     session.record.stacks.locates_code = outputs.iter().any(|output| output.format == Format::Pprof);
-    session.names.lines |= session.record.stacks.locates_code;
     session.record.keeps_time = flight.is_some() || outputs.iter().any(|output| output.format.keeps_time());
     session.record.naming.cgroups =
         push.is_some() && matches!(session.selection, Some(Selection::Cgroup(_) | Selection::Machine));

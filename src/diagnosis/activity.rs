@@ -51,7 +51,8 @@ pub struct Activity {
     pub is_own: bool,
     /// This is a lock, a file or a socket.
     pub subject: Option<Arc<str>>,
-    pub holder: Option<Arc<str>>,
+    /// Another thread has ended this wait for a lock.
+    pub was_woken: bool,
     pub call: Option<Arc<str>>,
 }
 
@@ -173,7 +174,6 @@ impl Reader {
             () => wait(&kernel, subject.as_deref()),
         };
         let own = self.own_code.stack(&user);
-        let holder = self.own_code.innermost(&waker).map(|place| waker[place].name.clone());
         let call = kernel
             .iter()
             .rev()
@@ -195,7 +195,7 @@ impl Reader {
                 .map(|frame| frame.name.clone())
                 .collect(),
             subject,
-            holder,
+            was_woken: waker.iter().any(|frame| frame.kind == FrameKind::Task),
             call,
         }
     }

@@ -33,6 +33,8 @@ pub struct Program {
     /// Each is the time for which one thread ran, or was ready to.
     pub threads: Vec<Duration>,
     pub slow_turns: Vec<Turn>,
+    /// This describes the heaviest holder of each lock, by the lock's name.
+    pub holders: FxHashMap<Arc<str>, Arc<str>>,
     /// These waits for locks were still going on at the end.
     pub last_waits: Vec<(Task, Spent)>,
     pub vitals: Vec<(Pid, Vitals)>,
@@ -117,7 +119,7 @@ fn last_wait(history: &[(Range<Duration>, Spent)], end: Duration) -> Option<Spen
     let (mut waits, mut awake) = (Vec::new(), end.saturating_sub(history.last()?.0.end));
     for (_, one) in history.iter().rev() {
         match one.activity.cause {
-            Cause::Lock if awake <= MAX_AWAKE && one.activity.holder.is_none() => waits.push(one),
+            Cause::Lock if awake <= MAX_AWAKE && !one.activity.was_woken => waits.push(one),
             Cause::Running(_) | Cause::Runnable | Cause::Unknown => awake += one.time,
             _ => break,
         }
@@ -154,6 +156,12 @@ impl Program {
             let program = programs.entry(name.clone()).or_insert_with(|| Self {
                 name: name.clone(),
                 length: timeline.length,
+                holders: graph
+                    .holders
+                    .iter()
+                    .filter(|((process, _), _)| process == name)
+                    .map(|((_, lock), holder)| (lock.clone(), holder.clone()))
+                    .collect(),
                 ..Self::default()
             });
             let is_a_loop = entries.iter().any(|((_, one), _)| one.is_dispatched || rests_in_a_loop(one));

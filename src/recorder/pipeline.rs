@@ -59,11 +59,11 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
         let mut pipeline = Self {
             stacks: StackPool::start(options.stacks, name_pool).context(NO_WORKERS)?,
             processes: Processes::new(scope, options.naming, names.debug_dirs.clone()).context(NO_WORKERS)?,
+            aggregate: Aggregate::new(&needs),
             prober: Prober::new(
                 Resolver::new(needs.probes.unwrap_or_default(), names.debug_dirs.clone()),
                 scope,
             ),
-            aggregate: Aggregate::new(needs.wait_lengths),
             analysis,
             slowest_span: None,
             keeps_time: options.keeps_time,
@@ -256,7 +256,7 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
         let (analysis, mut context) = self.context();
         let (findings, needs) = (analysis.end_period(end, &mut context), analysis.needs());
         self.deliver();
-        let mut next = Aggregate::new(needs.wait_lengths);
+        let mut next = Aggregate::new(&needs);
         next.timeline = self.keeps_time.then(|| TimelineSink::new(end.time));
         if end.is_last {
             self.processes.read_jit_logs_to_end();

@@ -28,6 +28,9 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
         "ProcLockWakeup",
         "LockRelease*",
         "ProcReleaseLocks",
+        "ResourceOwnerRelease*",
+        "CleanUpLock",
+        "WakeupWaiters",
     ],
     chores: &[
         (Chore::Committing, &["XLogFlush", "XLogBackgroundFlush"]),
@@ -43,7 +46,9 @@ fn built_lock(frames: &[&str]) -> Option<LockKind> {
         "perform_spin_delay" => Some("PostgreSQL spinlock"),
         _ => None,
     })?;
-    Some(LockKind(kind, Identity::Taker))
+    let is_for_a_transaction =
+        frames.iter().any(|name| ["XactLockTableWait", "VirtualXactLock"].contains(name));
+    Some(LockKind(kind, if is_for_a_transaction { Identity::Transaction } else { Identity::Taker }))
 }
 
 /// It exports its functions, so most have names even when it is stripped.

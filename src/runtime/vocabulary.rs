@@ -74,6 +74,8 @@ pub enum Identity {
     Descriptor,
     /// Each thread sleeps on a futex of its own, so only the function that takes the lock is known.
     Taker,
+    /// As for `Taker`, but the lock is one transaction's own, and is never passed on.
+    Transaction,
     /// A process has only one.
     Nothing,
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::TimelineSink;
-use crate::analysis::{Graph, Sample, SampleCount, State};
+use crate::analysis::wait_log::{LoggedWait, WaitLog};
+use crate::analysis::{Graph, Needs, Sample, SampleCount, State};
 use crate::process::{Placement, TaskName};
 use crate::profile::histogram::Histogram;
 use crate::profile::timeline::Bin;
@@ -28,6 +29,7 @@ pub struct Aggregate {
     last_root: Option<(Arc<TaskName>, RootId)>,
     waits: FxHashSet<(Task, BinId)>,
     wait_lengths: Option<FxHashMap<BinId, Histogram>>,
+    wait_log: Option<WaitLog<BinId>>,
     pub timeline: Option<TimelineSink>,
     pub quality: Quality,
     pub total: Weight,
@@ -51,8 +53,12 @@ type Root = (Arc<str>, Option<Arc<str>>, Option<Arc<Placement>>);
 struct RootId(u32);
 
 impl Aggregate {
-    pub fn new(keeps_wait_lengths: bool) -> Self {
-        Self { wait_lengths: keeps_wait_lengths.then(FxHashMap::default), ..Self::default() }
+    pub fn new(needs: &Needs) -> Self {
+        Self {
+            wait_lengths: needs.wait_lengths.then(FxHashMap::default),
+            wait_log: (needs.sifts && needs.wakers).then(WaitLog::default),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, samples: &mut Vec<Sample>) {
@@ -99,11 +105,15 @@ impl Aggregate {
         if let Some(timeline) = &mut self.timeline {
             timeline.add(sample, Bin::new(bin.0, matches!(state, State::Waiting { .. })));
         }
-        let State::Waiting { length } = *state else { return };
+        let State::Waiting { length, waking } = *state else { return };
         if tally.waiting == Weight::ZERO || self.waits.len() < MAX_WAITS_BY_THREAD {
             self.waits.insert((task.id, *bin));
         }
         tally.waiting += *weight;
+        if let Some(log) = &mut self.wait_log {
+            let during = sample.time - length..sample.time;
+            log.push(LoggedWait { task: task.id, stack: *bin, during, weight: *weight, waking });
+        }
         if let Some(lengths) = &mut self.wait_lengths {
             let count = duration.div_duration_f64(length.max(Duration::from_nanos(1)));
             lengths.entry(*bin).or_default().add_many(
@@ -172,6 +182,7 @@ impl Aggregate {
             graph.outcomes.extend(outcome.map(|outcome| (leaves[bin], outcome, tally.weight)));
         }
         graph.timeline = self.timeline.take().map(|timeline| timeline.finish(length, &leaves));
+        graph.wait_log = self.wait_log.take().unwrap_or_default().finish(|&BinId(bin)| leaves[bin]);
         graph.waits = self.waits.iter().map(|&(task, BinId(bin))| (task, leaves[bin])).collect();
         for (&BinId(bin), lengths) in self.wait_lengths.iter().flatten() {
             graph.wait_lengths.entry(leaves[bin]).or_default().merge(lengths);

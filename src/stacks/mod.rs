@@ -7,6 +7,7 @@ mod pending;
 mod pool;
 mod quality;
 mod splice;
+mod tail_calls;
 mod worker;
 
 pub use self::carried::Handover;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, PoisonError};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::worker::Unwound;
 use super::{Marker, RawFrame, StackId, StackPlace};
@@ -95,6 +95,7 @@ impl UnnamedStacks {
             objects: files.map(|(&id, file)| (id, describe(&file.binary).into())).collect(),
             is_traced,
             stacks: Tree::default(),
+            in_wakers: FxHashSet::default(),
             frames: Weight::ZERO,
             gaps: FxHashMap::default(),
             stand_ins: FxHashMap::default(),
@@ -146,6 +147,8 @@ struct Assembler<'a> {
     /// The stacks were taken by tracing, whose own frames are at their leaves.
     is_traced: bool,
     stacks: Tree<Frame>,
+    /// A waker's frames follow each of these nodes.
+    in_wakers: FxHashSet<NodeId>,
     frames: Weight,
     gaps: FxHashMap<NameGap, Weight>,
     stand_ins: FxHashMap<Arc<str>, NameGap>,
@@ -189,7 +192,16 @@ impl Assembler<'_> {
             }
         };
         self.stacks.graft(raw, |stacks, caller, frame| {
-            named[frame.index()].iter().fold(caller, |caller, &frame| extend(stacks, caller, frame))
+            let (raw, frames) = (&raw.frames()[frame.index()], named[frame.index()].iter());
+            let add = |caller, &frame| extend(stacks, caller, frame);
+            let is_in_waker = self.in_wakers.contains(&caller);
+            // A waker's stack goes leaf first, so its inlined functions come before the one that they are in.
+            let is_reversed = is_in_waker && raw.kernel_address().is_none();
+            let node = if is_reversed { frames.rev().fold(caller, add) } else { frames.fold(caller, add) };
+            if is_in_waker || *raw == RawFrame::Marker(Marker::WakerFollows) {
+                self.in_wakers.insert(node);
+            }
+            node
         })
     }
 

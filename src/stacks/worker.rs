@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::pool::{Job, StackPlace};
 use super::quality::Outcome;
+use super::tail_calls::TailCalls;
 use super::{Level, Marker, PendingStack, RawFrame, Splicer, StackOptions, Top};
 use crate::capture::Feedback;
 use crate::elf::Binary;
@@ -33,6 +34,7 @@ pub struct Worker {
     options: StackOptions,
     unwinder: Unwinder,
     splicer: Splicer,
+    tail_calls: TailCalls,
     requests: NameRequests,
     feedback: Sender<Feedback>,
     done: Unwound,
@@ -50,6 +52,7 @@ impl Worker {
             options,
             unwinder: Unwinder::new(options.call_graph),
             splicer: Splicer::new(options.script_lines),
+            tail_calls: TailCalls::default(),
             requests,
             feedback,
             done: Unwound::default(),
@@ -121,6 +124,7 @@ impl Worker {
         }
         // A failure shows in the stack, and the summary counts the sleepers'.
         let _ = self.push_user_frames(waker, true);
+        self.tail_calls.restore(&mut self.stack, start, &waker.code.space);
         let (is_shown, kernel) =
             (!self.options.without_kernel_frames, waker.raw.iter().flat_map(|raw| &raw.kernel));
         self.stack.extend(

@@ -3,7 +3,7 @@
 use super::StackMemory;
 use crate::arch::{Processor, Registers};
 use crate::sys::walker::ScriptEntry;
-use crate::units::Address;
+use crate::units::{Address, Timestamp};
 use std::sync::{Mutex, PoisonError};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,6 +34,10 @@ pub struct UserStack {
     pub has_all_stacks: bool,
     /// The registers are those of an earlier system call.
     pub are_registers_unsaved: bool,
+    /// A waker has the end of the last wait from which a futex call woke it, even if that wait was not sampled.
+    pub handed_over_at: Option<Timestamp>,
+    /// That call was on the futex through which it now wakes another thread.
+    pub wakes_same_futex: bool,
 }
 
 /// These stacks are done with, and hold this many bytes. Allocating each copy afresh would cost more than unwinding it.

@@ -16,6 +16,7 @@ mod faults;
 mod flight;
 mod graph;
 mod heap;
+mod holders;
 mod idle;
 mod io;
 mod java;
@@ -73,6 +74,7 @@ fn main() {
         flight::trials,
         graph::trials,
         heap::trials,
+        holders::trials,
         idle::trials,
         io::trials,
         java::trials,

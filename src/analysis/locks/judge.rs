@@ -5,14 +5,23 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::own_code::OwnCode;
+use super::users::LockUsers;
 use crate::analysis::waits::subjects::{Argument, Names, Subject, Subjects};
 use crate::profile::{Frame, FrameKind};
 use crate::runtime::native::{MUTEX, start_of_rwlock};
 use crate::runtime::vocabulary::{self, Identity, LockKind};
+use crate::units::Address;
+
+#[derive(Clone)]
+pub struct Lock {
+    pub name: Arc<str>,
+    pub kind: LockKind,
+    /// This is the futex, if the wait is on one.
+    pub word: Option<Address>,
+}
 
 pub enum Verdict {
-    Lock(String),
+    Lock(Lock),
     Other,
     InDoubt,
 }
@@ -20,7 +29,7 @@ pub enum Verdict {
 pub struct Judge<'a> {
     subjects: &'a Subjects,
     names: Names<'a>,
-    own_code: OwnCode,
+    users: LockUsers,
     kinds: FxHashMap<Arc<str>, Option<LockKind>>,
 }
 
@@ -29,7 +38,7 @@ impl<'a> Judge<'a> {
         Self {
             subjects,
             names: subjects.names(debug_dirs),
-            own_code: OwnCode::default(),
+            users: LockUsers::default(),
             kinds: FxHashMap::default(),
         }
     }
@@ -57,7 +66,11 @@ impl<'a> Judge<'a> {
             .or_else(|| user.iter().find_map(&mut by_name))
             .or(by_call.map(|_| MUTEX))
         {
-            return Verdict::Lock(self.name(kind, subject, &user));
+            return Verdict::Lock(Lock {
+                name: self.name(kind, subject, &user).into(),
+                kind,
+                word: futex.map(|futex| futex.address),
+            });
         }
         let asker = names.iter().find(|name| **name != "syscall" && !is_unnamed_in_libc(name));
         let is_nameless = asker.is_none_or(|name| name.starts_with('['));
@@ -84,16 +97,16 @@ impl<'a> Judge<'a> {
                     Identity::PthreadMutex => futex.address.offset(-4 * i64::from(subject.is_in_musl)),
                     Identity::PthreadRwLock if subject.is_in_musl => futex.address,
                     Identity::PthreadRwLock => start_of_rwlock(futex.address, futex.expects_below_four),
-                    Identity::Descriptor | Identity::Taker | Identity::Nothing => return None,
+                    Identity::Descriptor | Identity::Taker | Identity::Transaction | Identity::Nothing => {
+                        return None;
+                    }
                 };
                 Some(self.names.of(subject, futex, start))
             }
             _ => None,
         });
-        let by_taker = || {
-            Some(format!("in {}", user[self.own_code.innermost(user)?].name))
-                .filter(|_| identity != Identity::Nothing)
-        };
+        let by_taker =
+            || Some(format!("in {}", self.users.innermost(user)?)).filter(|_| identity != Identity::Nothing);
         own_name.or_else(by_taker).map_or(kind.into(), |name| format!("{kind} {name}"))
     }
 }

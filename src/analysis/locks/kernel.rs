@@ -126,7 +126,7 @@ impl KernelLocks {
             (until.min(self.end), PendingStack { top: Top::Label(label), ..wait.stack.clone() });
         let (origin, length) = (Origin { time: until, ..context.unwind(stack) }, until.since(wait.since));
         let time = length.saturating_mul(wait.weight.0.try_into().unwrap_or(u32::MAX));
-        context.time(origin, time, State::Waiting { length });
+        context.time(origin, time, State::Waiting { length, waking: None });
     }
 }
 
@@ -235,7 +235,7 @@ impl Summary for KernelLockSummary {
             }
             Some(frames)
         });
-        graph.locks = table::rows(graph);
+        graph.locks = table::rows(graph, &FxHashMap::default());
     }
 
     fn remarks(&self, capture: &CaptureReport) -> Vec<String> {

@@ -1,13 +1,19 @@
 //! `--locks`: the waits that are for a lock, each with that lock on top.
 
+mod holders;
 mod judge;
 mod kernel;
 mod table;
+mod tenures;
+mod users;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
+pub(super) use self::holders::Holders;
 pub(super) use self::judge::{Judge, Verdict};
 pub use self::kernel::KernelLocks;
 use super::waits::subjects::Subjects;
@@ -71,6 +77,7 @@ impl Analysis for Locks {
             waits: self.waits.end_period_with(end, context, |stack| self.subjects.label(stack, end.time)),
             subjects: std::mem::take(&mut self.subjects),
             debug_dirs: context.processes.debug_dirs(),
+            shows_holders: self.needs().wakers,
             in_doubt: Weight::ZERO,
             unseen: BTreeSet::new(),
         })
@@ -81,6 +88,7 @@ struct LockSummary {
     waits: Box<dyn Summary>,
     subjects: Subjects,
     debug_dirs: Arc<[PathBuf]>,
+    shows_holders: bool,
     /// No name tells whether this much waiting is for a lock.
     in_doubt: Weight,
     unseen: BTreeSet<&'static str>,
@@ -120,17 +128,21 @@ impl Summary for LockSummary {
         self.unseen =
             graph.stacks.frames().iter().filter_map(|frame| vocabulary::unseen_waits(&frame.name)).collect();
         let (subjects, mut judge) = (&self.subjects, Judge::new(&self.subjects, &self.debug_dirs));
-        graph.rewrite(quality, |stacks, leaf| {
+        let mut locks = FxHashMap::default();
+        for leaf in graph.stacks.leaves() {
+            match judge.of(&Parts::of(&graph.stacks, leaf).sleeper) {
+                Verdict::Lock(lock) => locks.extend([(leaf, lock)]),
+                Verdict::InDoubt => self.in_doubt += graph.stacks.own(leaf).weight,
+                Verdict::Other => {}
+            }
+        }
+        let holders = self.shows_holders.then(|| Holders::find(graph, &locks));
+        let heaviest =
+            holders.as_ref().map(|holders| holders.heaviest_by(graph, |_, lock| lock.name.clone()));
+        let moved = graph.rewrite(quality, |stacks, leaf| {
             let Parts { sleeper, waker } = Parts::of(stacks, leaf);
-            let lock = match judge.of(&sleeper) {
-                _ if sleeper.first().is_some_and(|frame| **frame == Marker::Lost.frame()) => None,
-                Verdict::Lock(name) => Some(lock_frame(&name)),
-                Verdict::Other => return None,
-                Verdict::InDoubt => {
-                    self.in_doubt += stacks.own(leaf).weight;
-                    return None;
-                }
-            };
+            let is_lost = sleeper.first().is_some_and(|frame| **frame == Marker::Lost.frame());
+            let lock = if is_lost { None } else { Some(lock_frame(&locks.get(&leaf)?.name)) };
             // The kernel's part of these waits is always the same.
             let is_drawn =
                 |frame: &&Frame| frame.kind != FrameKind::Kernel && subjects.labelled(frame).is_none();
@@ -138,7 +150,10 @@ impl Summary for LockSummary {
                 [sleeper, waker].map(|frames| frames.into_iter().filter(is_drawn).cloned());
             Some(sleeper.rev().chain(lock).chain(waker).collect())
         });
-        graph.locks = table::rows(graph);
+        graph.locks = table::rows(graph, &heaviest.unwrap_or_default());
+        if let Some(holders) = holders {
+            holders.draw(graph, &moved);
+        }
     }
 
     fn remarks(&self, _: &CaptureReport) -> Vec<String> {

@@ -143,7 +143,7 @@ impl SlowSpans {
             if self.is_drawn { self.stand_ins.entry(span.row.task).or_default() } else { &mut own };
         for (stack, activity, draw, time) in account.parts {
             let state = if let Activity::Waited(length) = activity {
-                State::Waiting { length }
+                State::Waiting { length, waking: None }
             } else {
                 State::Running
             };

@@ -12,6 +12,7 @@ use std::time::Duration;
 use self::selection::Exclusion;
 pub use self::selection::WaitSelection;
 use self::timeline::{Slice, Spent, Timeline};
+use super::wait_log::Waking;
 use super::{
     Advice, Analysis, Change, Context, Event, Graph, Input, LeftOut, Measurement, Metric, Missing, Needs,
     Origin, PeriodEnd, State, Summary, cpu,
@@ -145,13 +146,14 @@ pub(super) fn stack_of(
         Spent::Lost => (None, State::Lost),
         Spent::Unsampled => (None, State::Unsampled),
         Spent::Waiting { reason, length, stack, waker } => {
+            let waking = waker.as_ref().map(Waking::of);
             let top = match reason {
                 Reason::Runnable => Top::Runnable,
                 _ if shows_wakers => Top::Waker(waker.map(Box::new)),
                 _ => Top::Nothing,
             };
             let stack = stack.unwrap_or_else(|| PendingStack::new(context.processes, slice.task, now, None));
-            (Some(PendingStack { is_waiting: true, top, ..stack }), State::Waiting { length })
+            (Some(PendingStack { is_waiting: true, top, ..stack }), State::Waiting { length, waking })
         }
     }
 }

@@ -18,4 +18,6 @@ struct thread_struct {
 #define THREAD_POINTER thread.uw.tp_value
 #define GOROUTINE regs[28]
 #define PHP_INSTRUCTION regs[28]
+#define FIRST_ARGUMENT regs[0]
 #define CALL_BYTES 0
+#define FUTEX_CALL 98

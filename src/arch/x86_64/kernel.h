@@ -12,4 +12,6 @@ struct thread_struct {
 #define THREAD_POINTER thread.fsbase
 #define GOROUTINE r14
 #define PHP_INSTRUCTION r15
+#define FIRST_ARGUMENT di
 #define CALL_BYTES 8
+#define FUTEX_CALL 202

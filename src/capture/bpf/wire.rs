@@ -93,6 +93,7 @@ const CAPPED: u32 = 4;
 const ON_CPU: u32 = 8;
 const SCRIPT_IS_CUT: u32 = 32;
 const REGISTERS_ARE_UNSAVED: u32 = 64;
+const ON_SAME_FUTEX: u32 = 256;
 
 const HEADER_BYTES: u64 = 16;
 
@@ -230,7 +231,11 @@ impl Decoder {
             }
             (RECORD_STACK_OF_HIT, _) => (*unfinished, *is_whole) = (Some(stack), true),
             (RECORD_WAIT, None) => push(record.task(), Scheduling::FirstResumed(stack).into()),
-            (RECORD_WAKER, _) => {
+            (RECORD_WAKER, handed_over_at) => {
+                if let Some(user) = &mut stack.user {
+                    user.handed_over_at = handed_over_at;
+                    user.wakes_same_futex = record.flags & ON_SAME_FUTEX != 0;
+                }
                 push(
                     Task::new(record.woken_pid, record.woken_tid),
                     Scheduling::WokenBy(record.task(), stack).into(),

@@ -181,7 +181,7 @@ pub struct WaitFlags {
     /// Only waits of at most this long
     #[arg(long, value_name = "US", value_parser = values::wait_length, requires = "waiting")]
     pub max: Option<Duration>,
-    /// Add to each wait the stack of the code that ended it, which for a lock is its holder
+    /// Add to each wait the stack of the code that ended it; with --locks, those of the lock's holders
     #[arg(long, requires = "with_waits")]
     pub wakers: bool,
     /// Print a histogram of the waits' lengths; with -o or -f, write the stacks too

@@ -102,13 +102,11 @@ fn contention(program: &Program) -> Option<Finding> {
     let (count, blame) =
         (blocked(program, &all)?, Blame::among(&heaviest(&all, |one| &one.activity.subject)));
     let name = blame.most(|one| &one.activity.subject)?;
-    let of_lock =
-        Blame { spent: program.spent_where(|one| one.subject.as_ref() == Some(&name)), ..Blame::default() };
     let is_of_interpreter = ["GIL", "GVL"].contains(&&*name);
     // Whoever runs holds an interpreter's lock.
     let running =
         is_of_interpreter.then(|| Blame::among(&program.spent_where(Activity::is_running)).function().into());
-    let holder = running.or_else(|| of_lock.most(|one| &one.activity.holder));
+    let holder = running.or_else(|| program.holders.get(&name).cloned());
     let summary = format!(
         "on average {} waited for locks, most of it in {} for {}{}{}.",
         of_threads(count, "thread"),

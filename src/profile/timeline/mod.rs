@@ -5,6 +5,8 @@ mod entries;
 use std::ops::Range;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::entries::{Bin, Entries, Entry};
@@ -95,6 +97,48 @@ impl Timeline {
         }
     }
 
+    fn add_bin(&mut self, node: NodeId, is_waiting: bool) -> Bin {
+        let bin = Bin::new(self.stacks.len().div_ceil(2), is_waiting);
+        self.stacks.resize(bin.index(), None);
+        self.stacks.push(Some(node));
+        bin
+    }
+
+    /// Divides each entry of some stacks among others, in the proportions of those parts' weights.
+    pub fn divide_waits(&mut self, divisions: &FxHashMap<NodeId, Vec<(NodeId, Weight)>>) {
+        // Each part has its bin and the weight that it has yet to get, so that no rounding is left over at the end.
+        let mut due = FxHashMap::default();
+        for (&whole, parts) in divisions {
+            due.insert(
+                whole,
+                Vec::from_iter(parts.iter().map(|&(node, weight)| (self.add_bin(node, true), weight))),
+            );
+        }
+        let mut lanes = std::mem::take(&mut self.lanes);
+        for lane in &mut lanes {
+            let mut entries = Entries::new(self.resolution);
+            for entry in lane.entries.iter() {
+                let Some(parts) = self.stack_of(entry.bin).and_then(|whole| due.get_mut(&whole)) else {
+                    entries.push(entry);
+                    continue;
+                };
+                let (mut rest, mut all_due) =
+                    (entry.weight, parts.iter().map(|&(_, due)| due).sum::<Weight>());
+                for (bin, due) in parts {
+                    let weight = Weight((rest.0 as f64 * due.share_of(all_due)).round() as u64).min(*due);
+                    all_due = all_due.saturating_sub(*due);
+                    rest = rest.saturating_sub(weight);
+                    *due = due.saturating_sub(weight);
+                    if weight > Weight::ZERO {
+                        entries.push(Entry { during: entry.during.clone(), bin: *bin, weight });
+                    }
+                }
+            }
+            lane.entries = entries.sorted(self.resolution);
+        }
+        self.lanes = lanes;
+    }
+
     /// Gives the weight of each bin that has any, in some of the lanes.
     pub fn tallies<'a>(&self, lanes: impl IntoIterator<Item = &'a Lane>) -> Vec<(NodeId, Tally)> {
         let mut weights = vec![Weight::ZERO; self.stacks.len()];
@@ -125,9 +169,7 @@ impl Timeline {
             let parts =
                 [(running, false), (waiting, true)].into_iter().filter(|(weight, _)| *weight > Weight::ZERO);
             for (weight, is_waiting) in parts {
-                let bin = Bin::new(self.stacks.len().div_ceil(2), is_waiting);
-                self.stacks.resize(bin.index(), None);
-                self.stacks.push(Some(node));
+                let bin = self.add_bin(node, is_waiting);
                 entries.push(Entry { during: Duration::ZERO..self.length, bin, weight });
             }
         }

@@ -1,7 +1,8 @@
 // What each processor's folder gives the programs.
 //
-// Its `kernel.h` names fields: THREAD_POINTER of a task, and GOROUTINE and PHP_INSTRUCTION of the registers.
-// A call pushes CALL_BYTES. Its `frames.h` defines the functions below.
+// Its `kernel.h` names fields: THREAD_POINTER of a task, and GOROUTINE, PHP_INSTRUCTION and FIRST_ARGUMENT of
+// the registers. A call pushes CALL_BYTES, and FUTEX_CALL is that system call's number. Its `frames.h`
+// defines the functions below.
 #pragma once
 #include "kernel.h"
 

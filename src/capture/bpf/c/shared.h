@@ -140,7 +140,9 @@ enum {
     USER_ONLY = 16,
     SCRIPT_IS_CUT = 32,
     REGISTERS_ARE_UNSAVED = 64,
-    WITHOUT_SCRIPTS = 128
+    WITHOUT_SCRIPTS = 128,
+    // The waker was itself last woken through the futex that it now wakes.
+    ON_SAME_FUTEX = 256
 };
 
 #define KERNEL_FRAMES 127
@@ -149,6 +151,7 @@ struct stack_record {
     u32 pid, tid;
     // Samples; or the nanoseconds that a wait stands for; or a listed thread's count of switches.
     u64 weight;
+    // A wait has its start here, and a waker the end of the last wait from which a futex call woke it.
     u64 since;
     // The waits of this thread that were lost since its last record.
     u64 lost_ns;

@@ -19,6 +19,9 @@ struct thread {
     u64 scale;
     // When it was last woken, and the longest that it has lately taken from there to a CPU.
     u64 woken_at, delay_ns;
+    // These are the futex through which another thread last woke it, and when it came back from that wait.
+    // Where waits are sampled, nothing else tells since when it has held a lock.
+    u64 hand_over_futex, handed_over_at;
     // How far it has waited towards its next sampled wait, as a fraction.
     u32 phase;
     u8 reason;

@@ -179,6 +179,8 @@ INLINE int switched_in(void *program_context)
         u64 delay = now - thread->woken_at, faded = thread->delay_ns - thread->delay_ns / 8;
         thread->delay_ns = delay > faded ? delay : faded;
     }
+    if (since && thread->handed_over_at > since)
+        thread->handed_over_at = now;
     thread->since = 0;
     thread->is_known = true;
     thread->phase = phase;
@@ -195,6 +197,25 @@ SEC("raw_tp/sched_exit_tp") int on_switch_in(void *program_context)
 SEC("kprobe/finish_task_switch") int probe_switch_in(void *program_context)
 {
     return switched_in(program_context);
+}
+
+// Returns zero unless the running thread is in a futex call.
+VERIFIED_ONCE u64 futex_in_call(void)
+{
+    struct pt_regs *registers = (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
+    return system_call_number(registers) == FUTEX_CALL ? KERNEL(registers->FIRST_ARGUMENT) : 0;
+}
+
+VERIFIED_ONCE int note_hand_over(u32 context)
+{
+    struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
+    struct thread *waker = state_of(bpf_get_current_task_btf());
+    if (!space)
+        return 0;
+    space->record.since = waker ? waker->handed_over_at : 0;
+    if (waker && waker->hand_over_futex == futex_in_call())
+        space->record.flags |= ON_SAME_FUTEX;
+    return 0;
 }
 
 // If the waker's stack is deep, the draw for it decides for the wait too. Otherwise deep wakers would go
@@ -215,6 +236,7 @@ INLINE u64 send_waker(void *program_context, struct task_struct *woken, struct t
     measure_stack(context, current_pid());
     space->record.woken_pid = woken_pid;
     space->record.woken_tid = tid_of(woken);
+    note_hand_over(context);
     // If the ring is full, the wait shows that its waker is unknown.
     send_stack(program_context, context, space, RECORD_WAKER, now);
     if (thread && !space->cost.needs_draw && !space->cost.is_optional) {
@@ -241,6 +263,11 @@ SEC("tp_btf/sched_waking") int on_waking(struct task_struct **arguments)
         !thread || (thread->since && phase_after(thread, 4 * (now - thread->since) + thread->delay_ns) >> 32);
     u64 copying_ns = is_wanted ? send_waker(arguments, woken, thread, now) : 0;
     if (thread) {
+        u64 futex = futex_in_call();
+        if (futex) {
+            thread->hand_over_futex = futex;
+            thread->handed_over_at = now;
+        }
         thread->woken_at = now;
         count_one(SWITCHES);
         stop_stopwatch(stopwatch, copying_ns);
