@@ -186,7 +186,7 @@ impl<A: Analysis + ?Sized> Recorder<A> {
         let readings = self.meter.end_period(end.time, &mut *self.source);
         let mut next =
             self.pipeline.next_pool(&readings.capture).context("cannot start the next period's workers")?;
-        next.handover = self.pipeline.stacks.handover.next();
+        next.handover = self.pipeline.stacks.handover.successor();
         let findings = self.pipeline.end_period(end);
         Ok(Period::new(
             findings,

@@ -36,7 +36,7 @@ pub struct Handover {
 
 impl Handover {
     /// Returns that of the next period.
-    pub fn next(&mut self) -> Self {
+    pub fn successor(&mut self) -> Self {
         let (to_next, from_previous) = bounded(1);
         self.to_next = Some(to_next);
         Self { from_previous: Some(from_previous), ..Self::default() }

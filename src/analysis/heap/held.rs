@@ -82,6 +82,7 @@ impl Held {
 
 /// A block counts at the time of its allocation. One from before `start` is spread over the whole period.
 fn count(heap: &mut Blocks<Owner>, start: Timestamp, end: Timestamp, context: &mut Context<'_>) {
+    #[allow(clippy::mutable_key_type, reason = "a stack's id is hashed by its address, which never changes")]
     let mut older = FxHashMap::default();
     for (origin, weight) in heap.held().filter_map(|(owner, weight)| Some((owner.as_ref()?, weight))) {
         if origin.time >= start {
