@@ -20,7 +20,7 @@ use super::Stacks;
 pub enum Behaviour {
     Accept,
     /// As Pyroscope does, it keeps each profile that has no error, and answers with one error that names no profile.
-    Judge(Box<dyn Fn(&Stored) -> Option<(u16, String)>>),
+    Judge(Box<ErrorOfProfile>),
     /// It keeps the profiles, and answers with this status all the same, as when a write outlasts its deadline.
     KeepButFail(u16),
     /// It keeps nothing, as a gateway does not, and answers with a status, a header or none, and a message.
@@ -37,6 +37,9 @@ pub struct Log {
     /// This counts the requests' headers too.
     pub bytes: usize,
 }
+
+/// Gives a status and a message.
+type ErrorOfProfile = dyn Fn(&Stored) -> Option<(u16, String)>;
 
 type Script = dyn Fn(usize, &Request) -> Behaviour + Send + Sync;
 
