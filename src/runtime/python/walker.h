@@ -156,6 +156,8 @@ VERIFIED_ONCE u64 code_fingerprint(u32 context, u64 code)
         OPAQUE(mask);
         hash = mix(hash, words[index] & mask);
     }
+    // The compiler would otherwise keep each word on the stack until after the calls below.
+    OPAQUE(hash);
     // Both are among the last 16 of the words.
     u64 *last = words + CODE_WORDS - 16;
     u64 file = last[(layout->file / 8 + 16 - CODE_WORDS) & 15];
