@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use serde_json::json;
 
+use super::source::ensure_is_there;
 use super::{Source, print};
 use crate::format::json::json_line;
 use crate::inspect::values::{Reader, Request};
@@ -28,6 +29,7 @@ pub fn run(Options { source, requests, is_json, max_items }: Options, console: &
     if source.pauses() {
         outcomes = source.read(&inferior, console, |_| read_all())?;
     }
+    ensure_is_there(&inferior)?;
     let (mut status, mut is_any_cut) = (ExitCode::SUCCESS, false);
     for (request, outcome) in requests.iter().zip(outcomes) {
         let expression = printable(&request.text);

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
+use super::source::ensure_is_there;
 use super::{Source, print};
 use crate::format::json::{Lazy, json_line, write_json_line};
 use crate::nearest::Nearest;
@@ -23,6 +24,7 @@ pub struct Options {
 pub fn run(options: Options, console: &Console) -> Result<ExitCode> {
     let (inferior, _) = options.source.open(console)?;
     let mut all = Dictionary::all_in(&inferior);
+    ensure_is_there(&inferior)?;
     ensure!(
         !all.is_empty(),
         "{} has no shared dictionary\nGive the master or a worker of an nginx that has lua_shared_dict.",

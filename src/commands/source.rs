@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use signal_hook::consts::SIGTSTP;
 
 use crate::capture::snapshot::Pause;
@@ -11,7 +11,7 @@ use crate::diagnostic::Warning;
 use crate::elf::Root;
 use crate::process::core::{Core, FileSearch};
 use crate::process::machine::raise_open_file_limit;
-use crate::process::{Inferior, Selection, Target};
+use crate::process::{Inferior, Selection, Target, maps};
 use crate::report::Console;
 use crate::text::{duration, printable_path};
 use crate::units::Pid;
@@ -58,6 +58,7 @@ impl Source {
                     .into_inferior(&search, &mut warnings)
             }
         };
+        ensure_is_there(&inferior)?;
         warnings.iter().for_each(|warning| console.note(warning));
         Ok((inferior, warnings))
     }
@@ -78,7 +79,8 @@ impl Source {
         read: impl FnOnce(Option<&Pause>) -> T,
     ) -> Result<T> {
         if !self.pauses() {
-            return Ok(read(None));
+            let result = read(None);
+            return ensure_is_there(inferior).map(|()| result);
         }
         // If Ctrl-Z stopped us, the target would stay paused.
         signal_hook::flag::register(SIGTSTP, Arc::default())?;
@@ -88,6 +90,20 @@ impl Source {
         let length = pause.end();
         console.release();
         console.say(&format!("paused {} for {}", inferior.description(), duration(length)));
-        Ok(result)
+        ensure_is_there(inferior).map(|()| result)
+    }
+}
+
+/// What was read of a process that has gone meanwhile is an unknown part of the whole.
+pub fn ensure_is_there(inferior: &Inferior) -> Result<()> {
+    if !inferior.memory.is_gone() {
+        return Ok(());
+    }
+    let target = inferior.description();
+    match maps::read(inferior.pid).is_ok_and(|(_, mappings)| !mappings.is_empty()) {
+        true => {
+            bail!("{target} began another program while it was read\nRun this again to read the new one.")
+        }
+        false => bail!("{target} ended while it was read\nIf it has left a core, read that with --core."),
     }
 }

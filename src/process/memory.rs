@@ -18,6 +18,11 @@ pub trait ProcessMemory: Send + Sync {
 
     /// Lines count from one.
     fn source_line(&self, path: &str, number: u32) -> Option<String>;
+
+    /// Tells whether the process has ended or begun another program since it was first read. No read succeeds then.
+    fn is_gone(&self) -> bool {
+        false
+    }
 }
 
 impl dyn ProcessMemory + '_ {
@@ -66,6 +71,10 @@ impl<Memory: ProcessMemory + ?Sized> ProcessMemory for Arc<Memory> {
     fn source_line(&self, path: &str, number: u32) -> Option<String> {
         (**self).source_line(path, number)
     }
+
+    fn is_gone(&self) -> bool {
+        (**self).is_gone()
+    }
 }
 
 pub struct LiveMemory {
@@ -77,20 +86,32 @@ impl LiveMemory {
     pub fn of(pid: Pid) -> Self {
         Self { pid, file: OnceLock::new() }
     }
+
+    fn file(&self) -> Option<&File> {
+        // Once the main thread has gone, only the others reach the memory.
+        let open = || {
+            let tids = [Tid(self.pid.0)]
+                .into_iter()
+                .chain(std::iter::once(self.pid).flat_map(procfs::threads).map(|task| task.tid));
+            tids.flat_map(|tid| File::open(procfs::path(tid, "mem"))).find(has_memory)
+        };
+        self.file.get_or_init(open).as_ref()
+    }
+}
+
+/// The file stays with the address space that it was opened on. It is empty once that is gone, whereas an address that
+/// is only not mapped gives an error.
+fn has_memory(file: &File) -> bool {
+    !matches!(file.read_at(&mut [0], 0), Ok(0))
 }
 
 impl ProcessMemory for LiveMemory {
     fn read(&self, address: Address, buffer: &mut [u8]) -> Option<()> {
-        let Address(address) = native::untagged(address);
-        // Once the main thread has gone, only the others reach the memory.
-        let open = || {
-            let is_usable = |file: &File| !matches!(file.read_at(&mut [0], address), Ok(0));
-            let tids = [Tid(self.pid.0)]
-                .into_iter()
-                .chain(std::iter::once(self.pid).flat_map(procfs::threads).map(|task| task.tid));
-            tids.flat_map(|tid| File::open(procfs::path(tid, "mem"))).find(is_usable)
-        };
-        self.file.get_or_init(open).as_ref()?.read_exact_at(buffer, address).ok()
+        self.file()?.read_exact_at(buffer, native::untagged(address).0).ok()
+    }
+
+    fn is_gone(&self) -> bool {
+        !self.file().is_some_and(has_memory)
     }
 
     /// A file that has changed since the process started may not be what it runs.

@@ -8,14 +8,15 @@ use crate::units::{Bytes, Weight};
 pub fn summary(heap: &Heap) -> String {
     let total = heap.paths.total();
     let part = |part: Bytes| format!("{} ({})", bytes(part), percent(Weight(part.0).share_of(total)));
-    let rest = match heap.unaccounted {
-        Some(unaccounted) => {
-            format!("{} is garbage, and {} could not be reached", part(heap.garbage), part(unaccounted))
+    let (garbage, not_reached) = (part(heap.garbage), part(heap.not_reached));
+    let references = counted(heap.broken_references, "reference", "references");
+    let rest = match (heap.is_estimated, heap.broken_references) {
+        (false, _) => format!("{garbage} is garbage, and {not_reached} could not be reached"),
+        (true, 0) => {
+            format!("{garbage} is garbage or held by C code, and {references} could not be followed")
         }
-        None => format!(
-            "{} is garbage or held by C code, and {} could not be followed",
-            part(heap.garbage),
-            counted(heap.broken_references, "reference", "references")
+        (true, _) => format!(
+            "{garbage} is garbage or held by C code, and about {not_reached} could not be reached, behind {references}"
         ),
     };
     format!("{} in {}; {rest}", bytes(Bytes(total.0)), counted(heap.objects, "object", "objects"))

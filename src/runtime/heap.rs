@@ -23,8 +23,10 @@ pub struct Heap {
     pub objects: u64,
     /// This is what no root reaches.
     pub garbage: Bytes,
-    /// The runtime counts this much more than was found, if it keeps a count.
-    pub unaccounted: Option<Bytes>,
+    /// This much is in the heap and was not found.
+    pub not_reached: Bytes,
+    /// The runtime keeps no total, so that is an estimate, and what seems to be garbage may be held by C code.
+    pub is_estimated: bool,
     /// These references led to something else than they should, as they do when the heap changes.
     pub broken_references: u64,
     pub has_changed: bool,
@@ -106,6 +108,8 @@ pub struct HeapWalk<'a> {
     /// An honest heap has no more words in its arrays than this.
     words_left: Option<u64>,
     objects: u64,
+    /// An honest heap's objects have no more bytes than this.
+    pub room: Bytes,
     pub charged: Bytes,
     pub broken_references: u64,
 }
@@ -114,6 +118,8 @@ impl<'a> HeapWalk<'a> {
     pub fn new(inferior: &'a Inferior, memory: &'a dyn ProcessMemory) -> Self {
         const SPARE: Bytes = Bytes::mib(256);
         let used = inferior.used_anonymous_memory().into_iter().map(|range| range.end.0 - range.start.0);
+        let anonymous = inferior.mappings.iter().filter(|mapping| !mapping.path.is_absolute());
+        let mapped = anonymous.map(|mapping| mapping.range.end.0 - mapping.range.start.0);
         Self {
             inferior,
             memory,
@@ -131,6 +137,7 @@ impl<'a> HeapWalk<'a> {
             next: Vec::new(),
             words_left: Some(used.fold(SPARE.0, u64::saturating_add)),
             objects: 0,
+            room: Bytes(mapped.fold(SPARE.0, u64::saturating_add)),
             charged: Bytes(0),
             broken_references: 0,
         }
@@ -169,6 +176,10 @@ impl<'a> HeapWalk<'a> {
         let path = self.under(PathId::ROOT, label);
         self.frames[self.paths[path.0 as usize].label as usize].kind = FrameKind::Marker;
         path
+    }
+
+    pub fn uncached(&self) -> &'a dyn ProcessMemory {
+        &*self.inferior.memory
     }
 
     pub fn is_new(&self, object: u64) -> bool {
@@ -224,16 +235,41 @@ impl<'a> HeapWalk<'a> {
 
     /// `None` stands for something that turned out to be no object.
     pub fn count(&mut self, path: PathId, size: Option<Bytes>) {
+        let size = size.filter(|size| size.0 <= self.room.0.saturating_sub(self.charged.0));
         self.objects += u64::from(size.is_some());
         self.broken_references += u64::from(size.is_none());
         self.charge(path, size.unwrap_or_default());
     }
 
-    /// Returns the size of a block, unless it is absurd.
+    /// Returns the size of a block, unless it is absurd. Memory that has been freed and used again gives any size.
     pub fn block(&self, start: u64, size: u64) -> Option<Bytes> {
         const NEVER_ABSURD: u64 = 4096;
-        (size <= NEVER_ABSURD || self.memory.array::<1>(start.checked_add(size - 1)?).is_some())
+        if size <= NEVER_ABSURD {
+            return Some(Bytes(size));
+        }
+        let end = start.checked_add(size)?;
+        self.memory.array::<1>(end - 1)?;
+        // A live process may have mapped more since its mappings were read.
+        (self.mapped_from(start) >= size || self.inferior.core.is_none() && self.is_readable(start, size))
             .then_some(Bytes(size))
+    }
+
+    /// Returns how many bytes follow an address without a gap.
+    fn mapped_from(&self, start: u64) -> u64 {
+        let (mappings, mut end) = (&self.inferior.mappings, start);
+        for mapping in &mappings[mappings.partition_point(|mapping| mapping.range.end.0 <= start)..] {
+            if mapping.range.start.0 > end {
+                break;
+            }
+            end = mapping.range.end.0;
+        }
+        end - start
+    }
+
+    fn is_readable(&self, start: u64, size: u64) -> bool {
+        const PROBES: u64 = 16;
+        size <= self.room.0
+            && (0..PROBES).all(|probe| self.memory.array::<1>(start + size / PROBES * probe).is_some())
     }
 
     /// Goes through an array whose items have `WORDS` words each.
@@ -257,13 +293,19 @@ impl<'a> HeapWalk<'a> {
         Some(())
     }
 
-    pub fn finish(self, garbage: Bytes, unaccounted: Option<Bytes>, has_changed: bool) -> Result<Heap> {
+    /// `not_reached` is absent if the runtime keeps no total. Each object that could not be read then counts as an average one.
+    pub fn finish(mut self, garbage: Bytes, not_reached: Option<Bytes>, has_changed: bool) -> Result<Heap> {
         /// A path with less than this part of the whole is left in its parent.
         const FINEST: u64 = 1_000_000;
         ensure!(
             self.words_left.is_some(),
             "the heap is damaged: its arrays are larger than the process\nTry again with --pause, or with another core."
         );
+        let estimate = (self.charged.0 / self.objects.max(1)).saturating_mul(self.broken_references);
+        let (is_estimated, path) = (not_reached.is_none(), self.remark("[not reached]"));
+        let not_reached =
+            not_reached.unwrap_or(Bytes(estimate.min(self.room.0.saturating_sub(self.charged.0))));
+        self.charge(path, not_reached);
         let (mut paths, mut nodes) = (Tree::default(), vec![NodeId::ROOT]);
         for path in &self.paths[1..] {
             let frame = paths.intern(&self.frames[path.label as usize]);
@@ -273,6 +315,6 @@ impl<'a> HeapWalk<'a> {
         }
         let Self { objects, broken_references, charged, .. } = self;
         let paths = paths.pruned(Weight((charged.0 / FINEST).max(1)));
-        Ok(Heap { paths, objects, garbage, unaccounted, broken_references, has_changed })
+        Ok(Heap { paths, objects, garbage, not_reached, is_estimated, broken_references, has_changed })
     }
 }

@@ -1,6 +1,8 @@
 //! `profile heap`, against what each interpreter measures for itself.
 
-use crate::support::{Lab, assert_within, installed, require_installed, run};
+use rustix::process::Signal;
+
+use crate::support::{Lab, Running, assert_within, installed, require_installed, run, wait_until};
 
 const TOLERANCE: f64 = 0.03;
 
@@ -94,6 +96,48 @@ fn diff_shows_the_table_that_grew_and_a_busy_heap_says_that_it_changed() {
     lab.sh(&format!("{heap} busy.folded")).assert_says("the heap changed while it was read");
 }
 
+/// Each replaces its tables all the time, so that many are freed and used again while they are read.
+fn a_busy_heap_is_no_larger_than_its_process_and_draws_what_was_missed() {
+    require_installed("luajit python3");
+    let lab = Lab::with_bpf();
+    let lua = "luajit -e \"keep = {} print('ready') io.stdout:flush() while true do
+                 local t = {} for i = 1, 3000 do t['k' .. math.random(1e6)] = {i} end
+                 keep[math.random(20)] = t coroutine.wrap(function() coroutine.yield() end)() end\"";
+    let python = "python3 -uc \"import random; keep = {}; print('ready')
+while True: keep[random.randrange(20)] = {str(random.random()): [i] for i in range(3000)}\"";
+    for program in [lua, python] {
+        let target = lab.start(program);
+        let heap = lab.sh(&format!("sleep 0.3; $PROFILE heap -f -p {}", target.pid()));
+        let status = std::fs::read_to_string(format!("/proc/{}/status", target.pid())).unwrap();
+        let peak = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
+        let stacks = heap.stacks();
+        assert!(stacks.total() < 1024.0 * peak.parse::<f64>().unwrap(), "{peak} kB: {stacks:?}");
+        assert!(stacks.weight("[not reached]") > 0.0, "{stacks:?}");
+        heap.assert_says("could not be reached");
+    }
+}
+
+fn a_process_that_ends_or_begins_another_program_meanwhile_is_an_error() {
+    require_installed("python3");
+    let lab = Lab::with_bpf();
+    let script = "import os; keep = [str(i) for i in range(10**6)]; print('ready'); input()";
+    for (last, words) in [("os._exit(0)", "ended"), ("os.execlp('cat', 'cat')", "began another program")] {
+        let mut target = lab.start(&format!("/usr/bin/python3 -uc \"{script}; {last}\""));
+        let heap = Running::start(&mut lab.shell(&format!("exec $PROFILE heap -f -p {}", target.pid())));
+        let read = |pid, file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        let bytes_read =
+            || read(heap.pid(), "io").split_whitespace().nth(1).and_then(|count| count.parse().ok());
+        wait_until("the walk is under way", || bytes_read() > Some(20_000_000u64));
+        heap.signal(Signal::STOP);
+        target.go();
+        wait_until("Python has gone", || !read(target.pid(), "maps").contains("python"));
+        heap.signal(Signal::CONT);
+        let said = heap.finish();
+        said.assert_fails(1, &[&format!("{words} while it was read")]);
+        assert_eq!(said.stdout, "");
+    }
+}
+
 fn another_program_is_refused_with_the_remedy() {
     let lab = Lab::with_bpf();
     lab.build("globals");
@@ -108,5 +152,7 @@ crate::tests! {
     luas_tables_its_garbage_and_its_total_are_within_three_percent,
     pythons_globals_locals_and_garbage_are_within_three_percent,
     diff_shows_the_table_that_grew_and_a_busy_heap_says_that_it_changed,
+    a_busy_heap_is_no_larger_than_its_process_and_draws_what_was_missed,
+    a_process_that_ends_or_begins_another_program_meanwhile_is_an_error,
     another_program_is_refused_with_the_remedy,
 }

@@ -1,6 +1,6 @@
 //! The size of each Lua object, and what it refers to. The words are those of the structs in `lj_obj.h`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::coroutines::Prototypes;
 use super::prototype::{HEADER_BYTES, string, type_of};
@@ -11,10 +11,7 @@ use crate::units::Bytes;
 
 /// These are offsets in `global_State`, and then from its field for the running coroutine.
 const STRINGS: u64 = 152;
-const REGISTRY: u16 = 272;
 const C_TYPES: u8 = 16;
-const FIXED_ROOTS: u64 = 56;
-const FIXED_ROOT_COUNT: u64 = 38;
 
 const ENVIRONMENT_OF_THREAD: u8 = 72;
 /// This kind of userdata keeps its bytes in a block of their own.
@@ -23,24 +20,28 @@ const STRING_BUFFER: u8 = 3;
 pub fn walk(inferior: &Inferior, states: &[State]) -> Result<Heap> {
     let (cached, fresh): (&dyn ProcessMemory, _) = (&PageCache::new(&*inferior.memory), &*inferior.memory);
     let mut walk = HeapWalk::new(inferior, cached);
-    let (mut garbage, mut unaccounted, mut has_changed) = (Bytes(0), Bytes(0), false);
+    let (mut garbage, mut not_reached, mut has_changed) = (Bytes(0), Bytes(0), false);
     for &state in states {
         let (total, newest, before) = (state.total(fresh), state.newest_object(fresh), walk.charged);
-        let mut objects = Objects { memory: cached, state, prototypes: Prototypes::new(cached) };
+        ensure!(
+            total <= walk.room,
+            "the heap is damaged: its total is larger than the process\nTry another core."
+        );
+        let mut objects = Objects { memory: cached, state, total, prototypes: Prototypes::new(cached) };
         objects.reach_from_roots(&mut walk);
         let left = |walk: &HeapWalk<'_>| total.0.saturating_sub(walk.charged.0 - before.0);
         garbage.0 += objects.charge_the_rest(&mut walk, newest, left).0;
-        let (rest, path) = (Bytes(left(&walk)), walk.remark("[not reached]"));
-        walk.charge(path, rest);
-        unaccounted.0 = unaccounted.0.saturating_add(rest.0);
+        not_reached.0 += left(&walk);
         has_changed |= (total, newest) != (state.total(fresh), state.newest_object(fresh));
     }
-    walk.finish(garbage, Some(unaccounted), has_changed)
+    walk.finish(garbage, Some(not_reached), has_changed)
 }
 
 struct Objects<'a> {
     memory: &'a dyn ProcessMemory,
     state: State,
+    /// What LuaJIT counted when the walk began.
+    total: Bytes,
     prototypes: Prototypes<'a>,
 }
 
@@ -58,19 +59,19 @@ impl Objects<'_> {
         let (memory, State { shared, main_thread, current_thread }) = (self.memory, self.state);
         walk.reach_as(memory.word(main_thread, ENVIRONMENT_OF_THREAD), TABLE, PathId::ROOT, "_G");
         self.drain(walk);
-        reach_value_as(walk, memory.word(shared, REGISTRY), PathId::ROOT, "registry");
+        walk.reach_as(self.state.registry(memory), TABLE, PathId::ROOT, "registry");
         self.drain(walk);
         walk.reach_as(main_thread, THREAD, PathId::ROOT, "main thread");
         walk.reach_as(memory.word(current_thread, 0u8), THREAD, PathId::ROOT, "running coroutine");
         self.drain(walk);
         let (own, types) = (walk.remark("[VM]"), memory.word(current_thread, C_TYPES));
-        let fixed = (0..FIXED_ROOT_COUNT).map(|index| memory.word(current_thread, FIXED_ROOTS + 8 * index));
+        let fixed = (0..FIXED_ROOT_COUNT).map(|index| self.state.fixed_root(memory, index));
         let of_ffi = [32u8, 40]
             .map(|offset| memory.word(types, offset))
             .into_iter()
             .filter(|&table| self.kind_of(table) == TABLE);
         // Newer builds have one more root, the table of finalizers, which is its own metatable.
-        let finalizers = Some(memory.word(current_thread, FIXED_ROOTS + 8 * FIXED_ROOT_COUNT))
+        let finalizers = Some(self.state.fixed_root(memory, FIXED_ROOT_COUNT))
             .filter(|&table| self.kind_of(table) == TABLE && memory.word(table, 32u8) == table);
         fixed
             .chain(of_ffi)
@@ -173,10 +174,16 @@ impl Objects<'_> {
         let apart = |pointer: u8, size| Some(walk.block(self.memory.word(object, pointer), size)?.0);
         let whole = |size| walk.block(object, size);
         let [_, _, third, fourth, ..] = header.to_le_bytes();
-        match kind {
-            STRING => whole(24 + ((number(20)? + 4) & !3)),
+        let size = match kind {
+            STRING => {
+                let length = number(20)?;
+                (self.memory.array(object.wrapping_add(24 + length))? == [0]).then_some(())?;
+                whole(24 + ((length + 4) & !3))
+            }
             UPVALUE => Some(Bytes(48)),
-            THREAD => Some(Bytes(self.state.thread_bytes() + apart(56, 8 * number(88)?)?)),
+            THREAD if self.memory.word(object, 16u8) == self.state.shared => {
+                Some(Bytes(self.state.thread_bytes() + apart(56, 8 * number(88)?)?))
+            }
             PROTOTYPE => whole(number(56)?),
             FUNCTION => whole(if third == 0 { 40 } else { 48 } + 8 * u64::from(fourth)),
             TRACE => whole(
@@ -190,8 +197,12 @@ impl Objects<'_> {
             }
             CDATA => whole(16 + self.size_of_c_type(header >> 16 & 0xffff)?),
             TABLE => {
+                // A table without entries points to one that the shared state has for them all.
+                let (entries, hash) = (nodes(number(52)?), self.memory.word(object, 40u8));
+                (entries.is_power_of_two() || (self.state.shared..self.state.current_thread).contains(&hash))
+                    .then_some(())?;
                 let outgrown = if fourth >= 0x80 { 8 * u64::from(fourth & 0x7f) } else { 0 };
-                Some(Bytes(64 + outgrown + apart(16, 8 * number(48)?)? + apart(40, 24 * nodes(number(52)?))?))
+                Some(Bytes(64 + outgrown + apart(16, 8 * number(48)?)? + apart(40, 24 * entries)?))
             }
             USERDATA if third == STRING_BUFFER => {
                 const IS_NOT_ITS_OWN: u64 = 2 | 4;
@@ -205,7 +216,8 @@ impl Objects<'_> {
             }
             USERDATA => whole(48 + number(24)?),
             _ => None,
-        }
+        };
+        size.filter(|&size| size <= self.total)
     }
 
     fn size_of_c_type(&self, mut id: u64) -> Option<u64> {
@@ -362,7 +374,7 @@ impl Objects<'_> {
         const MAX_CHAIN: usize = 64;
         let words = self.memory.words(Some(metatable).filter(|&table| table != 0)?);
         let [_, _, _, _, _, hash, counts] = words.filter(|words| words[1] & HAS_NO_MODE == 0)?;
-        let name = self.memory.word(self.state.current_thread, FIXED_ROOTS + 8 * 3);
+        let name = self.state.fixed_root(self.memory, 3);
         let first = hash.wrapping_add(24 * (self.memory.word(name, 12u8) & counts >> 32));
         let chain = std::iter::successors(self.memory.words::<3>(first), |&[_, _, next]| {
             self.memory.words(Some(next).filter(|&next| next != 0)?)
@@ -371,8 +383,4 @@ impl Objects<'_> {
             chain.take(MAX_CHAIN).find(|&[_, key, _]| object_in(key) == Some((name, STRING)))?;
         string(self.memory, object_in(value)?.0)
     }
-}
-
-fn nodes(mask: u64) -> u64 {
-    if mask == 0 { 0 } else { mask + 1 }
 }

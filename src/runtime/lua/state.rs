@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::prototype::type_of;
+use super::prototype::{string, type_of};
 use super::{Interpreter, LANGUAGE};
 use crate::process::{Inferior, ProcessMemory};
 use crate::runtime::heap::AddressSet;
@@ -22,11 +22,20 @@ pub const USERDATA: u8 = 12;
 const TOTAL: u8 = 16;
 const ALL_OBJECTS: u8 = 40;
 const MAIN_THREAD: u8 = 192;
+const REGISTRY: u16 = 272;
+/// These follow its field for the running coroutine.
+const FIXED_ROOTS: u64 = 56;
+pub const FIXED_ROOT_COUNT: u64 = 38;
 
 /// Returns the object that a value refers to, with its type.
 pub fn object_in(value: u64) -> Option<(u64, u8)> {
     let kind = !((value as i64) >> 47);
     (i64::from(STRING)..=USERDATA.into()).contains(&kind).then_some((value & ((1 << 47) - 1), kind as u8))
+}
+
+/// Returns the number of entries in a table that has this mask.
+pub fn nodes(mask: u64) -> u64 {
+    if mask == 0 { 0 } else { mask + 1 }
 }
 
 #[derive(Clone, Copy)]
@@ -50,21 +59,42 @@ impl State {
                 let Some(bytes) = memory.bytes(start, A_READ.0.min(range.end.0 - start)) else { break };
                 for (&word, place) in bytes.as_chunks().0.iter().zip((start..).step_by(8)) {
                     let (shared, main_thread) = (u64::from_le_bytes(word), place.wrapping_sub(16));
-                    if (64..MAX_THREAD_BYTES).contains(&shared.wrapping_sub(main_thread))
-                        && type_of(memory.word(main_thread, 8u8)) == THREAD
-                        && memory.word(shared, MAIN_THREAD) == main_thread
-                    {
-                        states.push(Self {
-                            shared,
-                            main_thread,
-                            current_thread: shared.wrapping_add(offset.into()),
-                        });
+                    if (64..MAX_THREAD_BYTES).contains(&shared.wrapping_sub(main_thread)) {
+                        let state = Self::at(memory, shared, offset);
+                        states.extend(
+                            Some(state)
+                                .filter(|state| state.main_thread == main_thread && state.is_sound(memory)),
+                        );
                     }
                 }
             }
         }
         ensure!(!states.is_empty(), "the process has LuaJIT, and no Lua state");
         Ok(states)
+    }
+
+    pub fn at(memory: &dyn ProcessMemory, shared: u64, current_thread: u16) -> Self {
+        let current_thread = shared.wrapping_add(current_thread.into());
+        Self { shared, main_thread: memory.word(shared, MAIN_THREAD), current_thread }
+    }
+
+    /// A table's array follows it as the shared state follows its thread, and a busy process may have made a coroutine
+    /// of that table since it was seen.
+    fn is_sound(self, memory: &dyn ProcessMemory) -> bool {
+        let is = |object, kind| type_of(memory.word(object, 8u8)) == kind;
+        is(self.main_thread, THREAD)
+            && memory.word(self.main_thread, 16u8) == self.shared
+            && is(self.registry(memory), TABLE)
+            && string(memory, self.fixed_root(memory, 0)).is_some_and(|name| name == "__index")
+    }
+
+    pub fn registry(self, memory: &dyn ProcessMemory) -> u64 {
+        object_in(memory.word(self.shared, REGISTRY)).map_or(0, |(table, _)| table)
+    }
+
+    /// The names of the metamethods come first, and then the metatables of the basic types.
+    pub fn fixed_root(self, memory: &dyn ProcessMemory, index: u64) -> u64 {
+        memory.word(self.current_thread, FIXED_ROOTS + 8 * index)
     }
 
     /// This is what `collectgarbage("count")` gives.

@@ -64,9 +64,13 @@ impl Objects<'_> {
         while let Some(level) = walk.next_level() {
             for reference in level {
                 let (object, path) = (reference.object(), reference.path);
-                let size = self
-                    .type_of(object)
-                    .and_then(|kind| self.visit(walk, object, &kind, path, reference.kind()));
+                // A container may have moved its items since its page was read.
+                let size = self.type_of(object).and_then(|kind| {
+                    self.visit(walk, object, &kind, path, reference.kind()).or_else(|| {
+                        let fresh = self.through(walk.uncached());
+                        fresh.visit(walk, object, &*fresh.type_of(object)?, path, reference.kind())
+                    })
+                });
                 if size.is_none() {
                     log::debug!(
                         "cannot read the {:?} at {object:#x}",
@@ -244,14 +248,14 @@ impl Objects<'_> {
         const COMPACT: u64 = 1 << 5;
         const ASCII: u64 = 1 << 6;
         let state = self.memory.word(object, 32u8);
-        let header = u64::from(self.layout.ascii)
-            + if state & ASCII != 0 { 0 } else { 16 + 8 * u64::from(self.layout.minor <= 11) };
+        let long_header = u64::from(self.layout.ascii) + 16 + 8 * u64::from(self.layout.minor <= 11);
+        let header = if state & ASCII != 0 { self.layout.ascii.into() } else { long_header };
         let characters =
             length.checked_add(1)?.checked_mul(state >> 2 & 7).filter(|&bytes| bytes < 1 << 48)?;
         if state & COMPACT != 0 {
             walk.block(object, header + characters)
         } else {
-            Some(Bytes(header + characters.min(1 << 32)))
+            Some(Bytes(header + walk.block(self.memory.word(object, long_header), characters)?.0))
         }
     }
 
