@@ -145,5 +145,23 @@ impl ProcessMemory for Frozen<'_> {
 }
 
 pub fn text(memory: &dyn ProcessMemory, address: u64, length: u64) -> Option<String> {
-    Some(String::from_utf8_lossy(&memory.bytes(address, length.min(MAX_NAME_BYTES))?).into())
+    Some(decoded(&memory.bytes(address, length.min(MAX_NAME_BYTES))?))
+}
+
+/// Bytes that are not UTF-8 are written as `\xf6`, so that names that differ only in those stay apart.
+pub fn decoded(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}
+
+/// Puts something else in the place of each address in a name, since those differ between runs.
+pub fn without_addresses(name: &str, replacement: impl Fn() -> String) -> String {
+    const MIN_DIGITS: usize = 8;
+    let mut parts = name.split("0x");
+    let mut stable = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_hexdigit());
+        stable +=
+            &if part.len() - rest.len() >= MIN_DIGITS { replacement() + rest } else { format!("0x{part}") };
+    }
+    stable
 }

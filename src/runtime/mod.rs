@@ -134,6 +134,11 @@ pub trait Runtime: Send + Sync {
         None
     }
 
+    /// Gives the threads of the language that are on no native thread.
+    fn parked_threads(&self, _: &Inferior) -> Result<Vec<SuspendedTask>> {
+        Ok(Vec::new())
+    }
+
     /// Returns `None` for a language whose heap we do not read.
     fn heap(&self, _: &Inferior) -> Option<Result<Heap>> {
         None

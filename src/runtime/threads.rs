@@ -1,9 +1,12 @@
 //! Where a thread's own variable is, for `threads.h`.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::ThreadLocalAccess;
-use crate::elf::Elf;
+use super::loops::function_at;
+use crate::arch::{self, ThreadLocalAccess};
+use crate::elf::{Binary, Elf};
 use crate::units::{LinkAddress, LoadBias};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -24,6 +27,9 @@ const GLIBC_MODULE: u32 = 3;
 const GLIBC_KEY: u32 = 5;
 
 impl ThreadLocal {
+    /// Makes a walker take the word at whatever address it is given as the thread pointer.
+    pub const AT_THREAD_POINTER: Self = Self { slot: 0, offset: 0, kind: FIXED };
+
     pub fn accessed(elf: &Elf, access: ThreadLocalAccess) -> Self {
         let (kind, LinkAddress(slot), offset) = match access {
             ThreadLocalAccess::Fixed(offset) => (FIXED, LinkAddress(0), offset),
@@ -40,6 +46,15 @@ impl ThreadLocal {
     pub fn placed(self, bias: LoadBias) -> Self {
         Self { slot: bias.apply(LinkAddress(self.slot)).0, ..self }
     }
+}
+
+/// Finds the thread-local variable that a function begins by loading. Where code may move between threads, it calls a
+/// function for that, so that the compiler keeps no thread pointer.
+pub fn first_loaded_by(binary: &Binary, function: &Range<LinkAddress>) -> Option<ThreadLocalAccess> {
+    arch::first_thread_local(binary, function).or_else(|| {
+        let &(_, getter) = arch::direct_calls(binary, function).first()?;
+        arch::first_thread_local(binary, &function_at(binary, getter)?)
+    })
 }
 
 fn is_for_musl(elf: &Elf) -> u32 {

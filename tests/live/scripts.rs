@@ -11,7 +11,7 @@ const LUA: &str = r#""$FIXTURES/programs/handlers_main.lua""#;
 const PYTHON: &str = r#""$FIXTURES/programs/handlers.py""#;
 
 /// Debian's is OpenResty's branch. conda-forge has upstream's, and a later one of that branch.
-fn luajits() -> impl Iterator<Item = String> {
+pub fn luajits() -> impl Iterator<Item = String> {
     let others = ["luajit", "openresty-luajit"].map(|name| installed(&format!("{name}/bin/luajit")));
     ["/usr/bin/luajit".into()].into_iter().chain(others.into_iter().flatten())
 }

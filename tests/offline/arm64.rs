@@ -6,6 +6,7 @@ use std::sync::Arc;
 use flame_profile::arch::{self, Processor, Register, Registers, ThreadLocalAccess};
 use flame_profile::elf::{Binary, Root, SymbolTable};
 use flame_profile::process::{AddressSpace, Contents};
+use flame_profile::runtime::threads::first_loaded_by;
 use flame_profile::units::{Address, BinaryId, Bytes, FileOffset, LinkAddress};
 use flame_profile::unwind::{
     CallGraph, CodeFile, Failure, StackMemory, Unwinder, UserFrame, UserStack, step_out,
@@ -13,7 +14,7 @@ use flame_profile::unwind::{
 
 /// These are in order of address.
 const SYMBOLS: &str = "_start caller leaf by_frame_pointer signing untabled never_returns stub sigreturn musl_clone exits \
-                       by_descriptor by_slot by_offset slot";
+                       by_descriptor by_getter by_slot by_offset slot";
 const LOADED_AT: u64 = 0xffff_8000_0000;
 const GENERATED: u64 = 0xffff_7000_0000;
 const STACK: u64 = 0xffff_f000_0000;
@@ -279,6 +280,7 @@ fn stubs_and_each_model_of_thread_local_storage_name_their_slot() {
     let found = ["by_descriptor", "by_slot", "by_offset"]
         .map(|name| arch::first_thread_local(&*program.binary, &program.function(name)));
     assert_eq!(found, [OffsetIn(LinkAddress(slot.0 + 8), 0), OffsetIn(slot, 8), Fixed(4112)].map(Some));
+    assert_eq!(first_loaded_by(&program.binary, &program.function("by_getter")), found[0]);
 }
 
 proptest::proptest! {

@@ -4,15 +4,18 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::holders::{CodeId, Holders};
+use super::naming::{Caller, Scope};
 use super::prototype::{Prototype, string};
 use super::state::{FUNCTION, State, THREAD, listed, object_in};
 use crate::process::{Inferior, PageCache, ProcessMemory};
 use crate::profile::{Frame, FrameKind};
-use crate::runtime::{SuspendedTask, TaskStack};
-use crate::text::printable;
+use crate::runtime::{SuspendedTask, TaskList, TaskStack};
+use crate::units::Timestamp;
 
 pub struct Call {
     pub base: u64,
+    pub code: CodeId,
     /// A C function has none.
     pub prototype: Option<Rc<Prototype>>,
     pub position: Option<u64>,
@@ -49,13 +52,13 @@ impl<'a> Prototypes<'a> {
         while base.checked_sub(stack).filter(|&height| height < MAX_STACK_BYTES)? > 16 {
             let [continues_at, function, link] = self.memory.words(base.wrapping_sub(24))?;
             let (function, _) = object_in(function).filter(|&(_, kind)| kind == FUNCTION)?;
-            let [_, header, _, _, bytecode] = self.memory.words(function)?;
-            let is_lua = (header >> 16) as u8 == 0;
+            let code = CodeId::of(self.memory, function)?;
             // A function with variable arguments has a second frame, above those.
             if !std::mem::replace(&mut is_repeated, link & 7 == VARIABLE_ARGUMENTS) {
                 calls.push(Call {
                     base,
-                    prototype: if is_lua { Some(self.at(bytecode)?) } else { None },
+                    code,
+                    prototype: if code.native.is_none() { Some(self.at(code.bytecode)?) } else { None },
                     position,
                 });
             }
@@ -74,40 +77,50 @@ impl<'a> Prototypes<'a> {
     }
 }
 
-pub fn suspended(inferior: &Inferior, states: &[State]) -> Vec<SuspendedTask> {
+pub fn suspended(inferior: &Inferior, states: &[State]) -> TaskList {
     const YIELDED: u8 = 1;
     let memory: &dyn ProcessMemory = &PageCache::new(&*inferior.memory);
-    let mut prototypes = Prototypes::new(memory);
-    let objects = states.iter().flat_map(|state| listed(memory, state.newest_object(memory)));
-    let yielded =
-        objects.filter(|&(object, kind)| kind == THREAD && memory.word(object, 11u8) as u8 == YIELDED);
-    let task = |(thread, _)| {
-        let frames = prototypes.calls(thread).map_or_else(
-            || vec![Frame::new("[truncated]", FrameKind::Marker)],
-            |calls| frames(&calls, memory),
-        );
-        SuspendedTask {
-            kind: "coroutine",
-            id: format!("{thread:#x}"),
-            state: "suspended".into(),
-            stack: TaskStack::Named(frames),
+    let (mut prototypes, holders, time) = (Prototypes::new(memory), &Holders::default(), Timestamp::now());
+    let mut list = TaskList::new("Lua coroutine", Vec::new());
+    for &state in states {
+        for (coroutine, kind) in listed(memory, state.newest_object(memory)) {
+            if kind != THREAD || memory.word(coroutine, 11u8) as u8 != YIELDED {
+                continue;
+            }
+            let scope = Scope { memory, holders, state, coroutine, time };
+            let frames = prototypes.calls(coroutine).map(|calls| frames(&calls, &scope));
+            list.partial += u64::from(frames.is_none());
+            list.found.push(SuspendedTask {
+                kind: "coroutine",
+                id: format!("{coroutine:#x}"),
+                state: "suspended".into(),
+                stack: TaskStack::Named(
+                    frames.unwrap_or_else(|| vec![Frame::new("[truncated]", FrameKind::Marker)]),
+                ),
+            });
         }
-    };
-    yielded.map(task).collect()
+    }
+    list
 }
 
-fn frames(calls: &[Call], memory: &dyn ProcessMemory) -> Vec<Frame> {
+fn frames(calls: &[Call], scope: &Scope<'_>) -> Vec<Frame> {
+    let memory = scope.memory;
+    let string_at = &|address| string(memory, address);
     let frame = |(depth, call): (usize, &Call)| {
-        let called_as = calls.get(depth + 1).and_then(|caller| {
-            caller.prototype.as_ref()?.callee_at(caller.position?, |at| string(memory, at)).ok()?
+        let caller = calls.get(depth + 1).and_then(|caller| {
+            let holds_it = |&slot: &u8| {
+                let value = object_in(memory.word(caller.base, 8 * u64::from(slot)));
+                value.is_some_and(|(function, kind)| {
+                    kind == FUNCTION && CodeId::of(memory, function) == Some(call.code)
+                })
+            };
+            let slots =
+                (call.base.saturating_sub(caller.base) / 8).saturating_sub(2).try_into().unwrap_or(u8::MAX);
+            let (prototype, position) = (caller.prototype.as_deref()?, caller.position?);
+            Some(Caller { prototype, position, slot: (0..slots).find(holds_it), string_at })
         });
-        let Some(prototype) = &call.prototype else {
-            return called_as.map(|name| Frame::new(printable(format!("{name} [C]")), FrameKind::Jit));
-        };
-        let name = prototype.defined_as.clone().or(called_as).unwrap_or("[anonymous]".into());
-        let line =
-            call.position.and_then(|position| prototype.line_at(position)).unwrap_or(prototype.first_line);
-        Some(Frame::script(&name, &prototype.chunk, line))
+        let frame = |caller| scope.frame((call.code, call.prototype.as_deref()), call.position, caller);
+        frame(caller.as_ref()).or_else(|_| frame(None)).ok()?
     };
     calls.iter().enumerate().filter_map(frame).collect()
 }

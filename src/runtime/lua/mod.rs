@@ -3,9 +3,12 @@
 mod c_frames;
 mod coroutines;
 mod heap;
+mod holders;
+mod naming;
 mod prototype;
 mod signature;
 mod state;
+mod traces;
 mod walk;
 
 use std::sync::Arc;
@@ -13,22 +16,22 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use self::c_frames::CFrames;
+use self::holders::Holders;
+use self::naming::{Caller, Scope};
 use self::prototype::{Prototype, string};
 pub use self::signature::Interpreter;
 use self::signature::Signature;
 use self::state::State;
+use self::traces::Traces;
 use self::walk::{Coroutine, Frame, LUA_FUNCTION, Machine};
 use super::cache::{Cache, CodeKey};
 use super::heap::Heap;
 use super::vocabulary::Arena;
 use super::{
-    Activity, Calls, Freed, Gap, LabelId, Language, Moment, Names, Request, Runtime, ScriptSample, TaskList,
-    Tasks,
+    Activity, Calls, Freed, Gap, LabelId, Language, Moment, Names, Request, Runtime, ScriptSample, Tasks,
 };
 use crate::process::Inferior;
-use crate::profile;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
-use crate::text::printable;
 use crate::units::{Address, Bytes};
 use crate::unwind::{InterpreterFrames, UserStack};
 
@@ -57,13 +60,21 @@ fn arena(request: Request) -> Option<&'static Arena> {
 pub struct LuaJit {
     interpreter: Option<Interpreter<Address>>,
     prototypes: Cache<CodeKey, Prototype>,
+    holders: Holders,
+    traces: Traces,
     /// Tells its functions from those at the same addresses in another process.
     serial: u64,
 }
 
 impl LuaJit {
     pub fn new(interpreter: Option<Interpreter<Address>>) -> Self {
-        Self { interpreter, prototypes: Cache::default(), serial: fastrand::u64(..) }
+        Self {
+            interpreter,
+            prototypes: Cache::default(),
+            holders: Holders::default(),
+            traces: Traces::default(),
+            serial: fastrand::u64(..),
+        }
     }
 
     fn prototype(&self, function: &ScriptEntry, sample: &ScriptSample<'_>) -> Result<Arc<Prototype>, Freed> {
@@ -71,54 +82,69 @@ impl LuaJit {
         self.prototypes.get((Address(function.code), function.fingerprint), read, Prototype::size)
     }
 
-    /// A function has no name of its own. After a tail call, the caller's bytecode has that of another,
-    /// so the source comes first where there is one.
     fn name(
         &self,
-        frame: &Frame<'_>,
-        caller: Option<&Frame<'_>>,
+        (coroutine, shared): (&Coroutine<'_>, Address),
+        (frame, caller): (&Frame<'_>, Option<&Frame<'_>>),
         sample: &ScriptSample<'_>,
         names: &mut Names,
     ) -> Result<Option<LabelId>, Freed> {
         let (function, position) = (frame.function, frame.position.filter(|_| sample.lines));
-        let call = caller
-            .and_then(|caller| Some((caller.function, caller.position.filter(|_| frame.is_called_by_name)?)));
-        let of_call = call.map_or(0, |(caller, position)| caller.fingerprint ^ position);
-        let key = [function.code ^ self.serial, function.fingerprint ^ position.unwrap_or(0), of_call];
-        let name = names.remembered(key, || {
-            let called_as = || {
-                let Some((caller, position)) = call else { return Ok(None) };
-                // The caller may have been freed since it was read, and its strings with it.
-                let string_at = |address| sample.read_code(caller, |memory| string(memory, address));
-                self.prototype(caller, sample)?.callee_at(position, string_at)
+        let call = caller.filter(|_| frame.is_called_by_name).and_then(|caller| {
+            Some((caller.function, caller.position?, coroutine.slot_with(caller, function)))
+        });
+        let of_call = call.map_or(0, |(caller, position, slot)| {
+            caller.fingerprint ^ position ^ slot.map_or(0, |slot| (u64::from(slot) + 1) << 48)
+        });
+        let own = function.fingerprint ^ position.unwrap_or(0) ^ u64::from(function.size) << 32;
+        let name = names.remembered([function.code ^ self.serial, own, of_call], || {
+            let current_thread = self.interpreter.as_ref().ok_or(Freed)?.current_thread;
+            let scope = Scope {
+                memory: sample.memory,
+                holders: &self.holders,
+                state: State::at(sample.memory, shared.0, current_thread),
+                coroutine: coroutine.address(),
+                time: sample.time,
             };
-            if function.kind != LUA_FUNCTION {
-                return Ok(called_as()?.map(|name| {
-                    profile::Frame::new(printable(format!("{name} [C]")), profile::FrameKind::Jit)
-                }));
-            }
-            let prototype = self.prototype(function, sample)?;
-            let name = match &prototype.defined_as {
-                Some(name) => name.clone(),
-                None => called_as()?.unwrap_or("[anonymous]".into()),
-            };
-            let line =
-                position.and_then(|position| prototype.line_at(position)).unwrap_or(prototype.first_line);
-            Ok(Some(profile::Frame::script(&name, &prototype.chunk, line)))
+            let prototype =
+                (function.kind == LUA_FUNCTION).then(|| self.prototype(function, sample)).transpose()?;
+            let callee = (walk::code_of(function), prototype.as_deref());
+            let Some((caller, at, slot)) = call else { return scope.frame(callee, position, None) };
+            // The caller may have been freed since it was read, and its strings with it.
+            let string_at = &|address| sample.read_code(caller, |memory| string(memory, address));
+            let prototype = &*self.prototype(caller, sample)?;
+            scope.frame(callee, position, Some(&Caller { prototype, position: at, slot, string_at }))
         });
         // A caller that is gone costs this sample the name, and not a later one whose caller can be read.
-        if name.is_err() && call.is_some() { self.name(frame, None, sample, names) } else { name }
+        if name.is_err() && call.is_some() {
+            self.name((coroutine, shared), (frame, None), sample, names)
+        } else {
+            name
+        }
+    }
+
+    /// Tells whether the thread may be in a function that a trace has inlined in `top`.
+    fn may_be_inlined(
+        &self,
+        machine: Machine,
+        activity: Activity,
+        top: &Frame<'_>,
+        sample: &ScriptSample<'_>,
+    ) -> bool {
+        let is_in_helper =
+            |ip: &Address| self.interpreter.as_ref().is_some_and(|interpreter| interpreter.code.contains(ip));
+        let ip = Some(sample.stack.registers.ip())
+            .filter(|ip| activity == Activity::Compiled && !is_in_helper(ip));
+        let has_only_top =
+            |trace| self.traces.has_only(sample.memory, (machine.address, trace), ip, top.function.code);
+        machine.is_in_a_trace() && !machine.trace().is_some_and(has_only_top)
     }
 }
 
 impl Runtime for LuaJit {
     fn suspended_tasks(&self, inferior: &Inferior) -> Option<Result<Tasks>> {
         let states = State::all_in(inferior, self.interpreter.as_ref());
-        Some(
-            states.map(|states| {
-                TaskList::new("Lua coroutine", coroutines::suspended(inferior, &states)).into()
-            }),
-        )
+        Some(states.map(|states| coroutines::suspended(inferior, &states).into()))
     }
 
     fn heap(&self, inferior: &Inferior) -> Option<Result<Heap>> {
@@ -153,13 +179,13 @@ impl Runtime for LuaJit {
         }
         let Some(machine) = Machine::among(entries) else { return Ok(None) };
         let machine = machine?;
-        let activity = machine.activity(sample, interpreter);
+        let mut activity = machine.activity(sample, interpreter);
         let remark = match activity {
             Activity::GarbageCollector => Some("[garbage collector]"),
             Activity::Compiler => Some("[trace compiler]"),
             _ => None,
         };
-        let mut remark = remark.map(|remark| names.remark(remark));
+        let mut remarks = Vec::from_iter(remark.map(|remark| names.remark(remark)));
         let code_of =
             |function: &ScriptEntry, position| Ok(self.prototype(function, sample)?.operand_before(position));
         for (index, coroutine) in Coroutine::all(entries).enumerate() {
@@ -169,6 +195,14 @@ impl Runtime for LuaJit {
                 coroutine.suspended_top()
             };
             let frames = coroutine.walk(top, code_of)?;
+            if index == 0
+                && frames.first().is_some_and(|top| self.may_be_inlined(machine, activity, top, sample))
+            {
+                remarks.push(names.remark("[unrecorded inlining]"));
+                if activity == Activity::Compiled {
+                    activity = Activity::CompiledWithInlining;
+                }
+            }
             let mut runs = frames.split_inclusive(|frame| frame.is_called_from_c);
             let chain = || c_frames::chain(sample.stack, coroutine.c_frame());
             let entered = chain().filter(|&c_frame| c_frames::runs_lua(sample.stack, c_frame)).count();
@@ -185,10 +219,16 @@ impl Runtime for LuaJit {
                     && !std::mem::take(&mut is_empty)
                     && let Some(run) = runs.next()
                 {
-                    calls.frames.extend(remark.take());
+                    calls.frames.append(&mut remarks);
                     for frame in run {
                         next += 1;
-                        calls.add(self.name(frame, frames.get(next), sample, names), names);
+                        let name = self.name(
+                            (&coroutine, machine.address),
+                            (frame, frames.get(next)),
+                            sample,
+                            names,
+                        );
+                        calls.add(name, names);
                     }
                 }
                 calls.end_run(c_frame);

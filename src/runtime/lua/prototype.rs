@@ -4,6 +4,7 @@ use crate::cursor::Cursor;
 use crate::process::ProcessMemory;
 use crate::runtime::Freed;
 use crate::runtime::cache::Cache;
+use crate::runtime::functions::{MAX_NAME_BYTES, decoded, without_addresses};
 use crate::units::Bytes;
 
 pub const HEADER_WORDS: usize = 13;
@@ -13,11 +14,14 @@ const STRING_START: u64 = 24;
 
 const MOVE: u8 = 18;
 const GET_UPVALUE: u8 = 45;
+const NEW_CLOSURE: u8 = 51;
 const GET_GLOBAL: u8 = 54;
+const SET_GLOBAL: u8 = 55;
 const GET_FIELD: u8 = 57;
+const SET_FIELD: u8 = 61;
 const CALLS: [u8; 2] = [65, 66];
-const CALL_ITERATOR: [u8; 2] = [69, 70];
-const JUMP: u8 = 88;
+/// `FIRST_CONSTANTS` in `walker.h`.
+const FINGERPRINTED_CONSTANTS: u64 = 16;
 /// How many instructions before a call are looked at.
 const MAX_CALL_LENGTH: usize = 2000;
 
@@ -32,13 +36,14 @@ pub struct Prototype {
     lines_from: u32,
     /// This is the name that its source gives it.
     pub defined_as: Option<String>,
-    /// These are keyed by position. The process may have ended by the time that another worker asks.
-    callees: Cache<u64, Option<String>>,
+    /// The code of a string may be freed and made again with other constants, of which its fingerprint covers this many.
+    checked_constants: u64,
+    strings: Cache<u64, String>,
 }
 
-enum Callee {
-    Variable(String),
-    /// This is the address of a string, which is not in the function's block.
+pub enum Source {
+    Upvalue(u64),
+    /// This is the address of the name of a field or a global, which is not in the function's block.
     Constant(u64),
 }
 
@@ -47,15 +52,27 @@ pub fn type_of(second_word: u64) -> u8 {
 }
 
 pub fn string(memory: &dyn ProcessMemory, address: u64) -> Option<String> {
-    const MAX_LENGTH: u64 = 1024;
+    Some(decoded(&string_bytes(memory, address, MAX_NAME_BYTES)?))
+}
+
+fn string_bytes(memory: &dyn ProcessMemory, address: u64, most: u64) -> Option<Vec<u8>> {
+    const MAX_BYTES: u64 = 1 << 20;
     let [_, _, hash_and_length] =
         memory.words(address).filter(|words: &[u64; 3]| type_of(words[1]) == TYPE_STRING)?;
-    Some(
-        String::from_utf8_lossy(
-            &memory.bytes(address.wrapping_add(STRING_START), (hash_and_length >> 32).min(MAX_LENGTH))?,
-        )
-        .into(),
-    )
+    memory.bytes(address.wrapping_add(STRING_START), (hash_and_length >> 32).min(most).min(MAX_BYTES))
+}
+
+/// Sums up a function's length and constants. Its bytecode changes as it is compiled.
+fn digest(memory: &dyn ProcessMemory, header: &[u64; HEADER_WORDS]) -> u32 {
+    const MAX_CONSTANTS: u64 = 256;
+    let (constants, [objects, numbers]) = (header[4], [header[6] & 0xffff_ffff, header[6] >> 32]);
+    let mut digest = crc32fast::Hasher::new_with_initial((header[1] >> 32) as u32);
+    digest.update(&memory.bytes(constants, 8 * numbers.min(MAX_CONSTANTS)).unwrap_or_default());
+    for index in 1..=objects.min(MAX_CONSTANTS) {
+        let object = memory.word(constants.wrapping_sub(8 * index), 0u8);
+        digest.update(&string_bytes(memory, object, MAX_NAME_BYTES).unwrap_or_default());
+    }
+    digest.finalize()
 }
 
 impl Prototype {
@@ -64,18 +81,24 @@ impl Prototype {
         let header = memory.words::<HEADER_WORDS>(address)?;
         let (block, chunk) = (memory.bytes(address, header[7] & 0xffff_ffff)?, string(memory, header[8])?);
         let first_line = header[9] as u32;
-        let from_source = |path| defined_on(&memory.source_line(path, first_line)?);
+        let line = || match chunk.strip_prefix('@') {
+            Some(path) => memory.source_line(path, first_line),
+            None => chunk.lines().nth(first_line.checked_sub(1)? as usize).map(String::from),
+        };
         let has_lines = header[10] != 0;
         let defined_as = if first_line == 0 && has_lines {
             Some("[main chunk]".into())
         } else {
-            chunk.strip_prefix('@').and_then(from_source)
+            line().and_then(|line| defined_on(&line))
         };
-        // Without either mark, the chunk's name is its own text.
-        let chunk = chunk.strip_prefix(['@', '=']).map_or_else(
-            || if chunk.contains(char::is_whitespace) { "[string]".into() } else { chunk.clone() },
-            String::from,
-        );
+        let checked_constants = if chunk.starts_with('@') { u64::MAX } else { FINGERPRINTED_CONSTANTS };
+        let chunk = match chunk.strip_prefix(['@', '=']) {
+            // Without either mark, the chunk's name is its own text.
+            None if chunk.contains(char::is_whitespace) => {
+                format!("[string #{:08x}]", crc32fast::hash(&string_bytes(memory, header[8], u64::MAX)?))
+            }
+            name => without_addresses(name.unwrap_or(&chunk), || format!("#{:08x}", digest(memory, &header))),
+        };
         let (chunk, first_line, defined_as) = match within_configuration(&chunk) {
             Some((directive, file, start)) if first_line == 0 => {
                 (file.into(), start - 1, Some(directive.into()))
@@ -93,8 +116,13 @@ impl Prototype {
             first_line,
             lines_from,
             defined_as,
-            callees: Cache::default(),
+            checked_constants,
+            strings: Cache::default(),
         })
+    }
+
+    pub fn bytecode(&self) -> u64 {
+        self.address.wrapping_add(HEADER_BYTES)
     }
 
     pub fn size(&self) -> Bytes {
@@ -131,45 +159,40 @@ impl Prototype {
         self.lines_from.checked_add(offset)
     }
 
-    /// The variable, global or field that the call before `position` is of.
-    pub fn callee_at(
-        &self,
-        position: u64,
-        string_at: impl FnOnce(u64) -> Option<String>,
-    ) -> Result<Option<String>, Freed> {
-        let find = || {
-            let call = self.index_before(position)?;
-            self.find_callee(call).filter(|&(load, _)| !self.may_be_skipped(load, call))
-        };
-        let read = || match find() {
-            Some((_, Callee::Variable(name))) => Some(Some(name)),
-            Some((_, Callee::Constant(address))) => string_at(address).map(Some),
-            None => Some(None),
-        };
-        let size = |name: &Option<String>| Bytes(name.as_ref().map_or(0, String::len) as u64);
-        self.callees.get(position, read, size).map(|name| (*name).clone())
+    /// Returns one of its strings. It is kept, since the process may have ended by the time that another worker asks.
+    pub fn constant(&self, address: u64, string_at: &dyn Fn(u64) -> Option<String>) -> Result<String, Freed> {
+        let string = self.strings.get(address, || string_at(address), |text| Bytes(text.len() as u64))?;
+        Ok((*string).clone())
     }
 
-    /// As `b` is in `(a or b)()`.
-    fn may_be_skipped(&self, load: u64, call: u64) -> bool {
-        (1..load).rev().take(MAX_CALL_LENGTH).any(|index| match self.instruction(index) {
-            Some([JUMP, _, low, high]) => {
-                let target = (index + 1 + u64::from(u16::from_le_bytes([low, high]))).saturating_sub(0x8000);
-                load < target && target <= call
-            }
-            _ => false,
-        })
+    fn constant_at(&self, index: u64) -> Option<u64> {
+        self.at(self.header[4].checked_sub(8 * (index + 1))?)?.u64()
     }
 
-    /// Returns the name with the instruction that loads it.
-    fn find_callee(&self, call: u64) -> Option<(u64, Callee)> {
-        let mut slot = match self.instruction(call)? {
-            [operation, slot, ..] if CALLS.contains(&operation) => slot,
-            [operation, slot, ..] if CALL_ITERATOR.contains(&operation) => slot.checked_sub(3)?,
+    /// Returns the constant with the name of the field or global that this function defines another as.
+    pub fn field_defined_as(&self, bytecode: u64) -> Option<u64> {
+        let mut closures =
+            (1..self.header[1] >> 32).map_while(|index| Some((index, self.instruction(index)?)));
+        let (index, [_, slot, ..]) = closures.find(|&(_, [operation, _, low, high])| {
+            operation == NEW_CLOSURE
+                && self.constant_at(u16::from_le_bytes([low, high]).into())
+                    == bytecode.checked_sub(HEADER_BYTES)
+        })?;
+        let name = match self.instruction(index + 1)? {
+            [SET_FIELD, from, name, _] if from == slot => name.into(),
+            [SET_GLOBAL, from, low, high] if from == slot => u16::from_le_bytes([low, high]).into(),
             _ => return None,
         };
-        let constant =
-            |index: u64| self.at(self.header[4].checked_sub(8 * (index + 1))?)?.u64().map(Callee::Constant);
+        self.constant_at(Some(name).filter(|&name| name < self.checked_constants)?)
+    }
+
+    /// Returns what the call before `position` has loaded its function from, unless that is a local variable.
+    pub fn callee_at(&self, position: u64) -> Option<Source> {
+        let call = self.index_before(position)?;
+        let mut slot = match self.instruction(call)? {
+            [operation, slot, ..] if CALLS.contains(&operation) => slot,
+            _ => return None,
+        };
         for index in (1..call).rev().take(MAX_CALL_LENGTH) {
             let [operation, target, low, high] = self.instruction(index)?;
             let wide = u64::from(u16::from_le_bytes([low, high]));
@@ -181,14 +204,11 @@ impl Prototype {
                     return None;
                 }
                 _ if target != slot => {}
-                MOVE => match self.variable(index, low) {
-                    None => slot = low,
-                    Some(name) => return Some((index, Callee::Variable(name))),
-                },
-                GET_GLOBAL => return Some((index, constant(wide)?)),
-                GET_FIELD => return Some((index, constant(low.into())?)),
-                GET_UPVALUE => return Some((index, Callee::Variable(self.upvalue(wide)?))),
-                12 | 13 | 19..=43 | 51..=59 => return None,
+                MOVE if self.variable(index, low).is_none() => slot = low,
+                GET_GLOBAL => return self.constant_at(wide).map(Source::Constant),
+                GET_FIELD => return self.constant_at(low.into()).map(Source::Constant),
+                GET_UPVALUE => return Some(Source::Upvalue(wide)),
+                12 | 13 | MOVE..=43 | 51..=59 => return None,
                 _ => {}
             }
         }
@@ -198,7 +218,7 @@ impl Prototype {
     pub fn upvalue(&self, index: u64) -> Option<String> {
         let mut names = self.at(self.header[11])?;
         let name = std::iter::from_fn(|| names.c_string()).nth(index as usize)?;
-        Some(String::from_utf8_lossy(name).into()).filter(|name: &String| !name.is_empty())
+        Some(decoded(name)).filter(|name: &String| !name.is_empty())
     }
 
     pub fn variable_before(&self, position: u64, slot: u8) -> Option<String> {
@@ -228,7 +248,7 @@ impl Prototype {
             start = Some(start + number()?).filter(|&start| start <= index)?;
             if index < start + number()? {
                 if alive == slot {
-                    return name.map(|name| String::from_utf8_lossy(name).into());
+                    return name.map(decoded);
                 }
                 alive += 1;
             }
@@ -245,7 +265,8 @@ fn within_configuration(chunk: &str) -> Option<(&str, &str, u32)> {
 
 /// The name in `function M.name(`, or in `name = function(`, if the line has only that function.
 fn defined_on(line: &str) -> Option<String> {
-    let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
+    // LuaJIT takes any byte above 127 for a letter.
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || !c.is_ascii();
     let code = line.split("--").next()?;
     let is_keyword = |&(at, word): &(usize, &str)| {
         !code[..at].ends_with(is_in_word) && !code[at + word.len()..].starts_with(is_in_word)
@@ -261,7 +282,9 @@ fn defined_on(line: &str) -> Option<String> {
     };
     path.rsplit(|c| !is_in_word(c))
         .next()
-        .filter(|name| name.starts_with(|c: char| !c.is_ascii_digit()))
+        .filter(|name| {
+            name.starts_with(|c: char| !c.is_ascii_digit()) && !name.contains(char::REPLACEMENT_CHARACTER)
+        })
         .map(String::from)
 }
 
@@ -278,8 +301,7 @@ mod tests {
 
     #[test]
     fn any_bytes_may_be_taken_for_a_function() {
-        let (mut random, memory) =
-            (fastrand::Rng::with_seed(1), crate::process::LiveMemory::of(crate::units::Pid(0)));
+        let mut random = fastrand::Rng::with_seed(1);
         let mut lines = 0;
         for _ in 0..5000 {
             let mut word = || [random.u64(..), random.u64(..600), u64::MAX][random.usize(..3)];
@@ -295,10 +317,11 @@ mod tests {
                 first_line: 0,
                 lines_from,
                 defined_as: None,
-                callees: Cache::default(),
+                checked_constants: u64::MAX,
+                strings: Cache::default(),
             };
             for position in (0..600).step_by(4) {
-                _ = function.callee_at(position, |address| string(&memory, address));
+                _ = (function.callee_at(position), function.field_defined_as(position));
                 lines += usize::from(function.line_at(position).is_some());
             }
         }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::c_frames::saved_position;
+use super::holders::CodeId;
 use crate::arch::native::luajit::{BASE, BASE_IN_CALL, POSITION};
 use crate::runtime::{Activity, Gap, ScriptSample};
 use crate::sys::walker::ScriptEntry;
@@ -19,6 +20,7 @@ const LUA_MACHINE: u32 = LUA_STATE + 1;
 /// This is a function in the slot under the base `place`, with `size` instructions at `code`, and the words
 /// after and before that slot in `link` and `more`.
 pub const LUA_FUNCTION: u32 = LUA_STATE + 2;
+/// This has the same fields, but `size` is the low half of its address.
 const LUA_C_FUNCTION: u32 = LUA_STATE + 3;
 
 const FROM_C: u64 = 1;
@@ -65,6 +67,15 @@ impl Machine {
 
     pub fn has_a_traces_frame(self) -> bool {
         self.trace_base != 0 || self.state >= 0 || self.state == LEAVING_TRACE
+    }
+
+    pub fn is_in_a_trace(self) -> bool {
+        self.trace_base != 0
+    }
+
+    /// A trace has no number while it collects garbage or is being left.
+    pub fn trace(self) -> Option<u16> {
+        self.state.try_into().ok()
     }
 
     pub fn activity(self, sample: &ScriptSample<'_>, interpreter: &Range<Address>) -> Activity {
@@ -115,6 +126,10 @@ impl Machine {
     }
 }
 
+pub fn code_of(function: &ScriptEntry) -> CodeId {
+    CodeId { bytecode: function.code, native: (function.kind == LUA_C_FUNCTION).then_some(function.size) }
+}
+
 /// A position is that of the next instruction.
 fn is_within(function: &ScriptEntry, position: u64) -> bool {
     function.kind == LUA_FUNCTION && position.wrapping_sub(function.code) <= 4 * u64::from(function.size)
@@ -128,6 +143,8 @@ pub struct Coroutine<'a> {
 
 pub struct Frame<'a> {
     pub function: &'a ScriptEntry,
+    /// Its variables start here.
+    pub base: u64,
     pub position: Option<u64>,
     pub is_called_from_c: bool,
     pub is_called_by_name: bool,
@@ -142,6 +159,18 @@ impl<'a> Coroutine<'a> {
             let first = group.iter().position(|entry| matches!(entry.kind, LUA_FUNCTION | LUA_C_FUNCTION));
             Self { state: &group[0], slots: &group[first.unwrap_or(group.len())..] }
         })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.state.code
+    }
+
+    /// Returns the first of a caller's slots that holds the same function as its callee's frame.
+    pub fn slot_with(&self, caller: &Frame<'_>, callee: &ScriptEntry) -> Option<u8> {
+        let above = &self.slots[self.slots.partition_point(|slot| slot.place <= caller.base)..];
+        let mut own = above.iter().take_while(|slot| slot.place < callee.place);
+        let slot = own.find(|slot| code_of(slot) == code_of(callee))?;
+        ((slot.place - caller.base).checked_sub(16)? / 8).try_into().ok()
     }
 
     pub fn c_frame(&self) -> Address {
@@ -217,9 +246,10 @@ impl<'a> Coroutine<'a> {
             Top::Link { base, link } if link & 3 <= FROM_C => caller(base, link)?,
             Top::Link { .. } | Top::Unknown => return Err(Gap::Inconsistent),
         };
-        let mut frames = Vec::new();
+        let (mut frames, mut above_arguments) = (Vec::new(), None);
         while base != self.bottom() {
             let function = self.function_at(base).ok_or(Gap::Inconsistent)?;
+            let own_base = *above_arguments.get_or_insert(base);
             let (kind, (outer, outer_position)) = (function.link & 7, caller(base, function.link)?);
             // Such a function has a second frame, above its arguments.
             if kind == VARIABLE_ARGUMENTS {
@@ -234,7 +264,8 @@ impl<'a> Coroutine<'a> {
                 matches!(kind, FROM_C | FROM_PROTECTED_C) || kind == CONTINUATION && continues_at.is_none();
             // A trace leaves a call that it cannot compile to the interpreter, with a continuation.
             let is_called_by_name = kind & 3 == 0 || continues_at.is_some();
-            frames.push(Frame { function, position, is_called_from_c, is_called_by_name });
+            above_arguments = None;
+            frames.push(Frame { function, base: own_base, position, is_called_from_c, is_called_by_name });
             (base, position) = (outer, outer_position.or(continues_at));
         }
         Ok(frames)

@@ -43,7 +43,7 @@ struct lua_state {
 struct lua_function {
     u64 next;
     u8 marked, type, builtin, padding[5];
-    u64 environment, list, bytecode;
+    u64 environment, list, bytecode, native;
 };
 
 // A string's hash skips parts of a long one. Such a string is told by its id, which is new each time that it
@@ -102,7 +102,8 @@ VERIFIED_ONCE int copy_slot(u32 context, u64 first, u32 index)
         if (bpf_probe_read_user(&function, sizeof(function), words[1] & POINTER_BITS) ||
             function.type != TYPE_FUNCTION)
             return 0;
-        walk->next = (struct entry){.kind = LUA_C_FUNCTION, .code = function.bytecode};
+        walk->next =
+            (struct entry){.kind = LUA_C_FUNCTION, .size = function.native, .code = function.bytecode};
         if (!function.builtin) {
             walk->next.kind = LUA_FUNCTION;
             walk->next.fingerprint = prototype_fingerprint(context, function.bytecode);

@@ -1,10 +1,12 @@
 //! Perl 5. An XS sub or a regular expression has no frame of its own, so its native frames follow the calling sub.
 
+mod evals;
+
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::functions::{Function, Functions, MAX_NAME_BYTES, Place, TOP_LEVEL, text};
+use super::functions::{Function, Functions, MAX_NAME_BYTES, Place, TOP_LEVEL, decoded, text};
 use super::loops::NativeCode;
 use super::offsets::Offsets;
 use super::threads::ThreadLocal;
@@ -23,6 +25,8 @@ const CALL: u32 = FRAME + 1;
 /// The top level of the main program follows, whether or not this thread is running it.
 const MAIN: u32 = FRAME + 2;
 const UNFINISHED: u32 = FRAME + 3;
+/// The next frame is of a sub without a name, which has the root of its ops in `code` and its pads in `link`.
+const ANONYMOUS: u32 = FRAME + 4;
 
 pub static LANGUAGE: Language = Language {
     name: "Perl",
@@ -119,15 +123,25 @@ impl Layout {
         }
     }
 
-    fn function(&self, memory: &dyn ProcessMemory, entry: &ScriptEntry) -> Option<Function> {
+    fn function(
+        &self,
+        memory: &dyn ProcessMemory,
+        entry: &ScriptEntry,
+        anonymous: Option<&ScriptEntry>,
+    ) -> Option<Function> {
         let name = match (entry.code, self.package(memory, entry.more)) {
             (0, _) => TOP_LEVEL.into(),
             (name, Some(package)) if package != "main" => format!("{package}::{}", key(memory, name)?),
             (name, _) => key(memory, name)?,
         };
         let byte = |offset| memory.bytes(entry.link.wrapping_add(offset), 1)?.pop().filter(|&byte| byte != 0);
-        let file = Vec::from_iter((0..MAX_NAME_BYTES).map_while(byte));
-        Some(Function::in_file(name, String::from_utf8_lossy(&file).into(), entry.size))
+        let file = decoded(&Vec::from_iter((0..MAX_NAME_BYTES).map_while(byte)));
+        let file = match anonymous {
+            _ if !evals::is_numbered(&file) => file,
+            Some(sub) => format!("(eval #{:08x})", evals::digest(memory, sub.code, sub.link)?),
+            None => "(eval)".into(),
+        };
+        Some(Function::in_file(name, file, entry.size))
     }
 
     fn package(&self, memory: &dyn ProcessMemory, stash: u64) -> Option<String> {
@@ -195,11 +209,15 @@ impl Runtime for Perl {
     ) -> Result<Option<Activity>, Gap> {
         let (layout, first_run) = (self.layout.as_ref().ok_or(Gap::UnknownVersion)?, calls.runs.len());
         let runs_main = !sample.is_whole || sample.frames.iter().rev().any(|frame| self.main.holds(frame));
+        let mut anonymous = None;
         for entry in sample.entries()? {
             match entry.kind {
+                ANONYMOUS => anonymous = Some(entry),
                 FRAME => {
-                    let function =
-                        || self.functions.get(sample, entry, |memory| layout.function(memory, entry));
+                    let anonymous = anonymous.take();
+                    let function = || {
+                        self.functions.get(sample, entry, |memory| layout.function(memory, entry, anonymous))
+                    };
                     let place = Place::Line(entry.place as u32);
                     calls.add(
                         self.functions.label(sample, (entry.fingerprint, place), names, function),

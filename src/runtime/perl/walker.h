@@ -16,7 +16,7 @@ struct perl_layout {
 };
 
 // `mod.rs` says what the fields of each kind mean.
-enum { PERL_FRAME = 'E' << 8, PERL_CALL, PERL_MAIN, PERL_UNFINISHED };
+enum { PERL_FRAME = 'E' << 8, PERL_CALL, PERL_MAIN, PERL_UNFINISHED, PERL_ANONYMOUS };
 enum { PERL_BLOCK = 0, PERL_SUB = 9, PERL_FORMAT, PERL_EVAL };
 
 #define PERL_MAIN_STACK 1
@@ -25,6 +25,7 @@ enum { PERL_BLOCK = 0, PERL_SUB = 9, PERL_FORMAT, PERL_EVAL };
 #define PERL_TOP_INDEX 32
 #define PERL_IS_TRY_OR_BLOCK 0xc0
 #define PERL_IS_FAKE_SUB 0x80
+#define PERL_IS_ANONYMOUS 0x80
 #define PERL_HAS_OWN_NAME 0x8000
 #define PERL_NAME_IN_GLOB 32
 #define PERL_PACKAGE_IN_GLOB 40
@@ -115,6 +116,20 @@ VERIFIED_ONCE int add_perl_frame(u32 context, u64 name, u64 package, u64 first)
     return add_entry(context);
 }
 
+// In the sub that has just been read, the root of the ops follows the first of them, and the pads follow the
+// glob and the file.
+VERIFIED_ONCE int add_perl_ops(u32 context)
+{
+    struct walk *walk = walk_of(context);
+    if (!walk)
+        return 0;
+    struct perl_layout *layout = layout_in(walk, PERL);
+    walk->next = (struct entry){.kind = PERL_ANONYMOUS};
+    walk->next.code = walk->object_words[(layout->first_op / 8 + 1) & 15];
+    walk->next.link = walk->object_words[(layout->glob / 8 + 2) & 15];
+    return add_entry(context);
+}
+
 // Returns false unless the sub is running. A new context has the sub of an earlier one for a moment.
 INLINE bool add_perl_sub(u32 context, struct walk *walk, struct perl_layout *layout, u64 sub, int old_depth)
 {
@@ -137,7 +152,10 @@ INLINE bool add_perl_sub(u32 context, struct walk *walk, struct perl_layout *lay
         bpf_probe_read_user(glob, sizeof(glob), user_word(name) + PERL_NAME_IN_GLOB);
         name = glob[0], package = glob[1];
     }
-    // A method starts with another op. The debugger has a kind of statement of its own, which is the next.
+    if (((u32 *)body)[layout->flags / 4 & 31] & PERL_IS_ANONYMOUS)
+        add_perl_ops(context);
+        // A method starts with another op. The debugger has a kind of statement of its own, which is the
+        // next.
 #pragma unroll
     for (u32 count = 0; count < 3; count++) {
         if ((user_u32(first + PERL_OP_KIND) & 0x1ff) - layout->next_state < 2u) {

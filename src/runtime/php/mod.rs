@@ -24,6 +24,8 @@ const FRAME: u32 = (b'H' as u32) << 8;
 /// call to the interpreter.
 const CALL: u32 = FRAME + 1;
 const UNFINISHED: u32 = FRAME + 2;
+/// Stands for the generators that have delegated to the last frame.
+const DELEGATION: u32 = FRAME + 3;
 
 pub static LANGUAGE: Language = Language {
     name: "PHP",
@@ -192,6 +194,7 @@ impl Runtime for Php {
                     );
                 }
                 CALL if entry.size != 0 => calls.end_unplaced_run(),
+                DELEGATION => calls.frames.push(names.remark("[yield from]")),
                 UNFINISHED => return Err(Gap::Inconsistent),
                 _ => {}
             }

@@ -11,9 +11,10 @@ struct php_layout {
 };
 
 // `mod.rs` says what the fields of each kind mean.
-enum { PHP_FRAME = 'H' << 8, PHP_CALL, PHP_UNFINISHED };
+enum { PHP_FRAME = 'H' << 8, PHP_CALL, PHP_UNFINISHED, PHP_DELEGATION };
 
 #define PHP_INTERNAL 1
+#define PHP_IS_OBJECT 8
 #define PHP_CALLED_FROM_C (1 << 17)
 #define PHP_LINE_IN_OPLINE 24
 #define PHP_NAME_IN_CLASS 8
@@ -82,6 +83,9 @@ VERIFIED_ONCE u64 copy_php_frame(u32 context, u64 frame)
     if (bpf_probe_read_user(words, 56, frame))
         return add_mark(context, walk, PHP_UNFINISHED), 0;
     u64 opline = words[0], flags = words[5], previous = words[6];
+    // One frame without a function stands for all the generators that are in a `yield from`.
+    if (!words[3] && (u8)flags == PHP_IS_OBJECT)
+        return add_mark(context, walk, PHP_DELEGATION), previous;
     struct memo *function = words[3] ? recall(walk, words[3]) : NULL;
     if (!function && !(function = read_php_function(context, walk, words[3])))
         return previous;

@@ -1,9 +1,13 @@
 //! CRuby. YJIT's code keeps the same frames as the interpreter does.
 
+mod encodings;
 mod objects;
 mod signature;
+mod threads;
 
 use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result};
 
 use self::objects::Objects;
 pub use self::signature::Layout;
@@ -12,13 +16,17 @@ use super::cache::Cache;
 use super::functions::{Function, Functions, Place};
 use super::loops::NativeCode;
 use super::returns::{Live, Returns};
+use super::threads::ThreadLocal;
 use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Meaning, Verdict, Vocabulary};
-use super::{Activity, Calls, Gap, Language, Loader, Moment, Names, Request, Runtime, ScriptSample};
+use super::{
+    Activity, Calls, Gap, Language, LanguageId, Loader, Moment, Names, Request, Runtime, ScriptSample,
+    SuspendedTask, TaskStack,
+};
 use crate::arch::{self, Registers};
 use crate::elf::{Binary, SymbolTable};
-use crate::process::ProcessMemory;
-use crate::profile::Frame;
-use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
+use crate::process::{Inferior, ProcessMemory};
+use crate::profile::{Frame, FrameKind};
+use crate::sys::walker::{ScriptEntry, WalkerLayout, WalkerPlan, packed};
 use crate::units::{Address, Bytes, LinkAddress};
 use crate::unwind::{Failure, InterpreterFrames, UserFrame, UserStack, step_out};
 
@@ -141,7 +149,7 @@ fn detect(binary: &Binary) -> Option<Loader> {
     SymbolTable::exported(binary.elf()?, "rb_profile_frames")?;
     let signature = Signature::of(binary);
     Some(Box::new(move |bias| {
-        let Some(Signature { layout, execute, core, symbol_tables, code }) = &signature else {
+        let Some(Signature { layout, execute, core, symbol_tables, vm_variables, code }) = &signature else {
             return Arc::new(Ruby::default());
         };
         let layout = Layout { execution_context: layout.execution_context.placed(bias), ..*layout };
@@ -149,6 +157,7 @@ fn detect(binary: &Binary) -> Option<Loader> {
             execute: execute.clone(),
             core: core.clone(),
             symbol_tables: symbol_tables.iter().map(|&table| bias.apply(table)).collect(),
+            vm_variables: vm_variables.as_ref().map(|all| all.iter().map(|&one| bias.apply(one)).collect()),
             returns: Returns::within(bias.apply(code.start)..bias.apply(code.end)),
             ..Ruby::new(Some(layout))
         })
@@ -163,6 +172,7 @@ pub struct Ruby {
     symbol_tables: Vec<Address>,
     /// This is the one of those that knows an operator's name.
     symbol_table: OnceLock<Address>,
+    vm_variables: Option<Vec<Address>>,
     returns: Returns,
     functions: Functions,
     c_methods: Cache<u64, Function>,
@@ -178,6 +188,47 @@ impl Ruby {
         let table = self.symbol_table.get().or_else(|| self.symbol_tables.iter().find(is_it));
         let name = table.and_then(|&table| objects.symbol(*self.symbol_table.get_or_init(|| table), id));
         Function::in_c(name.unwrap_or_else(|| "[method]".into()))
+    }
+
+    /// Gives each thread that is on no native thread, with its frames. One that has none has yet to start.
+    fn parked(
+        &self,
+        memory: &dyn ProcessMemory,
+    ) -> Option<impl Iterator<Item = (Address, Vec<ScriptEntry>)>> {
+        let parked =
+            self.vm_variables.as_ref().map_or(Some(Vec::new()), |all| threads::parked(memory, all))?;
+        let mut plan = WalkerPlan::default();
+        let layout =
+            self.layout.map(|layout| Layout { execution_context: ThreadLocal::AT_THREAD_POINTER, ..layout });
+        plan.layouts[LanguageId::all().position(|id| std::ptr::eq(id.language(), &LANGUAGE))?] =
+            layout.map(packed).unwrap_or_default();
+        let walk = move |threads::Parked { thread, context }| {
+            (
+                thread,
+                plan.walk(&|address, buffer| memory.read(address, buffer), context, Address(0)..Address(0)),
+            )
+        };
+        Some(
+            parked
+                .into_iter()
+                .map(walk)
+                .filter(|(_, entries)| entries.iter().any(|entry| entry.kind == FRAME)),
+        )
+    }
+
+    /// Returns `None` for an entry that is no frame.
+    fn frame_now(&self, objects: &Objects<'_>, entry: &ScriptEntry) -> Option<Frame> {
+        let place = (entry.place as u32).checked_sub(1).map_or(Place::Unknown, Place::Position);
+        match entry.kind {
+            FRAME => Some(
+                objects
+                    .function(entry.code, true)
+                    .map_or(Frame::unread("method"), |found| found.frame(place)),
+            ),
+            C_METHOD => Some(self.c_method(objects, entry.code).frame(Place::Unknown)),
+            UNFINISHED => Some(Frame::new("[truncated]", FrameKind::Marker)),
+            _ => None,
+        }
     }
 }
 
@@ -219,6 +270,23 @@ impl InterpreterFrames for JitFrames<'_> {
 }
 
 impl Runtime for Ruby {
+    fn parked_threads(&self, inferior: &Inferior) -> Result<Vec<SuspendedTask>> {
+        const TRIES: usize = 5;
+        let (Some(layout), memory) = (&self.layout, &*inferior.memory) else { return Ok(Vec::new()) };
+        let parked =
+            (0..TRIES).find_map(|_| self.parked(memory)).context("their lists could not be followed")?;
+        let objects = Objects { layout, memory };
+        let task = |(thread, entries): (Address, Vec<ScriptEntry>)| SuspendedTask {
+            kind: "Ruby thread",
+            id: format!("{:#x}", thread.0),
+            state: "on no native thread".into(),
+            stack: TaskStack::Named(
+                entries.iter().filter_map(|entry| self.frame_now(&objects, entry)).collect(),
+            ),
+        };
+        Ok(parked.map(task).collect())
+    }
+
     fn walker_layout(&self) -> Option<WalkerLayout> {
         self.layout.map(packed)
     }

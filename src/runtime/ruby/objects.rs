@@ -1,9 +1,9 @@
 //! The names and lines of Ruby's methods and blocks.
 
-use super::Layout;
+use super::{Layout, encodings};
 use crate::cursor::Cursor;
 use crate::process::ProcessMemory;
-use crate::runtime::functions::{Function, text};
+use crate::runtime::functions::{Function, MAX_NAME_BYTES, without_addresses};
 use crate::units::Address;
 
 const TYPE_MASK: u64 = 31;
@@ -22,10 +22,11 @@ impl Objects<'_> {
         let [flags, _, length, elsewhere] =
             self.memory.words::<4>(object).filter(|[flags, ..]| flags & TYPE_MASK == STRING)?;
         let embedded = object.wrapping_add(self.layout.embedded_text.into());
-        match flags & EMBED_FLAG {
-            0 => text(self.memory, embedded, if self.layout.is_3_1() { flags >> 14 & 31 } else { length }),
-            _ => text(self.memory, elsewhere, length),
-        }
+        let (start, length) = match flags & EMBED_FLAG {
+            0 => (embedded, if self.layout.is_3_1() { flags >> 14 & 31 } else { length }),
+            _ => (elsewhere, length),
+        };
+        Some(encodings::decode(&self.memory.bytes(start, length.min(MAX_NAME_BYTES))?, flags))
     }
 
     fn element(&self, array: u64, index: u64) -> Option<u64> {
@@ -56,7 +57,10 @@ impl Objects<'_> {
         let file = paths.into_iter().find_map(|path| self.string(path?))?;
         // In 3.1 it is a tagged integer.
         let first_line = (field(self.layout.first_line) >> u8::from(self.layout.is_3_1())) as u32;
-        let function = Function::in_file(self.string(field(self.layout.label))?, file, first_line.max(1));
+        let label = self.string(field(self.layout.label))?;
+        let [name, file] =
+            [without_serial(&label), &file].map(|text| without_addresses(text, || "0x".into()));
+        let function = Function::in_file(name, file, first_line.max(1));
         Some(Function {
             lines: with_lines.then(|| self.lines(body)).flatten().unwrap_or_default(),
             ..function
@@ -96,4 +100,18 @@ impl Objects<'_> {
         }
         Some(lines)
     }
+}
+
+/// A compiled template's method ends in numbers that differ between runs: a hash and an id in Rails, and a thread's id in
+/// Tilt. Its file tells it from the others.
+fn without_serial(label: &str) -> &str {
+    const MIN_HASH_DIGITS: usize = 10;
+    let method = label.rsplit(' ').next().unwrap_or(label);
+    let stem = label.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
+    let is_of_rails = method.starts_with('_')
+        && label[stem.len()..]
+            .rsplit_once("__")
+            .and_then(|(_, numbers)| numbers.split_once('_'))
+            .is_some_and(|(hash, id)| hash.len() >= MIN_HASH_DIGITS && id.parse::<u64>().is_ok());
+    if is_of_rails || method.starts_with("__tilt_") { stem } else { label }
 }

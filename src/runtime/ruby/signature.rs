@@ -9,7 +9,7 @@ use crate::cursor::Cursor;
 use crate::elf::{Binary, SymbolTable};
 use crate::runtime::loops::{NativeCode, exported_function, function_at};
 use crate::runtime::offsets::Offsets;
-use crate::runtime::threads::ThreadLocal;
+use crate::runtime::threads::{self, ThreadLocal};
 use crate::units::{Bytes, LinkAddress};
 
 /// `struct ruby_layout` in `walker.h`.
@@ -41,6 +41,8 @@ pub struct Signature {
     pub core: NativeCode,
     /// One of these has the names of all symbols.
     pub symbol_tables: Vec<LinkAddress>,
+    /// One of these leads to the VM. It is absent until 3.3, since every thread is a native one there.
+    pub vm_variables: Option<Vec<LinkAddress>>,
     pub code: Range<LinkAddress>,
 }
 
@@ -51,9 +53,9 @@ impl Signature {
         let elf = binary.elf()?;
         let version = elf.loaded_contents(SymbolTable::exported(elf, "ruby_api_version")?, Bytes(8))?;
         let mut numbers = Cursor(&version);
-        let table =
-            Offsets::of(include_str!("offsets.txt"), &format!("{}.{}", numbers.u32()?, numbers.u32()?))?;
-        let access = arch::first_thread_local(binary, &exported_function(binary, "rb_profile_frames")?)?;
+        let (major, minor) = (numbers.u32()?, numbers.u32()?);
+        let table = Offsets::of(include_str!("offsets.txt"), &format!("{major}.{minor}"))?;
+        let access = threads::first_loaded_by(binary, &exported_function(binary, "rb_profile_frames")?)?;
         let layout = Layout {
             embedded_text: table.get("embedded_text")?,
             frame_size: table.get("frame_size")?,
@@ -87,6 +89,10 @@ impl Signature {
                 .flat_map(|reader| arch::data_references(binary, &reader))
                 .flat_map(fields)
                 .collect(),
+            vm_variables: ((major, minor) >= (3, 3)).then(|| {
+                let user = exported_function(binary, "ruby_vm_at_exit");
+                user.map_or(Vec::new(), |user| arch::data_references(binary, &user))
+            }),
             execute: NativeCode::of(binary, [execute]),
             core: NativeCode::of(binary, core),
             code: elf.section(".text")?.addresses(),

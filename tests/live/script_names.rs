@@ -1,0 +1,174 @@
+//! A script's function keeps its own name, and the same one in every run.
+
+use std::collections::BTreeSet;
+
+use crate::scripts::{by_name, luajits};
+use crate::support::runtimes::Language;
+use crate::support::{Lab, Stacks, require_installed};
+
+/// The script has to run for longer than the recording.
+fn record(lab: &Lab, interpreter: &str, script: &str) -> Stacks {
+    std::fs::write(lab.path("main"), script).unwrap();
+    let target = lab.start(&format!("{interpreter} main"));
+    lab.sh(&format!("$PROFILE -f --frames script -F 1999 -t 0.5 -p {}", target.pid())).stacks()
+}
+
+fn frames_with(stacks: &Stacks, part: &str) -> BTreeSet<String> {
+    let frames = stacks.lines.iter().flat_map(|(stack, _)| stack.split(';'));
+    frames.filter(|frame| frame.contains(part)).map(String::from).collect()
+}
+
+/// The twins differ in one letter, far from both ends of their names or their paths.
+fn twins_stay_apart_wherever_they_differ() {
+    let (lab, far) = (Lab::with_bpf(), "w".repeat(150));
+    let php = r#"<?php
+        foreach (['a', 'b'] as $x) {
+            eval("class FAR{$x}FAR { static function run(\$n) { for (\$i = 0; \$i < \$n; \$i++) \$y = \$i % 7; } }");
+        }
+        echo "ready\n";
+        while (true) { FARaFAR::run(90000); FARbFAR::run(30000); }"#;
+    let ruby = r#"%w[a b].each { |x| eval "def FAR#{x}FAR(n) = (i = 0; i += 1 while i < n)", binding, "twin.rb" }
+        puts "ready"; $stdout.flush
+        loop { FARaFAR(90_000); FARbFAR(30_000) }"#;
+    let perl = r#"my ($a, $b) = map { eval qq(#line 1 "FAR${_}FAR"\nsub { my \$y; \$y = \$_ % 7 for 1 .. shift }) } qw(a b);
+        $| = 1; print "ready\n";
+        while (1) { $a->(9000); $b->(3000) }"#;
+    for (language, script) in [(Language::Php, php), (Language::Ruby, ruby), (Language::Perl, perl)] {
+        for interpreter in language.versions() {
+            let stacks = record(&lab, &interpreter.command, &script.replace("FAR", &far));
+            let [a, b] =
+                ["a", "b"].map(|x| stacks.weight_where(|stack| stack.contains(&format!("{far}{x}{far}"))));
+            assert!(a > 100.0 && (a / (a + b) - 0.75).abs() < 0.1, "{interpreter:?}: {stacks:?}");
+        }
+    }
+}
+
+fn generated_code_has_the_same_names_in_each_run() {
+    require_installed("luajit perl ruby");
+    let lab = Lab::with_bpf();
+    let perl = r#"eval "1" for 1 .. $$ % 1000;
+        my @subs = map { eval "sub { my \$y; \$y = \$_ % 7 for 1 .. $_ }" } 9000, 3000;
+        $| = 1; print "ready\n";
+        while (1) { $_->() for @subs }"#;
+    let ruby = r#"names = ["_app_views_index_html_erb__#{rand(1 << 40..1 << 60)}_#{$$}", "__tilt_#{$$}"]
+        names.each { |name| eval "def #{name} = (i = 0; i += 1 while i < 30_000)", binding, "page.erb" }
+        puts "ready"; $stdout.flush
+        loop { names.each { |name| send name } }"#;
+    let lua = r#"local parts = {}
+        for _, count in ipairs { 90000, 30000 } do
+            local text = "local y for i = 1, " .. count .. ".5 do y = i % 7 end"
+            table.insert(parts, load(text))
+            table.insert(parts, load(text, "=" .. tostring {}))
+        end
+        print "ready" io.stdout:flush()
+        while true do for _, part in ipairs(parts) do part() end end"#;
+    for (interpreter, script, part, count) in
+        [("perl", perl, "(eval", 2), ("ruby", ruby, "page.erb", 2), ("luajit -joff", lua, "#", 4)]
+    {
+        let [first, second] = [(); 2].map(|()| frames_with(&record(&lab, interpreter, script), part));
+        assert!(first == second && first.len() == count, "{first:?} {second:?}");
+    }
+}
+
+fn names_survive_in_any_encoding() {
+    require_installed("luajit perl php ruby");
+    let lab = Lab::with_bpf();
+    let ruby = r#"names = { "Shift_JIS" => "計算", "ISO-8859-1" => "größe", "UTF-8" => "𠀀" }.map do |encoding, name|
+          eval "def #{name} = (i = 0; i += 1 while i < 30_000)".encode(encoding)
+        end
+        puts "ready"; $stdout.flush
+        loop { names.each { |name| send name } }"#;
+    let perl = r#"use utf8;
+        sub größe { my $y; $y = $_ % 7 for 1 .. 9000 }
+        sub 𠀀 { my $y; $y = $_ % 7 for 1 .. 9000 }
+        $| = 1; print "ready\n";
+        while (1) { größe(); 𠀀() }"#;
+    let php = r#"<?php $names = ["gr\xf6n", "gr\xfcn", "𠀀"];
+        foreach ($names as $name) eval("function $name() { for (\$i = 0; \$i < 30000; \$i++) \$y = \$i % 7; }");
+        echo "ready\n";
+        while (true) foreach ($names as $name) $name();"#;
+    let lua = r#"local function नमस्ते😀() local y for i = 1, 90000 do y = i % 7 end end
+        print "ready" io.stdout:flush()
+        while true do नमस्ते😀() end"#;
+    for (interpreter, script, names) in [
+        ("ruby", ruby, "計算 größe 𠀀"),
+        ("perl", perl, "größe 𠀀"),
+        ("php", php, r"gr\xf6n gr\xfcn 𠀀"),
+        ("luajit -joff", lua, "नमस्ते😀"),
+    ] {
+        let stacks = record(&lab, interpreter, script);
+        for name in names.split(' ') {
+            let weight = stacks.weight_where(|stack| stack.contains(&format!(";{name} (")));
+            assert!(weight > 0.15 * stacks.total(), "{name}: {stacks:?}");
+        }
+    }
+}
+
+/// The module has no source to take its names from.
+fn a_lua_function_never_gets_the_name_of_the_one_that_tail_called_it() {
+    require_installed("luajit");
+    let lab = Lab::with_bpf();
+    let script = r#"local M = load([[
+        local M, ffi = {}, require "ffi"
+        ffi.cdef "size_t strlen(const char *)"
+        local text = string.rep("x", 2e6)
+        function M.work() local y for i = 1, 50000 do y = i % 7 end end
+        function M.forward() return M.work() end
+        function M.pad() return string.rep("ab", 50000) end
+        function M.measure() return ffi.C.strlen(text) end
+        function M.directly() M.work() string.rep("ab", 50000) ffi.C.strlen(text) end
+        return M]], "=module")()
+        print "ready" io.stdout:flush()
+        while true do M.forward() M.pad() M.measure() M.directly() end"#;
+    for luajit in luajits() {
+        let stacks = record(&lab, &format!("{luajit} -joff"), script);
+        stacks.assert_share("[main chunk] (main:1)_[j];[anonymous] (module:4)_[j]", 0.05);
+        stacks.assert_share("[main chunk] (main:1)_[j];[anonymous] [C]_[j]", 0.02);
+        for wrong in ["forward (module:4)_[j]", "pad [C]_[j]", "measure [C]_[j]"] {
+            stacks.assert_none(wrong);
+        }
+        let stacks = by_name(stacks);
+        for name in ["work", "rep [C]_[j]", "strlen [C]_[j]"] {
+            stacks.assert_share(&format!("directly;{name}"), 0.01);
+        }
+    }
+}
+
+fn only_a_trace_that_has_inlined_a_function_is_marked() {
+    require_installed("luajit");
+    let lab = Lab::with_bpf();
+    let script = r#"local function wave(x) return math.sin(x) * x end
+        local function calls() local y = 0 for i = 1, 50000 do y = y + wave(i) end return y end
+        local function alone() local y = 0 for i = 1, 50000 do y = y + math.sin(i) * i end return y end
+        jit.off(true)
+        print "ready" io.stdout:flush()
+        while true do calls() alone() end"#;
+    for luajit in luajits() {
+        let stacks = by_name(record(&lab, &luajit, script));
+        let marked =
+            |name: &str| stacks.weight(&format!("{name};[unrecorded inlining]_[j]")) / stacks.weight(name);
+        assert!(marked("calls") > 0.95 && marked("alone") < 0.02, "{luajit}: {stacks:?}");
+    }
+}
+
+fn php_generators_that_have_delegated_are_marked() {
+    let lab = Lab::with_bpf();
+    let script = r#"<?php
+        function inner() { while (true) { for ($i = 0; $i < 90000; $i++) $y = $i % 7; yield; } }
+        function outer() { yield from inner(); }
+        function consume() { foreach (outer() as $_); }
+        echo "ready\n";
+        consume();"#;
+    for php in Language::Php.versions() {
+        by_name(record(&lab, &php.command, script)).assert_share("consume;[yield from]_[j];inner", 0.9);
+    }
+}
+
+crate::tests! {
+    php_generators_that_have_delegated_are_marked,
+    twins_stay_apart_wherever_they_differ,
+    generated_code_has_the_same_names_in_each_run,
+    names_survive_in_any_encoding,
+    a_lua_function_never_gets_the_name_of_the_one_that_tail_called_it,
+    only_a_trace_that_has_inlined_a_function_is_marked,
+}
