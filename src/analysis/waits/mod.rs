@@ -9,6 +9,7 @@ pub mod timeline;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use self::idle::Purposes;
 use self::selection::Exclusion;
 pub use self::selection::WaitSelection;
 use self::timeline::{Slice, Spent, Timeline};
@@ -54,11 +55,17 @@ pub struct Waits {
     options: WaitOptions,
     timeline: Timeline<PendingStack>,
     left_out: BTreeMap<Exclusion, Duration>,
+    period_start: Timestamp,
 }
 
 impl Waits {
     pub fn new(options: WaitOptions) -> Self {
-        Self { options, timeline: Timeline::new(Timestamp(0), None), left_out: BTreeMap::new() }
+        Self {
+            options,
+            timeline: Timeline::new(Timestamp(0), None),
+            left_out: BTreeMap::new(),
+            period_start: Timestamp(0),
+        }
     }
 
     /// `prepare` may change each stack before it is unwound.
@@ -84,6 +91,7 @@ impl Waits {
         Box::new(WaitSummary {
             options: self.options.clone(),
             left_out: std::mem::take(&mut self.left_out),
+            length: end.time.since(std::mem::replace(&mut self.period_start, end.time)),
             idle: Weight::ZERO,
             hidden: Vec::new(),
             unseen: BTreeSet::new(),
@@ -180,6 +188,7 @@ impl Analysis for Waits {
     }
 
     fn start(&mut self, time: Timestamp, capture: &CaptureReport) {
+        self.period_start = time;
         // A thread's own timer fires after exactly one interval of its time. A CPU's finds it by chance.
         let intervals = if capture.backend == Backend::Bpf { 4 } else { 1 };
         self.timeline =
@@ -210,6 +219,7 @@ fn how_seen(capture: &CaptureReport) -> String {
 struct WaitSummary {
     options: WaitOptions,
     left_out: BTreeMap<Exclusion, Duration>,
+    length: Duration,
     /// This much waiting for work is in the graph.
     idle: Weight,
     /// These functions' waits were left out as idle, heaviest first.
@@ -233,7 +243,7 @@ impl Summary for WaitSummary {
     fn refine(&mut self, graph: &mut Graph, _: &mut Quality) {
         self.unseen =
             graph.stacks.frames().iter().filter_map(|frame| vocabulary::unseen_waits(&frame.name)).collect();
-        let stacks = idle::find(&graph.stacks, &graph.waits);
+        let stacks = Purposes::of_recording(&graph.stacks, &graph.waits, self.length).idle;
         let idle: Weight = stacks.keys().map(|&node| graph.stacks.own(node).waiting).sum();
         if self.options.hides_idle {
             self.left_out.insert(Exclusion::Idle, Duration::from_micros(idle.0));

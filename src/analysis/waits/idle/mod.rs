@@ -96,12 +96,6 @@ impl Purposes {
     }
 }
 
-/// Returns the idle stacks of a recording, whose length is taken to be that of a thread's waits.
-pub fn find(stacks: &Tree<Frame>, waits: &[(Task, NodeId)]) -> FxHashMap<NodeId, String> {
-    let threads = FxHashSet::from_iter(waits.iter().map(|&(task, _)| task)).len().max(1);
-    Purposes::of_recording(stacks, waits, Duration::from_micros(stacks.total().0 / threads as u64)).idle
-}
-
 fn is_nameless(frame: &Frame) -> bool {
     frame.name.starts_with('[')
 }

@@ -46,9 +46,16 @@ impl Siblings {
     }
 
     fn are_busy_in_a_whole_number(&self, excess: f64) -> bool {
+        const BLURRED_SHARE: f64 = 0.03;
         let is_whole =
             |busy: f64| busy.round() >= 1.0 && (-TOLERANCE..=excess).contains(&(busy - busy.round()));
-        is_whole(self.threads.len() as f64 - self.queued) || self.elsewhere.values().copied().any(is_whole)
+        let (count, asleep) = (self.threads.len() as f64, self.elsewhere.values().sum::<f64>());
+        // The ends of a recording are blurred, which adds up over many threads.
+        let away = Some(count - self.queued).filter(|&away| away > BLURRED_SHARE * count);
+        // Threads that lived for only a part of the recording have less time in all.
+        let lifetime = (self.queued + self.on_locks + asleep) / count;
+        let mut asleep = self.elsewhere.values().copied().chain([asleep]);
+        away.is_some_and(is_whole) || asleep.any(|busy| is_whole(busy) || is_whole(busy / lifetime))
     }
 
     pub fn contend_for_a_lock(&self) -> bool {

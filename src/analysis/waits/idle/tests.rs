@@ -74,6 +74,13 @@ fn a_pool_whose_holders_compute_or_also_rest_is_kept() {
 }
 
 #[test]
+fn time_that_is_missing_from_all_threads_alike_changes_nothing() {
+    let wait = "worker;pthread_cond_wait";
+    assert_eq!(purposes(&[(&Vec::from_iter(1..=100), 99.0, wait)]), [Idle]);
+    assert_eq!(purposes(&[(FOUR, 1.5, wait), (FOUR, 0.5, "worker;read")]), [Kept; 2]);
+}
+
+#[test]
 fn threads_of_a_stripped_program_are_siblings_only_if_they_take_turns() {
     let (wait, sleep) = ("start_thread;[app];pthread_cond_wait", "start_thread;[app];usleep");
     assert_eq!(purposes(&[(&[1, 2], 2.0, wait), (&[3], 1.0, sleep)]), [Idle, Kept]);
