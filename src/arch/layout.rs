@@ -28,6 +28,22 @@ pub struct Layout {
     pub kept: RegisterSet,
 }
 
+/// The layout of a frame whose size may vary, as that of a function that realigns the stack does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DynamicLayout {
+    pub loads: Loads,
+    pub layout: Layout,
+}
+
+/// A layout holds once each of these registers has been loaded from its slot, in turn.
+pub type Loads = [Option<(Register, Slot)>; 2];
+
+impl From<Layout> for DynamicLayout {
+    fn from(layout: Layout) -> Self {
+        Self { loads: [None; _], layout }
+    }
+}
+
 impl Slot {
     pub const fn on_stack(offset: i32) -> Self {
         Self { base: Register::SP, offset }

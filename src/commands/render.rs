@@ -11,11 +11,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::presenter::{Presenter, check_something_is_left};
+use crate::demangle::java::stable_name;
 use crate::diagnostic::bad_usage;
 use crate::format::read::{self, ReadOptions, Sink};
 use crate::format::{Document, Format};
 use crate::profile::{
-    Comparison, FrameKind, Pair, Profile, Unit, only_scripts, with_roots_as_tasks, without_scripts,
+    Comparison, Frame, FrameKind, Pair, Profile, Tree, Unit, only_scripts, with_roots_as_tasks,
+    without_scripts,
 };
 use crate::report::Console;
 use crate::sink::{Output, OutputOptions};
@@ -166,11 +168,19 @@ fn compare(
         options.profile_of(sink, decimals)
     });
     let (before, after) = (profiles.before?, profiles.after?);
-    let stacks = Pair { before: before.stacks, after: after.stacks };
+    let stacks = Pair { before: before.stacks, after: after.stacks }.map(with_stable_names);
     let both =
         Comparison { observations, ..presenter.comparison(after.unit, stacks, subtitle, is_normalised) };
     check_something_is_left(both.stacks.before.total() + both.stacks.after.total())?;
     presenter.write(Document::Comparison(&both), outputs).map(|()| both)
+}
+
+/// Other tools leave numbers and addresses in the names of Java's generated classes.
+fn with_stable_names(stacks: Tree<Frame>) -> Tree<Frame> {
+    if stacks.frames().iter().all(|frame| stable_name(&frame.name) == *frame.name) {
+        return stacks;
+    }
+    stacks.map(|frame| Frame { name: stable_name(&frame.name).into(), ..frame.clone() })
 }
 
 fn decimals(sinks: &[&Sink], factor: f64, console: &Console) -> u32 {

@@ -1,6 +1,7 @@
 //! From a linker's symbol to the name that a programmer wrote.
 
 mod d;
+pub mod java;
 mod modules;
 
 use std::fmt::{self, Write};

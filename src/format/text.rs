@@ -1,11 +1,13 @@
 //! The heaviest functions and paths, for people.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use super::Style;
 use crate::profile::{
     Frame, FrameKind, FunctionWeight, NodeId, Profile, Tree, function_weights, up_to_blocking_calls,
+    with_marks_named,
 };
 use crate::text::{grouped, percent};
 use crate::units::Weight;
@@ -28,12 +30,14 @@ pub fn write_hottest(profile: &Profile, style: &Style, count: usize, out: &mut i
     write_functions(&calls(profile, style), |weight| weight.own, count, out)
 }
 
-/// A wait counts for the call that blocked.
+/// Returns the stacks whose leaves a table of functions lists. A wait counts for the call that blocked.
+pub fn for_tables(stacks: &Tree<Frame>) -> Cow<'_, Tree<Frame>> {
+    let calls = up_to_blocking_calls(stacks).map_or(Cow::Borrowed(stacks), Cow::Owned);
+    with_marks_named(&calls).map_or(calls, Cow::Owned)
+}
+
 fn calls(profile: &Profile, style: &Style) -> Tree<String> {
-    up_to_blocking_calls(&profile.stacks)
-        .as_ref()
-        .unwrap_or(&profile.stacks)
-        .map(|frame| label(frame, style.lines))
+    for_tables(&profile.stacks).map(|frame| label(frame, style.lines))
 }
 
 pub fn label(frame: &Frame, with_line: bool) -> String {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::inlining::{is_unrecorded_inlining, with_marks_named, with_marks_resolved};
 use super::{
     Frame, FrameId, FrameKind, MemoryLimit, NodeId, Observations, Tree, Unit, function_weights, reversed,
 };
@@ -135,12 +136,17 @@ impl Comparison {
     }
 
     pub fn functions(&self) -> Vec<FunctionChange> {
+        self.functions_of(self.stacks.as_ref())
+    }
+
+    fn functions_of(&self, stacks: Pair<&Tree<Frame>>) -> Vec<FunctionChange> {
         // A function that one build inlines is still the same function.
         let whether_inlined_or_not = |frame: &Frame| match frame.kind {
             FrameKind::Inlined => Frame::new(frame.name.clone(), FrameKind::Native),
             _ => frame.clone(),
         };
-        let both = self.stacks.as_ref().map(|stacks| stacks.map(whether_inlined_or_not));
+        let both = stacks
+            .map(|stacks| with_marks_named(stacks).as_ref().unwrap_or(stacks).map(whether_inlined_or_not));
         let (weights, stacks) = (both.as_ref().map(function_weights), &both.after);
         let mut is_root = vec![true; stacks.frames().len()];
         for node in stacks.nodes().filter(|&node| stacks.caller(node) != NodeId::ROOT) {
@@ -159,9 +165,15 @@ impl Comparison {
     }
 
     /// The function that grew most beyond noise, by itself or with its callees. A program that was
-    /// only renamed has not grown.
+    /// only renamed has not grown, and nor has a function that a JIT only inlined differently.
     pub fn worst_growth(&self) -> Option<(Frame, Change)> {
-        let changes = self.functions().into_iter().flat_map(|function| {
+        let Pair { before, after } = self.stacks.as_ref();
+        let scale = if self.is_normalised { self.wholes.before.share_of(self.wholes.after) } else { 1.0 };
+        let has_marks = before.frames().iter().any(is_unrecorded_inlining);
+        let resolved = has_marks.then(|| with_marks_resolved(Pair { before, after }, scale));
+        let mut functions = self.functions_of(Pair { before: resolved.as_ref().unwrap_or(before), after });
+        functions.retain(|function| !is_unrecorded_inlining(&function.frame));
+        let changes = functions.into_iter().flat_map(|function| {
             let total = (!function.is_root).then_some(function.total);
             total.into_iter().chain([function.own]).map(move |change| (function.frame.clone(), change))
         });

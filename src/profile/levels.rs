@@ -1,5 +1,6 @@
 //! Showing only a script's frames, or only the native ones. Each function also returns where each node went.
 
+use super::inlining::is_unrecorded_inlining;
 use super::{Frame, FrameKind, NodeId, Tally, Tree};
 
 /// Keeps only the frames of scripts and of generated code. A stack that has none keeps its weight, under one frame
@@ -29,7 +30,9 @@ pub fn only_scripts(stacks: &Tree<Frame>) -> (Tree<Frame>, Vec<NodeId>) {
 pub fn without_scripts(stacks: &Tree<Frame>) -> (Tree<Frame>, Vec<NodeId>) {
     let mut kept = Tree::default();
     let stand_in = kept.intern(&Frame::new("[script]", FrameKind::Marker));
-    let intern = |frame: &Frame| if frame.is_script() { stand_in } else { kept.intern(frame) };
+    let intern = |frame: &Frame| {
+        if frame.is_script() || is_unrecorded_inlining(frame) { stand_in } else { kept.intern(frame) }
+    };
     let frames = Vec::from_iter(stacks.frames().iter().map(intern));
     let moved = kept.graft(stacks, |kept, caller, frame| match frames[frame.index()] {
         frame if frame == stand_in && caller != NodeId::ROOT && kept.frame_id(caller) == frame => caller,

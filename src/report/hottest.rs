@@ -4,11 +4,9 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::format::text::label;
+use crate::format::text::{for_tables, label};
 use crate::profile::timeline::Lane;
-use crate::profile::{
-    FrameKind, FunctionWeight, NodeId, Profile, Tree, function_weights, up_to_blocking_calls,
-};
+use crate::profile::{FrameKind, FunctionWeight, NodeId, Profile, Tree, function_weights};
 use crate::text::{duration, percent, shortened};
 use crate::units::{Tid, Weight};
 
@@ -52,8 +50,7 @@ impl Table {
     pub fn new(profile: &Profile, query: &Query) -> Self {
         let part = query.thread.filter(|_| !query.lists_threads).map(|tid| of_thread(profile, Some(tid)));
         let profile = part.as_ref().unwrap_or(profile);
-        let calls = up_to_blocking_calls(&profile.stacks);
-        let stacks = calls.as_ref().unwrap_or(&profile.stacks);
+        let stacks = for_tables(&profile.stacks);
         let stacks = stacks.map(|frame| (label(frame, query.shows_lines), frame.kind == FrameKind::Task));
         let (column, mut rows) = match &query.chain[..] {
             _ if query.lists_threads => ("thread".into(), threads(profile)),

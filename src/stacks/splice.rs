@@ -1,6 +1,7 @@
 //! Putting a script's frames in the place of the interpreter's native ones.
 
 use super::{Marker, RawFrame};
+use crate::profile::Frame;
 use crate::runtime::{Activity, Calls, Gap, Interpreters, LanguageId, Names, ScriptSample};
 use crate::units::Timestamp;
 use crate::unwind::{UserFrame, UserStack, WalkedFrames};
@@ -56,7 +57,11 @@ impl Splicer {
             if found.is_err() {
                 return Some((language, found));
             }
-            outcome = (self.calls.frames.len() > before).then_some((language, found)).or(outcome);
+            // A stack may have only a remark, such as the name of a stub whose callers are missing.
+            let is_a_function = |frame: &Frame| frame.is_script() || !frame.name.starts_with('[');
+            let mut added = self.calls.frames[before..].iter().map(|&id| self.names.labels.frame(id));
+            let has_frames = added.len() > 0 && self.calls.has_freed_function || added.any(is_a_function);
+            outcome = has_frames.then_some((language, found)).or(outcome);
         }
         let starts = [0].into_iter().chain(self.calls.runs.iter().map(|&(_, end)| end));
         let mut runs: Vec<_> = self

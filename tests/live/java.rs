@@ -80,7 +80,70 @@ fn a_leaf_that_may_be_inlined_is_not_guessed() {
         .assert_share("JavaMain;*;Busy.main (Busy.java:20)_[j];*;Busy.fibonacci (Busy.java:8)_[j]", 0.05);
 }
 
+fn a_leaf_is_marked_only_if_something_is_inlined_in_it() {
+    let lab = Lab::new();
+    for (java, major) in javas(&lab, "Generated") {
+        // The inlined loop has no safepoint under this collector, and so leaves no scope.
+        let record = |apart: &str| {
+            let flags = format!(
+                "-XX:+UseSerialGC -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Generated::{apart}"
+            );
+            let target = lab.start(&format!("{java} {flags} Generated plain"));
+            by_name(lab.profile(lab.captures()[0], &format!("-u -t 0.5 -p {}", target.pid())).stacks())
+        };
+        for (apart, leaf) in [("handle", "[unrecorded inlining]_[j]"), ("checksum", "Generated.checksum")] {
+            let stacks = record(apart);
+            let at_leaf = stacks.weight_where(|stack| stack.ends_with(&format!(";Generated.handle;{leaf};")));
+            assert!(at_leaf > 0.9 * stacks.weight("JavaMain"), "{major}: {stacks:?}");
+        }
+    }
+}
+
+fn generated_classes_have_the_same_names_in_each_run_and_stay_apart() {
+    let lab = Lab::new();
+    for (java, major) in javas(&lab, "Generated") {
+        for run in ["plain", "verbose"] {
+            let target = lab.start(&format!("{java} -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Generated::handle Generated {run}"));
+            let profile = lab.profile(lab.captures()[0], &format!("-t 0.5 -p {}", target.pid()));
+            std::fs::write(lab.path(run), &profile.stdout).unwrap();
+            let stacks = by_name(profile.stacks());
+            let package = if major < 16 { "com.sun" } else { "jdk" };
+            for frames in [
+                "Generated$$Lambda.run [𠮷野]_[j];Generated.𠮷野".into(),
+                "Generated$$Lambda.run [handle]_[j];Generated.handle".into(),
+                format!("{package}.proxy.$Proxy.getAsLong [java.util.function.LongSupplier]_[j]"),
+            ] {
+                assert!(
+                    stacks.weight(&frames) > 0.2 * stacks.weight("JavaMain"),
+                    "{major}: no {frames} in {stacks:?}"
+                );
+            }
+        }
+        lab.sh("$PROFILE diff plain verbose --format text --fail-above 20");
+    }
+}
+
+fn stacks_are_whole_through_stubs_and_skip_no_caller() {
+    let lab = Lab::new();
+    for ((java, major), capture) in
+        javas(&lab, "Intrinsics").into_iter().zip(lab.captures().into_iter().cycle())
+    {
+        let flags = "-XX:CompileCommand=quiet '-XX:CompileCommand=dontinline,Intrinsics::use*'";
+        let target = lab.start(&format!("{java} {flags} Intrinsics 30"));
+        let stacks = by_name(lab.profile(capture, &format!("-u -F 2999 -t 1 -p {}", target.pid())).stacks());
+        let in_stub = |stack: &str| stack.contains(";[StubRoutines") || stack.contains(";[vtable chunks]");
+        let all = stacks.weight_where(in_stub);
+        let has_callers =
+            |stack: &str| stack.contains(";JavaMain;") && stack.contains(";Intrinsics.serve;Intrinsics.use");
+        let whole = stacks.weight_where(|stack| in_stub(stack) && has_callers(stack));
+        assert!(all > 200.0 && whole > 0.995 * all, "{major}: {whole} of {all} in {stacks:?}");
+    }
+}
+
 crate::tests! {
+    a_leaf_is_marked_only_if_something_is_inlined_in_it,
+    generated_classes_have_the_same_names_in_each_run_and_stay_apart,
+    stacks_are_whole_through_stubs_and_skip_no_caller,
     callers_keep_their_shares_however_the_code_is_run,
     the_stacks_of_waiting_threads_are_those_that_jstack_gives,
     a_class_in_the_place_of_an_unloaded_one_does_not_get_its_name,

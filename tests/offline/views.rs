@@ -163,6 +163,37 @@ fn the_gate_counts_samples_that_stand_for_many_as_few_however_the_file_is_conver
 }
 
 #[test]
+fn the_gate_sees_through_the_numbers_of_generated_classes_and_a_jits_inlining() {
+    let gate = |before: &str, after: &str| {
+        let [before, after] = [before, after].map(|stacks| stacks.replace('?', "[unrecorded inlining]_[j]"));
+        profile("diff 1 2 --format text --fail-above 5", &[before.as_bytes(), after.as_bytes()])
+    };
+    gate("p;Job$$Lambda$1/0x00007f3a4c000a08.run 900", "p;Job$$Lambda$2/0x00007f11d0000c30.run 900")
+        .success();
+    gate("p;Job.lambda$main$0 900", "p;Job.lambda$main$1 900").says("Job.lambda$main$1 grew");
+    let (inlined, apart) = ("p;a;? 5000\np;b 5000", "p;a 100\np;a;f 400\np;a;g;h 500\np;b 1000");
+    gate(inlined, apart).success();
+    gate(apart, inlined).success();
+    gate("p;a;?;stub 900", "p;a;f;stub 900").success();
+    gate(inlined, "p;a;f 8000\np;b 2000").says("grew by 30.00 points");
+    gate(inlined, "p;a;? 8000\np;b 2000").says("a grew by 30.00 points");
+    gate(inlined, "p;a;f 2000\np;b 8000").says("b grew by 30.00 points");
+}
+
+#[test]
+fn a_table_lists_unrecorded_inlining_by_the_function_that_has_it() {
+    let stacks = b"p;a_[j];[unrecorded inlining]_[j] 3\np;b_[j];[unrecorded inlining]_[j] 1\n";
+    let text = profile("render --format text", &[stacks]).success().stdout;
+    for row in [
+        "75.0%   75.0%  [unrecorded inlining] in a\n",
+        "25.0%  [unrecorded inlining] in b\n",
+        " 0%   75.0%  a\n",
+    ] {
+        assert!(text.contains(row), "{text}");
+    }
+}
+
+#[test]
 fn help_leads_with_examples_and_the_completions_and_the_manual_have_the_flags() {
     for arguments in ["--help", "render --help", "diff -h"] {
         let help = profile(arguments, &[]).success().stdout;

@@ -16,6 +16,8 @@ const [ALL, NATIVE_CODE, SCRIPT] = [0, 1, 2];
 
 const NATIVE_KINDS: FrameKind[] = ["native", "inlined", "kernel"];
 
+const UNRECORDED_INLINING = "[unrecorded inlining]";
+
 const isScript = ({ name, kind }: Func): boolean => kind === "jit" && /(:\d+\)| \[C\])$/.test(name);
 
 /** Many stored frames are places in one function. A function has the same number at every level. */
@@ -25,15 +27,25 @@ export class Functions {
         { name: "[native code]", kind: "marker" },
         { name: "[script]", kind: "marker" },
     ];
-    readonly ofFrame: number[];
+    /** This is by stored node. */
+    readonly ofNode: number[];
 
     constructor(stored: Stored) {
         const known = new Map<string, number>();
-        this.ofFrame = stored.frames.map(({ name, kind, source }: StoredFrame) => {
-            if (source && stored.shows_lines && kind !== "jit") name += ` (${source[0].split("/").pop()}:${source[1]})`;
+        const intern = (name: string, kind: FrameKind): number => {
             const key = `${kind} ${name}`;
             if (!known.has(key)) known.set(key, this.all.push({ name, kind }) - 1);
             return known.get(key)!;
+        };
+        const ofFrame = stored.frames.map(({ name, kind, source }: StoredFrame) => {
+            if (source && stored.shows_lines && kind !== "jit") name += ` (${source[0].split("/").pop()}:${source[1]})`;
+            return intern(name, kind);
+        });
+        // Each mark is named after its caller, as in `src/profile/inlining.rs`.
+        this.ofNode = stored.node_frames.map((frame, at) => {
+            const [{ name, kind }, caller] = [this.all[ofFrame[frame]], stored.callers[at]];
+            if (name !== UNRECORDED_INLINING || caller === ROOT) return ofFrame[frame];
+            return intern(`${name} in ${this.all[ofFrame[stored.node_frames[caller - 1]]].name}`, kind);
         });
     }
 }
@@ -68,7 +80,7 @@ export class Tree {
         };
         const moved = [ROOT];
         stored.callers.forEach((old, at) => {
-            const [caller, id] = [moved[old], functions.ofFrame[stored.node_frames[at]]];
+            const [caller, id] = [moved[old], functions.ofNode[at]];
             const func = functions.all[id];
             if (level === "script" && NATIVE_KINDS.includes(func.kind)) moved.push(caller);
             else if (level !== "native" || !isScript(func)) moved.push(callee(caller, id));

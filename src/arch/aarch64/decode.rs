@@ -178,7 +178,7 @@ fn data(instruction: &Instruction, at: LinkAddress) -> Option<Op> {
         LDR | LDRSW if matches!(second, Operand::PCOffset(_)) => {
             Op::Literal { to: register(first), address: target(instruction, at)? }
         }
-        LDR | LDUR | LDP => Op::Load(access(instruction)?),
+        LDR | LDUR | LDP | LD1 => Op::Load(access(instruction)?),
         STR | STUR | STP | STRB | STRH | STURB | STURH => Op::Store(access(instruction)?),
         HINT | PACIASP | PACIBSP | AUTIASP | AUTIBSP | PACIAZ | PACIBZ | AUTIAZ | AUTIBZ | XPACLRI => {
             Op::Hint

@@ -75,7 +75,7 @@ impl Path {
         }
     }
 
-    fn operand_slot(&self, instruction: &Instruction) -> Option<Slot> {
+    pub fn operand_slot(&self, instruction: &Instruction) -> Option<Slot> {
         let base = match (instruction.memory_base(), instruction.memory_index()) {
             (Operand::RSP, Operand::None) => self.sp,
             (Operand::RBP, Operand::None) => self.bp,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::{Announcement, JitCode};
+use crate::demangle::java;
 use crate::text::printable;
 use crate::units::{Address, Timestamp};
 
@@ -43,7 +44,7 @@ impl JitSymbols {
         }
         let entry = match code {
             JitCode::Named(name) => {
-                self.names.push(printable(name).into());
+                self.names.push(printable(&*java::stable_name(&java::from_modified_utf8(name))).into());
                 JitEntry(self.names.len() as u32 - 1)
             }
             JitCode::MovedFrom(old) => match self.current.get(&old) {

@@ -1,11 +1,15 @@
 //! One piece of the code cache: a compiled method, the interpreter, or a stub.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::layout::{BlobLayout, CodeHeap, Layout, Parts};
+use super::inlining;
+use super::layout::{BlobLayout, CodeHeap, Layout, Metadata, Parts};
+use super::method::Method;
 use super::scopes::Scopes;
+use crate::arch::native::hotspot::{self as abi, DynamicLayout};
 use crate::arch::{self, MachineCode, Processor};
 use crate::cursor::Cursor;
 use crate::process::ProcessMemory;
@@ -20,8 +24,10 @@ pub struct Blob {
     pub kind: Kind,
     /// This includes the return address. It is zero for code that has no frame, or keeps a frame pointer.
     pub frame_size: Bytes,
+    range: Range<Address>,
     /// What has been learnt from the instructions at some addresses.
     edges: Mutex<FxHashMap<Address, Option<arch::Layout>>>,
+    layouts: Mutex<FxHashMap<Address, Option<DynamicLayout>>>,
     calls: Mutex<FxHashMap<Address, bool>>,
 }
 
@@ -30,14 +36,19 @@ pub enum Kind {
     Method(Compiled),
     /// It passes a call on, and makes no frame.
     Dispatch,
+    /// It moves the arguments of a call between interpreted and compiled code.
+    Adapter,
+    /// It passes an exception on to the caller of a method whose frame is gone, and keeps no frame pointer.
+    Unwinder,
     Stub,
 }
 
 pub struct Compiled {
     pub method: Address,
     pub scopes: Scopes,
+    pub has_inlining: bool,
     /// The frame is made between these two.
-    prologue: std::ops::Range<Address>,
+    prologue: Range<Address>,
     /// Where the frame keeps its true return address, once the code has been deoptimised.
     pub original_pc: i64,
 }
@@ -51,27 +62,31 @@ impl Blob {
         let identity = |offset, mask| Witness::of(memory, start.checked_add(offset)?, mask);
         let mut witness = identity(at.name, !0)?;
         let name = printable(until_nul(&memory.bytes(witness.value(), 64)?));
+        let number = |offset| memory.word(start, offset) as i32;
+        let range = Address(block)..Address(start).offset(number(at.size).into());
         let kind = match &*name {
             "nmethod" | "native nmethod" => {
                 witness = identity(at.compile_id, u32::MAX.into())?;
-                Kind::Method(Compiled::read(layout, memory, start)?)
+                Kind::Method(Compiled::read(layout, memory, start..range.end.0)?)
             }
             "Interpreter" => Kind::Interpreter,
             "vtable chunks" | "InlineCacheBuffer" => Kind::Dispatch,
-            _ if name.ends_with("adapters") => Kind::Dispatch,
+            _ if name.ends_with("adapters") => Kind::Adapter,
+            _ if name.contains("unwind_exception") => Kind::Unwinder,
             _ => Kind::Stub,
         };
-        let number = |offset| memory.word(start, offset) as i32;
         let frame_size = Bytes(8 * u64::try_from(number(at.frame_size)).unwrap_or(0));
         Some(Found {
-            range: Address(block)..Address(start).offset(number(at.size).into()),
+            range: range.clone(),
             size: if let Kind::Method(compiled) = &kind { compiled.scopes.size() } else { Bytes(0) },
             value: Self {
                 serial: fastrand::u64(..),
                 name,
                 kind,
                 frame_size,
+                range,
                 edges: Mutex::default(),
+                layouts: Mutex::default(),
                 calls: Mutex::default(),
             },
             witnesses: vec![is_used, witness],
@@ -84,8 +99,7 @@ impl Blob {
 
     pub fn is_after_a_call(&self, address: Address, memory: &dyn ProcessMemory) -> bool {
         self.compiled().is_some_and(|compiled| compiled.scopes.at(address).is_some()) || {
-            let read =
-                || arch::follows_call(&Window::read(memory, address.offset(-8)), LinkAddress(address.0));
+            let read = || arch::follows_call(&Window::at(memory, address.offset(-8)), LinkAddress(address.0));
             *self.calls.lock().unwrap_or_else(PoisonError::into_inner).entry(address).or_insert_with(read)
         }
     }
@@ -101,13 +115,24 @@ impl Blob {
                 )
             }
             _ => {
-                let code = Window::read(memory, address);
+                let code = Window::at(memory, address);
                 let on_entry =
                     code.processor().layout_on_entry(&code.bytes).filter(|_| self.compiled().is_none());
                 on_entry.or_else(|| arch::inspect(&code, LinkAddress(address.0), false))
             }
         };
         *self.edges.lock().unwrap_or_else(PoisonError::into_inner).entry(address).or_insert_with(read)
+    }
+
+    /// Returns the layout of the frame anywhere in the code. It takes far longer to find than `edge_at`.
+    pub fn layout_at(&self, address: Address, memory: &dyn ProcessMemory) -> Option<DynamicLayout> {
+        const REACH: i64 = 16 << 10;
+        let read = || {
+            let near =
+                address.offset(-REACH).max(self.range.start)..address.offset(REACH).min(self.range.end);
+            abi::layout_at(&Window::read(memory, near), LinkAddress(address.0))
+        };
+        *self.layouts.lock().unwrap_or_else(PoisonError::into_inner).entry(address).or_insert_with(read)
     }
 }
 
@@ -127,59 +152,67 @@ fn block_of(heap: &CodeHeap, memory: &dyn ProcessMemory, address: Address) -> Op
 }
 
 impl Compiled {
-    fn read(layout: &Layout, memory: &dyn ProcessMemory, start: u64) -> Option<Self> {
+    fn read(layout: &Layout, memory: &dyn ProcessMemory, blob: Range<u64>) -> Option<Self> {
+        let Range { start, end } = blob;
         let BlobLayout { header_size, frame_complete, method, original_pc, pcs, ref parts, .. } = layout.blob;
         let header = memory.bytes(start, header_size)?;
         let pointer = |offset| Cursor::at(&header, offset)?.u64();
         let short = |offset| Cursor::at(&header, offset)?.u16();
         let number = |offset| Some(i64::from(Cursor::at(&header, offset)?.u32()? as i32));
         let after = |base: u64, offset| base.checked_add_signed(number(offset)?);
-        let (code, entry, frame_complete, [pcs, scopes, metadata]) = match *parts {
-            Parts::Inside { code, entry, scopes, metadata, pcs_end } => {
-                let (scopes, pcs) = (pointer(scopes)?, after(start, pcs)?);
-                let parts = [pcs..after(start, pcs_end)?, scopes..pcs, after(start, metadata)?..scopes];
+        let (code, entry, frame_complete, [pcs, scopes, metadata, dependencies]) = match *parts {
+            Parts::Inside { code, entry, scopes, metadata, dependencies } => {
+                let (scopes, pcs, dependencies) =
+                    (pointer(scopes)?, after(start, pcs)?, after(start, dependencies)?);
+                let parts =
+                    [pcs..dependencies, scopes..pcs, after(start, metadata)?..scopes, dependencies..end];
                 (pointer(code)?, pointer(entry)?, number(frame_complete)?, parts)
             }
-            Parts::Outside {
-                code,
-                entry,
-                scopes,
-                immutable,
-                immutable_size,
-                mutable,
-                mutable_size,
-                relocation_size,
-            } => {
-                let (code, immutable, mutable) =
-                    (after(start, code)?, pointer(immutable)?, pointer(mutable)?);
-                let scopes = after(immutable, scopes)?;
-                let parts = [
-                    after(immutable, pcs)?..scopes,
-                    scopes..after(immutable, immutable_size)?,
-                    after(mutable, relocation_size)?..after(mutable, mutable_size)?,
-                ];
+            Parts::Outside { code, entry, scopes, immutable, immutable_size, metadata } => {
+                let (code, immutable) = (after(start, code)?, pointer(immutable)?);
+                let (scopes, pcs) = (after(immutable, scopes)?, after(immutable, pcs)?);
+                let metadata = match metadata {
+                    Metadata::InBlob { data, offset } => {
+                        after(start, data)?.checked_add(short(offset)?.into())?..end
+                    }
+                    Metadata::Apart { mutable, mutable_size, relocation_size } => {
+                        let mutable = pointer(mutable)?;
+                        after(mutable, relocation_size)?..after(mutable, mutable_size)?
+                    }
+                };
+                let parts =
+                    [pcs..scopes, scopes..after(immutable, immutable_size)?, metadata, immutable..pcs];
                 (code, code.checked_add(short(entry)?.into())?, (short(frame_complete)? as i16).into(), parts)
             }
         };
-        let read = |part: std::ops::Range<u64>| memory.bytes(part.start, part.end.saturating_sub(part.start));
+        let read = |part: Range<u64>| memory.bytes(part.start, part.end.saturating_sub(part.start));
+        let method = Address(pointer(method)?);
+        let scopes = Scopes::new(layout, Address(code), &read(pcs)?, read(scopes)?, &read(metadata)?);
+        let bytecode = || read(Method::read(layout, memory, method)?.value.bytecode);
         Some(Self {
-            method: Address(pointer(method)?),
-            scopes: Scopes::new(layout, Address(code), &read(pcs)?, read(scopes)?, &read(metadata)?),
+            method,
+            has_inlining: inlining::has_any(method, &scopes, || read(dependencies), bytecode),
+            scopes,
             prologue: Address(entry)..Address(code).offset(frame_complete),
             original_pc: number(original_pc)?,
         })
     }
 }
 
-/// A few instructions of the process, which is all that an epilogue takes.
+/// Some instructions of the process.
 struct Window {
     start: Address,
     bytes: Vec<u8>,
 }
 
 impl Window {
-    fn read(memory: &dyn ProcessMemory, start: Address) -> Self {
-        Self { start, bytes: memory.bytes(start.0, 48).unwrap_or_default() }
+    fn read(memory: &dyn ProcessMemory, Range { start, end }: Range<Address>) -> Self {
+        Self { start, bytes: memory.bytes(start.0, end.0.saturating_sub(start.0)).unwrap_or_default() }
+    }
+
+    /// Reads only as much as an epilogue takes.
+    fn at(memory: &dyn ProcessMemory, start: Address) -> Self {
+        Self::read(memory, start..start.offset(48))
     }
 }
 

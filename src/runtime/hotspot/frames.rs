@@ -6,7 +6,7 @@
 use super::Reader;
 use super::blob::{Blob, Compiled, Kind};
 use super::scopes::ScopeId;
-use crate::arch::native::hotspot as abi;
+use crate::arch::native::hotspot::{self as abi, DynamicLayout};
 use crate::arch::{Layout, Register, Registers};
 use crate::units::{Address, Bytes};
 use crate::unwind::{Failure, InterpreterFrames, UserStack, step_out};
@@ -66,15 +66,24 @@ impl Frames<'_> {
         self.jvm.blob(registers.ip()).is_some_and(|blob| self.is_calling(&blob, registers))
     }
 
+    fn step_out(&self, frame: DynamicLayout, registers: &Registers) -> Result<Registers, Failure> {
+        let mut registers = *registers;
+        for (register, slot) in frame.loads.into_iter().flatten() {
+            let base = Address(registers.get(slot.base).ok_or(Failure::UnknownRegister)?);
+            registers.set(register, Some(self.word(base, slot.offset.into())?));
+        }
+        step_out(frame.layout, &registers, &self.stack.memory)
+    }
+
     /// If none leads to a caller, the first says why.
     fn first_that_fits(
         &self,
         registers: &Registers,
-        layouts: impl IntoIterator<Item = Layout>,
+        layouts: impl IntoIterator<Item = impl Into<DynamicLayout>>,
     ) -> Result<Registers, Failure> {
         let mut failure = None;
         for layout in layouts {
-            match step_out(layout, registers, &self.stack.memory) {
+            match self.step_out(layout.into(), registers) {
                 Ok(caller) if self.is_a_caller(&caller) => return Ok(caller),
                 outcome => _ = failure.get_or_insert(outcome.err().unwrap_or(Failure::GeneratedCode)),
             }
@@ -90,6 +99,14 @@ impl Frames<'_> {
         let places = [on_stack(0), registers.get(abi::RETURN_ADDRESS), on_stack(8)];
         let caller = |place| Registers::new(Address(place), Address(end), registers.get(Register::FP));
         places.into_iter().flatten().map(caller).find(|caller| self.is_a_caller(caller))
+    }
+
+    /// The interpreter calls the stubs for mathematics and checksums without making a frame. Its frame pointer is then
+    /// that of some method further out.
+    fn past_intrinsic_entry(&self, stub: &Registers, mut entry: Registers) -> Option<Registers> {
+        self.is_in(entry.ip().0, |kind| matches!(kind, Kind::Interpreter)).then_some(())?;
+        abi::CALLERS_SP.iter().for_each(|&register| entry.set(register, stub.get(register)));
+        self.caller_on_entry(&entry)
     }
 
     fn is_in(&self, place: u64, is_wanted: fn(&Kind) -> bool) -> bool {
@@ -137,6 +154,8 @@ impl Frames<'_> {
         let blob = self.jvm.blob(registers.ip()).ok_or(Failure::GeneratedCode)?;
         let (empty, edge) =
             (self.stack.processor.empty_frame(), || blob.edge_at(registers.ip(), self.jvm.moment.memory));
+        let inspected =
+            || std::iter::once_with(|| blob.layout_at(registers.ip(), self.jvm.moment.memory)).flatten();
         let with_pushed =
             |words: u64| Layout::of_size(Bytes(blob.frame_size.0.saturating_sub(8) + 8 * words));
         match &blob.kind {
@@ -144,8 +163,14 @@ impl Frames<'_> {
                 Interpreted::Running(frame) => self.caller_of(frame, self.word(frame, abi::SENDER_SP)?),
                 Interpreted::Entering(caller) => Ok(caller),
             },
-            Kind::Dispatch => {
-                self.caller_on_entry(registers).map_or_else(|| self.first_that_fits(registers, [empty]), Ok)
+            Kind::Dispatch => self.first_that_fits(registers, [empty]),
+            Kind::Adapter => {
+                // Until an adapter has set it, the register for its caller's stack pointer has an older one.
+                let told = self.caller_on_entry(registers).filter(|caller| self.step(caller, false).is_ok());
+                told.map_or_else(|| self.first_that_fits(registers, [empty]), Ok)
+            }
+            Kind::Unwinder => {
+                self.first_that_fits(registers, is_leaf.then_some(empty).into_iter().chain([abi::UNWINDER]))
             }
             Kind::Method(_) => {
                 // A safepoint stops a thread at a place that no call returns to.
@@ -153,19 +178,29 @@ impl Frames<'_> {
                 let whole = (0..=abi::MAX_PUSHED_WORDS).map(with_pushed);
                 let layouts =
                     is_leaf.then(edge).flatten().into_iter().chain(whole).chain(is_leaf.then_some(empty));
-                self.first_that_fits(registers, layouts)
+                // A collector's barrier saves many registers, out of line.
+                self.first_that_fits(registers, layouts.map(DynamicLayout::from).chain(inspected()))
             }
             Kind::Stub => {
                 let whole = if blob.frame_size == Bytes(0) { Layout::FRAME_POINTER } else { with_pushed(0) };
                 if !is_leaf {
-                    return step_out(whole, registers, &self.stack.memory);
+                    // The barrier on entry to a method pushes a word before it saves the frame pointer.
+                    let layouts = std::iter::once(whole.into()).chain(inspected());
+                    return (self.first_that_fits(registers, layouts))
+                        .or_else(|_| step_out(whole, registers, &self.stack.memory));
                 }
+                // The frame pointer of a stub that makes no frame is its caller's, and would skip that caller.
+                let layouts = || {
+                    let guesses = edge().into_iter().chain([whole, empty]);
+                    inspected().chain(guesses.map(DynamicLayout::from))
+                };
                 // The JVM's own C++ calls stubs too.
                 let from_native = |failure| {
-                    let caller = step_out(edge().unwrap_or(whole), registers, &self.stack.memory).ok();
+                    let caller = layouts().next().and_then(|layout| self.step_out(layout, registers).ok());
                     caller.filter(|caller| !self.jvm.holds(caller.ip())).ok_or(failure)
                 };
-                self.first_that_fits(registers, edge().into_iter().chain([whole, empty])).or_else(from_native)
+                let caller = self.first_that_fits(registers, layouts()).or_else(from_native)?;
+                Ok(self.past_intrinsic_entry(registers, caller).unwrap_or(caller))
             }
         }
     }

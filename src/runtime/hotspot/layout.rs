@@ -46,14 +46,20 @@ pub struct BlobLayout {
 /// Where a compiled method has its code and its debugging information.
 pub enum Parts {
     /// All is in the blob. The first three are pointers, and the others offsets.
-    Inside { code: u64, entry: u64, scopes: u64, metadata: u64, pcs_end: u64 },
-    /// From 25 on, only the code is.
-    Outside {
-        code: u64,
-        entry: u64,
-        scopes: u64,
-        immutable: u64,
-        immutable_size: u64,
+    Inside { code: u64, entry: u64, scopes: u64, metadata: u64, dependencies: u64 },
+    /// From 23 on, the dependencies and the scopes are in a block of their own, in that order.
+    Outside { code: u64, entry: u64, scopes: u64, immutable: u64, immutable_size: u64, metadata: Metadata },
+}
+
+/// Where the methods and classes that the code refers to are listed.
+#[derive(Clone, Copy)]
+pub enum Metadata {
+    InBlob {
+        data: u64,
+        offset: u64,
+    },
+    /// From 25 on, they follow the relocations in a third block.
+    Apart {
         mutable: u64,
         mutable_size: u64,
         relocation_size: u64,
@@ -69,7 +75,9 @@ pub struct MethodLayout {
     pub name_index: u64,
     pub pool: u64,
     pub pool_size: u64,
+    pub pool_tags: u64,
     pub class: u64,
+    pub interfaces: u64,
     pub class_name: u64,
     pub source_file: SourceFile,
     pub symbol_length: u64,
@@ -128,7 +136,7 @@ impl BlobLayout {
                 entry: tables.field("nmethod::_verified_entry_point")?,
                 scopes: tables.field("CompiledMethod::_scopes_data_begin")?,
                 metadata: tables.field("nmethod::_metadata_offset")?,
-                pcs_end: tables.field("nmethod::_dependencies_offset")?,
+                dependencies: tables.field("nmethod::_dependencies_offset")?,
             },
             Some(immutable) => Parts::Outside {
                 code: tables.field("CodeBlob::_code_offset")?,
@@ -136,9 +144,17 @@ impl BlobLayout {
                 scopes: tables.field("nmethod::_scopes_data_offset")?,
                 immutable,
                 immutable_size: tables.field("nmethod::_immutable_data_size")?,
-                mutable: tables.field("CodeBlob::_mutable_data")?,
-                mutable_size: tables.field("CodeBlob::_mutable_data_size")?,
-                relocation_size: tables.field("CodeBlob::_relocation_size")?,
+                metadata: match tables.field("CodeBlob::_mutable_data") {
+                    Some(mutable) => Metadata::Apart {
+                        mutable,
+                        mutable_size: tables.field("CodeBlob::_mutable_data_size")?,
+                        relocation_size: tables.field("CodeBlob::_relocation_size")?,
+                    },
+                    None => Metadata::InBlob {
+                        data: tables.field("CodeBlob::_data_offset")?,
+                        offset: tables.field("nmethod::_metadata_offset")?,
+                    },
+                },
             },
         };
         Some(Self {
@@ -162,6 +178,8 @@ impl BlobLayout {
 impl MethodLayout {
     fn of(tables: &Tables<'_>) -> Option<Self> {
         let in_pool = tables.field("ConstantPool::_source_file_name_index").map(SourceFile::InPool);
+        // From 12 to 14, a symbol's length is the upper half of a word that it shares.
+        let packed_length = || tables.field("Symbol::_length_and_refcount")?.checked_add(2);
         Some(Self {
             constant_part: tables.field("Method::_constMethod")?,
             constant_part_size: tables.size("ConstMethod")?,
@@ -171,12 +189,14 @@ impl MethodLayout {
             name_index: tables.field("ConstMethod::_name_index")?,
             pool: tables.field("ConstMethod::_constants")?,
             pool_size: tables.size("ConstantPool")?,
+            pool_tags: tables.field("ConstantPool::_tags")?,
+            interfaces: tables.field("InstanceKlass::_local_interfaces")?,
             class: tables.field("ConstantPool::_pool_holder")?,
             class_name: tables.field("Klass::_name")?,
             source_file: in_pool.or_else(|| {
                 tables.field("InstanceKlass::_source_file_name_index").map(SourceFile::InClass)
             })?,
-            symbol_length: tables.field("Symbol::_length")?,
+            symbol_length: tables.field("Symbol::_length").or_else(packed_length)?,
             symbol_text: tables.field("Symbol::_body")?,
         })
     }

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use super::layout::{Layout, MethodLayout, SourceFile};
+use super::layout::{Layout, SourceFile};
+use super::pool::Pool;
 use super::stream::Encoding;
 use crate::cursor::Cursor;
+use crate::demangle::java::stable_name;
 use crate::process::ProcessMemory;
 use crate::profile::{Frame, FrameKind};
 use crate::runtime::recheck::{Found, Witness};
@@ -20,7 +22,7 @@ pub struct Method {
     pub serial: u64,
     name: String,
     file: Option<String>,
-    bytecode: Range<u64>,
+    pub bytecode: Range<u64>,
     /// Each line, with where it starts.
     lines: Vec<(BytecodeIndex, u32)>,
 }
@@ -34,16 +36,16 @@ impl Method {
         let start = constant_part.value();
         let header = memory.bytes(start, at.constant_part_size)?;
         let field = |offset| Cursor::at(&header, offset);
-        let pool = field(at.pool)?.u64()?;
-        let class = memory.word(pool, at.class);
-        let slot = |index: u16| pointer(pool, at.pool_size.checked_add(8 * u64::from(index))?);
-        let (name, class_name) = (slot(field(at.name_index)?.u16()?)?, pointer(class, at.class_name)?);
-        let text = |witness: &Witness| symbol(at, memory, witness.value() & !1);
-        let class_text = text(&class_name)?.replace('/', ".");
-        // A hidden class, such as a lambda's, has its address in its name.
-        let full_name = format!("{}.{}", class_text.split("+0x").next()?, text(&name)?);
+        let pool = Pool { layout: at, memory, address: field(at.pool)?.u64()? };
+        let class = pool.class();
+        let name = Witness::of(memory, pool.slot(field(at.name_index)?.u16()?)?, !0)?;
+        let class_name = pointer(class, at.class_name)?;
+        let class_text = pool.symbol(class_name.value())?.replace('/', ".");
+        let purpose = pool.purpose(&class_text).map(|purpose| format!(" [{purpose}]")).unwrap_or_default();
+        let full_name = format!("{class_text}.{}{purpose}", pool.symbol(name.value())?);
+        let full_name = printable(&*stable_name(&full_name));
         let file_index = match at.source_file {
-            SourceFile::InPool(offset) => memory.word(pool, offset),
+            SourceFile::InPool(offset) => memory.word(pool.address, offset),
             SourceFile::InClass(offset) => memory.word(class, offset),
         } as u16;
         let first_byte = start.checked_add(at.constant_part_size)?;
@@ -53,8 +55,9 @@ impl Method {
         let has_lines = field(at.flags)?.u16()? & HAS_LINES != 0;
         let lines = if has_lines { lines(&table, layout.encoding) } else { Vec::new() };
         // A class that is loaded in the place of another may get all the same addresses, but not the same name.
-        let last_letters = (class_text.len() as u64 + at.symbol_text).saturating_sub(8);
-        let mask = if class_text.len() < 8 { !0 << (8 * (8 - class_text.len())) } else { !0 };
+        let length = pool.symbol_length(class_name.value())?;
+        let last_letters = (length + at.symbol_text).saturating_sub(8);
+        let mask = if length < 8 { !0 << (8 * (8 - length)) } else { !0 };
         let letters = Witness::of(memory, class_name.value().checked_add(last_letters)?, mask)?;
         Some(Found {
             range: address..address.offset(1),
@@ -62,7 +65,7 @@ impl Method {
             value: Self {
                 serial: fastrand::u64(..),
                 name: full_name,
-                file: Some(file_index).filter(|&index| index != 0).and_then(|index| text(&slot(index)?)),
+                file: Some(file_index).filter(|&index| index != 0).and_then(|index| pool.text(index)),
                 bytecode,
                 lines,
             },
@@ -83,13 +86,6 @@ impl Method {
             _ => Frame::new(&*self.name, FrameKind::Jit),
         }
     }
-}
-
-fn symbol(layout: &MethodLayout, memory: &dyn ProcessMemory, address: u64) -> Option<String> {
-    const MAX_LENGTH: u16 = 4096;
-    let length = Some(memory.word(address, layout.symbol_length) as u16);
-    let length = length.filter(|length| (1..=MAX_LENGTH).contains(length))?;
-    memory.bytes(address.checked_add(layout.symbol_text)?, length.into()).map(printable)
 }
 
 /// A byte moves the index by its top five bits and the line by the others, unless it announces two long numbers.

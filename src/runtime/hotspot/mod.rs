@@ -2,8 +2,10 @@
 
 mod blob;
 mod frames;
+mod inlining;
 mod layout;
 mod method;
+mod pool;
 mod scopes;
 mod stream;
 mod tables;
@@ -11,23 +13,25 @@ mod vocabulary;
 
 use std::sync::{Arc, OnceLock};
 
-use self::blob::{Blob, Kind};
+use self::blob::{Blob, Compiled, Kind};
 use self::frames::{Frames, Interpreted};
 use self::layout::Layout;
 use self::method::{BytecodeIndex, Method};
+use self::scopes::ScopeId;
 use self::tables::{Exports, Tables};
 pub use self::vocabulary::VOCABULARY;
 use super::recheck::{Moment, Rechecked};
 use super::{Activity, Calls, Freed, Gap, Language, Names, Runtime, ScriptSample};
 use crate::arch::Registers;
 use crate::arch::native::hotspot as abi;
+use crate::profile::UNRECORDED_INLINING;
 use crate::sys::walker::WalkerLayout;
 use crate::units::Address;
 use crate::unwind::{InterpreterFrames, UserStack};
 
 pub static LANGUAGE: Language = Language {
     name: "Java",
-    known_versions: "only HotSpot 11 to 22, and 25, is understood",
+    known_versions: "only HotSpot 11 to 25 is understood",
     has_native_frames: true,
     for_inlined_leaves: Some("start java with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints"),
     arena: |_| None,
@@ -100,16 +104,14 @@ impl Namer<'_> {
                 }
                 return Activity::Interpreted;
             }
-            Kind::Dispatch | Kind::Stub => {
+            Kind::Dispatch | Kind::Adapter | Kind::Unwinder | Kind::Stub => {
                 self.calls.frames.push(self.names.remark(&format!("[{}]", blob.name)));
                 return Activity::Native;
             }
         };
-        let scope = match is_leaf {
-            false => self.frames.call_in(compiled, registers),
-            // Otherwise the next scope may be that of any inlined method.
-            true => compiled.scopes.after(registers.ip()).filter(|_| self.has_exact_scopes),
-        };
+        let scope = self.scope_in(compiled, registers, is_leaf);
+        let is_in_doubt = scope.is_none() && compiled.has_inlining;
+        self.calls.frames.extend(is_in_doubt.then(|| self.names.remark(UNRECORDED_INLINING)));
         match scope {
             Some(scope) => compiled
                 .scopes
@@ -117,8 +119,21 @@ impl Namer<'_> {
                 .for_each(|(method, index)| self.add_compiled(blob, method, index)),
             None => self.add_compiled(blob, compiled.method, None),
         }
-        let lacks_leaf = is_leaf && !self.has_exact_scopes && compiled.scopes.has_inlining;
-        if lacks_leaf { Activity::CompiledWithInlining } else { Activity::Compiled }
+        if is_in_doubt && !self.has_exact_scopes {
+            Activity::CompiledWithInlining
+        } else {
+            Activity::Compiled
+        }
+    }
+
+    /// Returns `None` if the JVM has not recorded which methods are running. By default it does so only for calls, and
+    /// not for those to an intrinsic's stub. The next record may be that of any inlined method.
+    fn scope_in(&self, compiled: &Compiled, registers: &Registers, is_leaf: bool) -> Option<ScopeId> {
+        let exact = |instruction| compiled.scopes.after(instruction).filter(|_| self.has_exact_scopes);
+        match is_leaf {
+            true => exact(registers.ip()),
+            false => self.frames.call_in(compiled, registers).or_else(|| exact(registers.ip().offset(-1))),
+        }
     }
 
     /// Compiled code keeps its methods from being unloaded, so they need no check of their own.

@@ -17,8 +17,7 @@ pub struct Scopes {
     stream: Vec<u8>,
     /// These are the methods and classes that the code refers to.
     metadata: Vec<Address>,
-    encoding: Encoding,
-    pub has_inlining: bool,
+    pub encoding: Encoding,
 }
 
 impl Scopes {
@@ -27,16 +26,22 @@ impl Scopes {
             let mut bytes = Cursor(bytes);
             Some((bytes.u32()?, ScopeId(bytes.u32()?))).filter(|(_, scope)| scope.0 != 0)
         };
-        let mut scopes = Self {
+        Self {
             code,
             places: places.chunks_exact(layout.blob.pc_size as usize).filter_map(place).collect(),
             stream,
             metadata: metadata.chunks_exact(8).filter_map(|word| Cursor(word).u64().map(Address)).collect(),
             encoding: layout.encoding,
-            has_inlining: false,
-        };
-        scopes.has_inlining = scopes.places.iter().any(|&(_, scope)| scopes.chain(scope).nth(1).is_some());
-        scopes
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = ScopeId> {
+        self.places.iter().map(|&(_, scope)| scope)
+    }
+
+    /// Returns the method or class that has this number, which counts from one.
+    pub fn metadata(&self, number: u32) -> Option<Address> {
+        self.metadata.get(number.checked_sub(1)? as usize).copied()
     }
 
     pub fn size(&self) -> Bytes {
@@ -65,8 +70,7 @@ impl Scopes {
             let [caller, method, index] = [(); 3].map(|()| self.encoding.unsigned(&mut bytes));
             // A caller's scope is written before its callee's, so this ends whatever the stream holds.
             next = caller.filter(|caller| (1..offset).contains(caller)).map(ScopeId);
-            let method = *self.metadata.get(method?.checked_sub(1)? as usize)?;
-            Some((method, index?.checked_sub(1).map(BytecodeIndex)))
+            Some((self.metadata(method?)?, index?.checked_sub(1).map(BytecodeIndex)))
         })
     }
 }
