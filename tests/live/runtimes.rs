@@ -289,6 +289,45 @@ fn arenas_are_credited_to_no_function() {
     }
 }
 
+fn a_line_of_javascript_is_the_sources_or_its_file_is_shown_as_generated() {
+    let lab = Lab::with_bpf();
+    let Some((node, modules)) = installed("node24/bin/node").zip(installed("node_modules")) else { return };
+    lab.sh(&format!(
+        "ln -s {modules} .; cp $FIXTURES/programs/typed.ts é.ts; cp é.ts é.mts; cp é.ts e.mts
+         node_modules/.bin/esbuild é.ts --minify-whitespace --sourcemap=inline --outfile=dist/bundle.js"
+    ));
+    let without_map = "require.extensions['.ts'] = (module, file) =>
+        module._compile(require('typescript').transpile(require('fs').readFileSync(file, 'utf8'), { target: 9 }), file)";
+    std::fs::write(lab.path("loader.js"), without_map).unwrap();
+    for (arguments, file, [outer, inner]) in [
+        ("--import tsx é.ts", "é.ts", [13, 7]),
+        ("--import tsx e.mts", "e.mts", [13, 7]),
+        ("é.mts", "é.mts", [13, 7]),
+        ("dist/bundle.js", "é.ts", [13, 7]),
+        ("-r ./loader.js é.ts", "é.ts [generated]", [8, 1]),
+    ] {
+        let stacks = attach(&lab, "--frames script", &format!("{node} --no-maglev {arguments}"));
+        let frames = format!("𠮷野 ({file}:{outer})_[j];*;score ({file}:{inner})_[j]");
+        assert!(stacks.weight(&frames) > 200.0, "{arguments}: {stacks:?}");
+        // The two callbacks are on one line, and each has half of the time.
+        let first =
+            stacks.weight(&format!("[anonymous] ({file}:{})_[j];score ({file}:{inner})_[j]", outer + 1));
+        assert!((0.3..0.7).contains(&(first / stacks.weight(&frames))), "{arguments}: {stacks:?}");
+    }
+    let stacks = attach(&lab, "--lines", &format!("{node} --no-maglev --import tsx é.ts"));
+    assert!(stacks.weight("score (é.ts:9)_[j]") > 200.0, "{stacks:?}");
+}
+
+fn nodes_workers_that_follow_each_other_keep_their_own_names() {
+    let lab = Lab::with_bpf();
+    for node in Language::Node.versions() {
+        let stacks = attach(&lab, "", &format!("{} $FIXTURES/programs/twins.js", node.command));
+        for name in ["the_first_of_twins", "the_other_of_twins"] {
+            assert!(stacks.weight(&format!("{name} ({name}.js:41)_[j]")) > 20.0, "{node:?}: {stacks:?}");
+        }
+    }
+}
+
 crate::tests! {
     python_gives_the_split,
     perl_gives_the_split,
@@ -297,6 +336,8 @@ crate::tests! {
     node_gives_the_split_in_each_tier,
     a_frame_that_is_being_made_is_never_under_the_wrong_caller,
     inlining_that_v8_does_not_record_is_marked,
+    a_line_of_javascript_is_the_sources_or_its_file_is_shown_as_generated,
+    nodes_workers_that_follow_each_other_keep_their_own_names,
     the_split_is_the_same_when_launched_into_a_container,
     a_known_wait_is_under_the_function_that_waits,
     calls_from_c_are_interleaved_and_names_survive_a_moving_collection,

@@ -32,7 +32,7 @@ impl Language {
             Self::Perl => ("perl", "5.30 5.44 system", "5.32"),
             Self::Php => ("php", "7.4 8.5 system", "8.0 8.1"),
             Self::Ruby => ("ruby", "system 4.0", "3.1 3.2 3.3 3.4"),
-            Self::Node => ("node", "18 24", "20 22"),
+            Self::Node => ("node", "18 26 24", "20 22 25"),
         };
         let others = if std::env::var_os("ALL_VERSIONS").is_some() { others } else { "" };
         let path = |version| match version {

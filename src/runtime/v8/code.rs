@@ -20,8 +20,10 @@ pub struct Code {
     places: Vec<(u32, Place)>,
     /// Each is an inlined function, and the place that calls it.
     inlinings: Vec<(Identified, Place)>,
-    /// This is the fingerprint of the function that was compiled.
-    outer: u64,
+    /// This is the function that was compiled.
+    outer: Option<Identified>,
+    /// Functions are inlined in it, and `places` does not say where. Maglev keeps no such table.
+    pub has_unrecorded_inlining: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -31,21 +33,22 @@ struct Place {
 }
 
 impl Code {
-    /// Maglev inlines, and keeps no table of what it has put where.
-    pub fn has_unrecorded_inlining(&self, outer: u64) -> bool {
-        self.outer == outer && self.places.is_empty() && !self.inlinings.is_empty()
+    /// Tells whether the code may be that of a function. The host's walker gives it another fingerprint than BPF's does.
+    pub fn is_of(&self, fingerprint: u64, function: impl FnOnce() -> Option<Arc<Function>>) -> bool {
+        let is_same = |one: &Function, other: &Function| {
+            (&one.name, &one.file, one.first_line) == (&other.name, &other.file, other.first_line)
+        };
+        (self.outer.as_ref()).is_none_or(|(own, outer)| {
+            *own == fingerprint || function().is_some_and(|other| is_same(outer, &other))
+        })
     }
 
     /// Gives the inlined functions at `address`, innermost first, each with its line. Then it gives `None`, with the
-    /// line in the outer function. It gives nothing unless the code is that of `outer`.
-    pub fn chain(
-        &self,
-        address: Address,
-        outer: u64,
-    ) -> impl Iterator<Item = (Option<&Identified>, Option<u32>)> {
+    /// line in the outer function.
+    pub fn chain(&self, address: Address) -> impl Iterator<Item = (Option<&Identified>, Option<u32>)> {
         let offset = address.0.wrapping_sub(self.start.0);
         let before = &self.places[..self.places.partition_point(|&(start, _)| u64::from(start) <= offset)];
-        let first = before.last().filter(|_| self.outer == outer).map(|&(_, place)| place);
+        let first = before.last().map(|&(_, place)| place);
         let inlining = |place: &Place| self.inlinings.get(place.inlining?);
         std::iter::successors(first, move |place| inlining(place).map(|&(_, call)| call))
             .take(self.inlinings.len() + 1)
@@ -83,7 +86,6 @@ impl Code {
         with_lines: bool,
         identify: &dyn Fn(Tagged) -> Option<Identified>,
     ) -> Option<Self> {
-        const MAX_INLININGS: usize = 4096;
         let (layout, data) = (heap.layout, heap.field(code, heap.layout.deoptimization_data));
         let part = |index: u8| heap.element(data, index.into());
         let is_shared = |&object: &Tagged| heap.type_of(object) == Some(layout.frames.shared_type);
@@ -91,6 +93,20 @@ impl Code {
         // It may be in a wrapper.
         let outer = [outer, heap.field(outer, 8u8)].into_iter().find(is_shared)?;
         let (literals, records) = (part(layout.literals)?, heap.bytes(part(layout.inlinings)?)?);
+        let placed = Self::placed(heap, code, [outer, literals], &records, with_lines, identify);
+        let placed = placed.filter(|code| !code.places.is_empty());
+        Some(placed.unwrap_or(Self { has_unrecorded_inlining: !records.is_empty(), ..Self::default() }))
+    }
+
+    fn placed(
+        heap: &Heap<'_>,
+        code: Tagged,
+        [outer, literals]: [Tagged; 2],
+        records: &[u8],
+        with_lines: bool,
+        identify: &dyn Fn(Tagged) -> Option<Identified>,
+    ) -> Option<Self> {
+        const MAX_INLININGS: usize = 4096;
         let records: Vec<(u64, Tagged)> = (records.as_chunks::<16>().0.iter().take(MAX_INLININGS))
             .map(|&record| {
                 let record = u128::from_le_bytes(record);
@@ -108,22 +124,21 @@ impl Code {
                 .filter(|_| with_lines && position & 1 == 0);
             Place { inlining, line: offset.and_then(|offset| heap.line(function, offset)) }
         };
-        let table = heap.bytes(heap.field(code, layout.positions))?;
+        let table = heap.bytes(heap.field(code, heap.layout.positions))?;
         let (mut rest, mut offset, mut position, mut places) = (&table[..], 0u32, 0u64, Vec::new());
-        let mut signed =
-            || decode_varint(&mut rest).ok().map(|number| (number >> 1) as i64 ^ -((number & 1) as i64));
-        while let Some((step, change)) = signed().zip(signed()) {
-            // The sign of the step says whether a statement starts there.
-            offset = offset.checked_add((if step < 0 { !step } else { step }).try_into().ok()?)?;
-            position = position.wrapping_add_signed(change);
+        let mut number = || decode_varint(&mut rest).ok();
+        while let Some((step, change)) = number().zip(number()) {
+            offset = offset.checked_add((step >> heap.layout.step_flags).try_into().ok()?)?;
+            // The lowest bit of the change is its sign.
+            position = position.wrapping_add_signed((change >> 1) as i64 ^ -((change & 1) as i64));
             places.push((offset, place(position)));
         }
         let inlinings = records.iter().map(|&(call, shared)| Some((identify(shared)?, place(call))));
         Some(Self {
-            start: Address(0),
             places,
             inlinings: inlinings.collect::<Option<_>>()?,
-            outer: identify(outer)?.0,
+            outer: Some(identify(outer)?),
+            ..Self::default()
         })
     }
 }

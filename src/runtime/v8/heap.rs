@@ -1,12 +1,13 @@
 //! Reading V8's objects. Any may have moved by now, so each one's type is checked.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Layout;
+use super::script::{ANONYMOUS, Script};
 use crate::process::ProcessMemory;
 use crate::runtime::cache::Cache;
 use crate::runtime::functions::{Function, MAX_NAME_BYTES};
-use crate::units::Bytes;
 
 /// A small integer in the upper half, or an object's address with its lowest bit set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,13 +24,12 @@ impl Tagged {
     }
 }
 
-/// These are where the lines of each script end, by its thread, its id and its length.
-pub type LineEnds = Cache<[u64; 3], Vec<u32>>;
+pub type Scripts = Cache<[u64; 3], Script>;
 
 pub struct Heap<'a> {
     pub layout: &'a Layout,
     pub memory: &'a dyn ProcessMemory,
-    pub line_ends: &'a LineEnds,
+    pub scripts: &'a Scripts,
     /// Each thread has a heap of its own.
     pub thread: u64,
 }
@@ -61,19 +61,22 @@ impl Heap<'_> {
             .bytes(array.address().wrapping_add(Self::ELEMENTS), self.field(array, 8u8).integer()?.into())
     }
 
-    /// Gives up to `most` UTF-16 units, a part at a time.
-    fn units(
+    pub fn length(&self, string: Tagged) -> u64 {
+        self.field(string, 8u8).0 >> 32
+    }
+
+    /// Gives the UTF-16 units that are in `range`, a part at a time.
+    pub fn units(
         &self,
         string: Tagged,
-        most: u64,
+        range: Range<u64>,
         mut take: impl FnMut(&mut dyn Iterator<Item = u16>),
     ) -> Option<()> {
         const MAX_PARTS: usize = 100_000;
         const AT_ONCE: u64 = 1 << 20;
         const ONE_BYTE: u16 = 8;
         const UNCACHED: u16 = 16;
-        let length = |string| self.field(string, 8u8).0 >> 32;
-        let mut pending = vec![(string, 0, length(string).min(most))];
+        let mut pending = vec![(string, range.start, self.length(string).min(range.end))];
         for _ in 0..MAX_PARTS {
             let Some((string, from, to)) = pending.pop() else { return Some(()) };
             let kind = self.type_of(string).filter(|&kind| kind < Self::FIRST_NON_STRING)?;
@@ -83,7 +86,7 @@ impl Heap<'_> {
                 // The kinds are sequential, a pair, external, a slice, and a forwarder.
                 0 => string.address().wrapping_add(16),
                 1 => {
-                    let middle = length(first);
+                    let middle = self.length(first);
                     pending.push((second, from.saturating_sub(middle), to.saturating_sub(middle)));
                     pending.push((first, from, to.min(middle)));
                     continue;
@@ -108,41 +111,37 @@ impl Heap<'_> {
         None
     }
 
-    fn text(&self, string: Tagged) -> Option<String> {
+    /// Returns the text at some positions of a string.
+    pub fn part(&self, string: Tagged, range: Range<u64>) -> Option<String> {
         let mut units = Vec::new();
-        self.units(string, MAX_NAME_BYTES, |part| units.extend(part))?;
-        Some(String::from_utf16_lossy(&units)).filter(|text| !text.is_empty())
+        self.units(string, range, |part| units.extend(part))?;
+        Some(String::from_utf16_lossy(&units))
     }
 
-    /// V8 makes its own table only when it needs one.
-    fn line_ends(&self, script: Tagged) -> Option<Arc<Vec<u32>>> {
-        const MAX_SOURCE: u64 = 64 << 20;
-        const ID: u8 = 64;
-        let source = self.field(script, 8u8);
-        let read = || {
-            let (mut ends, mut positions) = (Vec::new(), 0..);
-            self.units(source, MAX_SOURCE, |part| {
-                ends.extend(
-                    part.zip(&mut positions).filter(|&(unit, _)| unit == u16::from(b'\n')).map(|(_, at)| at),
-                );
-            })?;
-            Some(ends)
-        };
-        let key = [self.thread, self.field(script, ID).0, self.field(source, 8u8).0 >> 32];
-        self.line_ends.get(key, read, |ends| Bytes(4 * ends.len() as u64)).ok()
+    pub fn text(&self, string: Tagged) -> Option<String> {
+        self.part(string, 0..MAX_NAME_BYTES).filter(|text| !text.is_empty())
+    }
+
+    fn script(&self, script: Tagged) -> Option<Arc<Script>> {
+        self.scripts.get(Script::key(self, script), || Script::read(self, script), Script::size).ok()
     }
 
     /// `position` counts characters from the start of the function's script.
     pub fn line(&self, shared: Tagged, position: u32) -> Option<u32> {
-        let ends = self.line_ends(self.field(shared, self.layout.frames.script))?;
-        Some(ends.partition_point(|&end| end < position) as u32 + 1)
+        let (_, start) = self.name_and_position(shared)?;
+        self.script(self.field(shared, self.layout.frames.script))?.line_within(start?, position)
     }
 
     /// A scope has the names of its variables, a word about each, and then the function's own name, a number, and
     /// perhaps the name that it was assigned to.
-    fn name_and_position(&self, scope: Tagged) -> Option<(Option<String>, Option<u32>)> {
+    fn name_and_position(&self, shared: Tagged) -> Option<(Option<String>, Option<u32>)> {
         /// With this many variables, their names are in one table.
         const MAX_LISTED: u64 = 75;
+        let scope = self.field(shared, self.layout.frames.name);
+        // A function that has not been compiled has only its name there.
+        if self.type_of(scope) != Some(self.layout.scope_type) {
+            return Some((self.text(scope), None));
+        }
         let variables = u64::from(self.field(scope, 24u8).integer()?);
         let first = if self.layout.has_early_position { 48 } else { 32 };
         let after = first + 8 * (variables + if variables < MAX_LISTED { variables } else { 1 });
@@ -155,21 +154,13 @@ impl Heap<'_> {
     }
 
     pub fn function(&self, shared: Tagged) -> Option<Function> {
-        let [named, script] =
-            [self.layout.frames.name, self.layout.frames.script].map(|at| self.field(shared, at));
-        let (name, position) = match self.type_of(named) == Some(self.layout.scope_type) {
-            true => self.name_and_position(named)?,
-            false => (self.text(named), None),
-        };
-        let name = name.unwrap_or_else(|| "[anonymous]".into());
+        let (name, position) = self.name_and_position(shared)?;
+        let script = self.field(shared, self.layout.frames.script);
+        let shown = name.clone().unwrap_or_else(|| ANONYMOUS.into());
         if self.type_of(script)? != self.layout.frames.script_type {
-            return Some(Function::in_c(name));
+            return Some(Function::in_c(shown));
         }
-        let file = self.text(self.field(script, 16u8)).unwrap_or_else(|| "[eval]".into());
-        Some(Function::in_file(
-            name,
-            file,
-            position.and_then(|position| self.line(shared, position)).unwrap_or(0),
-        ))
+        let placed = || self.script(script)?.function(self, script, name.as_deref(), position?);
+        Some(placed().unwrap_or_else(|| Function::in_file(shown, Script::file(self, script, None), 0)))
     }
 }

@@ -33,6 +33,8 @@ pub struct Layout {
     pub code_size: u8,
     pub deoptimization_data: u8,
     pub positions: u8,
+    /// In the table of positions, each step in the code has this many flags under it.
+    pub step_flags: u8,
     /// These index the deoptimization data.
     pub literals: u8,
     pub outer_function: u8,
@@ -52,7 +54,7 @@ impl Layout {
         let (code_size, deoptimization_data, positions) = match version {
             (10, 2) => (40, 16, 24),
             (11, 3) => (56, 16, 24),
-            (12, 4) | (13, 6) => (small(&["class_Code__instruction_size__int"])?, 8, 16),
+            (12, 4 | 9) | (13, 6) | (14, 1 | 6) => (small(&["class_Code__instruction_size__int"])?, 8, 16),
             _ => return None,
         };
         // Chromium and Electron compress their pointers to four bytes.
@@ -87,6 +89,7 @@ impl Layout {
             code_size,
             deoptimization_data,
             positions,
+            step_flags: if version.0 < 14 { 1 } else { 2 },
             literals: index("LiteralArray").unwrap_or(2),
             outer_function: inlinings.checked_sub(1)?,
             inlinings,

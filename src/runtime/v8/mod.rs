@@ -3,11 +3,13 @@
 mod code;
 mod heap;
 mod layout;
+mod script;
+mod source_map;
 
 use std::sync::Arc;
 
 use self::code::Code;
-use self::heap::{Heap, LineEnds, Tagged};
+use self::heap::{Heap, Scripts, Tagged};
 pub use self::layout::{FrameLayout, Layout};
 use super::functions::{Frozen, Function, Functions, Place};
 use super::recheck::Rechecked;
@@ -15,6 +17,7 @@ use super::vocabulary::{Arena, Chore, Meaning, Vocabulary};
 use super::{Activity, Calls, Freed, Gap, Language, Moment, Names, Runtime, ScriptSample};
 use crate::elf::SymbolTable;
 use crate::process::ProcessMemory;
+use crate::profile::UNRECORDED_INLINING;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::Address;
 use crate::unwind::UserFrame;
@@ -25,7 +28,7 @@ const UNFINISHED: u32 = FRAME + 1;
 
 pub static LANGUAGE: Language = Language {
     name: "JavaScript",
-    known_versions: "only Node 18, 20, 22 and 24 are understood",
+    known_versions: "only Node 18, 20, and 22 to 26 are understood",
     has_native_frames: false,
     for_inlined_leaves: Some("start node with --no-maglev-inlining"),
     arena: |_| None,
@@ -79,7 +82,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
 pub struct V8 {
     pub layout: Option<Layout>,
     functions: Functions,
-    line_ends: LineEnds,
+    scripts: Scripts,
     code: Rechecked<Code>,
 }
 
@@ -89,7 +92,7 @@ impl V8 {
     }
 
     fn heap<'a>(&'a self, memory: &'a dyn ProcessMemory, entry: &ScriptEntry) -> Option<Heap<'a>> {
-        Some(Heap { layout: self.layout.as_ref()?, memory, line_ends: &self.line_ends, thread: entry.more })
+        Some(Heap { layout: self.layout.as_ref()?, memory, scripts: &self.scripts, thread: entry.more })
     }
 
     fn function(&self, sample: &ScriptSample<'_>, entry: &ScriptEntry) -> Result<Arc<Function>, Freed> {
@@ -118,11 +121,13 @@ impl V8 {
         names: &mut Names,
         calls: &mut Calls,
     ) -> bool {
-        let (code, mut place) = (at.and_then(|at| Some((self.code(sample, entry, at)?, at))), Place::Unknown);
-        let is_in_doubt =
-            code.as_ref().is_some_and(|(code, _)| code.has_unrecorded_inlining(entry.fingerprint));
-        calls.frames.extend(is_in_doubt.then(|| names.remark("[unrecorded inlining]")));
-        for (inlined, line) in code.iter().flat_map(|(code, at)| code.chain(*at, entry.fingerprint)) {
+        let is_its = |code: &Arc<Code>| code.is_of(entry.fingerprint, || self.function(sample, entry).ok());
+        let code = at.and_then(|at| Some((self.code(sample, entry, at).filter(is_its)?, at)));
+        // Code that has gone may have been of any tier.
+        let is_in_doubt = code.as_ref().map_or(at.is_some(), |(code, _)| code.has_unrecorded_inlining);
+        let mut place = Place::Unknown;
+        calls.frames.extend(is_in_doubt.then(|| names.remark(UNRECORDED_INLINING)));
+        for (inlined, line) in code.iter().flat_map(|(code, at)| code.chain(*at)) {
             let here = line.map_or(Place::Unknown, Place::Line);
             match inlined {
                 Some((fingerprint, function)) => calls.add(

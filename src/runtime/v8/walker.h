@@ -24,7 +24,13 @@ INLINE u16 v8_type_in(u64 map)
     return user_u32(map - 1 + V8_TYPE_IN_MAP);
 }
 
-// Returns zero unless this is a function's shared information. Each thread has a heap, and ids, of its own.
+// Each thread has a heap, and ids, of its own. A worker may get the thread pointer of one that has ended.
+INLINE u64 v8_thread(void)
+{
+    return mix(thread_pointer(), (u64)thread_id() << 32);
+}
+
+// Returns zero unless this is a function's shared information.
 VERIFIED_ONCE u64 v8_fingerprint(u32 context, u64 shared, u64 thread)
 {
     struct walk *walk = walk_of(context);
@@ -50,7 +56,7 @@ VERIFIED_ONCE int copy_v8_frame(u32 context, u64 frame, u64 function)
     struct v8_layout *layout = layout_in(walk, V8);
     struct memo *known = recall(walk, function);
     if (!known) {
-        u64 shared = user_word(function - 1 + layout->shared), thread = thread_pointer();
+        u64 shared = user_word(function - 1 + layout->shared), thread = v8_thread();
         u64 fingerprint = v8_fingerprint(context, shared, thread);
         known = remember(walk, function, 6);
         known->entry = (struct entry){V8_FRAME, 0, 0, shared, fingerprint, 0, thread};
