@@ -5,7 +5,9 @@ use anyhow::{Result, anyhow, ensure};
 use crate::analysis::Measurement;
 use crate::diagnostic::Warning;
 use crate::format::{Document, Style};
-use crate::profile::{About, Comparison, Frame, Pair, Profile, Timeline, Timing, Tree, Unit, View};
+use crate::profile::{
+    About, Comparison, Frame, Pair, Profile, Timeline, Timing, Tree, Unit, View, with_comparable_names,
+};
 use crate::report::summary::Tone;
 use crate::report::{Console, summary};
 use crate::sink::{GraphRecording, Output};
@@ -85,7 +87,8 @@ impl Presenter {
         // Code moves between builds, so only the names can be compared.
         let comparable = |frame: &Frame| Frame::new(frame.label(self.style.lines), frame.kind);
         let wholes = stacks.as_ref().map(Tree::total);
-        let stacks = stacks.map(|stacks| self.view.apply(stacks, None).map(comparable));
+        let stacks =
+            with_comparable_names(stacks.map(|stacks| self.view.apply(stacks, None).map(comparable)));
         let shown = stacks.before.total() + stacks.after.total();
         let both = Comparison::new(unit, stacks, wholes, is_normalised);
         Comparison {

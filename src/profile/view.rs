@@ -5,6 +5,7 @@ use std::io;
 
 use regex::Regex;
 
+use super::paths::distinct_names;
 use super::{Frame, FrameKind, MemoryLimit, NodeId, Tally, Timeline, Tree};
 use crate::units::{Bytes, Weight};
 
@@ -23,6 +24,16 @@ impl View {
         let mut track = |to: &dyn Fn(NodeId) -> Option<NodeId>| {
             timeline.iter_mut().for_each(|timeline| timeline.move_stacks(|node, _| to(node)));
         };
+        let names = distinct_names(stacks.frames());
+        if !names.is_empty() {
+            let rename = |frame: &Frame| Frame {
+                name: names.get(frame).unwrap_or(&frame.name).clone(),
+                ..frame.clone()
+            };
+            let (renamed, moved) = stacks.map_with_nodes(rename);
+            track(&|node| Some(moved(node)));
+            stacks = renamed;
+        }
         if !self.focus.is_empty() || !self.ignore.is_empty() {
             self.select(&mut stacks);
             track(&|node| Some(node).filter(|&node| stacks.own(node).weight > Weight::ZERO));

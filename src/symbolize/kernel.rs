@@ -17,6 +17,8 @@ pub struct KernelSymbols {
 impl KernelSymbols {
     /// The list gives no sizes, so a symbol further back than this is taken for another's.
     const MAX_FUNCTION_BYTES: u64 = 256 << 10;
+    /// Programs are packed among others that the list leaves out, such as seccomp filters, so none has a known end.
+    const ANY_BPF_PROGRAM: &str = "[bpf]";
 
     pub fn read() -> Self {
         File::open("/proc/kallsyms")
@@ -25,10 +27,16 @@ impl KernelSymbols {
     }
 
     pub fn parse(mut list: impl BufRead) -> Self {
+        const PAGE: u64 = 4096;
         let (mut table, mut line) = (Self::default(), Vec::new());
+        let mut last_functions = BTreeMap::new();
         while list.read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
-            table.add(&line);
+            table.add(&line, &mut last_functions);
             line.clear();
+        }
+        // Nothing ends a module's last function, and the next page may hold code that has no name.
+        for Address(start) in last_functions.into_values() {
+            table.push(Address((start | (PAGE - 1)).saturating_add(1)), "");
         }
         table.symbols.sort_by_key(|(address, _)| *address);
         // Of the names for one address, the one with the fewest underscores is the best known.
@@ -66,13 +74,23 @@ impl KernelSymbols {
         Some(())
     }
 
-    fn add(&mut self, line: &[u8]) -> Option<()> {
+    fn add(&mut self, line: &[u8], last_functions: &mut BTreeMap<String, Address>) -> Option<()> {
         let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
         // Without the right to see them, all addresses are zero.
         let address = u64::from_str_radix(fields.next()?, 16).ok().filter(|&address| address >> 63 == 1)?;
         let (kind, name) = (fields.next()?, fields.next()?);
         let is_code = matches!(kind, "t" | "T" | "w" | "W") && !matches!(name, "_etext" | "_einittext");
-        self.push(Address(address), if is_code { name } else { "" })
+        let name = match fields.next() {
+            _ if !is_code => "",
+            Some(Self::ANY_BPF_PROGRAM) => Self::ANY_BPF_PROGRAM,
+            Some(module) => {
+                let last = last_functions.entry(module.into()).or_default();
+                *last = Address(address).max(*last);
+                name
+            }
+            None => name,
+        };
+        self.push(Address(address), name)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -109,15 +127,15 @@ mod tests {
     fn the_kernel_and_its_modules_are_named_and_what_lies_between_is_not() {
         let list = "0000000000000000 A fixed_percpu_data\nffffffff81000000 T _text\nffffffff81000000 T startup\n\
                     ffffffff81000100 T __pfx_read\nffffffff81000110 T read\nffffffff81000200 T _etext\n\
-                    ffffffffc0002000 d table\t[xfs]\nffffffffc0001000 t xfs_iget\t[xfs]\nffffffffc0100000 t bpf_prog_1\t[bpf]\n";
+                    ffffffffc0009000 d table\t[xfs]\nffffffffc0001000 t xfs_iget\t[xfs]\nffffffffc0100000 t bpf_prog_1\t[bpf]\n";
         let symbols = KernelSymbols::parse(list.as_bytes());
         let name = |low: u64| symbols.name(Address(0xffff_ffff << 32 | low));
         assert_eq!(
             [name(0x8100_0001), name(0x8100_010f), name(0x8100_01ff)],
             [Some("startup"), Some("read"), Some("read")]
         );
-        assert_eq!([name(0xc000_1040), name(0xc010_0010)], [Some("xfs_iget"), Some("bpf_prog_1")]);
-        assert_eq!([name(0x8100_0200), name(0xc000_2008), name(0xc020_0000), name(0)], [None; 4]);
+        assert_eq!([name(0xc000_1040), name(0xc010_0010)], [Some("xfs_iget"), Some("[bpf]")]);
+        assert_eq!([0x8100_0200, 0xc000_2008, 0xc000_9008, 0xc020_0000, 0].map(name), [None; 5]);
     }
 
     #[test]

@@ -106,6 +106,25 @@ fn without_map_files_a_deleted_program_and_library_are_still_reached() {
     profile.assert_says("100% whole");
 }
 
+fn functions_in_two_files_of_one_base_name_stay_apart_in_every_format() {
+    require_installed("python3");
+    let lab = Lab::with_bpf();
+    lab.sh(r#"mkdir orders users
+              printf 'def handle(turns):\n    for _ in range(turns): pass\n' | tee orders/views.py > users/views.py
+              printf 'import time, orders.views, users.views\nend = time.time() + 1\n' > main.py
+              echo 'while time.time() < end: orders.views.handle(90000), users.views.handle(10000)' >> main.py"#);
+    let profile =
+        lab.sh("$PROFILE -o a.svg -o a.txt -o a.folded -o a.pb.gz -- /usr/bin/python3 main.py; cat a.folded");
+    let stacks = profile.stacks();
+    let [orders, users] = ["orders", "users"]
+        .map(|part| stacks.weight(&format!("<module> (main.py:1)_[j];*;handle ({part}/views.py:1)_[j]")));
+    assert!((orders / (orders + users) - 0.9).abs() < 0.04, "{stacks:?}");
+    for output in ["cat a.svg", "cat a.txt", "$PROFILE render --format speedscope a.pb.gz"] {
+        let shown = lab.sh(output).stdout;
+        assert!(shown.contains("handle (users/views.py:1)") && !shown.contains("(views.py"), "{shown}");
+    }
+}
+
 fn a_container_has_its_own_files_debug_files_and_perf_map() {
     let lab = Lab::new();
     if !has(
@@ -263,6 +282,7 @@ crate::tests! {
     a_binary_that_is_deleted_or_replaced_keeps_its_names,
     a_library_that_is_overwritten_during_the_recording_keeps_its_names,
     without_map_files_a_deleted_program_and_library_are_still_reached,
+    functions_in_two_files_of_one_base_name_stay_apart_in_every_format,
     a_container_has_its_own_files_debug_files_and_perf_map,
     generated_code_has_the_name_that_it_had_at_the_time,
     a_perf_map_that_is_a_fifo_or_a_link_is_left_alone,
