@@ -156,8 +156,7 @@ impl<'a> Waits<'a> {
                 .map_or(Owner::Unknown, |thread| Owner::Thread(thread.task.tid));
             return;
         }
-        let is_musl =
-            self.inferior.space.binaries().any(|binary| binary.path.to_string_lossy().contains("musl"));
+        let is_musl = self.inferior.space.has_musl();
         let Primitive { kind, address, owner, is_a_lock } =
             mutexes::identify(call, futex, frames, is_musl, |tid| self.by_own_id.contains_key(&tid));
         let ours = |tid| self.by_own_id.get(&tid).copied();

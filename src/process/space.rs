@@ -110,6 +110,10 @@ impl AddressSpace {
         })
     }
 
+    pub fn has_musl(&self) -> bool {
+        self.binaries().any(|binary| binary.path.to_string_lossy().contains("musl"))
+    }
+
     pub fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
         self.mappings.iter().filter_map(|(_, contents)| match contents {
             Contents::File(binary, _) => Some(binary),

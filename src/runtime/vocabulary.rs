@@ -39,6 +39,8 @@ pub struct Vocabulary {
     pub locks: &'static [(LockKind, Patterns)],
     /// Finds, among user frames that are leaf first, a lock that is built on other waits.
     pub built_lock: fn(&[&str]) -> Option<LockKind>,
+    /// Tells whether a waker, with these frames, passes on a wake-up for a lock that some earlier code has let go.
+    pub relays: fn(LockKind, &[&str]) -> bool,
     /// These functions, and those of scripts whose paths match, are not the user's own.
     pub library: Patterns,
     pub chores: &'static [(Chore, Patterns)],
@@ -88,6 +90,7 @@ impl Vocabulary {
         unseen_waits: None,
         locks: &[],
         built_lock: |_| None,
+        relays: |_, _| false,
         library: &[],
         chores: &[],
         home: "",
@@ -193,6 +196,10 @@ pub fn lock(name: &str) -> Option<LockKind> {
     static ALL: LazyLock<Lexicon<LockKind>> =
         LazyLock::new(|| Lexicon::of(VOCABULARIES.iter().flat_map(|one| one.locks.iter().copied())));
     ALL.find(name)
+}
+
+pub fn relays(kind: LockKind, waker: &[&str]) -> bool {
+    VOCABULARIES.iter().any(|one| (one.relays)(kind, waker))
 }
 
 pub fn built_lock(frames: &[&str]) -> Option<LockKind> {

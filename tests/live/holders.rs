@@ -1,6 +1,7 @@
 //! Who is blamed for a wait for a lock, in programs whose holders are known.
 
 use crate::support::programs::{javas, pythons, start_postgres};
+use crate::support::runtimes::Language;
 use crate::support::{Lab, Running, Stacks, require_installed};
 
 struct Blame {
@@ -94,6 +95,21 @@ fn in_python() {
     }
 }
 
+fn in_ruby_no_thread_is_blamed_for_giving_up_the_gvl() {
+    let lab = Lab::with_bpf();
+    for ruby in Language::Ruby.versions() {
+        let blame =
+            Blame::of(&lab, &lab.start(&format!("{} $FIXTURES/programs/convoy.rb", ruby.command)), "");
+        let holder = blame.heaviest_holder("Ruby mutex in quick_read");
+        let is_woken_by_the_unlock = ruby.command.starts_with("/usr/");
+        assert!(
+            holder.starts_with("slow_reload") || holder == "-" && !is_woken_by_the_unlock,
+            "{}",
+            blame.table
+        );
+    }
+}
+
 fn in_java() {
     let lab = Lab::with_bpf();
     for (java, _) in javas(&lab, "Convoy").into_iter().take(1) {
@@ -132,6 +148,7 @@ crate::tests! {
     a_thread_that_only_passes_a_lock_on_is_not_blamed_where_waits_are_sampled,
     the_holder_of_the_c_librarys_lock_is_its_caller_in_any_format,
     in_python,
+    in_ruby_no_thread_is_blamed_for_giving_up_the_gvl,
     in_java,
     a_row_in_postgresql_is_held_by_a_backend_that_does_something_else,
 }

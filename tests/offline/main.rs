@@ -5,6 +5,7 @@ mod compatibility;
 mod cores;
 mod expressions;
 mod formats;
+mod glibc;
 mod helpers;
 mod layers;
 mod library_gaps;

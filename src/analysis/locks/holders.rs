@@ -16,6 +16,7 @@ use super::users::LockUsers;
 use crate::analysis::Graph;
 use crate::analysis::wait_log::sampler;
 use crate::profile::{Frame, FrameKind, NodeId, Tree};
+use crate::runtime::vocabulary;
 use crate::stacks::Marker;
 use crate::units::{Pid, Task, Timestamp, Weight};
 
@@ -55,6 +56,8 @@ fn contention(stacks: &Tree<Frame>, leaf: NodeId, lock: Lock, users: &mut LockUs
         Ending::Unseen
     } else if has(Marker::Interrupt) || is_a_signal {
         Ending::Interruption
+    } else if vocabulary::relays(lock.kind, &Vec::from_iter(waker.iter().map(|frame| &*frame.name))) {
+        Ending::Unseen
     } else {
         Ending::Release(users.innermost(&waker))
     };

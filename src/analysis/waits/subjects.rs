@@ -108,7 +108,7 @@ impl Subjects {
                 argument,
                 label: format!("{MARK}{}", self.all.len()).into(),
                 global: global.map(|(binary, place)| (binary.clone(), place)),
-                is_in_musl: space.binaries().any(|binary| binary.name().starts_with("ld-musl")),
+                is_in_musl: space.has_musl(),
                 file: OpenFile::default(),
             });
         }

@@ -62,12 +62,15 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
     verdict,
     arenas: &[(&HEAP, &["heap_page_allocate*", "heap_page_body_allocate"])],
     built_lock,
+    relays,
     library: &["*/lib/ruby/*", "*/gems/*", "<internal:*"],
     chores: &[(Chore::Collecting, &["gc_start", "gc_continue", "gc_marks*", "gc_sweep*"])],
     ..Vocabulary::EMPTY
 };
 
 /// The interpreter's own functions may have no names. Between two instructions, a thread sleeps only for the GVL.
+const MUTEX: LockKind = LockKind("Ruby mutex", Identity::Taker);
+
 fn built_lock(frames: &[&str]) -> Option<LockKind> {
     const GVL: LockKind = LockKind("GVL", Identity::Nothing);
     let script = frames.iter().position(|name| name.ends_with(" [C]") || name.ends_with(')'))?;
@@ -82,7 +85,7 @@ fn built_lock(frames: &[&str]) -> Option<LockKind> {
         .then_some(())?;
     has(&["pthread_cond_"]).then_some(())?;
     match built_in(frames[script]) {
-        Some(method) if takes_a_mutex(method) => Some(LockKind("Ruby mutex", Identity::Taker)),
+        Some(method) if takes_a_mutex(method) => Some(MUTEX),
         _ if has(&[
             "gvl_acquire",
             "thread_sched_to_running",
@@ -134,6 +137,17 @@ impl Mutexes {
             holds_one: methods.flatten().any(takes_a_mutex),
         }
     }
+}
+
+/// In recent versions an unlock only puts the waiter in the GVL's queue, and whoever gives the GVL up then wakes it.
+fn relays(kind: LockKind, waker: &[&str]) -> bool {
+    let script =
+        waker.iter().position(|name| name.ends_with(" [C]") || name.ends_with(')')).unwrap_or(waker.len());
+    let has = |function| waker[..script].contains(&function);
+    // `synchronize` unlocks under `rb_ensure`, and waits for the mutex outside it.
+    let ends_a_block =
+        has("rb_ensure") && waker.get(script).and_then(|frame| built_in(frame)).is_some_and(takes_a_mutex);
+    kind == MUTEX && !has("rb_mutex_unlock") && !ends_a_block
 }
 
 fn takes_a_mutex(method: &str) -> bool {
