@@ -2,6 +2,7 @@
 
 mod blob;
 mod frames;
+mod holders;
 mod inlining;
 mod layout;
 mod method;
@@ -20,10 +21,12 @@ use self::method::{BytecodeIndex, Method};
 use self::scopes::ScopeId;
 use self::tables::{Exports, Tables};
 pub use self::vocabulary::VOCABULARY;
+use super::holders::{LockWait, OsThread};
 use super::recheck::{Moment, Rechecked};
 use super::{Activity, Calls, Freed, Gap, Language, Names, Runtime, ScriptSample};
 use crate::arch::Registers;
 use crate::arch::native::hotspot as abi;
+use crate::process::ProcessMemory;
 use crate::profile::UNRECORDED_INLINING;
 use crate::sys::walker::WalkerLayout;
 use crate::units::Address;
@@ -166,6 +169,11 @@ impl Runtime for HotSpot {
 
     fn is_a_known_version(&self, moment: Moment<'_>) -> bool {
         Reader { jvm: self, moment }.layout().is_ok()
+    }
+
+    fn lock_waits(&self, memory: &dyn ProcessMemory, threads: &[OsThread]) -> Vec<LockWait> {
+        let tables = self.exports.as_ref().and_then(|exports| Tables::read(exports, memory));
+        tables.map(|tables| holders::lock_waits(tables, memory, threads)).unwrap_or_default()
     }
 
     fn native_frames<'a>(
