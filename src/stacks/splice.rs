@@ -99,3 +99,48 @@ impl Splicer {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::process::LiveMemory;
+    use crate::runtime::Runtime;
+    use crate::sys::walker::WalkerLayout;
+    use crate::units::Pid;
+
+    /// A runtime that finds one frame in every stack.
+    struct Finds(Frame);
+
+    impl Runtime for Finds {
+        fn walker_layout(&self) -> Option<WalkerLayout> {
+            None
+        }
+
+        fn read(
+            &self,
+            _: &ScriptSample<'_>,
+            names: &mut Names,
+            calls: &mut Calls,
+        ) -> Result<Option<Activity>, Gap> {
+            calls.frames.push(names.labels.id(&self.0));
+            Ok(None)
+        }
+    }
+
+    #[test]
+    fn a_stack_that_has_only_a_stub_does_not_count_as_having_script_frames() {
+        let counts = |name| {
+            let runtime: Arc<dyn Runtime> = Arc::new(Finds(Frame::from_text(name)));
+            let runtimes = LanguageId::all().take(1).map(|language| (language, runtime.clone())).collect();
+            let interpreters = Interpreters::new(runtimes, Box::new(LiveMemory::of(Pid(std::process::id()))));
+            let (stack, walked) = (UserStack::default(), WalkedFrames::default());
+            Splicer::new(false)
+                .splice(&interpreters, (&stack, Timestamp(0)), (&walked, &[]), false, &mut Vec::new())
+                .is_some()
+        };
+        assert!(!counts("[StubRoutines]_[j]"));
+        assert!(counts("Job$$Lambda.run_[j]") && counts("[anonymous] (app.js:1)_[j]"));
+    }
+}
