@@ -60,8 +60,8 @@ struct Known {
     foreign_callers: FxHashSet<CodeId>,
     /// A function in Lua by one of these names may have made a tail call to a foreign one.
     of_lua_functions: FxHashSet<Holder>,
-    /// When the last search began, and in which state.
-    searched: Option<(Timestamp, u64)>,
+    /// When the last search began, and in which memory and state. A fork has the same addresses, and other contents.
+    searched: Option<(Timestamp, (usize, u64))>,
     created: Instant,
     spent: Duration,
 }
@@ -80,7 +80,8 @@ impl Holders {
         /// A program may make new functions for ever.
         const MAX_KNOWN: usize = 1 << 19;
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_current = |(time, shared)| time >= call.time && shared == call.state.shared;
+        let place = (std::ptr::from_ref(memory).addr(), call.state.shared);
+        let is_current = |(time, searched)| time >= call.time && searched == place;
         if !known.has(call) && !known.searched.is_some_and(is_current) {
             if known.spent > FREE_TIME + known.created.elapsed() / ONE_PART_IN {
                 return Err(Freed);
@@ -89,7 +90,7 @@ impl Holders {
                 *known = Known::new();
             }
             let start = Instant::now();
-            known.searched = Some((Timestamp::now(), call.state.shared));
+            known.searched = Some((Timestamp::now(), place));
             known.search(&PageCache::new(memory), call);
             known.spent += start.elapsed();
         }
