@@ -31,6 +31,7 @@ use super::{
     Activity, Calls, Freed, Gap, LabelId, Language, Moment, Names, Request, Runtime, ScriptSample, Tasks,
 };
 use crate::process::Inferior;
+use crate::profile::UNRECORDED_INLINING;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::{Address, Bytes};
 use crate::unwind::{InterpreterFrames, UserStack};
@@ -198,7 +199,7 @@ impl Runtime for LuaJit {
             if index == 0
                 && frames.first().is_some_and(|top| self.may_be_inlined(machine, activity, top, sample))
             {
-                remarks.push(names.remark("[unrecorded inlining]"));
+                remarks.push(names.remark(UNRECORDED_INLINING));
                 if activity == Activity::Compiled {
                     activity = Activity::CompiledWithInlining;
                 }
