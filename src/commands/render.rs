@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::presenter::{Presenter, check_something_is_left};
+use crate::analysis::heap::IN_USE;
 use crate::demangle::java::stable_name;
 use crate::diagnostic::bad_usage;
 use crate::format::read::{self, ReadOptions, Sink};
@@ -88,6 +89,9 @@ pub fn render(paths: &[PathBuf], options: Options) -> Result<ExitCode> {
         paths.len() == 1 || !files.has_comparison,
         "a file with two counts on each line cannot be merged"
     );
+    if paths.len() > 1 && merged.quantity.as_deref() == Some(IN_USE) {
+        console.note("each file has all that was held at its end, so periods of one process count a block more than once; draw the last alone");
+    }
     merged.unit = presenter.unit.clone().unwrap_or(files.unit());
     let (decimals, shows_lines) = (decimals(&[&merged], *factor, console), merged.shows_lines);
     let mut profile = options.profile_of(merged, decimals)?;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::heap::IN_USE;
 use crate::format::text::{for_tables, label};
 use crate::profile::timeline::Lane;
 use crate::profile::{FrameKind, FunctionWeight, NodeId, Profile, Tree, function_weights};
@@ -66,12 +67,15 @@ impl Table {
             )
         });
         let (whole, about) = (stacks.total(), &profile.about);
+        let when = match profile.quantity.as_deref() {
+            Some(IN_USE) => "still held".into(),
+            _ => format!("in the last {}", duration(profile.timing.length.unwrap_or_default())),
+        };
         let heading = format!(
-            "{}{}: {} in the last {} ({})",
+            "{}{}: {} {when} ({})",
             shortened(&about.target, 70),
             query.thread.filter(|_| part.is_some()).map_or(String::new(), |tid| format!(", thread {tid}")),
             profile.unit.amount(whole),
-            duration(profile.timing.length.unwrap_or_default()),
             about.events
         );
         Self { heading, column, rows, whole }

@@ -119,6 +119,7 @@ fn what_is_held_rises_from_period_to_period_until_it_is_freed() {
     assert_eq!(borrowed.last(), Some(&0.0));
     let pushed = log.profiles.iter().map(|one| log.stacks(|other| other.id == one.id).weight("main;leak"));
     assert_eq!(Vec::from_iter(pushed), leaked);
+    lab.sh("$PROFILE render -f *.html").assert_says("count a block more than once");
     let report = lab.sh("$PROFILE render -f $(ls *.html | tail -1)").stacks();
     assert_eq!(report.weight("main;leak"), 300_000.0);
 }
@@ -126,7 +127,8 @@ fn what_is_held_rises_from_period_to_period_until_it_is_freed() {
 fn top_and_a_trigger_show_all_that_is_held() {
     let lab = Lab::with_bpf();
     lab.build("drip");
-    lab.sh("$PROFILE top --leaks --every 200ms -o top.folded -- ./drip < /dev/null");
+    let tables = lab.sh("$PROFILE top --leaks --every 200ms -o top.folded -- ./drip < /dev/null").stdout;
+    assert!(tables.contains("bytes still held") && !tables.contains("in the last"), "{tables}");
     assert_eq!(lab.sh("cat top.folded").stacks().weight("main;leak"), 300_000.0);
     let mut target = lab.start("./drip");
     let line = format!("exec $PROFILE -f --leaks --trigger SIGUSR1 -p {}", target.pid());
