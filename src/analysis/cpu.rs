@@ -5,10 +5,12 @@ use super::{
     Advice, Analysis, Context, Event, Input, Measurement, Metric, Missing, Needs, PeriodEnd, Summary,
 };
 use crate::capture::counter::Counter;
-use crate::capture::{Backend, CaptureReport, Pace, USE_BPF};
+use crate::capture::{Backend, CaptureReport, Pace, to_use_bpf};
+use crate::diagnostic::Warning;
 use crate::probe::field::Columns;
 use crate::probe::filter::Filter;
 use crate::probe::row::Row;
+use crate::process::rights;
 use crate::profile::Unit;
 use crate::stacks::PendingStack;
 use crate::text::duration;
@@ -101,9 +103,10 @@ impl Summary for CpuSummary {
         let unsampled = match capture.backend {
             _ if capture.counting.missed_share() > 0.0 => SHARED_COUNTER,
             _ if capture.throttles > 0 => "the kernel throttled sampling; lower the rate with -F",
-            Backend::Perf { .. } => {
-                &format!("tasks that live less than one sampling period are missed; {USE_BPF}, or raise -F")
-            }
+            Backend::Perf { .. } => &format!(
+                "tasks that live less than one sampling period are missed; raise -F, or {}",
+                to_use_bpf(capture.allows_bpf)
+            ),
             Backend::Bpf => {
                 "the timer fired less often than it should, as in a busy virtual machine; lower -F"
             }
@@ -119,7 +122,10 @@ impl Summary for CpuSummary {
     fn why_empty(&self, Measurement { capture, used, length, .. }: &Measurement) -> String {
         let was_in_kernel = used.is_some_and(|used| used.total > 10 * capture.rate.interval());
         let cause = match (was_in_kernel, capture.sees_kernel) {
-            (true, false) => "ran only in the kernel\nRun with sudo to see that.",
+            (true, false) => &format!(
+                "ran only in the kernel, which is not seen\n{}.",
+                rights::after_refusal("CAP_PERFMON")
+            ),
             (true, true) => "did not run in the kernel\nLeave out -k.",
             (false, _) => {
                 "hardly ran\nTo see where it waits, use --off-cpu. For a brief command, raise the rate with -F."
@@ -133,10 +139,8 @@ fn on_kernel_time(measurement: &Measurement) -> Option<Advice> {
     let used = measurement.used.filter(|_| matches!(measurement.capture.pace, Some(Pace::OfUserTime(_))))?;
     let unseen = used.total.saturating_sub(used.user);
     let share = unseen.div_duration_f64(used.total);
-    let advice = format!(
-        "about {:.0}% of the CPU time was in the kernel, and is not shown; run with sudo",
-        share * 100.0
-    );
+    let problem = format!("about {:.0}% of the CPU time was in the kernel, and is not shown", share * 100.0);
+    let advice = Warning { remedy: rights::to_gain("CAP_PERFMON"), ..Warning::new(problem) }.to_string();
     // The split is only known to within a few ticks.
     (unseen.as_millis() > 50).then_some((share, advice))
 }

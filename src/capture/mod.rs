@@ -33,10 +33,23 @@ use crate::capture::counter::Counter;
 use crate::diagnostic::Warning;
 use crate::process::Scope;
 use crate::process::machine::Machine;
+use crate::process::rights;
 use crate::sys::walker::WalkerPlan;
 use crate::units::{Address, Bytes, CountingTimes, Hertz, Pid, Timestamp, Weight};
 
-pub const USE_BPF: &str = "run as root without --no-bpf, for assisted capture";
+/// Says what is left to do for assisted capture. `allows_bpf` is false after `--no-bpf`.
+pub fn steps_to_bpf(allows_bpf: bool) -> String {
+    match (rights::to_gain("CAP_SYS_ADMIN"), allows_bpf) {
+        (Some(rights), true) => rights,
+        (Some(rights), false) => format!("{rights}, and leave out --no-bpf"),
+        (None, false) => "leave out --no-bpf".into(),
+        (None, true) => "mend what profile doctor reports".into(),
+    }
+}
+
+pub fn to_use_bpf(allows_bpf: bool) -> String {
+    format!("{}, for assisted capture", steps_to_bpf(allows_bpf))
+}
 
 #[derive(Clone, Debug)]
 pub struct CapturePlan {
@@ -141,6 +154,8 @@ pub enum Feedback {
 #[derive(Clone, Debug, PartialEq)]
 pub struct CaptureReport {
     pub backend: Backend,
+    /// The user has not refused assisted capture.
+    pub allows_bpf: bool,
     /// This is the event's name, with its rate or its period.
     pub event: String,
     pub rate: Hertz,
@@ -290,19 +305,15 @@ pub fn open(scope: &Scope, plan: &CapturePlan, warnings: &mut Vec<Warning>) -> R
         }
     }
     if let Some(flag) = needs_bpf {
-        bail!(
-            "{flag} needs assisted capture\n{}",
-            if plan.allow_bpf {
-                "Run with sudo, or with CAP_SYS_ADMIN."
-            } else {
-                "Run with sudo, and without --no-bpf."
-            }
-        );
+        bail!("{flag} needs assisted capture\nFor that, {}.", steps_to_bpf(plan.allow_bpf));
     }
     let source = perf::PerfSource::open(scope, plan, &machine, clock)?;
     if !source.report().sees_kernel {
         let unseen = if plan.samples_cpu { "time in the kernel is" } else { "kernel frames are" };
-        warnings.push(Warning::new(format!("{unseen} not seen")).remedy("sudo would show that"));
+        warnings.push(Warning {
+            remedy: rights::to_gain("CAP_PERFMON"),
+            ..Warning::new(format!("{unseen} not seen"))
+        });
     }
     Ok(Box::new(source))
 }

@@ -25,7 +25,10 @@ impl Tracefs {
             fsconfig_create(&context)?;
             fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY)
         });
-        let mount = mount.ok().context("tracepoints need tracefs, which cannot be read or mounted\nRun with sudo, on a kernel with CONFIG_EVENT_TRACING.")?;
+        let mount = mount.ok().with_context(|| {
+            let remedy = crate::process::rights::after_refusal("CAP_SYS_ADMIN");
+            format!("tracepoints need tracefs, which cannot be read or mounted\n{remedy}. The kernel needs CONFIG_EVENT_TRACING.")
+        })?;
         Ok(Self { root: own_path(&mount), _mount: Some(mount) })
     }
 

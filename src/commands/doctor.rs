@@ -11,7 +11,7 @@ use crate::capture::{self, Backend, CapturePlan, HandlerId, ProbeSettings, Site,
 use crate::elf::Binary;
 use crate::probe::{Action, Handler, Role, has_kprobes, system_call};
 use crate::process::machine::Machine;
-use crate::process::{Binaries, Contents, Owner, ProcessSet, Scope, Selection, Target, maps};
+use crate::process::{Binaries, Contents, Owner, ProcessSet, Scope, Selection, Target, maps, rights};
 use crate::report::doctor::{self, Finding};
 use crate::stacks::Processes;
 use crate::units::{Hertz, Pid, Task};
@@ -57,12 +57,17 @@ fn modes(machine: &Machine) -> Vec<Finding> {
             if has_uprobes && permissions.has_sys_admin { "yes" } else { "no" },
         )
         .unless(has_uprobes, "use a kernel built with CONFIG_UPROBE_EVENTS")
-        .unless(permissions.has_sys_admin, "run with sudo"),
+        .unless_lacking(permissions.has_sys_admin, "CAP_SYS_ADMIN"),
         Finding::new("kprobe", if has_kprobes() && permissions.has_sys_admin { "yes" } else { "no" })
             .unless(has_kprobes(), "use a kernel built with CONFIG_KPROBE_EVENTS")
-            .unless(permissions.has_sys_admin, "run with sudo"),
-        Finding::new("-a, --cgroup", if sees_all { "yes" } else { "no: they need privileges" })
-            .unless(sees_all, "run with sudo, or: sudo sysctl kernel.perf_event_paranoid=0"),
+            .unless_lacking(permissions.has_sys_admin, "CAP_SYS_ADMIN"),
+        Finding::new("-a, --cgroup", if sees_all { "yes" } else { "no: they need privileges" }).unless(
+            sees_all,
+            &format!(
+                "{}, or: sudo sysctl kernel.perf_event_paranoid=0",
+                rights::to_gain("CAP_PERFMON").unwrap_or_default()
+            ),
+        ),
     ]
 }
 
@@ -100,7 +105,8 @@ fn try_mode(name: &str, plan: &CapturePlan) -> Finding {
     let limits: Vec<_> = limits.into_iter().filter_map(|(holds, limit)| holds.then_some(limit)).collect();
     let failure = warnings.iter().find_map(|warning| warning.cause.as_deref());
     Finding::new(name, format!("yes, by plain capture: {}", limits.join(", ")))
-        .unless(false, failure.unwrap_or("run with sudo"))
+        .unless(failure.is_none(), failure.unwrap_or_default())
+        .unless_lacking(false, "CAP_SYS_ADMIN")
 }
 
 fn files(pid: Pid) -> Result<Vec<Finding>> {

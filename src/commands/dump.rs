@@ -66,7 +66,7 @@ pub fn run(
     };
     let mut dump = Dump::of(&inferior, &runtimes, contents, stacks, &names)?;
     warnings.append(&mut dump.warnings);
-    warnings.extend(report::dump::shortcomings(&dump, &inferior));
+    warnings.extend(report::dump::shortcomings(&dump, &inferior, source.is_held_still()));
     if inferior.processor != Processor::default() && Loaded::would_be_in(&inferior) {
         warnings.push(
             Warning::new("script frames are not read from another processor's core")

@@ -121,7 +121,8 @@ impl Session {
             capture::open(&target.scope, &record.capture_plan(analysis.needs()), &mut target.warnings)?;
         ensure!(
             source.report().sees_kernel || !record.stacks.without_user_frames,
-            "-k needs the right to see the kernel\nRun with sudo, or leave out -k."
+            "-k needs the right to see the kernel\n{}, or leave out -k.",
+            crate::process::rights::after_refusal("CAP_PERFMON")
         );
         if let Some(name) = invoking_user().filter(|_| held.is_some() && account.is_none()) {
             let warning =
@@ -133,7 +134,7 @@ impl Session {
         {
             let warning = Warning::new("plain capture ends when the command starts");
             let cause = "it is setuid or setgid, and so is not dumpable";
-            target.warnings.push(warning.because(cause).remedy(capture::USE_BPF));
+            target.warnings.push(warning.because(cause).remedy(capture::to_use_bpf(record.allows_bpf)));
         }
         let names = NamePlan {
             options: names,

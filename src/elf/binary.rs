@@ -75,6 +75,10 @@ impl Binary {
         }
     }
 
+    pub fn has_debug_dirs(&self) -> bool {
+        !self.debug_dirs.is_empty()
+    }
+
     pub fn was_overwritten(&self) -> bool {
         self.file.as_deref().and_then(Version::of) != self.version
     }

@@ -16,6 +16,7 @@ use crate::process::jit::Jits;
 use crate::process::{Inferior, Runtimes, Snapshot, TaskName};
 use crate::profile::{Frame, NodeId, Tree};
 use crate::runtime::holders::OsThread;
+use crate::runtime::unread::Unread;
 use crate::runtime::{Loaded, SuspendedTask, TaskStack};
 use crate::stacks::{Level, NameGap, PendingStack, Quality, StackOptions, StackPool, Top};
 use crate::symbolize::{NamePlan, NamePool};
@@ -39,6 +40,7 @@ pub struct Dump {
     pub crash: Option<(Signal, Tid)>,
     pub quality: Quality,
     pub gaps: Vec<(NameGap, Weight)>,
+    pub unread: Vec<(Unread, Weight)>,
     pub warnings: Vec<Warning>,
 }
 
@@ -214,6 +216,7 @@ impl Dump {
                 crash,
                 quality,
                 gaps,
+                unread: named.unread,
                 warnings,
             },
             nodes,

@@ -116,7 +116,10 @@ impl Binaries {
             && (binary.file.is_some()
                 || path.as_os_str().as_bytes().starts_with(b"/memfd:")
                 || path == Path::new("/dev/zero"));
-        if is_scratch && !starts_as_elf(&binary) {
+        // .NET maps its precompiled methods from files in Windows's format, and logs them as it does generated ones.
+        let is_precompiled =
+            binary.file.is_some() && path.extension().is_some_and(|end| end == "dll" || end == "exe");
+        if (is_scratch || is_precompiled) && !starts_as_elf(&binary) {
             return Contents::Jit;
         }
         // The mmap record gives the vDSO no offset that means anything.

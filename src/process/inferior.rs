@@ -38,7 +38,8 @@ impl Inferior {
         if let Err(error) = File::open(procfs::path(tid, "mem")) {
             bail!(
                 "cannot read the memory of process {pid}: {error}\n\
-                 That takes the same right as a debugger has. Run with sudo, or with CAP_SYS_PTRACE."
+                 That takes the same right as a debugger has. {}.",
+                super::rights::after_refusal("CAP_SYS_PTRACE")
             );
         }
         let process = Process::<()>::read(pid, &mut Binaries::new(debug_dirs.clone())?, false);

@@ -20,6 +20,7 @@ mod page_cache;
 mod placement;
 pub mod priority;
 pub mod procfs;
+pub mod rights;
 mod scope;
 mod select;
 pub mod service;

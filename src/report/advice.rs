@@ -6,8 +6,10 @@ use super::leaves::Leaves;
 use crate::analysis::Advice;
 use crate::capture::bpf::MAX_STACK_BYTES;
 use crate::capture::perf::MAX_STACK_SIZE;
-use crate::capture::{Backend, USE_BPF};
-use crate::process::machine::MORE_FILES;
+use crate::capture::{Backend, to_use_bpf};
+use crate::diagnostic::Warning;
+use crate::process::machine::{MORE_FILES, Machine};
+use crate::process::rights;
 use crate::runtime::Gap;
 use crate::sink::GraphRecording;
 use crate::stacks::NameGap;
@@ -49,33 +51,58 @@ pub fn all(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<String> {
 }
 
 /// Privileges do not help where it was descriptors that ran out.
-fn to_read_files(recording: &GraphRecording) -> &'static str {
-    if recording.is_short_of_files { MORE_FILES } else { "run with sudo" }
+fn to_read_files(recording: &GraphRecording) -> Option<String> {
+    if recording.is_short_of_files { Some(MORE_FILES.into()) } else { rights::to_gain("CAP_SYS_PTRACE") }
+}
+
+/// Leaves out the ways that are in use already.
+pub fn to_find_symbols(has_debug_dirs: bool) -> String {
+    let has_servers = std::env::var_os("DEBUGINFOD_URLS").is_some_and(|urls| !urls.is_empty());
+    let others = match (has_servers, has_debug_dirs) {
+        (false, false) => ", set DEBUGINFOD_URLS, or give --debug-dir",
+        (false, true) => ", or set DEBUGINFOD_URLS",
+        (true, false) => ", or give --debug-dir",
+        (true, true) => "",
+    };
+    format!("install its debug package{others}")
+}
+
+fn with_remedy(problem: String, remedy: Option<String>) -> String {
+    Warning { remedy, ..Warning::new(problem) }.to_string()
 }
 
 fn on_failure(recording: &GraphRecording, failure: Failure, weight: Weight) -> Advice {
-    let remedy = match (failure, recording.measurement.capture.backend) {
+    let capture = &recording.measurement.capture;
+    let use_bpf = || to_use_bpf(capture.allows_bpf);
+    let remedy = match (failure, capture.backend) {
         (Failure::StackCut, Backend::Perf { stack_size }) if stack_size < MAX_STACK_SIZE => {
-            format!("raise --stack-size from {stack_size} (at most {MAX_STACK_SIZE}), or {USE_BPF}")
+            Some(format!("raise --stack-size from {stack_size} (at most {MAX_STACK_SIZE}), or {}", use_bpf()))
         }
-        (Failure::StackCut | Failure::OffTheStack, Backend::Perf { .. }) => USE_BPF.into(),
         (Failure::StackCut, Backend::Bpf) => {
-            format!("the copy grows as stacks need it, up to {} MiB", MAX_STACK_BYTES.0 >> 20)
+            Some(format!("the copy grows as stacks need it, up to {} MiB", MAX_STACK_BYTES.0 >> 20))
         }
-        (Failure::NoUnwindTable, _) => "use --call-graph auto, which falls back on frame pointers".into(),
+        (
+            Failure::StackCut
+            | Failure::OffTheStack
+            | Failure::NotCaught
+            | Failure::UnknownRegister
+            | Failure::GeneratedCode,
+            Backend::Perf { .. },
+        ) => Some(use_bpf()),
+        (Failure::NoUnwindTable, _) => {
+            Some("use --call-graph auto, which falls back on frame pointers".into())
+        }
+        (Failure::FramePointersOnly, _) => Some("use --call-graph auto, which reads unwind tables".into()),
         (Failure::BrokenFramePointer, _) => {
-            "use --call-graph auto, and build with -fasynchronous-unwind-tables or -fno-omit-frame-pointer"
-                .into()
+            Some("build it with -fasynchronous-unwind-tables or -fno-omit-frame-pointer".into())
         }
-        (Failure::NotCaught | Failure::UnknownRegister | Failure::GeneratedCode, Backend::Perf { .. }) => {
-            USE_BPF.into()
-        }
-        (Failure::UnreadableFile, _) => to_read_files(recording).into(),
-        (Failure::OtherArchitecture, _) => "only their kernel frames and their files are shown".into(),
-        _ => "-v lists all causes".into(),
+        (Failure::UnreadableFile, _) => to_read_files(recording),
+        (Failure::OtherArchitecture, _) => Some("only their kernel frames and their files are shown".into()),
+        _ => None,
     };
     let share = weight.share_of(recording.measurement.quality.measured());
-    (share, format!("{} of stacks are truncated because {}; {remedy}", percent(share), failure.describe().1))
+    let problem = format!("{} of stacks are truncated because {}", percent(share), failure.describe().1);
+    (share, with_remedy(problem, remedy))
 }
 
 fn on_names(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Advice> {
@@ -98,12 +125,18 @@ fn on_names(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Advice> {
                 continue;
             }
             NameGap::File { path, .. } => {
-                (NAMES_MATTER, format!("{path} could not be read; {}", to_read_files(recording)))
+                (NAMES_MATTER, with_remedy(format!("{path} could not be read"), to_read_files(recording)))
             }
-            NameGap::Kernel { is_hidden: true } => (
-                NAMES_MATTER,
-                "the kernel's names are hidden; run as root, with: sysctl kernel.kptr_restrict=1".into(),
-            ),
+            NameGap::Kernel { is_hidden: true } => {
+                let setting = Machine::this()
+                    .hides_kernel_addresses()
+                    .then(|| "set kernel.kptr_restrict=1 with sysctl".into());
+                let remedy = rights::to_gain("CAP_SYSLOG")
+                    .into_iter()
+                    .chain(setting)
+                    .reduce(|one, other| one + ", and " + &other);
+                (NAMES_MATTER, with_remedy("the kernel's names are hidden".into(), remedy))
+            }
             NameGap::Jit { language: Some(name), .. } if is_read(*name) => continue,
             // A few frames of generated code are all of the user's own program.
             NameGap::Jit { remedy: Some(remedy), has_log, .. } => {
@@ -121,7 +154,7 @@ fn on_names(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Advice> {
     all.extend(stripped.into_iter().take(MAX_FILES).map(|(share, [of_leaves, of_frames], path)| {
         let part =
             if of_leaves > 0.0 { format!("{} of leaves and ", percent(of_leaves)) } else { String::new() };
-        let remedy = "install its debug package, set DEBUGINFOD_URLS, or give --debug-dir";
+        let remedy = to_find_symbols(recording.named.has_debug_dirs);
         (
             share * NAMES_MATTER,
             format!("{path} lacks symbols for {part}{} of frames; {remedy}", percent(of_frames)),

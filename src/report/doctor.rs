@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use rustix::process::{Resource, getrlimit};
 
 use crate::capture::kernel::Kernel;
@@ -13,6 +14,7 @@ use crate::elf::debug_file::DebugSearch;
 use crate::elf::go::GoTable;
 use crate::elf::{Binary, read_eh_frame};
 use crate::process::machine::Machine;
+use crate::process::rights;
 use crate::runtime::{Interpreters, Moment, unread};
 use crate::text::{printable, printable_path};
 use crate::units::Timestamp;
@@ -28,6 +30,11 @@ pub struct Finding {
 impl Finding {
     pub fn new(subject: &str, state: impl Into<String>) -> Self {
         Self { subject: subject.into(), state: state.into(), remedy: None }
+    }
+
+    /// The remedy is to get the capability, unless the profiler has it.
+    pub fn unless_lacking(self, is_fine: bool, capability: &str) -> Self {
+        Self { remedy: self.remedy.or(rights::to_gain(capability).filter(|_| !is_fine)), ..self }
     }
 
     pub fn unless(self, is_fine: bool, remedy: &str) -> Self {
@@ -74,7 +81,8 @@ pub fn of_machine(machine: &Machine) -> Vec<Finding> {
             .unless(paranoid.is_some(), "use a kernel built with CONFIG_PERF_EVENTS")
             .unless(paranoid <= Some(2) || permissions.has_sys_admin, "sudo sysctl kernel.perf_event_paranoid=2")
             .unless(paranoid <= Some(1) || is_privileged, "for kernel frames: sudo sysctl kernel.perf_event_paranoid=1"),
-        Finding::new("capabilities", if capabilities.is_empty() { "none".into() } else { capabilities.join(" ") }).unless(
+        Finding::new("capabilities", if capabilities.is_empty() { "none".into() } else { capabilities.join(" ") })
+.unless_lacking(is_privileged || !rustix::process::geteuid().is_root(), "CAP_SYS_ADMIN").unless(
             is_privileged,
             "run with sudo, or: sudo setcap cap_perfmon,cap_bpf,cap_sys_ptrace,cap_syslog+ep \"$(command -v profile)\"",
         ),
@@ -85,7 +93,7 @@ pub fn of_machine(machine: &Machine) -> Vec<Finding> {
         match (has_tracefs, permissions.has_sys_admin) {
             (true, _) => Finding::new("tracefs", "mounted and readable"),
             (_, true) => Finding::new("tracefs", "not mounted; tracepoints use a private mount"),
-            _ => Finding::new("tracefs", "not readable, which only tracepoints need").unless(false, "run with sudo"),
+            _ => Finding::new("tracefs", "not readable, which only tracepoints need").unless_lacking(false, "CAP_SYS_ADMIN"),
         },
         Finding::new("locked memory", locked.map_or("unlimited".into(), |bytes| format!("{} KiB", bytes >> 10)))
             .unless(locked.is_none_or(|bytes| Bytes(bytes) >= Bytes::mib(8)), "for deeper stacks and fewer losses: ulimit -l 65536"),
@@ -126,9 +134,12 @@ pub fn of_runtimes(interpreters: Option<&Interpreters>, files: &[Arc<Binary>]) -
     });
     let others = files.iter().filter_map(|file| match file.elf().and_then(GoTable::read) {
         Some(_) => Some(Finding::new("runtime: Go", "its frames are read")),
-        None => Some(Finding::new(&format!("runtime: {}", unread::interpreter_in(&file.name())?), UNREAD)),
+        None => Some(Finding::new(&format!("runtime: {}", unread::runtime_in(file)?), UNREAD)),
     });
-    known.chain(others).collect()
+    let mut all = Vec::from_iter(known.chain(others));
+    let mut named = FxHashSet::default();
+    all.retain(|finding| named.insert(finding.subject.clone()));
+    all
 }
 
 pub fn of_file(binary: &Binary) -> Finding {
@@ -136,7 +147,7 @@ pub fn of_file(binary: &Binary) -> Finding {
     let Some(elf) = binary.elf() else {
         let state = if binary.file.is_some() { "not a 64-bit ELF file" } else { "cannot be read" };
         return Finding::new(&path, state)
-            .unless(binary.file.is_some() || path.starts_with('['), "run with sudo");
+            .unless_lacking(binary.file.is_some() || path.starts_with('['), "CAP_SYS_PTRACE");
     };
     let search = DebugSearch { root: &binary.root, extra_dirs: &[] };
     let separate =
@@ -163,8 +174,5 @@ pub fn of_file(binary: &Binary) -> Finding {
     );
     Finding::new(&path, state)
         .unless(tables.is_some(), "build it with -fasynchronous-unwind-tables or -fno-omit-frame-pointer")
-        .unless(
-            symbols.is_some() || path.starts_with('['),
-            "install its debug package, set DEBUGINFOD_URLS, or give --debug-dir",
-        )
+        .unless(symbols.is_some() || path.starts_with('['), &super::advice::to_find_symbols(false))
 }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::advice::to_find_symbols;
 use crate::capture::snapshot::RunState;
 use crate::diagnostic::Warning;
 use crate::elf::core::Signal;
@@ -13,11 +14,11 @@ use crate::format::json::{Lazy, write_json_line};
 use crate::format::text::label;
 use crate::inspect::dump::{Dump, Role, Thread};
 use crate::inspect::waits::{Owner, Wait};
-use crate::process::Inferior;
+use crate::process::{Inferior, rights};
 use crate::profile::{Frame, FrameKind, NodeId, Profile, Tree, Unit};
 use crate::runtime::Gap;
 use crate::stacks::NameGap;
-use crate::text::counted;
+use crate::text::{counted, percent};
 use crate::units::{Pid, Tid, Weight};
 use crate::unwind::Failure;
 
@@ -264,22 +265,25 @@ pub fn profile(dump: &Dump, inferior: &Inferior, by_thread: bool) -> Profile {
 }
 
 /// Says what the stacks lack, and why.
-pub fn shortcomings(dump: &Dump, inferior: &Inferior) -> Vec<Warning> {
+pub fn shortcomings(dump: &Dump, inferior: &Inferior, is_held_still: bool) -> Vec<Warning> {
     let stacks = |weight: &Weight| counted(weight.0, "stack", "stacks");
-    let remedy = if inferior.core.is_some() { None } else { Some("run as root, or give --pause") };
+    let remedy = (!is_held_still).then(|| match rights::to_gain("CAP_SYS_ADMIN") {
+        Some(rights) => format!("{rights}, or give --pause"),
+        None => "give --pause".into(),
+    });
     let truncated = dump.quality.failures.iter().map(|(failure, weight)| Warning {
         problem: format!("[truncated] ends {}", stacks(weight)),
         cause: Some(failure.describe().1.into()),
         remedy: remedy
-            .filter(|_| matches!(failure, Failure::NotCaught | Failure::UnknownRegister | Failure::StackCut))
-            .map(String::from),
+            .clone()
+            .filter(|_| matches!(failure, Failure::NotCaught | Failure::UnknownRegister | Failure::StackCut)),
     });
     let scripts = dump.quality.scripts.iter().filter_map(|(&(language, outcome), weight)| {
         let (language, gap) = (language.language(), outcome.err()?);
         let warning = Warning::new(format!("{} frames are missing from {}", language.name, stacks(weight)));
         Some(match gap {
             Gap::UnknownVersion => warning.because(language.known_versions),
-            _ => Warning { remedy: remedy.map(String::from), ..warning },
+            _ => Warning { remedy: remedy.clone(), ..warning },
         })
     });
     let unnamed = dump.gaps.iter().filter_map(|(gap, _)| match gap {
@@ -288,7 +292,14 @@ pub fn shortcomings(dump: &Dump, inferior: &Inferior) -> Vec<Warning> {
     });
     let unnamed = Some(Vec::from_iter(unnamed)).filter(|paths| !paths.is_empty()).map(|paths| {
         Warning::new(format!("some frames have no names in {}", listed(paths.into_iter())))
-            .remedy("install the debug packages, set DEBUGINFOD_URLS, or give --debug-dir")
+            .remedy(format!("for each, {}", to_find_symbols(!inferior.debug_dirs.is_empty())))
     });
-    truncated.chain(scripts).chain(unnamed).collect()
+    let unread = dump.unread.iter().map(|(unread, weight)| {
+        Warning::new(format!(
+            "{} of stacks {}",
+            percent(weight.share_of(dump.quality.measured())),
+            unread.describe()
+        ))
+    });
+    truncated.chain(scripts).chain(unread).chain(unnamed).collect()
 }

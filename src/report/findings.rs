@@ -7,10 +7,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::summary::Tone;
-use crate::capture::Backend;
+use crate::capture::{Backend, to_use_bpf};
 use crate::diagnosis::activity::Cause;
 use crate::diagnosis::evidence::{Program, total};
 use crate::diagnosis::{Finding, Look};
+use crate::process::rights;
 use crate::profile::Conclusion;
 use crate::runtime::Activity;
 use crate::sink::GraphRecording;
@@ -81,8 +82,8 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
         ))
     });
     let fixed = [
-        (!capture.sees_kernel, "time in the kernel, and so system calls and paging: that needs root".into()),
-        (capture.backend != Backend::Bpf, "who holds a lock: that needs root, and assisted capture".into()),
+        (!capture.sees_kernel, format!("time in the kernel, and so system calls and paging: {}", rights::to_gain("CAP_PERFMON").unwrap_or("the kernel refuses it".into()))),
+        (capture.backend != Backend::Bpf, format!("who holds a lock: {}", to_use_bpf(capture.allows_bpf))),
         (
             has("runtime.sysmon"),
             "goroutines' waits in a select, for a value from a channel, and for the network: profile dump --tasks lists them".into(),

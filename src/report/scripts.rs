@@ -1,12 +1,11 @@
 //! What a recording found of script frames.
 
-use std::collections::BTreeMap;
-
 use super::summary::Tone;
 use crate::analysis::Advice;
-use crate::capture::Backend;
+use crate::capture::{Backend, steps_to_bpf};
+use crate::process::rights;
 use crate::profile::Unit;
-use crate::runtime::{Activity, Gap, Language, LanguageId, unread};
+use crate::runtime::{Activity, Gap, Language, LanguageId};
 use crate::sink::GraphRecording;
 use crate::stacks::Level;
 use crate::text::percent;
@@ -37,29 +36,24 @@ pub fn advice(recording: &GraphRecording) -> impl Iterator<Item = Advice> {
     })
 }
 
-/// Says which interpreters run, whose frames we do not read.
+/// Says which runtimes run, whose frames we do not read.
 fn unread(recording: &GraphRecording) -> Vec<String> {
-    const LEAST_SHARE: f64 = 0.05;
-    let stacks = &recording.named.tree;
-    let by_frame = Vec::from_iter(stacks.frames().iter().map(|frame| unread::interpreter_of(&frame.name)));
-    let (mut by_node, mut weights) = (vec![None], BTreeMap::<&str, Weight>::new());
-    for node in stacks.nodes() {
-        let interpreter = by_frame[stacks.frame_id(node).index()].or(by_node[stacks.caller(node).index()]);
-        by_node.push(interpreter);
-        interpreter.into_iter().for_each(|name| *weights.entry(name).or_default() += stacks.own(node).weight);
-    }
+    const LEAST_SHARE: f64 = 0.001;
     // A version of a language that we do read has a line of its own.
-    let is_told =
-        |name| recording.measurement.quality.scripts.keys().any(|(id, _)| id.language().name == name);
-    weights.retain(|&name, _| !is_told(name) && recording.level != Level::Native);
-    let shares = weights.into_iter().map(|(name, weight)| (name, weight.share_of(stacks.total())));
-    let say = |(name, share)| {
-        format!(
-            "{} of stacks are in an interpreter for {name} that cannot be read, so only its C functions are shown",
-            percent(share)
-        )
+    let is_told = |name| {
+        let mut outcomes = recording.measurement.quality.scripts.keys();
+        outcomes.any(|(id, outcome)| id.language().name == name && *outcome == Err(Gap::UnknownVersion))
     };
-    shares.filter(|&(_, share)| share >= LEAST_SHARE).map(say).collect()
+    let mut lines = Vec::new();
+    for &(unread, weight) in &recording.named.unread {
+        let share = weight.share_of(recording.measurement.quality.measured()).min(1.0);
+        let is_wanted =
+            unread.runtime().is_none_or(|name| !is_told(name) && recording.level != Level::Native);
+        if is_wanted && share >= LEAST_SHARE {
+            lines.push(format!("{} of stacks {}", percent(share), unread.describe()));
+        }
+    }
+    lines
 }
 
 fn of_language(recording: &GraphRecording, language: LanguageId) -> Vec<(Tone, String)> {
@@ -93,13 +87,17 @@ fn of_language(recording: &GraphRecording, language: LanguageId) -> Vec<(Tone, S
         .then(|| format!("{} of stacks have {name} frames{}", share(total), split.unwrap_or_default()));
     let gaps = all.filter_map(|(&(_, outcome), &weight)| {
         let why = match outcome.err()? {
-            Gap::UnknownVersion => known_versions,
-            Gap::NotCopied if recording.measurement.capture.backend != Backend::Bpf => {
-                "script frames need assisted capture; run as root without --no-bpf"
-            }
+            Gap::UnknownVersion => *known_versions,
+            Gap::NotCopied if recording.measurement.capture.backend != Backend::Bpf => &format!(
+                "script frames need assisted capture; {}",
+                steps_to_bpf(recording.measurement.capture.allows_bpf)
+            ),
             Gap::NotCopied => "the interpreter had only just been loaded",
             Gap::Unreadable if recording.is_short_of_files => "too many files were open to read the process",
-            Gap::Unreadable => "the process had ended, or its memory may not be read; run with sudo",
+            Gap::Unreadable => match rights::to_gain("CAP_SYS_PTRACE") {
+                Some(remedy) => &format!("the process had ended, or its memory may not be read; {remedy}"),
+                None => "the process had ended before it could be read",
+            },
             Gap::Inconsistent => "the interpreter was between two states, or the stack was too deep",
             Gap::Freed => "a function was freed, or its process ended, before its name was read",
         };

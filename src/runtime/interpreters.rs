@@ -115,8 +115,6 @@ impl Runtimes for Loaded {
     }
 
     fn jit_runtime(binary: &Binary) -> Option<&'static JitRuntime> {
-        let name = binary.name();
-        let stem = name.split('.').next()?;
-        jit::RUNTIMES.iter().find(|runtime| runtime.files.contains(&stem))
+        jit::runtime_in(binary)
     }
 }

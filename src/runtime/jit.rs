@@ -1,33 +1,80 @@
-//! The runtimes that need no walker, since they can log the code that they generate.
+//! The runtimes that generate code. Most can log it, and then need no walker.
 
-use crate::process::jit::{FramePointerFlag, JitRuntime};
+use crate::elf::{Binary, SymbolTable};
+use crate::process::jit::{FramePointerFlag, FramePointers, JitRuntime};
+use crate::process::procfs::was_started_with;
+use crate::units::Pid;
 
-pub static RUNTIMES: [JitRuntime; 3] = [
+const UNREAD: JitRuntime = JitRuntime {
+    name: "",
+    files: &[],
+    exports: &[],
+    has_reader: false,
+    writes_snapshots: false,
+    how_to_name: |_| None,
+    frame_pointers: FramePointers::Unknown,
+};
+
+static RUNTIMES: [JitRuntime; 11] = [
     JitRuntime {
+        name: "JavaScript",
         files: &["node", "nodejs", "libnode"],
-        language: Some("JavaScript"),
-        writes_snapshots: false,
-        how_to_name: |_| "JavaScript functions have no names; start node with --perf-basic-prof".into(),
-        frame_pointers: None,
+        has_reader: true,
+        how_to_name: |pid| {
+            unless_given(pid, "JavaScript functions have no names; start node", "--perf-basic-prof")
+        },
+        frame_pointers: FramePointers::Kept,
+        ..UNREAD
     },
     JitRuntime {
+        name: "Java",
         files: &["libjvm"],
-        language: Some("Java"),
+        has_reader: true,
         writes_snapshots: true,
         how_to_name: |pid| {
-            format!("Java methods lack names; while recording, run: jcmd {pid} Compiler.perfmap")
+            Some(format!("Java methods lack names; while recording, run: jcmd {pid} Compiler.perfmap"))
         },
-        frame_pointers: Some(FramePointerFlag {
+        frame_pointers: FramePointers::KeptWith(FramePointerFlag {
             flag: "+PreserveFramePointer",
             advice: "Java stacks may lack callers; start java with -XX:+PreserveFramePointer, and for names run \
                      jcmd PID Compiler.perfmap while recording",
         }),
+        ..UNREAD
     },
     JitRuntime {
+        name: ".NET",
         files: &["libcoreclr"],
-        language: None,
-        writes_snapshots: false,
-        how_to_name: |_| ".NET methods have no names; start it with DOTNET_PerfMapEnabled=1".into(),
-        frame_pointers: None,
+        exports: &["DotNetRuntimeInfo", "DotNetRuntimeContractDescriptor"],
+        how_to_name: |pid| {
+            unless_given(pid, ".NET methods have no names; start it", "DOTNET_PerfMapEnabled=1")
+        },
+        frame_pointers: FramePointers::Kept,
+        ..UNREAD
     },
+    JitRuntime {
+        name: "Mono",
+        exports: &["mono_jit_init"],
+        how_to_name: |pid| unless_given(pid, "Mono's methods have no names; start mono", "--jitmap"),
+        ..UNREAD
+    },
+    JitRuntime { name: "PyPy", exports: &["pypy_main_startup"], ..UNREAD },
+    JitRuntime { name: "Erlang", files: &["beam"], ..UNREAD },
+    JitRuntime { name: "Julia", files: &["libjulia", "libjulia-internal"], ..UNREAD },
+    JitRuntime { name: "Deno", files: &["deno"], frame_pointers: FramePointers::Kept, ..UNREAD },
+    JitRuntime { name: "Bun", files: &["bun"], frame_pointers: FramePointers::Kept, ..UNREAD },
+    JitRuntime { name: "Dart", files: &["dart", "dartvm"], frame_pointers: FramePointers::Kept, ..UNREAD },
+    JitRuntime { name: "HHVM", files: &["hhvm"], ..UNREAD },
 ];
+
+pub fn runtime_in(binary: &Binary) -> Option<&'static JitRuntime> {
+    let name = binary.name();
+    let stem = name.split('.').next()?;
+    let is_exported = |name| binary.elf().is_some_and(|elf| SymbolTable::exported(elf, name).is_some());
+    RUNTIMES
+        .iter()
+        .find(|runtime| runtime.files.contains(&stem) || runtime.exports.iter().copied().any(is_exported))
+}
+
+fn unless_given(pid: Pid, advice: &str, flag: &str) -> Option<String> {
+    (was_started_with(pid, flag) != Some(true)).then(|| format!("{advice} with {flag}"))
+}

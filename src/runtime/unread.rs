@@ -1,25 +1,103 @@
-//! The interpreters whose frames we do not read. All that is known of them is the names of their C functions.
+//! The runtimes whose frames we do not read. All that is known of them is the names of their files and C functions.
 
-/// Each has its name, and how the frames start that show it at work, stripped or not.
-const INTERPRETERS: [(&str, &[&str]); 11] = [
+use super::{LanguageId, jit};
+use crate::elf::{Binary, SymbolTable};
+use crate::profile::Frame;
+use crate::units::LoadBias;
+
+/// What a stack lacks although it may look whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unread {
+    /// The functions of the program that this interpreter runs.
+    Interpreter(&'static str),
+    /// The names of the code that this runtime has generated.
+    Generated(&'static str),
+    /// Any callers that lie between some generated code and the frame pointer that it has left alone.
+    Callers,
+}
+
+impl Unread {
+    pub fn runtime(self) -> Option<&'static str> {
+        match self {
+            Self::Interpreter(name) | Self::Generated(name) => Some(name),
+            Self::Callers => None,
+        }
+    }
+
+    pub fn frame(self) -> Frame {
+        Frame::unread(&self.runtime().map_or("callers, if any".into(), |name| format!("{name} frames")))
+    }
+
+    /// Completes a sentence whose subject is some stacks.
+    pub fn describe(self) -> String {
+        match self {
+            Self::Interpreter(name) => {
+                format!(
+                    "are in an interpreter for {name} that cannot be read, so only its C functions are shown"
+                )
+            }
+            Self::Generated(name) => {
+                format!("are in code that {name} has generated, whose functions are not read")
+            }
+            Self::Callers => "may lack callers of generated code, which had not set its frame pointer".into(),
+        }
+    }
+}
+
+/// Each has its name, and the frames that show it at work, stripped or not. A star stands for any ending.
+const INTERPRETERS: [(&str, &[&str]); 12] = [
     ("Python", &["_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx"]),
-    ("PyPy", &["[libpypy", "pypy_g_"]),
-    ("Perl", &["Perl_runops_"]),
+    ("PyPy", &["[libpypy*", "[pypy*", "pypy_main_startup", "pypy_g_*"]),
+    ("Perl", &["Perl_runops_standard", "Perl_runops_debug"]),
     ("PHP", &["execute_ex", "zend_execute"]),
     ("Ruby", &["rb_vm_exec", "vm_exec_core", "ruby_run_node"]),
-    ("PUC Lua", &["luaV_execute", "lua_pcallk", "[lua5", "[liblua5"]),
+    (
+        "PUC Lua",
+        &[
+            "luaV_execute",
+            "lua_pcall",
+            "lua_pcallk",
+            "lua_call",
+            "lua_callk",
+            "lua_resume",
+            "[lua5*",
+            "[liblua5*",
+        ],
+    ),
     ("Erlang", &["erts_schedule", "[beam.smp]", "sched_thread_func"]),
-    ("R", &["Rf_eval", "[libR.so"]),
+    ("R", &["Rf_eval", "[libR.so*"]),
     ("Tcl", &["TclNRRunCallbacks"]),
     ("Guile", &["scm_call_n"]),
     ("QuickJS", &["JS_CallInternal"]),
+    ("njs", &["njs_vmcode_interpreter"]),
 ];
 
+/// `is_read` has yet to be asked about the frame's file.
 pub fn interpreter_of(frame: &str) -> Option<&'static str> {
-    let is_at_work = |starts: &[&str]| starts.iter().any(|start| frame.starts_with(start));
-    INTERPRETERS.iter().find(|(_, starts)| is_at_work(starts)).map(|&(name, _)| name)
+    let matches = |pattern: &&str| {
+        pattern.strip_suffix('*').map_or(frame == *pattern, |start| frame.starts_with(start))
+    };
+    INTERPRETERS.iter().find(|(_, frames)| frames.iter().any(matches)).map(|&(name, _)| name)
 }
 
-pub fn interpreter_in(file: &str) -> Option<&'static str> {
-    interpreter_of(&format!("[{file}]"))
+/// Tells whether the file is an interpreter that we do read, which has the same functions. LuaJIT has PUC Lua's.
+pub fn is_read(interpreter: &str, binary: &Binary) -> bool {
+    let mut languages = LanguageId::all().map(LanguageId::language);
+    let Some(language) = languages.find(|language| interpreter.ends_with(language.name)) else {
+        return false;
+    };
+    (language.detect)(binary).is_some_and(|load| {
+        language.name != interpreter || load(LoadBias::default()).walker_layout().is_some()
+    })
+}
+
+/// Returns the runtime that a file holds, unless it is of a language that we read.
+pub fn runtime_in(binary: &Binary) -> Option<&'static str> {
+    let is_exported =
+        |name: &&str| binary.elf().is_some_and(|elf| SymbolTable::exported(elf, name).is_some());
+    let by_exports =
+        || INTERPRETERS.iter().find(|(_, frames)| frames.iter().any(is_exported)).map(|&(name, _)| name);
+    let generates = jit::runtime_in(binary).filter(|runtime| !runtime.has_reader).map(|runtime| runtime.name);
+    let interprets = || interpreter_of(&format!("[{}]", binary.name())).or_else(by_exports);
+    generates.or_else(|| interprets().filter(|name| !is_read(name, binary)))
 }

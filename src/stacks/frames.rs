@@ -18,6 +18,12 @@ pub enum RawFrame {
     Jit(JitId, JitEntry),
     /// The runtime may yet log what is here.
     UnloggedJit(JitId, Address),
+    /// The generated code above may have callers that the walk has passed over.
+    HiddenCallers {
+        jit: JitId,
+        /// The code may be at its start or its end, where even a runtime that keeps frame pointers has not set one.
+        may_be_entering: bool,
+    },
     Unmapped,
 }
 

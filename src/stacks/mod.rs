@@ -2,12 +2,14 @@
 
 mod carried;
 mod frames;
+mod hidden_callers;
 mod naming;
 mod pending;
 mod pool;
 mod quality;
 mod splice;
 mod tail_calls;
+mod unread;
 mod worker;
 
 pub use self::carried::Handover;

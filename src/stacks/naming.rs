@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::unread::UnreadMarks;
 use super::worker::Unwound;
 use super::{Marker, RawFrame, StackId, StackPlace};
 use crate::arch::native::INTERRUPT_ENTRIES;
@@ -13,6 +14,7 @@ use crate::diagnostic::Warning;
 use crate::elf::{Binary, Elf};
 use crate::process::jit::{Jit, JitId};
 use crate::profile::{Frame, FrameId, FrameKind, LabelTable, NodeId, Object, SourceLine, Tree, only_scripts};
+use crate::runtime::unread::Unread;
 use crate::symbolize::{KernelSymbols, NamePool, Names, Place};
 use crate::text::{counted, printable_path};
 use crate::units::{Address, BinaryId, Pid, Timestamp, Weight};
@@ -36,6 +38,10 @@ pub struct NamedStacks {
     pub gaps: Vec<(NameGap, Weight)>,
     /// These are drawn in place of a name, for this cause above all.
     pub stand_ins: FxHashMap<Arc<str>, NameGap>,
+    /// The weight of the stacks that are marked as lacking each of these.
+    pub unread: Vec<(Unread, Weight)>,
+    /// The user has said where else to look for debug files.
+    pub has_debug_dirs: bool,
     pub warnings: Vec<Warning>,
 }
 
@@ -99,6 +105,7 @@ impl UnnamedStacks {
             frames: Weight::ZERO,
             gaps: FxHashMap::default(),
             stand_ins: FxHashMap::default(),
+            unread: UnreadMarks::default(),
         };
         let nodes = self.parts.iter().map(|part| assembler.add(&part.stacks, &part.labels)).collect();
         let mut gaps = Vec::from_iter(assembler.gaps);
@@ -113,6 +120,8 @@ impl UnnamedStacks {
         );
         let warnings = names.notes.iter().map(Warning::new).chain(panics).collect();
         NamedStacks {
+            unread: assembler.unread.weights(&assembler.stacks),
+            has_debug_dirs: names.files.values().any(|file| file.binary.has_debug_dirs()),
             tree: assembler.stacks,
             nodes,
             frames: assembler.frames,
@@ -152,6 +161,7 @@ struct Assembler<'a> {
     frames: Weight,
     gaps: FxHashMap<NameGap, Weight>,
     stand_ins: FxHashMap<Arc<str>, NameGap>,
+    unread: UnreadMarks,
 }
 
 impl Assembler<'_> {
@@ -160,14 +170,21 @@ impl Assembler<'_> {
         let totals = raw.totals();
         let mut weights = vec![Weight::ZERO; raw.frames().len()];
         raw.nodes().for_each(|node| weights[raw.frame_id(node).index()] += totals[node.index()]);
-        let mut named = Vec::with_capacity(weights.len());
+        let (mut named, mut marks) = (Vec::with_capacity(weights.len()), Vec::with_capacity(weights.len()));
         for (frame, weight) in raw.frames().iter().zip(weights) {
-            let mut frames = self.name(frame, labels).unwrap_or_else(|(stand_in, gap)| {
+            let found = self.name(frame, labels);
+            let has_name = found.is_ok();
+            let mut frames = found.unwrap_or_else(|(stand_in, gap)| {
                 self.stand_ins.entry(stand_in.name.clone()).or_insert_with(|| gap.clone());
                 *self.gaps.entry(gap).or_default() += weight;
                 vec![stand_in]
             });
-            if !matches!(frame, RawFrame::Marker(_))
+            marks.push(self.unread.under(
+                (frame, &frames, has_name),
+                (self.names, self.jits),
+                &mut self.stacks,
+            ));
+            if !matches!(frame, RawFrame::Marker(_) | RawFrame::HiddenCallers { .. })
                 && frames.iter().all(|frame| frame.kind != FrameKind::Task)
             {
                 self.frames += weight;
@@ -193,8 +210,9 @@ impl Assembler<'_> {
         };
         self.stacks.graft(raw, |stacks, caller, frame| {
             let (raw, frames) = (&raw.frames()[frame.index()], named[frame.index()].iter());
-            let add = |caller, &frame| extend(stacks, caller, frame);
             let is_in_waker = self.in_wakers.contains(&caller);
+            let caller = marks[frame.index()].map_or(caller, |mark| self.unread.add(stacks, caller, mark));
+            let add = |caller, &frame| extend(stacks, caller, frame);
             // A waker's stack goes leaf first, so its inlined functions come before the one that they are in.
             let is_reversed = is_in_waker && raw.kernel_address().is_none();
             let node = if is_reversed { frames.rev().fold(caller, add) } else { frames.fold(caller, add) };
@@ -244,6 +262,7 @@ impl Assembler<'_> {
         let one = match *frame {
             RawFrame::Label(id) => labels.frame(id).clone(),
             RawFrame::Marker(marker) => marker.frame(),
+            RawFrame::HiddenCallers { .. } => return Ok(Vec::new()),
             RawFrame::Unmapped => return Err(unknown()),
             RawFrame::Kernel(address) | RawFrame::WakerKernel { address, .. } => {
                 let gap = || (hidden_kernel(), NameGap::Kernel { is_hidden: self.names.kernel.is_empty() });
@@ -263,7 +282,7 @@ impl Assembler<'_> {
                 return Ok(places.iter().zip(kinds).map(|(place, kind)| frame_at(place, kind)).collect());
             }
             RawFrame::Jit(id, _) | RawFrame::UnloggedJit(id, _) => {
-                let &Jit { pid, runtime, ref symbols } = self.jits.get(&id).ok_or_else(unknown)?;
+                let &Jit { pid, runtime, ref symbols, .. } = self.jits.get(&id).ok_or_else(unknown)?;
                 let symbols = symbols.read().unwrap_or_else(PoisonError::into_inner);
                 let entry = match *frame {
                     RawFrame::UnloggedJit(_, address) => symbols.find(address, Timestamp::END_OF_TIME),
@@ -271,11 +290,11 @@ impl Assembler<'_> {
                     _ => None,
                 };
                 let gap = || {
-                    let language = runtime.and_then(|runtime| runtime.language);
+                    let language = runtime.filter(|runtime| runtime.has_reader).map(|runtime| runtime.name);
                     let has_log = !symbols.is_empty();
                     let remedy = runtime
                         .filter(|runtime| runtime.writes_snapshots || !has_log)
-                        .map(|runtime| (runtime.how_to_name)(pid));
+                        .and_then(|runtime| (runtime.how_to_name)(pid));
                     (Frame::new("[jit]", FrameKind::Jit), NameGap::Jit { pid, remedy, has_log, language })
                 };
                 let name = entry.and_then(|entry| symbols.name(entry)).ok_or_else(gap)?;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::pool::{Job, StackPlace};
 use super::quality::Outcome;
 use super::tail_calls::TailCalls;
-use super::{Level, Marker, PendingStack, RawFrame, Splicer, StackOptions, Top};
+use super::{Level, Marker, PendingStack, RawFrame, Splicer, StackOptions, Top, hidden_callers};
 use crate::capture::Feedback;
 use crate::elf::Binary;
 use crate::profile::{Frame, FrameKind, LabelTable, Tally, Tree};
@@ -179,6 +179,8 @@ impl Worker {
             &*pending.code.space,
             &mut self.user_frames,
         );
+        let native =
+            native.map_err(|failure| failure.refined(self.options.call_graph, self.user_frames.last()));
         match native {
             Ok(()) => {}
             // In exec, the registers still point into the program that has gone.
@@ -205,6 +207,8 @@ impl Worker {
                 _ => RawFrame::Unmapped,
             }
         }));
+        let doubtful =
+            hidden_callers::find((user, &self.unwinder.walked), &self.leaf_first, &*pending.code.space);
         let script = interpreters.filter(|_| self.options.level != Level::Native).and_then(|interpreters| {
             self.splicer.splice(
                 interpreters,
@@ -214,6 +218,7 @@ impl Worker {
                 &mut self.leaf_first,
             )
         });
+        hidden_callers::mark(&mut self.leaf_first, &doubtful);
         self.stack.extend(self.leaf_first.iter().rev());
         Outcome { native, script }
     }

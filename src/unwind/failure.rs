@@ -1,6 +1,6 @@
 //! The ways in which a stack can fail to reach its root.
 
-use super::{Missing, StackMemory};
+use super::{CallGraph, Missing, StackMemory, UserFrame};
 use crate::units::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,6 +13,8 @@ pub enum Failure {
     UnreadableFile,
     NoUnwindTable,
     BrokenFramePointer,
+    FramePointersOnly,
+    JitWithoutFramePointer,
     GeneratedCode,
     BadUnwindRule,
     UnknownRegister,
@@ -35,6 +37,15 @@ impl Failure {
         }
     }
 
+    /// Tells apart the ways in which frame pointers fail, since each has its own remedy. `last` is the outermost frame found.
+    pub fn refined(self, call_graph: CallGraph, last: Option<&UserFrame>) -> Self {
+        match (self, last) {
+            (Self::BrokenFramePointer, Some(UserFrame::Jit(_))) => Self::JitWithoutFramePointer,
+            (Self::BrokenFramePointer, _) if call_graph == CallGraph::Fp => Self::FramePointersOnly,
+            _ => self,
+        }
+    }
+
     /// A short name, and what it means.
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
@@ -45,7 +56,13 @@ impl Failure {
             Self::BadReturnAddress => ("bad-return-address", "a return address does not point to code"),
             Self::UnreadableFile => ("unreadable-file", "the code's file could not be read"),
             Self::NoUnwindTable => ("no-unwind-table", "the code has no unwind table"),
-            Self::BrokenFramePointer => ("broken-frame-pointer", "the code keeps no frame pointer"),
+            Self::BrokenFramePointer => {
+                ("broken-frame-pointer", "the code has neither an unwind table nor a frame pointer")
+            }
+            Self::FramePointersOnly => ("frame-pointers-only", "the code keeps no frame pointer"),
+            Self::JitWithoutFramePointer => {
+                ("jit-frame-pointer", "some generated code keeps no frame pointer")
+            }
             Self::GeneratedCode => ("generated-code", "the caller of some generated code is unknown"),
             Self::BadUnwindRule => ("bad-unwind-rule", "an unwind rule is corrupt or unsupported"),
             Self::UnknownRegister => {

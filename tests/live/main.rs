@@ -29,6 +29,7 @@ mod openresty;
 mod periods;
 mod push;
 mod push_access;
+mod python;
 mod real_programs;
 mod report;
 mod runtimes;
@@ -87,6 +88,7 @@ fn main() {
         periods::trials,
         push::trials,
         push_access::trials,
+        python::trials,
         real_programs::trials,
         report::trials,
         runtimes::trials,

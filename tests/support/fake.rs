@@ -52,6 +52,7 @@ impl<Rounds: Iterator<Item = Vec<Event>>> Source for FakeSource<Rounds> {
     fn report(&self) -> CaptureReport {
         CaptureReport {
             backend: Backend::Bpf,
+            allows_bpf: true,
             event: "fake".into(),
             lost_hits: 0,
             lost_hit_weight: Weight::ZERO,

@@ -285,7 +285,10 @@ impl Summary for WaitSummary {
         let unsampled = match &measurement.capture {
             capture if capture.lost > Weight::ZERO => cpu::TOO_FAST,
             capture if capture.sees_kernel => "some time on the CPU fell between samples; raise -F",
-            _ => "time in the kernel shows as [unsampled]; run with sudo",
+            _ => &format!(
+                "time in the kernel shows as [unsampled]; {}",
+                crate::process::rights::to_gain("CAP_PERFMON").unwrap_or("the kernel refuses it".into())
+            ),
         };
         let share = self.idle.share_of(measurement.total);
         let on_idle = (share > 0.5).then(|| {

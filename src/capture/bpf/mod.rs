@@ -335,6 +335,7 @@ impl Source for BpfSource {
         let lost = self.programs.counter(wire::LOST_SAMPLES);
         CaptureReport {
             backend: Backend::Bpf,
+            allows_bpf: true,
             event: self.clock.description(),
             rate: self.clock.rate,
             sees_kernel: true,

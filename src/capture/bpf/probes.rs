@@ -253,9 +253,10 @@ fn path_of(file: &File) -> Result<CString> {
 fn explain(error: &io::Error, probe: &str) -> anyhow::Error {
     const NOT_SUPPORTED: i32 = 524;
     let remedy = match error.raw_os_error().unwrap_or(0) {
-        libc::EACCES | libc::EPERM => {
-            "Probes need CAP_SYS_ADMIN, and a kernel that is not locked down; run with sudo."
-        }
+        libc::EACCES | libc::EPERM => &format!(
+            "Probes need CAP_SYS_ADMIN, and a kernel that is not locked down. {}.",
+            crate::process::rights::after_refusal("CAP_SYS_ADMIN")
+        ),
         libc::EMFILE | libc::ENFILE => {
             "Each probe needs two files in each process; raise the hard limit (ulimit -Hn)."
         }

@@ -43,6 +43,7 @@ pub struct PerfSource {
     thinning: Thinning,
     stack_size: Bytes,
     sees_kernel: bool,
+    allows_bpf: bool,
     /// A launched command's events start by themselves, at its exec.
     starts_at_exec: bool,
     waits: Option<Waits>,
@@ -112,6 +113,7 @@ impl PerfSource {
             clock,
             stack_size,
             sees_kernel,
+            allows_bpf: plan.allow_bpf,
             starts_at_exec,
             waits,
             pending: Default::default(),
@@ -231,6 +233,7 @@ impl Source for PerfSource {
         };
         CaptureReport {
             backend: Backend::Perf { stack_size: self.stack_size },
+            allows_bpf: self.allows_bpf,
             event: self.clock.description(),
             rate: self.clock.rate,
             sees_kernel: self.sees_kernel,

@@ -9,6 +9,7 @@ use super::poller::Poller;
 use super::switches::{self, Switches};
 use crate::capture::outside::{StackParts, is_forbidden};
 use crate::capture::{Event, EventKind, Scheduling, WaitTiming};
+use crate::process::rights;
 use crate::process::{Scope, procfs};
 use crate::sys::perf_event::PerfEvent;
 use crate::units::{Task, Timestamp};
@@ -30,8 +31,9 @@ impl Waits {
         {
             bail!(
                 "cannot see where process {} waits: the rules for ptrace forbid reading its stacks\n\
-                 Run with sudo, start it with profile --off-cpu -- COMMAND, or: sudo sysctl kernel.yama.ptrace_scope=0",
-                task.pid
+                 {}, start it with profile --off-cpu -- COMMAND, or: sudo sysctl kernel.yama.ptrace_scope=0",
+                task.pid,
+                rights::after_refusal("CAP_SYS_PTRACE")
             );
         }
         Ok(Self { scope: scope.clone(), parts, switches, poller: Poller::new(parts), had_too_many: false })

@@ -175,7 +175,8 @@ impl RingError {
             Self::Refused(error) => refusal(&error),
             Self::NoLockedMemory => anyhow::anyhow!(
                 "no locked memory is left for the sample buffers\n\
-                 Stop this user's other profilers, raise the limit (ulimit -l), or run with sudo."
+                 {}, stop this user's other profilers, or raise the limit (ulimit -l).",
+                crate::process::rights::after_refusal("CAP_IPC_LOCK")
             ),
         }
     }

@@ -15,6 +15,7 @@ use rustc_hash::FxHashSet;
 use super::{ThreadSnapshot, describe};
 use crate::elf::core::CoreThread;
 use crate::process::procfs::{self, Status};
+use crate::process::rights;
 use crate::sys::ptrace::{register_set, seize_and_interrupt};
 use crate::units::{Address, Pid, Task};
 
@@ -94,6 +95,10 @@ fn refusal(task: Task, error: &std::io::Error) -> anyhow::Error {
             "cannot pause process {}, since process {tracer} traces it\nEnd that debugger, or leave out --pause.",
             task.pid
         ),
-        _ => anyhow!("cannot pause process {}: {error}\nRun with sudo, or leave out --pause.", task.pid),
+        _ => anyhow!(
+            "cannot pause process {}: {error}\n{}, or leave out --pause.",
+            task.pid,
+            rights::after_refusal("CAP_SYS_PTRACE")
+        ),
     }
 }

@@ -29,16 +29,26 @@ pub enum JitCode<'a> {
     MovedFrom(Address),
 }
 
-/// A runtime that can be asked to log its code.
+/// A runtime that generates code.
 pub struct JitRuntime {
+    pub name: &'static str,
     /// These are its files' names, up to the first dot.
     pub files: &'static [&'static str],
-    /// This is the language in `runtime/` that reads most versions without any log.
-    pub language: Option<&'static str>,
+    /// A file that exports one of these has it too, whatever its name.
+    pub exports: &'static [&'static str],
+    /// The language of this name in `runtime/` reads most versions without any log.
+    pub has_reader: bool,
     /// It writes its whole map afresh, and only when it is asked to.
     pub writes_snapshots: bool,
-    pub how_to_name: fn(Pid) -> String,
-    pub frame_pointers: Option<FramePointerFlag>,
+    /// Returns `None` if it has no log, or has been told to write one already.
+    pub how_to_name: fn(Pid) -> Option<String>,
+    pub frame_pointers: FramePointers,
+}
+
+pub enum FramePointers {
+    Kept,
+    KeptWith(FramePointerFlag),
+    Unknown,
 }
 
 /// Without this flag, a runtime's stacks can look whole, and skip callers all the same.

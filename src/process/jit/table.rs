@@ -4,7 +4,7 @@ use std::sync::{Arc, RwLock};
 
 use rustc_hash::FxHashMap;
 
-use super::{FramePointerFlag, JitLogs, JitRuntime, JitSymbols};
+use super::{FramePointerFlag, FramePointers, JitLogs, JitRuntime, JitSymbols};
 use crate::elf::{Binary, Root};
 use crate::process::{AddressSpace, procfs};
 use crate::units::Pid;
@@ -26,6 +26,7 @@ pub struct Jits {
 pub struct Jit {
     pub pid: Pid,
     pub runtime: Option<&'static JitRuntime>,
+    pub keeps_frame_pointers: bool,
     pub symbols: Arc<RwLock<JitSymbols>>,
 }
 
@@ -40,10 +41,16 @@ impl Jits {
         let writes_snapshots = runtime.is_some_and(|runtime| runtime.writes_snapshots);
         let (id, logs) = (self.next, JitLogs::new(pid, root.clone(), writes_snapshots));
         self.next.0 += 1;
-        let needed = runtime.and_then(|runtime| runtime.frame_pointers.as_ref());
-        let missing = needed.filter(|needed| procfs::was_started_with(pid, needed.flag) == Some(false));
-        self.missing_flag = self.missing_flag.or(missing);
-        self.all.insert(id, Jit { pid, runtime, symbols: logs.symbols.clone() });
+        let keeps_frame_pointers = match runtime.map(|runtime| &runtime.frame_pointers) {
+            Some(FramePointers::Kept) => true,
+            Some(FramePointers::KeptWith(needed)) => {
+                let is_given = procfs::was_started_with(pid, needed.flag);
+                self.missing_flag = self.missing_flag.or(Some(needed).filter(|_| is_given == Some(false)));
+                is_given == Some(true)
+            }
+            Some(FramePointers::Unknown) | None => false,
+        };
+        self.all.insert(id, Jit { pid, runtime, keeps_frame_pointers, symbols: logs.symbols.clone() });
         self.open.entry(id).or_insert(logs).refresh();
         space
             .binaries()

@@ -27,7 +27,7 @@ pub struct Code {
 impl Code {
     /// Returns `None` unless there is a living code object at `address`.
     pub fn read(layout: &Layout, memory: &dyn ProcessMemory, address: u64) -> Option<Self> {
-        let more = layout.more_header;
+        let more = layout.frames.more_header;
         let type_name = memory.bytes(memory.word(memory.word(address, TYPE + more), TYPE_NAME + more), 5)?;
         let table = memory.word(address, layout.line_table);
         let code = Self {
@@ -44,7 +44,7 @@ impl Code {
 
     /// A freed object keeps all its fields but this one, while the strings that they point to become others.
     pub fn is_alive(layout: &Layout, memory: &dyn ProcessMemory, address: u64) -> bool {
-        if layout.more_header > 0 {
+        if layout.frames.more_header > 0 {
             // Without the global lock, one count is the owning thread's, and one is above two flags.
             return memory
                 .words(address)
@@ -93,7 +93,7 @@ impl Code {
     ) -> Option<u64> {
         const MAX_COPIES: u64 = 8192;
         let (array, units) =
-            (memory.word(code, layout.bytecode_copies?), memory.word(code, SIZE + layout.more_header));
+            (memory.word(code, layout.bytecode_copies?), memory.word(code, SIZE + layout.frames.more_header));
         let copies = memory.bytes(array.wrapping_add(8), 8 * memory.word(array, 0u8).min(MAX_COPIES))?;
         let mut starts = copies.as_chunks().0.iter().map(|&start| u64::from_le_bytes(start));
         starts.find_map(|start| instruction.checked_sub(start).filter(|offset| offset / 2 < units))
@@ -154,14 +154,14 @@ pub fn string(layout: &Layout, memory: &dyn ProcessMemory, address: u64) -> Opti
     const COMPACT: u64 = 1 << 5;
     const ASCII: u64 = 1 << 6;
     // Without the global lock, from 3.14 on, the first field of the state takes a whole byte.
-    let shift = if layout.more_header > 0 && layout.minor >= 14 { 6 } else { 0 };
-    let length = memory.word(address, SIZE + layout.more_header).min(MAX_LENGTH);
-    let state = memory.word(address, STRING_STATE + layout.more_header) >> shift;
+    let shift = if layout.frames.more_header > 0 && layout.minor >= 14 { 6 } else { 0 };
+    let length = memory.word(address, SIZE + layout.frames.more_header).min(MAX_LENGTH);
+    let state = memory.word(address, STRING_STATE + layout.frames.more_header) >> shift;
     let width = Some(state >> 2 & 7).filter(|width| matches!(width, 1 | 2 | 4))?;
     // Other strings keep a copy in UTF-8 too, and until 3.11 a length in wide characters.
     let more =
         if state & (ASCII | COMPACT) == ASCII | COMPACT { 0 } else { 16 + 8 * u64::from(layout.minor <= 11) };
-    let end = address.wrapping_add(u64::from(layout.ascii) + more);
+    let end = address.wrapping_add(u64::from(layout.frames.ascii) + more);
     // An instance of a subclass points to its characters.
     let bytes =
         memory.bytes(if state & COMPACT != 0 { end } else { memory.word(end, 0u8) }, length * width)?;

@@ -129,7 +129,7 @@ impl Objects<'_> {
                 let is_valid =
                     kind.has(flags::INLINE_VALUES) && self.memory.word(inline, 0u8).to_le_bytes()[3] != 0;
                 // Without the global lock, the collector has no links before an object.
-                let dict = before(24 - u64::from(self.layout.more_header));
+                let dict = before(24 - u64::from(self.layout.frames.more_header));
                 Attributes { dict, values: if is_valid { self.values(inline) } else { 0 } }
             }
             _ if kind.dict_offset > 0 => {

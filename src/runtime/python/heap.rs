@@ -23,7 +23,7 @@ const NAMESPACE: u8 = 1;
 const UNNAMED: &str = "[stack]";
 
 pub fn walk(inferior: &Inferior, objects: &Objects<'_>) -> Result<Heap> {
-    ensure!(objects.layout.more_header == 0, "the objects of a free-threaded Python cannot be read");
+    ensure!(objects.layout.frames.more_header == 0, "the objects of a free-threaded Python cannot be read");
     let mut walk = HeapWalk::new(inferior, objects.memory);
     for (name, module) in objects.modules()? {
         walk.reach_as(module, ANY, PathId::ROOT, &name);
@@ -248,8 +248,8 @@ impl Objects<'_> {
         const COMPACT: u64 = 1 << 5;
         const ASCII: u64 = 1 << 6;
         let state = self.memory.word(object, 32u8);
-        let long_header = u64::from(self.layout.ascii) + 16 + 8 * u64::from(self.layout.minor <= 11);
-        let header = if state & ASCII != 0 { self.layout.ascii.into() } else { long_header };
+        let long_header = u64::from(self.layout.frames.ascii) + 16 + 8 * u64::from(self.layout.minor <= 11);
+        let header = if state & ASCII != 0 { self.layout.frames.ascii.into() } else { long_header };
         let characters =
             length.checked_add(1)?.checked_mul(state >> 2 & 7).filter(|&bytes| bytes < 1 << 48)?;
         if state & COMPACT != 0 {

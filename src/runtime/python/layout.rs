@@ -42,15 +42,11 @@ pub struct FrameLayout {
 pub struct Layout {
     pub frames: FrameLayout,
     pub minor: u8,
-    /// Without the global lock, every object has a longer header. This is the difference.
-    pub more_header: u8,
-    /// Without it, each thread may also run a copy of the bytecode, from an array that is here.
+    /// Without the global lock, each thread may also run a copy of the bytecode, from an array that is here.
     pub bytecode_copies: Option<u16>,
     pub line_table: u16,
     pub first_line: u16,
     pub bytecode: u16,
-    /// Where the characters of a string of ASCII start.
-    pub ascii: u16,
 }
 
 impl Layout {
@@ -111,12 +107,10 @@ pub const PYTHON_3_11: Layout = Layout {
         unused: [0; 6],
     },
     minor: 11,
-    more_header: 0,
     bytecode_copies: None,
     line_table: 136,
     first_line: 72,
     bytecode: 184,
-    ascii: 48,
 };
 
 const PYTHON_3_12: Layout = Layout {
@@ -136,7 +130,6 @@ const PYTHON_3_12: Layout = Layout {
     minor: 12,
     first_line: 68,
     bytecode: 192,
-    ascii: 40,
     ..PYTHON_3_11
 };
 
@@ -210,7 +203,6 @@ fn with_heap_frames(minor: u8) -> Option<Layout> {
         minor,
         line_table: at("line_table")?,
         first_line: at("first_line")?,
-        ascii: at("ascii")?,
         ..PYTHON_3_11
     })
 }
@@ -241,12 +233,10 @@ fn published(minor: u8, table: &[u8]) -> Option<Layout> {
             ..FrameLayout::default()
         },
         minor,
-        more_header: 16 * u8::from(is_free_threaded),
         bytecode_copies: at(code + 80).filter(|_| is_free_threaded && minor >= 14),
         line_table: at(code + 32)?,
         first_line: at(code + 40)?,
         bytecode: at(code + 72)?,
-        ascii: at(string + 24)?,
     };
     let FrameLayout { previous, code, instruction, owner, .. } = layout.frames;
     // The copy of a frame ends with its owner.

@@ -77,7 +77,7 @@ impl<'a> Objects<'a> {
 
     /// `offset` is that of a field in a build with the global lock, whose objects have a shorter header.
     pub fn place_of(&self, object: u64, offset: u64) -> u64 {
-        object.wrapping_add(offset + u64::from(self.layout.more_header))
+        object.wrapping_add(offset + u64::from(self.layout.frames.more_header))
     }
 
     pub fn field(&self, object: u64, offset: u64) -> u64 {
@@ -114,7 +114,8 @@ impl<'a> Objects<'a> {
         let name_of = |address| {
             Some(String::from_utf8_lossy(&memory.c_string(self.field(address, 24), 128)?).into_owned())
         };
-        let line = Vec::from_iter(list(memory, address, 256 + u16::from(self.layout.more_header)).take(64));
+        let line =
+            Vec::from_iter(list(memory, address, 256 + u16::from(self.layout.frames.more_header)).take(64));
         let is_in_c = |name: &String| {
             name.contains('.') || ["set", "frozenset", "bytearray", "module"].contains(&&**name)
         };

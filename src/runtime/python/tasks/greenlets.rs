@@ -10,6 +10,22 @@ use crate::units::{Address, Bytes};
 
 pub const KIND: Kind = Kind { name: "greenlet", noun: "greenlet", state: "suspended", read };
 
+/// From Python 3.12 on, two releases unlink a suspended greenlet's innermost frame from its callers.
+pub fn kind_of(objects: &Objects<'_>, module: u64) -> Kind {
+    let version = objects.attribute(module, "__version__").and_then(|text| objects.text(text));
+    if objects.layout.minor < 12 || !matches!(version.as_deref(), Some("3.0.0" | "3.0.1")) {
+        return KIND;
+    }
+    let read = |objects: &Objects<'_>, greenlet| {
+        let mut reading = read(objects, greenlet);
+        if let Reading::Suspended { links, .. } = &mut reading {
+            links.insert(0, Link::Truncated);
+        }
+        reading
+    };
+    Kind { read, ..KIND }
+}
+
 /// Returns the module's class, and all that are derived from it.
 pub fn types(objects: &Objects<'_>, module: u64) -> Vec<u64> {
     const SUBCLASSES: u64 = 360;
@@ -41,7 +57,9 @@ pub fn instances(inferior: &Inferior, objects: &Objects<'_>, types: &[u64]) -> V
             // Objects are aligned to 16 bytes, and their header ends with their type.
             for (index, &[_, class]) in pairs.iter().enumerate() {
                 if class >= lowest && class <= highest && types.contains(&class) {
-                    found.push((start + 16 * index as u64).wrapping_sub(objects.layout.more_header.into()));
+                    found.push(
+                        (start + 16 * index as u64).wrapping_sub(objects.layout.frames.more_header.into()),
+                    );
                 }
             }
         }
@@ -88,7 +106,6 @@ fn read(objects: &Objects<'_>, greenlet: u64) -> Reading {
         if objects.is_base_frame(frame) {
             break;
         }
-        // Before release 3.0.2, the list leads through the C stack, which another greenlet has by now.
         if links.len() == MAX_DEPTH || !is_a(objects.code_of(frame), "code") {
             links.push(Link::Truncated);
             break;

@@ -58,10 +58,14 @@ struct Kind {
 pub fn suspended(inferior: &Inferior, objects: &Objects<'_>) -> Result<Tasks> {
     let mut tasks = Tasks::default();
     let (mut scheduled, mut greenlet_types) = (Vec::new(), Vec::new());
+    let mut greenlet_kind = greenlets::KIND;
     for (name, module) in objects.modules()? {
         match &*name {
             "asyncio.tasks" => scheduled.extend(registry::tasks_in_sets(inferior, objects, module)?),
-            "greenlet" => greenlet_types.extend(greenlets::types(objects, module)),
+            "greenlet" => {
+                greenlet_types.extend(greenlets::types(objects, module));
+                greenlet_kind = greenlets::kind_of(objects, module);
+            }
             _ => tasks.unread.extend(
                 UNREAD_LIBRARIES.iter().find(|(_, loaded)| *loaded == name).map(|&(library, _)| library),
             ),
@@ -70,7 +74,7 @@ pub fn suspended(inferior: &Inferior, objects: &Objects<'_>) -> Result<Tasks> {
     scheduled.extend(registry::linked_tasks(inferior, objects.layout)?);
     tasks.lists.push(read_all(inferior, objects, &asyncio::KIND, scheduled));
     let greenlets = greenlets::instances(inferior, objects, &greenlet_types);
-    tasks.lists.push(read_all(inferior, objects, &greenlets::KIND, greenlets));
+    tasks.lists.push(read_all(inferior, objects, &greenlet_kind, greenlets));
     Ok(tasks)
 }
 
