@@ -240,7 +240,12 @@ fn a_dump_names_the_cycle_in_each_python_and_java() {
     let lab = Lab::with_bpf();
     let pythons = pythons().chain(installed("python3.8/bin/python"));
     let pythons = pythons.map(|python| format!("{python} $FIXTURES/programs/hangs.py"));
-    for program in pythons.chain(javas(&lab, "Hangs").into_iter().map(|(java, _)| format!("{java} Hangs"))) {
+    let javas = javas(&lab, "Hangs").into_iter().flat_map(|(java, version)| {
+        let other_layouts =
+            (version >= 25).then(|| format!("{java} -XX:+UseZGC -XX:+UseCompactObjectHeaders"));
+        [java].into_iter().chain(other_layouts)
+    });
+    for program in pythons.chain(javas.map(|java| format!("{java} Hangs"))) {
         let target = lab.start(&format!("{program} cycle"));
         let dump = lab.dump(&format!("-p {}", target.pid()));
         assert_eq!(dump.json["deadlocks"][0].as_array().map(Vec::len), Some(2), "{program}: {dump:?}");

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::layout::MethodLayout;
+use super::pool::Pool;
 use super::tables::Tables;
 use crate::process::ProcessMemory;
 use crate::runtime::holders::{LockWait, OsThread};
@@ -22,13 +24,20 @@ struct Compression {
 
 struct Jvm<'a> {
     tables: Tables<'a>,
+    names: &'a MethodLayout,
     memory: &'a dyn ProcessMemory,
     references: Option<Compression>,
     classes: Option<Compression>,
     has_compact_headers: bool,
+    has_colours: bool,
 }
 
-pub fn lock_waits(mut tables: Tables<'_>, memory: &dyn ProcessMemory, threads: &[OsThread]) -> Vec<LockWait> {
+pub fn lock_waits(
+    mut tables: Tables<'_>,
+    names: &MethodLayout,
+    memory: &dyn ProcessMemory,
+    threads: &[OsThread],
+) -> Vec<LockWait> {
     let jvm = Jvm {
         references: compression(&mut tables, "UseCompressedOops", "CompressedOops", "_narrow_oop"),
         classes: compression(
@@ -38,7 +47,11 @@ pub fn lock_waits(mut tables: Tables<'_>, memory: &dyn ProcessMemory, threads: &
             "_narrow_klass",
         ),
         has_compact_headers: tables.flag("UseCompactObjectHeaders").unwrap_or(false),
+        has_colours: tables.flag("UseZGC") == Some(true)
+            && tables.field("ZGlobalsForVMStructs::_ZPointerLoadShift").is_some()
+            && tables.flag("ZGenerational") != Some(false),
         tables,
+        names,
         memory,
     };
     let all = Vec::from_iter(threads.iter().filter_map(|thread| jvm.java_thread(thread)));
@@ -104,7 +117,7 @@ impl Jvm<'_> {
         {
             return Some(true);
         }
-        let object = self.memory.word(self.field(monitor, "ObjectMonitor::_object")?, 0u8);
+        let object = self.uncoloured(self.memory.word(self.field(monitor, "ObjectMonitor::_object")?, 0u8));
         let list = self.tables.field("JavaThread::_lock_stack")?;
         let end = self.field(thread.address.wrapping_add(list), "LockStack::_top")? as u32;
         let offsets = list.wrapping_add(self.tables.field("LockStack::_base[0]")?)..end.into();
@@ -138,12 +151,13 @@ impl Jvm<'_> {
 
     fn object_of(&self, thread: &JavaThread) -> Option<u64> {
         let stored = self.field(thread.address, "JavaThread::_threadObj")?;
-        Some(self.field(stored, "OopHandle::_obj").unwrap_or(stored)).filter(|&object| object != 0)
+        Some(self.uncoloured(self.field(stored, "OopHandle::_obj").unwrap_or(stored)))
+            .filter(|&object| object != 0)
     }
 
     fn reference(&self, object: u64, offset: u64) -> u64 {
         let word = self.memory.word(object, offset);
-        self.references.map_or(word, |compression| compression.expand(word & 0xffff_ffff))
+        self.references.map_or(self.uncoloured(word), |compression| compression.expand(word & 0xffff_ffff))
     }
 
     fn class_of(&self, object: u64) -> u64 {
@@ -154,12 +168,19 @@ impl Jvm<'_> {
     }
 
     fn is_a_lock(&self, object: u64) -> bool {
-        const CLASSES: &[u8] = b"java/util/concurrent/locks/Reentrant";
-        let name = || {
-            let symbol = self.field(self.class_of(object), "Klass::_name")?;
-            let length = self.field(symbol, "Symbol::_length")? as u8;
-            self.memory.bytes(symbol.checked_add(self.tables.field("Symbol::_body")?)?, length.into())
-        };
-        name().is_some_and(|name| name.starts_with(CLASSES) && name.ends_with(b"Sync"))
+        let symbols = Pool { layout: self.names, memory: self.memory, address: 0 };
+        let name = symbols.symbol(self.memory.word(self.class_of(object), self.names.class_name));
+        name.is_some_and(|name| {
+            name.starts_with("java/util/concurrent/locks/Reentrant") && name.ends_with("Sync")
+        })
+    }
+
+    /// Generational ZGC keeps a reference above its colour. On x86-64 one of four bits tells how far above.
+    fn uncoloured(&self, reference: u64) -> u64 {
+        match reference >> 12 & 15 {
+            _ if !self.has_colours => reference,
+            bit if bit.is_power_of_two() => reference >> (13 + bit.trailing_zeros()),
+            _ => reference >> 16,
+        }
     }
 }

@@ -173,7 +173,8 @@ impl Runtime for HotSpot {
 
     fn lock_waits(&self, memory: &dyn ProcessMemory, threads: &[OsThread]) -> Vec<LockWait> {
         let tables = self.exports.as_ref().and_then(|exports| Tables::read(exports, memory));
-        tables.map(|tables| holders::lock_waits(tables, memory, threads)).unwrap_or_default()
+        let (Some(tables), Some(Ok(layout))) = (tables, self.layout.get()) else { return Vec::new() };
+        holders::lock_waits(tables, &layout.method, memory, threads)
     }
 
     fn native_frames<'a>(
