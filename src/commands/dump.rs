@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
+use super::source::ensure_is_there;
 use super::{Presenter, Source, print_with};
 use crate::arch::Processor;
 use crate::capture::snapshot::ThreadReader;
@@ -50,11 +51,12 @@ pub fn run(
             allows_bpf,
             &mut warnings,
         );
-        let tasks = if with_tasks {
+        let mut tasks = if with_tasks {
             tasks(&inferior, &runtimes, goroutines.as_ref(), !source.is_held_still(), &mut warnings)
         } else {
             Vec::new()
         };
+        tasks.extend(parked_threads(&inferior, &runtimes, &mut warnings));
         Contents { file_locks: FileLocks::read_for(&threads), threads, tasks }
     })?;
     ensure!(!contents.threads.is_empty(), "process {} has ended", inferior.pid);
@@ -65,6 +67,8 @@ pub fn run(
         progress: Arc::new(console.clone()),
     };
     let mut dump = Dump::of(&inferior, &runtimes, contents, stacks, &names)?;
+    // Script frames get their names from the process.
+    ensure_is_there(&inferior)?;
     warnings.append(&mut dump.warnings);
     warnings.extend(report::dump::shortcomings(&dump, &inferior, source.is_held_still()));
     if inferior.processor != Processor::default() && Loaded::would_be_in(&inferior) {
@@ -86,6 +90,24 @@ pub fn run(
     };
     warnings.iter().for_each(|warning| console.note(warning));
     written
+}
+
+/// A language's own threads are shown without `--tasks`, since the user takes them for threads.
+fn parked_threads(inferior: &Inferior, runtimes: &Loaded, warnings: &mut Vec<Warning>) -> Vec<SuspendedTask> {
+    let mut parked = Vec::new();
+    for (language, runtime) in runtimes.runtimes() {
+        match runtime.parked_threads(inferior) {
+            Ok(found) => parked.extend(found),
+            Err(error) => warnings.push(
+                Warning::new(format!(
+                    "any {} threads that are on no native thread were not read",
+                    language.language().name
+                ))
+                .because(error.to_string()),
+            ),
+        }
+    }
+    parked
 }
 
 /// Says in `warnings` what was not read.

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use object::elf::PT_LOAD;
 
 use super::core::Core;
@@ -42,12 +42,15 @@ impl Inferior {
                 super::rights::after_refusal("CAP_SYS_PTRACE")
             );
         }
+        // Asking opens the memory, so that it is that of these mappings and not of a program that begins later.
+        let memory = Arc::new(LiveMemory::of(pid));
+        ensure!(!memory.is_gone(), "process {pid} has ended");
         let process = Process::<()>::read(pid, &mut Binaries::new(debug_dirs.clone())?, false);
         Ok(Self {
             pid,
             name: process.name.to_string(),
             processor: Processor::default(),
-            memory: Arc::new(LiveMemory::of(pid)),
+            memory,
             mappings,
             space: process.space,
             root: process.root,

@@ -283,6 +283,8 @@ pub fn shortcomings(dump: &Dump, inferior: &Inferior, is_held_still: bool) -> Ve
         let warning = Warning::new(format!("{} frames are missing from {}", language.name, stacks(weight)));
         Some(match gap {
             Gap::UnknownVersion => warning.because(language.known_versions),
+            // Those threads are among the tasks.
+            Gap::Parked => return None,
             _ => Warning { remedy: remedy.clone(), ..warning },
         })
     });

@@ -85,7 +85,9 @@ fn of_language(recording: &GraphRecording, language: LanguageId) -> Vec<(Tone, S
         .map(|split| format!(": {split}"));
     let first = (total > Weight::ZERO)
         .then(|| format!("{} of stacks have {name} frames{}", share(total), split.unwrap_or_default()));
-    let gaps = all.filter_map(|(&(_, outcome), &weight)| {
+    // A thread that waits is missing only from a graph of waits.
+    let is_of_waits = recording.metric.unit == Unit::Microseconds;
+    let gaps = all.filter(|((_, outcome), _)| *outcome != Err(Gap::Parked) || is_of_waits).filter_map(|(&(_, outcome), &weight)| {
         let why = match outcome.err()? {
             Gap::UnknownVersion => *known_versions,
             Gap::NotCopied if recording.measurement.capture.backend != Backend::Bpf => &format!(
@@ -99,6 +101,9 @@ fn of_language(recording: &GraphRecording, language: LanguageId) -> Vec<(Tone, S
                 None => "the process had ended before it could be read",
             },
             Gap::Inconsistent => "the interpreter was between two states, or the stack was too deep",
+            Gap::Parked => {
+                "its M:N threads wait on no native thread, so their waits are not recorded; profile dump shows them"
+            }
             Gap::Freed => "a function was freed, or its process ended, before its name was read",
         };
         let some = if outcome == Err(Gap::Freed) { "some of " } else { "" };

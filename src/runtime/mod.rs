@@ -210,6 +210,8 @@ pub enum Gap {
     NotCopied,
     Unreadable,
     Inconsistent,
+    /// The native thread runs none of the script's threads, which wait without one.
+    Parked,
     Freed,
 }
 

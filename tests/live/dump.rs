@@ -301,7 +301,31 @@ fn many_goroutines_take_no_more_memory_as_json_than_as_text() {
     assert_eq!(Dump::parse(&json.stdout, &json.stderr).with("tasks", "main.awaitReply").len(), 50_000);
 }
 
+fn rubys_threads_that_are_on_no_native_thread_are_dumped_and_missed_aloud() {
+    let lab = Lab::with_bpf();
+    let Some(ruby) = installed("ruby4.0/bin/ruby") else { return };
+    let script = "A, B = Mutex.new, Mutex.new
+        def transfer = A.synchronize { Thread.pass until B.locked?; B.lock }
+        def audit = B.synchronize { Thread.pass until A.locked?; A.lock }
+        def serve = Ractor.receive
+        threads = [Thread.new { transfer }, Thread.new { audit }]
+        Ractor.new { serve }
+        sleep 0.1 until threads.all?(&:stop?)
+        puts :ready; STDOUT.flush; STDIN.read";
+    for (shares, parked) in [(1, &["transfer", "audit", "serve"][..]), (0, &["serve"])] {
+        let target = lab.start_and_settle(&format!("env RUBY_MN_THREADS={shares} {ruby} -W0 -e '{script}'"));
+        let dump = lab.dump(&format!("-p {}", target.pid()));
+        let stacks = Vec::from_iter(dump.list("tasks").iter().map(Dump::stack));
+        assert_eq!(dump.list("warnings").iter().find(|note| note.to_string().contains("Ruby")), None);
+        let is_found = |name: &&str| stacks.iter().any(|stack| stack.contains(name));
+        assert!(stacks.len() == parked.len() && parked.iter().all(is_found), "{stacks:?}");
+        lab.sh(&format!("$PROFILE -f --off-cpu -t 0.2 -p {}", target.pid()))
+            .assert_says("their waits are not recorded");
+    }
+}
+
 crate::tests! {
+    rubys_threads_that_are_on_no_native_thread_are_dumped_and_missed_aloud,
     many_goroutines_take_no_more_memory_as_json_than_as_text,
     a_deadlock_among_fifty_idle_threads_is_named_live_paused_and_from_a_core_with_gdbs_stacks,
     the_target_does_not_notice_a_dump_of_a_thousand_threads,

@@ -33,6 +33,7 @@ mod python;
 mod real_programs;
 mod report;
 mod runtimes;
+mod script_names;
 mod scripts;
 mod shdict;
 mod signals;
@@ -92,6 +93,7 @@ fn main() {
         real_programs::trials,
         report::trials,
         runtimes::trials,
+        script_names::trials,
         scripts::trials,
         shdict::trials,
         signals::trials,

@@ -5,7 +5,8 @@ mod objects;
 mod signature;
 mod threads;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -187,9 +188,19 @@ pub struct Ruby {
     /// This is the one of those that knows an operator's name.
     symbol_table: OnceLock<Address>,
     vm_variables: Option<Vec<Address>>,
+    /// When the process was last seen to have no M:N threads, or else that it has had some.
+    scheduling: Mutex<Scheduling>,
     returns: Returns,
     functions: Functions,
     c_methods: Cache<u64, Function>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Scheduling {
+    #[default]
+    Unknown,
+    NativeAt(Instant),
+    Shared,
 }
 
 impl Ruby {
@@ -228,6 +239,18 @@ impl Ruby {
                 .map(walk)
                 .filter(|(_, entries)| entries.iter().any(|entry| entry.kind == FRAME)),
         )
+    }
+
+    fn has_mn_threads(&self, memory: &dyn ProcessMemory) -> bool {
+        const RECHECK_AFTER: Duration = Duration::from_millis(500);
+        let mut known = self.scheduling.lock().unwrap_or_else(PoisonError::into_inner);
+        *known = match *known {
+            Scheduling::Shared => Scheduling::Shared,
+            Scheduling::NativeAt(time) if time.elapsed() < RECHECK_AFTER => *known,
+            _ if self.parked(memory).is_some_and(|mut parked| parked.next().is_some()) => Scheduling::Shared,
+            _ => Scheduling::NativeAt(Instant::now()),
+        };
+        matches!(*known, Scheduling::Shared)
     }
 
     /// Returns `None` for an entry that is no frame.
@@ -349,6 +372,10 @@ impl Runtime for Ruby {
         calls.end_open_run();
         let is_inner = |frame: &UserFrame| matches!(frame, UserFrame::Jit(_)) || self.core.holds(frame);
         calls.place_runs(first_run, sample, &self.execute, is_inner);
+        // The timer's thread and the idle shared ones wait on behalf of the threads that are on none.
+        if calls.runs.len() == first_run && self.has_mn_threads(sample.memory) {
+            return Err(Gap::Parked);
+        }
         Ok(None)
     }
 }
