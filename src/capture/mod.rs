@@ -34,6 +34,7 @@ use crate::diagnostic::Warning;
 use crate::process::Scope;
 use crate::process::machine::Machine;
 use crate::process::rights;
+use crate::runtime::threads::ThreadLocal;
 use crate::sys::walker::WalkerPlan;
 use crate::units::{Address, Bytes, CountingTimes, Hertz, Pid, Timestamp, Weight};
 
@@ -147,6 +148,8 @@ pub enum Feedback {
     CopyMoreStack(Pid),
     /// It has loaded an interpreter, or has none any more.
     CopyScripts(Pid, Option<WalkerPlan>),
+    /// It is a Go program with C code, whose threads keep their goroutine here, or is none any more.
+    GoroutineSlot(Pid, Option<ThreadLocal>),
     /// This says whether its stacks have names that can only be read while it lives.
     Preview(Pid, bool),
 }

@@ -19,6 +19,7 @@ use crate::commands::{
     diagnose, doctor, dump, heap, latency, list, print, record, render, shdict, top, trace,
 };
 use crate::diagnostic::BadUsage;
+use crate::process::as_owner;
 use crate::profile::Pair;
 use crate::report::Console;
 use crate::symbolize::helper;
@@ -30,6 +31,9 @@ pub fn main() -> ExitCode {
         // A helper ends when the profiler closes its socket, and has nobody to complain to.
         let _ = helper::serve();
         return ExitCode::SUCCESS;
+    }
+    if std::env::args_os().nth(1).is_some_and(|first| first == as_owner::ARGUMENT) {
+        return as_owner::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let words = Vec::from_iter(std::env::args_os());
     let matches = short_help::command_for(&words).get_matches_from(words);

@@ -14,7 +14,7 @@ use super::go::GoTable;
 use super::greenlet::GreenletModule;
 use super::headers::MAX_PART_BYTES;
 use super::{Elf, Root};
-use crate::arch::{MachineCode, Processor};
+use crate::arch::{self, MachineCode, Processor, ThreadLocalAccess};
 use crate::text::printable;
 use crate::units::{BinaryId, Bytes, FileKey, FileOffset, LinkAddress};
 use crate::unwind::{CodeFile, FrameTable, RuntimeRule, Section};
@@ -27,6 +27,8 @@ pub struct Binary {
     pub root: Arc<Root>,
     /// Held open, so that it outlives the process and its own name. Absent if there was no way in.
     pub file: Option<Arc<File>>,
+    /// `file` is then not the one that the process runs, so a probe in it would never fire.
+    pub copied: Option<Copied>,
     /// A file that is opened twice has two ids, and one identity.
     pub identity: Option<FileKey>,
     version: Option<Version>,
@@ -35,8 +37,16 @@ pub struct Binary {
     eh_frame: OnceLock<Option<FrameTable>>,
     debug_frame: OnceLock<Option<FrameTable>>,
     go: OnceLock<Option<GoTable>>,
+    goroutine_slot: OnceLock<Option<ThreadLocalAccess>>,
     greenlet: OnceLock<Option<GreenletModule>>,
     interpreters: OnceLock<Box<dyn Any + Send + Sync>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Copied {
+    AsOwner,
+    /// Memory has only the exported names.
+    FromMemory,
 }
 
 /// Changes when a file is overwritten in place.
@@ -65,11 +75,13 @@ impl Binary {
             identity: file.as_ref().and_then(|file| file.metadata().ok()).map(|found| FileKey::of(&found)),
             version: file.as_ref().and_then(Version::of),
             file: file.map(Arc::new),
+            copied: None,
             debug_dirs,
             elf: OnceLock::new(),
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
             go: OnceLock::new(),
+            goroutine_slot: OnceLock::new(),
             greenlet: OnceLock::new(),
             interpreters: OnceLock::new(),
         }
@@ -96,6 +108,21 @@ impl Binary {
     /// Keeps what `runtime/` has found in the file, in a type of that folder's own.
     pub fn interpreters<T: Any + Send + Sync>(&self, detect: impl FnOnce() -> T) -> Option<&T> {
         self.interpreters.get_or_init(|| Box::new(detect())).downcast_ref()
+    }
+
+    fn go(&self) -> Option<&GoTable> {
+        self.go.get_or_init(|| GoTable::read(self.elf()?)).as_ref()
+    }
+
+    /// Returns the thread-local variable that has the running goroutine, in a Go program that has C code.
+    pub fn goroutine_slot(&self) -> Option<ThreadLocalAccess> {
+        *self.goroutine_slot.get_or_init(|| {
+            let elf = self.elf()?;
+            elf.section(".go.buildinfo").and(elf.segment(object::elf::PT_TLS))?;
+            let readers: [&[u8]; 2] = [b"runtime.asmcgocall", b"runtime.load_g"];
+            let mut functions = self.go()?.functions().filter(|(name, _)| readers.contains(name));
+            functions.find_map(|(_, code)| arch::first_thread_local(self, &code))
+        })
     }
 
     fn read_debug_frame(&self) -> Option<FrameTable> {
@@ -151,7 +178,7 @@ impl CodeFile for Binary {
             let function = self.eh_frame()?.function(address)?;
             return module.starts_greenlets(self.elf()?, &function).then_some(RuntimeRule::Root);
         }
-        self.go.get_or_init(|| GoTable::read(self.elf()?)).as_ref()?.rule(address)
+        self.go()?.rule(address)
     }
 }
 

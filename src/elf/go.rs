@@ -162,8 +162,10 @@ impl GoTable {
             // The scheduler and the growing of a stack start afresh on the system stack.
             b"goexit" | b"mstart" | b"rt0_go" | b"mcall" | b"morestack" => RuntimeRule::Root,
             b"systemstack" | b"asmcgocall" => RuntimeRule::ParkedFrame { size },
+            b"cgocallback" => RuntimeRule::Callback { size },
             b"sigtramp" => RuntimeRule::SignalHandler { size },
             b"asyncPreempt" | b"sigpanic" => RuntimeRule::InjectedFrame { size },
+            _ if name == b"crosscall2" => RuntimeRule::EntryFromC { size },
             _ if flags & OUTERMOST != 0 => RuntimeRule::Root,
             _ if flags & WRITES_SP != 0 => RuntimeRule::Irregular { size },
             _ => RuntimeRule::Frame { size },

@@ -73,7 +73,7 @@ impl<'a> UserFile<'a> {
     }
 
     fn point(&self, address: LinkAddress, semaphore: Option<LinkAddress>) -> Option<Point> {
-        let elf = self.binary.elf()?;
+        let elf = self.binary.elf().filter(|_| self.binary.copied.is_none())?;
         let offset_of = |address| Some(elf.locate(address)?.0);
         let offset = offset_of(address).filter(|_| arch::is_safe_to_probe(self.binary, address))?;
         let is_code = |segment: &crate::elf::headers::Segment| {
@@ -111,6 +111,11 @@ impl<'a> UserFile<'a> {
         }
         found.sort_by_key(|symbol| (symbol.addresses.start, symbol.name.starts_with('_'), symbol.name.len()));
         found.dedup_by_key(|symbol| symbol.addresses.start);
+        ensure!(
+            found.is_empty() || self.binary.copied.is_none(),
+            "{path} cannot be probed, since only a copy of it could be read\n\
+             Run the program from a file that root may open; a FUSE mount needs allow_other."
+        );
         ensure!(
             found.len() <= MAX_MATCHES,
             "{wanted} matches more than {MAX_MATCHES} functions in {path}\nNarrow it."

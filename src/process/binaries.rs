@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{AtFlags, StatxFlags};
 
 use super::maps::MapEntry;
-use super::{Contents, image, procfs};
-use crate::elf::{Binary, Root, open_regular};
+use super::{Contents, as_owner, image, procfs};
+use crate::elf::{Binary, Copied, Root, open_regular};
 use crate::units::{BinaryId, FileKey, Inode, Task, Tid};
 
 pub struct Binaries {
@@ -89,21 +89,20 @@ impl Binaries {
                 binary.clone()
             }
             known => {
-                let file = if is_pseudo_file {
-                    (path == Path::new("[vdso]")).then(image::vdso).flatten()
+                let (file, copied) = if is_pseudo_file {
+                    ((path == Path::new("[vdso]")).then(image::vdso).flatten(), None)
+                } else if let Some(file) = self.open(entry, owner) {
+                    (Some(file), None)
                 } else {
-                    self.open(entry, owner)
+                    copy(entry, owner.task).unzip()
                 };
                 match (known, file) {
                     (Some(binary), None) if binary.file.is_none() => binary.clone(),
                     (_, file) => {
-                        let binary = Arc::new(Binary::new(
-                            self.next_id,
-                            path.into(),
-                            owner.root.clone(),
-                            file,
-                            self.debug_dirs.clone(),
-                        ));
+                        let (root, debug_dirs) = (owner.root.clone(), self.debug_dirs.clone());
+                        let mut binary = Binary::new(self.next_id, path.into(), root, file, debug_dirs);
+                        binary.copied = copied;
+                        let binary = Arc::new(binary);
                         self.next_id.0 += 1;
                         self.current.insert(key, binary.clone());
                         binary
@@ -132,8 +131,7 @@ impl Binaries {
         let checked = |file: io::Result<File>, is_right: &dyn Fn(&Metadata) -> bool| {
             file.ok().filter(|file| file.metadata().is_ok_and(|found| is_right(&found)))
         };
-        let by_link = |name: &str| {
-            let link = procfs::path(owner.task.tid, name);
+        let by_link = |link: PathBuf| {
             // Some layered file systems show one inode in a mapping and another in a file.
             let is_same_path = || fs::read_link(&link).is_ok_and(|path| path == entry.path);
             checked(open_regular(&link), &|found| is_same_inode(found) || is_same_path())
@@ -141,12 +139,24 @@ impl Binaries {
         // Device numbers differ on btrfs and overlayfs. But outside the process's own root, an inode
         // number alone could be chance.
         let is_same_file = |found: &Metadata| FileKey::of(found) == entry.file;
-        by_link(&format!("map_files/{:x}-{:x}", entry.range.start.0, entry.range.end.0))
+        by_link(link_to(entry, owner.task))
             .or_else(|| checked(owner.root.open(&entry.path), &is_same_inode))
             .or_else(|| checked(self.own_root.open(&entry.path), &is_same_file))
             .or_else(|| checked(open_regular(&procfs::path(owner.task.tid, "exe")), &is_same_inode))
-            .or_else(|| image::from_process(owner.task.pid, entry))
     }
+}
+
+fn link_to(entry: &MapEntry, task: Task) -> PathBuf {
+    procfs::path(task.tid, &format!("map_files/{:x}-{:x}", entry.range.start.0, entry.range.end.0))
+}
+
+/// Stands in for a file that cannot be opened.
+fn copy(entry: &MapEntry, task: Task) -> Option<(File, Copied)> {
+    let link = link_to(entry, task);
+    let is_closed = open_regular(&link).is_err_and(|error| error.raw_os_error() == Some(libc::EACCES));
+    let whole =
+        is_closed.then(|| as_owner::copy(&link, task.tid)).flatten().map(|file| (file, Copied::AsOwner));
+    whole.or_else(|| Some((image::from_process(task.pid, entry)?, Copied::FromMemory)))
 }
 
 fn starts_as_elf(binary: &Binary) -> bool {

@@ -2,6 +2,7 @@
 
 mod access;
 pub mod account;
+pub mod as_owner;
 mod binaries;
 pub mod core;
 pub mod cpu_time;

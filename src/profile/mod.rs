@@ -30,7 +30,7 @@ pub use inlining::{UNRECORDED_INLINING, with_marks_named};
 pub use labels::{LabelId, LabelTable};
 pub use levels::{only_scripts, with_roots_as_tasks, without_scripts};
 pub use limit::MemoryLimit;
-pub use paths::with_comparable_names;
+pub use paths::{with_comparable_names, with_distinct_names};
 pub use timeline::Timeline;
 pub use tree::{FrameId, NodeId, Tally, Tree, Visit};
 pub use unit::Unit;

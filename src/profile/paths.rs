@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Frame, FrameKind, Pair, Tree};
+use super::{Frame, FrameKind, NodeId, Pair, Tree};
 
 /// A script frame's name, taken apart.
 struct Located<'a> {
@@ -58,8 +58,24 @@ fn paths_by_key<'a>(all: impl Iterator<Item = Located<'a>>) -> FxHashMap<Key<'a>
     paths
 }
 
-/// Returns new names for the frames that would share one. Each has as much of its path as tells it from the others.
-pub fn distinct_names(frames: &[Frame]) -> FxHashMap<Frame, Arc<str>> {
+/// Gives the frames that would share a name as much of their paths as tells them apart, if `may_rename` allows that
+/// for the path. Also returns where each node has gone.
+pub fn with_distinct_names(
+    stacks: &Tree<Frame>,
+    may_rename: fn(&str) -> bool,
+) -> Option<(Tree<Frame>, impl Fn(NodeId) -> NodeId + use<>)> {
+    let mut names = distinct_names(stacks.frames());
+    names.retain(|frame, _| frame.source.as_ref().is_some_and(|source| may_rename(&source.file)));
+    if names.is_empty() {
+        return None;
+    }
+    Some(stacks.map_with_nodes(move |frame| Frame {
+        name: names.get(frame).unwrap_or(&frame.name).clone(),
+        ..frame.clone()
+    }))
+}
+
+fn distinct_names(frames: &[Frame]) -> FxHashMap<Frame, Arc<str>> {
     let paths = paths_by_key(frames.iter().filter_map(Located::in_source));
     let mut users = FxHashMap::<(Key<'_>, &str), usize>::default();
     for (key, paths) in &paths {

@@ -5,8 +5,7 @@ use std::io;
 
 use regex::Regex;
 
-use super::paths::distinct_names;
-use super::{Frame, FrameKind, MemoryLimit, NodeId, Tally, Timeline, Tree};
+use super::{Frame, FrameKind, MemoryLimit, NodeId, Tally, Timeline, Tree, with_distinct_names};
 use crate::units::{Bytes, Weight};
 
 #[derive(Clone, Debug, Default)]
@@ -24,13 +23,7 @@ impl View {
         let mut track = |to: &dyn Fn(NodeId) -> Option<NodeId>| {
             timeline.iter_mut().for_each(|timeline| timeline.move_stacks(|node, _| to(node)));
         };
-        let names = distinct_names(stacks.frames());
-        if !names.is_empty() {
-            let rename = |frame: &Frame| Frame {
-                name: names.get(frame).unwrap_or(&frame.name).clone(),
-                ..frame.clone()
-            };
-            let (renamed, moved) = stacks.map_with_nodes(rename);
+        if let Some((renamed, moved)) = with_distinct_names(&stacks, |_| true) {
             track(&|node| Some(moved(node)));
             stacks = renamed;
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::RecordOptions;
 use super::period::Gathered;
@@ -16,7 +16,8 @@ use crate::capture::{CaptureReport, Event, EventKind, Feedback, Hit, Scheduling,
 use crate::probe::Resolver;
 use crate::process::priority::run_ahead_of_target;
 use crate::process::{Scope, procfs};
-use crate::runtime::Loaded;
+use crate::runtime::threads::ThreadLocal;
+use crate::runtime::{Loaded, go};
 use crate::sink::{Aggregate, TaskNames, TimelineSink};
 use crate::stacks::{Level, PendingStack, Processes, StackPool};
 use crate::symbolize::{NamePlan, NamePool};
@@ -35,6 +36,8 @@ pub struct Pipeline<A: ?Sized> {
     names: NamePlan,
     /// Capture may be running walkers in these processes.
     walked: FxHashSet<Pid>,
+    /// The source has been told of these.
+    goroutine_slots: FxHashMap<Pid, ThreadLocal>,
     last_exec: Timestamp,
     /// A launched target was still our own program at this time. Repeats of its hits come only at the end.
     last_refused_hit: Timestamp,
@@ -70,6 +73,7 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
             output: Output::default(),
             names,
             walked: FxHashSet::default(),
+            goroutine_slots: FxHashMap::default(),
             last_exec: Timestamp::default(),
             last_refused_hit: Timestamp::default(),
         };
@@ -110,6 +114,12 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
     fn steer_walkers(&mut self, source: &mut dyn Source) {
         let shows_scripts = self.stacks.options.level != Level::Native;
         for pid in take(&mut self.processes.reloaded) {
+            let slot = self.processes.space(pid).and_then(go::goroutine_slot);
+            if slot != self.goroutine_slots.get(&pid).copied() {
+                self.goroutine_slots.remove(&pid);
+                self.goroutine_slots.extend(slot.map(|slot| (pid, slot)));
+                source.feedback(Feedback::GoroutineSlot(pid, slot));
+            }
             let loaded = self.processes.runtimes(pid);
             let plan = loaded.and_then(|loaded| loaded.plan(shows_scripts));
             source.feedback(Feedback::Preview(

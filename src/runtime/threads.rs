@@ -7,7 +7,8 @@ use bytemuck::{Pod, Zeroable};
 use super::loops::function_at;
 use crate::arch::{self, ThreadLocalAccess};
 use crate::elf::{Binary, Elf};
-use crate::units::{LinkAddress, LoadBias};
+use crate::process::ProcessMemory;
+use crate::units::{Address, LinkAddress, LoadBias};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -41,6 +42,16 @@ impl ThreadLocal {
 
     pub fn by_key(elf: &Elf, LinkAddress(slot): LinkAddress) -> Self {
         Self { slot, offset: 0, kind: GLIBC_KEY + is_for_musl(elf) }
+    }
+
+    /// Reads a variable that is at an offset from the thread pointer, as all of Go's are.
+    pub fn value(self, memory: &dyn ProcessMemory, thread_pointer: Address) -> Option<u64> {
+        let further = match self.kind {
+            FIXED => 0,
+            OFFSET_IN_SLOT => memory.word(self.slot, 0u8),
+            _ => return None,
+        };
+        Some(memory.word(thread_pointer.offset(self.offset.into()).0.wrapping_add(further), 0u8))
     }
 
     pub fn placed(self, bias: LoadBias) -> Self {

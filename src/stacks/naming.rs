@@ -11,10 +11,14 @@ use super::{Marker, RawFrame, StackId, StackPlace};
 use crate::arch::native::INTERRUPT_ENTRIES;
 use crate::demangle::inline_chain;
 use crate::diagnostic::Warning;
-use crate::elf::{Binary, Elf};
+use crate::elf::{Binary, Copied, Elf};
 use crate::process::jit::{Jit, JitId};
-use crate::profile::{Frame, FrameId, FrameKind, LabelTable, NodeId, Object, SourceLine, Tree, only_scripts};
+use crate::profile::{
+    Frame, FrameId, FrameKind, LabelTable, NodeId, Object, SourceLine, Tree, only_scripts,
+    with_distinct_names,
+};
 use crate::runtime::unread::Unread;
+use crate::runtime::vocabulary;
 use crate::symbolize::{KernelSymbols, NamePool, Names, Place};
 use crate::text::{counted, printable_path};
 use crate::units::{Address, BinaryId, Pid, Timestamp, Weight};
@@ -107,7 +111,15 @@ impl UnnamedStacks {
             stand_ins: FxHashMap::default(),
             unread: UnreadMarks::default(),
         };
-        let nodes = self.parts.iter().map(|part| assembler.add(&part.stacks, &part.labels)).collect();
+        let mut nodes: Vec<Vec<NodeId>> =
+            self.parts.iter().map(|part| assembler.add(&part.stacks, &part.labels)).collect();
+        // The vocabulary knows a library's functions by their usual names, so those are told apart only when they are shown.
+        if let Some((renamed, moved)) =
+            with_distinct_names(&assembler.stacks, |path| !vocabulary::is_library(path))
+        {
+            nodes.iter_mut().flatten().for_each(|node| *node = moved(*node));
+            assembler.stacks = renamed;
+        }
         let mut gaps = Vec::from_iter(assembler.gaps);
         gaps.retain(|&(_, weight)| weight > Weight::ZERO);
         gaps.sort_by_key(|&(_, weight)| Reverse(weight));
@@ -273,7 +285,8 @@ impl Assembler<'_> {
                 let Some(places) = file.places.get(&offset).filter(|places| !places.is_empty()) else {
                     let gap = NameGap::File {
                         path: printable_path(&file.binary.path),
-                        is_readable: file.binary.file.is_some(),
+                        is_readable: file.binary.file.is_some()
+                            && file.binary.copied != Some(Copied::FromMemory),
                         is_supported: file.binary.file.is_none() || file.binary.elf().is_some(),
                     };
                     return Err((Frame::new(format!("[{}]", file.binary.name()), FrameKind::Native), gap));

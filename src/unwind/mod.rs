@@ -1,6 +1,7 @@
 //! From registers and stack bytes to frames. It does no I/O, and knows no names.
 
 mod failure;
+mod go;
 mod memory;
 mod ordinary;
 mod position;
@@ -19,7 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use failure::Failure;
 pub use memory::{Missing, StackMemory};
 pub use simple::step_out;
-pub use stack::{RawStack, UserStack};
+pub use stack::{Parked, RawStack, UserStack};
 pub use step::frame_is_gone;
 pub use table::{FrameTable, Section};
 pub use walk::Unwinder;
@@ -190,6 +191,14 @@ pub enum RuntimeRule {
     },
     /// Its callees run on another stack; its own frame is where the stack pointer was parked.
     ParkedFrame {
+        size: Bytes,
+    },
+    /// It moves from the thread's stack to a goroutine's, and has a frame on each.
+    Callback {
+        size: Bytes,
+    },
+    /// C calls it, and it saves the registers as C does.
+    EntryFromC {
         size: Bytes,
     },
     /// It moves the stack pointer in some other way, and keeps the frame pointer.

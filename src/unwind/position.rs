@@ -1,7 +1,7 @@
 //! Where a walk has got to, and the checks on each move that it makes.
 
 use super::step::Arrival;
-use super::{CallGraph, Code, CodeMap, Failure, InterpreterFrames, UserStack, simple};
+use super::{CallGraph, Code, CodeMap, Failure, InterpreterFrames, Parked, UserStack, simple};
 use crate::arch::{Layout, Register, Registers};
 use crate::units::Address;
 
@@ -19,6 +19,9 @@ pub(super) struct Position {
     /// A table gave this address.
     pub is_certain: bool,
     pub stack_switches: u32,
+    pub parked: Parked,
+    /// The frames of C between this and the last are on a stack that was not copied.
+    pub follows_gap: bool,
 }
 
 pub(super) type Caller<'m, Map> = (Position, Code<'m, <Map as CodeMap>::File>);

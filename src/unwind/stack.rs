@@ -24,8 +24,7 @@ pub struct UserStack {
     /// The kernel found these by frame pointers, which may lead to a stack that was not copied.
     pub return_addresses: Vec<Address>,
     pub is_32_bit: bool,
-    /// Where a goroutine left its own stack, if its thread is on the system stack.
-    pub parked_sp: Option<Address>,
+    pub parked: Parked,
     /// This is empty unless the process is known to have an interpreter.
     pub script: Vec<ScriptEntry>,
     /// There was no time to copy all of it, so none is given.
@@ -38,6 +37,15 @@ pub struct UserStack {
     pub handed_over_at: Option<Timestamp>,
     /// That call was on the futex through which it now wakes another thread.
     pub wakes_same_futex: bool,
+}
+
+/// Where a thread that runs Go has left each of its two stacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Parked {
+    /// The goroutine has called on to the thread's own stack from here.
+    pub goroutine: Option<Address>,
+    /// C has called back to Go from here.
+    pub system: Option<Address>,
 }
 
 /// These stacks are done with, and hold this many bytes. Allocating each copy afresh would cost more than unwinding it.

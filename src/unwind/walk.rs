@@ -67,6 +67,8 @@ impl Unwinder {
             by_frame_pointer: false,
             is_certain: false,
             stack_switches: 0,
+            parked: stack.parked,
+            follows_gap: false,
         };
         let mut walk = Walk {
             stack,
@@ -192,7 +194,13 @@ impl Unwinder {
                 return Ok(());
             }
             match self.step(walk, &code, decision.step, position) {
-                Ok(Some((caller, caller_code))) => (*position, code) = (caller, caller_code),
+                Ok(Some((caller, caller_code))) => {
+                    if caller.follows_gap {
+                        frames.push(UserFrame::Unmapped);
+                        self.walked.stack_pointers.push(caller.registers.sp());
+                    }
+                    (*position, code) = (Position { follows_gap: false, ..caller }, caller_code);
+                }
                 Ok(None) => return Ok(()),
                 Err(_)
                     if decision
@@ -317,7 +325,7 @@ impl Unwinder {
         let (memory, processor) = (&walk.stack.memory, walk.stack.processor);
         let is_certain = matches!(step, Step::Ordinary { .. } | Step::Hard { .. });
         let mut to = Position { arrival: Arrival::Returning, by_frame_pointer: false, is_certain, ..*from };
-        let mut may_switch_stacks = false;
+        let may_switch_stacks;
         match (step, code) {
             (Step::Root | Step::Runtime(RuntimeRule::Root), _) => return Ok(None),
             (Step::Fail(failure), _) => return Err(failure),
@@ -359,31 +367,7 @@ impl Unwinder {
                 to.registers = processor.signal_frame().into_iter().map(read).collect::<Result<_, _>>()?;
                 (to.arrival, may_switch_stacks) = (Arrival::Interrupted, true);
             }
-            (Step::Runtime(RuntimeRule::Frame { size }), _) => {
-                simple::step(processor.go_layout(size, false), &mut to.registers, memory)?
-            }
-            (Step::Runtime(RuntimeRule::InjectedFrame { size }), _) => {
-                simple::step(processor.go_layout(size, false), &mut to.registers, memory)?;
-                if walk.has_link_register() {
-                    simple::undo_injected_call(&mut to.registers, memory);
-                }
-                to.arrival = Arrival::Interrupted;
-            }
-            (Step::Runtime(RuntimeRule::ParkedFrame { size }), _) => {
-                match walk.stack.parked_sp {
-                    Some(parked) if from.stack_switches == 0 || walk.stack.has_all_stacks => {
-                        to.registers.set(Register::SP, Some(parked.0))
-                    }
-                    _ if from.arrival == Arrival::Returning => return Err(Failure::OffTheStack),
-                    _ => {}
-                }
-                simple::step(processor.go_layout(size, false), &mut to.registers, memory)?;
-                may_switch_stacks = true;
-            }
-            (Step::Runtime(RuntimeRule::Irregular { size }), _) => {
-                simple::step(processor.go_layout(size, true), &mut to.registers, memory)?;
-                may_switch_stacks = true;
-            }
+            (Step::Runtime(rule), _) => may_switch_stacks = walk.step_in_go(rule, from, &mut to)?,
             (Step::Inspected(layout), _) if !(from.by_frame_pointer && layout.may_keep_frame_pointer()) => {
                 let outcome = simple::step(layout, &mut to.registers, memory);
                 match outcome.and_then(|()| walk.arrive(from, to, false)) {

@@ -155,6 +155,12 @@ fn languages() -> Vec<Check> {
             said.stacks().assert_share("runtime.goexit;*;main.fibonacci", 0.1);
             assert!(whole_share(&said.stacks(), &[]) >= 0.97, "{:?}", said.stacks());
         }),
+        Check::new("cgo", SCRIPTS, "profile -f -u -F 199 -- go-and-c run 2", |said| {
+            let (into_c, back) = ("runtime.asmcgocall;*;inC", "crosscall2;runtime.cgocallback;*;main.inGo");
+            said.stacks().assert_share(&format!("main.main;*;{into_c};*;{back};*;{into_c};innermost"), 0.03);
+            said.stacks().assert_share(&format!("foreign;inC;*;{back};main.innermostInGo"), 0.03);
+            assert!(whole_share(&said.stacks(), &[]) >= 0.9, "{:?}", said.stacks());
+        }),
         Check::new(
             "lua-interpreted",
             SCRIPTS,

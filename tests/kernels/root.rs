@@ -29,10 +29,16 @@ pub fn pack(lab: &Lab, kernel: Kernel, steps: &[(&str, &str)]) {
 
 fn build_go(lab: &Lab, processor: &str, source: &str, name: &str) {
     // Goroutines are found through the instructions of a stripped program.
-    let flags = if source == "parked" { "-ldflags '-s -w'" } else { "" };
+    let (compiler, flags) = match source {
+        "parked" => ("", "-ldflags '-s -w'"),
+        "cgo" => {
+            ("CGO_ENABLED=1 CC=aarch64-linux-gnu-gcc", "-ldflags '-linkmode external -extldflags -static'")
+        }
+        _ => ("", ""),
+    };
     let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
     lab.sh(&format!(
-        r#"GOCACHE={cache} GOARCH={processor} go build {flags} -o root/bin/{name} "$FIXTURES/programs/{source}.go""#
+        r#"{compiler} GOCACHE={cache} GOARCH={processor} go build {flags} -o root/bin/{name} "$FIXTURES/programs/{source}.go""#
     ));
 }
 
@@ -100,6 +106,7 @@ fn for_arm64(lab: &Lab, program: &str, is_run: impl Fn(&str) -> bool) {
         ("arm64", "busy", "busy"),
         ("arm", "busy", "busy32"),
         ("arm64", "calls", "goroutines"),
+        ("arm64", "cgo", "go-and-c"),
         ("arm64", "parked", "go-parked"),
     ] {
         is_run(name).then(|| build_go(lab, processor, source, name));

@@ -125,6 +125,25 @@ fn functions_in_two_files_of_one_base_name_stay_apart_in_every_format() {
     }
 }
 
+/// An AppImage runs from such a mount, which is closed even to root.
+fn a_program_on_a_users_fuse_mount_has_its_names_and_refuses_a_probe() {
+    require_installed("squashfuse mksquashfs /dev/fuse");
+    let lab = Lab::with_bpf();
+    lab.build("chain");
+    lab.sh("mkdir mounted; mksquashfs chain image -quiet");
+    let script = r#"exec 3<> /dev/fuse
+        mount -i -t fuse -o fd=3,rootmode=40000,user_id=65534,group_id=65534 image mounted
+        as_nobody="setpriv --reuid 65534 --regid 65534 --clear-groups"
+        $as_nobody squashfuse -f image /dev/fd/3 &
+        exec $as_nobody sh -c "exec mounted/chain 60""#;
+    let target = lab.start(&format!("unshare --mount --pid --fork --kill-child sh -ec '{script}'"));
+    let program = lab.sh(&format!("cat /proc/{0}/task/{0}/children", target.pid())).stdout;
+    let copy = format!("cp $PROFILE profile; ./profile -f -t 0.3 -p {program}");
+    lab.sh(&copy).stacks().assert_share("main;outer;middle;inlined_[i];leaf", 0.95);
+    let probed = run(&mut lab.shell(&format!("./profile -t 0.3 -e uprobe:leaf -p {program}")));
+    probed.assert_fails(1, &["only a copy", "allow_other"]);
+}
+
 fn a_container_has_its_own_files_debug_files_and_perf_map() {
     let lab = Lab::new();
     if !has(
@@ -283,6 +302,7 @@ crate::tests! {
     a_library_that_is_overwritten_during_the_recording_keeps_its_names,
     without_map_files_a_deleted_program_and_library_are_still_reached,
     functions_in_two_files_of_one_base_name_stay_apart_in_every_format,
+    a_program_on_a_users_fuse_mount_has_its_names_and_refuses_a_probe,
     a_container_has_its_own_files_debug_files_and_perf_map,
     generated_code_has_the_name_that_it_had_at_the_time,
     a_perf_map_that_is_a_fifo_or_a_link_is_left_alone,

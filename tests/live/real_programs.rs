@@ -1,7 +1,7 @@
 //! Debian's own packages, and the usual language runtimes.
 
 use crate::support::programs::{self, build_go, whole_share};
-use crate::support::{Capture, Lab, installed, require_installed};
+use crate::support::{Capture, Lab, STATIC_LIBC, installed, require_installed};
 
 fn nginx_under_load_reaches_main_with_the_kernel_on_its_system_calls() {
     require_installed("nginx wrk");
@@ -110,6 +110,40 @@ fn the_newest_go_is_named_unwound_and_probed_beside_c() {
     }
 }
 
+fn stacks_that_pass_between_go_and_c_are_whole_however_they_are_linked() {
+    require_installed(&format!("go {STATIC_LIBC}"));
+    let lab = Lab::with_bpf();
+    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
+    let into_c = "runtime.cgocall;runtime.asmcgocall;*;inC";
+    let back = "crosscall2;runtime.cgocallback;*;main.inGo";
+    let static_link = "-ldflags '-linkmode external -extldflags -static'";
+    for (go, flags) in [(Some("go".into()), static_link), (installed("go1.26/bin/go"), "")] {
+        let Some(go): Option<String> = go else { continue };
+        lab.sh(&format!("CC=cc CGO_ENABLED=1 GOCACHE={cache} {go} build {flags} $FIXTURES/programs/cgo.go"));
+        let program = lab.start("./cgo run 60");
+        let stacks = lab.profile(Capture::Bpf, &format!("-t 1 -p {}", program.pid())).stacks();
+        assert!(whole_share(&stacks, &[]) > 0.99, "{go}: {stacks:?}");
+        for frames in [
+            format!("main.main;*;{into_c};innermost"),
+            format!("main.main;*;{into_c};*;{back};main.innermostInGo"),
+            format!("main.main;*;{into_c};*;{back};*;{into_c};innermost"),
+            format!("main.main;*;{into_c};*;{back};*;{into_c};*;{back};main.innermostInGo"),
+            format!("foreign;inC;*;{back};main.innermostInGo"),
+        ] {
+            stacks.assert_share(&frames, 0.05);
+        }
+        let plain = lab.profile(Capture::Perf, &format!("-t 0.5 -p {}", program.pid())).stacks();
+        plain.assert_share("main.main;*;[unknown];runtime.cgocallback;*;main.innermostInGo", 0.1);
+        drop(program);
+        let program = lab.start_and_settle("./cgo wait 60");
+        let waiting = format!("runtime.goexit;*;{into_c};*;{back};*;{into_c};innermost");
+        let dumped = lab.sh(&format!("$PROFILE dump -f -p {}", program.pid())).stacks();
+        assert_eq!(dumped.weight(&waiting), 1.0, "{go}: {dumped:?}");
+        let stacks = lab.profile(Capture::Bpf, &format!("--off-cpu -t 0.2 -p {}", program.pid())).stacks();
+        assert!(stacks.weight(&waiting) > 150_000.0, "{go}: {stacks:?}");
+    }
+}
+
 crate::tests! {
     nginx_under_load_reaches_main_with_the_kernel_on_its_system_calls,
     nearly_all_stacks_are_whole,
@@ -117,4 +151,5 @@ crate::tests! {
     the_native_frames_of_java_are_named_by_the_command_that_the_hint_gives,
     go_has_names_and_lines_however_it_is_linked,
     the_newest_go_is_named_unwound_and_probed_beside_c,
+    stacks_that_pass_between_go_and_c_are_whole_however_they_are_linked,
 }

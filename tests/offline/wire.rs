@@ -27,7 +27,7 @@ fn each_shared_field_is_where_c_has_it() {
             times_io names_files max_shift first_spare spares ring_tries nmi_budget_ns interval_ns walkers ring_can_grow counts_repeats has_quota has_thread_table),
         layout!(Switches, "switches": in_nmi timing probing),
         layout!(StackRecord, "stack_record", 16, "__builtin_offsetof(struct stack_record, kernel)";
-            pid tid weight since lost_ns woken_pid woken_tid reason flags parked_sp),
+            pid tid weight since lost_ns woken_pid woken_tid reason flags goroutine_sp system_sp),
         layout!(WireStep, "step": offset loaded_bytes kept_bytes is_signed index_offset),
         layout!(WireFetch, "fetch": constant operand start step_count index_scale test text length_slot max_bytes steps),
         layout!(WireHandler, "handler": action stack fetch_count is_go is_anywhere is_past_return fetches),

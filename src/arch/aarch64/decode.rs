@@ -28,6 +28,11 @@ pub enum Op {
         to: Register,
         value: u64,
     },
+    /// It replaces 16 bits of a constant. The value has those in their place.
+    Insert {
+        to: Register,
+        value: u64,
+    },
     Address {
         to: Register,
         address: LinkAddress,
@@ -172,6 +177,7 @@ fn data(instruction: &Instruction, at: LinkAddress) -> Option<Op> {
         SUB => Op::Add { to: to?, from: whole_register(second)?, amount: -(immediate(third)? as i64) },
         ORR if register(second).is_none() => Op::Add { to: to?, from: whole_register(third)?, amount: 0 },
         MOVZ => Op::Constant { to: register(first)?, value: immediate(second)? },
+        MOVK => Op::Insert { to: register(first)?, value: immediate(second)? },
         ADR => Op::Address { to: to?, address: target(instruction, at)? },
         ADRP => Op::Address { to: to?, address: target(instruction, LinkAddress(at.0 & !0xfff))? },
         MRS if second == THREAD_POINTER => Op::ThreadPointer { to: to? },
@@ -220,6 +226,7 @@ impl Op {
             Self::Add { to, .. }
             | Self::Sum { to, .. }
             | Self::Constant { to, .. }
+            | Self::Insert { to, .. }
             | Self::Address { to, .. }
             | Self::ThreadPointer { to } => [Some(to), None],
             Self::Literal { to, .. } | Self::Other { writes: to } => [to, None],

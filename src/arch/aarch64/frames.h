@@ -16,11 +16,13 @@ INLINE u64 system_call_number(struct pt_regs *registers)
     return KERNEL(((u32 *)(registers + 1))[2]);
 }
 
-// Go keeps it in a register. C code may use that, so with cgo it is also the program's first thread-local
-// variable.
-INLINE u64 running_goroutine(struct pt_regs *registers, u64 thread_pointer, u32 try)
+#define GOROUTINE_SLOT 16
+#define CALLBACK_SAVED_SP 16
+
+// C code may use this register, and only programs that have any keep the slot.
+INLINE u64 goroutine_in_register(struct pt_regs *registers)
 {
-    return !try ? registers->GOROUTINE : thread_pointer ? user_word(thread_pointer + 16) : 0;
+    return registers->GOROUTINE;
 }
 
 INLINE u64 return_address_on_entry(u64 sp)

@@ -12,6 +12,7 @@ const RESULT: Register = Register(0);
 
 #[derive(Clone, Copy)]
 enum Value {
+    Number(i64),
     Address(LinkAddress),
     /// The word at this address.
     Word(LinkAddress),
@@ -23,6 +24,7 @@ impl Value {
     fn plus(self, amount: i64) -> Option<Self> {
         match self {
             Self::Address(address) => Some(Self::Address(LinkAddress(address.0.checked_add_signed(amount)?))),
+            Self::Number(number) => Some(Self::Number(number.checked_add(amount)?)),
             Self::Word(_) => (amount == 0).then_some(self),
             Self::InThread(offset, slot) => Some(Self::InThread(offset.checked_add(amount)?, slot)),
         }
@@ -32,6 +34,7 @@ impl Value {
         match [terms[0]?, terms[1]?] {
             [Self::InThread(offset, None), Self::Word(slot)]
             | [Self::Word(slot), Self::InThread(offset, None)] => Some(Self::InThread(offset, Some(slot))),
+            [base @ Self::InThread(..), Self::Number(amount)] => base.plus(amount),
             _ => None,
         }
     }
@@ -48,6 +51,11 @@ fn references(file: &impl MachineCode, function: &Range<LinkAddress>) -> Vec<(Va
         };
         let result = match op {
             Op::Address { address, .. } => Some(Value::Address(address)),
+            Op::Constant { value, .. } => Some(Value::Number(value as i64)),
+            Op::Insert { to, value: bits } => match value(to) {
+                Some(Value::Number(number)) => Some(Value::Number(number | bits as i64)),
+                _ => None,
+            },
             Op::ThreadPointer { .. } => Some(Value::InThread(0, None)),
             Op::Sum { terms, .. } => Value::sum(terms.map(value)),
             Op::Add { from, amount, .. } => {

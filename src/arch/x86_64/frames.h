@@ -12,10 +12,13 @@ INLINE u64 system_call_number(struct pt_regs *registers)
     return KERNEL(registers->orig_ax);
 }
 
-// Go keeps it just below the thread pointer.
-INLINE u64 running_goroutine(struct pt_regs *registers, u64 thread_pointer, u32 try)
+#define GOROUTINE_SLOT (-8)
+#define CALLBACK_SAVED_SP 0
+
+// Go's assembly code leaves an old value in the register, and the slot is always right.
+INLINE u64 goroutine_in_register(struct pt_regs *registers)
 {
-    return thread_pointer && !try ? user_word(thread_pointer - 8) : 0;
+    return 0;
 }
 
 INLINE u64 return_address_on_entry(u64 sp)

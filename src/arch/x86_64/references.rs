@@ -37,9 +37,20 @@ pub fn first_thread_local(
     const STACK_GUARD: i32 = 0x28;
     // This is the last address that was taken or loaded from, and whether a function has been called with it.
     let (mut slot, mut is_called) = (None, false);
+    // A linker that knows the offset puts it in the place of the load from a slot.
+    let mut constant = None;
     for one in instructions(file, function) {
         let offset = one.memory_displacement32() as i32;
         let is_load = one.mnemonic() == Mnemonic::Mov && one.op1_kind() == OpKind::Memory;
+        if let Some((register, fixed)) = constant.take()
+            && is_load
+            && (one.segment_prefix(), one.memory_base()) == (Register::FS, register)
+        {
+            return Some(ThreadLocalAccess::Fixed(offset.checked_add(fixed)?));
+        }
+        if one.mnemonic() == Mnemonic::Mov && one.op1_kind() == OpKind::Immediate32to64 {
+            constant = Some((one.op0_register(), one.immediate32() as i32));
+        }
         match (slot, one.memory_base()) {
             (_, Register::None) if is_load && one.segment_prefix() == Register::FS => {
                 if offset < 0 {
@@ -82,7 +93,8 @@ mod tests {
     #[test]
     fn each_model_of_thread_local_storage_is_found() {
         use ThreadLocalAccess::{Fixed, ModuleIn, OffsetIn};
-        let models: [(&[u8], _); 4] = [
+        let models: [(&[u8], _); 5] = [
+            (b"\x48\xc7\xc1\xb0\xff\xff\xff\x64\x48\x8b\x39", Fixed(-80)),
             (b"\x64\x48\x8b\x04\x25\x28\0\0\0\x64\x48\x8b\x04\x25\xf0\xff\xff\xff", Fixed(-16)),
             (b"\x48\x8b\x05\x09\0\0\0\x64\x48\x8b\x00", OffsetIn(LinkAddress(16), 0)),
             (b"\x48\x8d\x05\x09\0\0\0\xff\x10\x64\x48\x8b\x00", OffsetIn(LinkAddress(24), 0)),

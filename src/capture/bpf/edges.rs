@@ -8,6 +8,7 @@ use super::wire::Listed;
 use crate::capture::outside::StackReader;
 use crate::capture::{Event, Scheduling, Wait};
 use crate::process::{LiveMemory, ProcessMemory};
+use crate::runtime::go;
 use crate::units::Timestamp;
 
 /// Their stacks can wait: each is taken when its thread comes back, or at the end.
@@ -66,6 +67,13 @@ pub fn at_end(
 pub fn copy_user_stack(thread: &mut Listed, programs: &Programs, reader: &mut StackReader) {
     let Some(user) = &mut thread.stack.user else { return };
     user.memory = reader.read(thread.task, user.registers.sp(), Some(thread.thread_pointer));
+    if let Some(slot) = programs.goroutine_slot(thread.task.pid) {
+        let memory = LiveMemory::of(thread.task.pid);
+        let read = |sp| reader.read(thread.task, sp, Some(thread.thread_pointer));
+        if let Some(goroutine) = go::goroutine_of_thread(&memory, thread.thread_pointer, slot) {
+            go::add_other_stack(&memory, goroutine, user, read);
+        }
+    }
     if let Some(plan) = programs.script_plan(thread.task.pid) {
         let (memory, stack) =
             (LiveMemory::of(thread.task.pid), user.memory.extent_above(user.registers.sp()));

@@ -22,6 +22,7 @@ use crate::capture::perf_event::clock::Clock;
 use crate::capture::{CapturePlan, Event, HandlerId, Pacing, ProbeSettings};
 use crate::process::Scope;
 use crate::process::machine::Machine;
+use crate::runtime::threads::ThreadLocal;
 use crate::sys::bpf::{self, ProgramKind};
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::sys::walker::WalkerPlan;
@@ -277,6 +278,19 @@ impl Programs {
             .get(&pid.0, 0)
             .ok()
             .map(bytemuck::cast)
+    }
+
+    pub fn set_goroutine_slot(&mut self, pid: Pid, slot: Option<ThreadLocal>) -> Result<()> {
+        let mut slots = HashMap::<_, u32, [u64; 2]>::try_from(self.map("cgo_programs")?)?;
+        Ok(match slot {
+            Some(slot) => slots.insert(pid.0, bytemuck::cast::<_, [u64; 2]>(slot), 0),
+            None => slots.remove(&pid.0),
+        }?)
+    }
+
+    pub fn goroutine_slot(&self, pid: Pid) -> Option<ThreadLocal> {
+        let slots = HashMap::<_, u32, [u64; 2]>::try_from(self.object.map("cgo_programs").ok()?).ok()?;
+        slots.get(&pid.0, 0).ok().map(bytemuck::cast)
     }
 
     pub fn set_in_nmi(&mut self, in_nmi: bool) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::capture::{Event, EventKind, Reason, Scheduling, Wait};
 use crate::cursor::Cursor;
 use crate::sys::walker::ScriptEntry;
 use crate::units::{Address, Task, Timestamp, Weight};
-use crate::unwind::RawStack;
+use crate::unwind::{Parked, RawStack};
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -110,7 +110,8 @@ pub struct StackRecord {
     pub woken_tid: u32,
     pub reason: u32,
     pub flags: u32,
-    pub parked_sp: u64,
+    pub goroutine_sp: u64,
+    pub system_sp: u64,
     pub registers: native::SavedRegisters,
 }
 
@@ -125,7 +126,9 @@ impl StackRecord {
         user.script.truncate(if user.is_script_cut { 0 } else { usize::MAX });
         user.are_registers_unsaved = record.flags & REGISTERS_ARE_UNSAVED != 0;
         user.is_32_bit = native::is_32_bit(&record.registers);
-        user.parked_sp = (record.parked_sp != 0).then_some(Address(record.parked_sp));
+        let [goroutine, system] =
+            [record.goroutine_sp, record.system_sp].map(|sp| (sp != 0).then_some(Address(sp)));
+        user.parked = Parked { goroutine, system };
         stack.user.take_if(|_| record.flags & HAS_USER_STACK == 0);
         stack.kernel.extend(body.0.as_chunks().0.iter().map(|&word| Address(u64::from_le_bytes(word))));
         Some(record)

@@ -5,7 +5,7 @@ use crate::arch::Registers;
 use crate::capture::outside::StackReader;
 use crate::process::Inferior;
 use crate::runtime::Loaded;
-use crate::runtime::go::Goroutines;
+use crate::runtime::go::{self, Goroutines};
 use crate::units::{Address, Bytes};
 use crate::unwind::{Failure, StackMemory, Unwinder, UserStack};
 
@@ -38,9 +38,9 @@ impl<'a> StackCopier<'a> {
             stack.script =
                 plan.walk(&read, thread.thread_pointer.unwrap_or_default(), stack.memory.extent_above(sp));
         }
-        if let Some((parked, memory)) = self.goroutines.and_then(|all| all.left_by(thread.own_tid, sp)) {
-            stack.parked_sp = Some(parked);
-            stack.memory.extend(&memory);
+        if let Some(goroutine) = self.goroutines.and_then(|all| all.on_thread(thread.own_tid)) {
+            let memory = &*self.inferior.memory;
+            go::add_other_stack(memory, goroutine, &mut stack, |sp| self.from(thread, sp));
         }
         for _ in 0..MAX_OTHER_STACKS {
             let outcome =

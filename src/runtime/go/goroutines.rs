@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::threads::copy_stack;
 use crate::arch::{self, Register, Registers};
 use crate::elf::go::GoTable;
 use crate::elf::{Binary, SymbolTable};
@@ -144,20 +145,13 @@ impl<'a> Goroutines<'a> {
     }
 
     fn copy_stack(&self, goroutine: &Goroutine) -> Option<StackMemory> {
-        const MAX_STACK: Bytes = Bytes::mib(4);
-        let sp = Some(goroutine.registers.sp()).filter(|sp| goroutine.stack.contains(sp))?;
-        let length = goroutine.stack.end.0 - sp.0;
-        let mut memory = StackMemory::new(sp, &self.inferior.memory.bytes(sp.0, length.min(MAX_STACK.0))?);
-        memory.may_be_cut = length > MAX_STACK.0;
-        Some(memory)
+        copy_stack(&*self.inferior.memory, &goroutine.stack, goroutine.registers.sp())
     }
 
-    /// Gives the stack of the goroutine that a thread has left for its own stack, as it does to call C.
-    pub fn left_by(&self, thread: Tid, sp: Address) -> Option<(Address, StackMemory)> {
-        let goroutine = self
-            .read(*self.by_thread.get(&thread)?)
-            .filter(|one| self.thread_of(one) == thread && !one.stack.contains(&sp))?;
-        Some((goroutine.registers.sp(), self.copy_stack(&goroutine)?))
+    /// Returns the goroutine that a thread runs, or has left for its own stack, as it does to call C.
+    pub fn on_thread(&self, thread: Tid) -> Option<u64> {
+        let address = *self.by_thread.get(&thread)?;
+        (self.thread_of(&self.read(address)?) == thread).then_some(address)
     }
 
     /// Also returns how many would not hold still.

@@ -3,10 +3,12 @@
 mod critical_sections;
 mod goroutines;
 mod queues;
+mod threads;
 
 pub use self::critical_sections::{CriticalSections, Holding};
 pub use self::goroutines::Goroutines;
 pub use self::queues::{Awaited, package};
+pub use self::threads::{add_other_stack, goroutine_of_thread, goroutine_slot};
 use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Verdict, Vocabulary};
 
 const SCHEDULER: &[&str] = &[

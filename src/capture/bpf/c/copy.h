@@ -163,7 +163,8 @@ INLINE enum sent send_stack(void *program_context, u32 context, struct workspace
     struct stack_record *record = &space->record;
     struct extent *extent = &space->extent;
     space->piece.header = (struct header){RECORD_PIECE, context, time};
-    record->parked_sp = extent->parked_sp;
+    record->goroutine_sp = extent->goroutine_sp;
+    record->system_sp = extent->system_sp;
     record->flags |= extent->may_be_cut * MAY_BE_CUT;
     space->script.is_cut = false;
     // Only its walk tells how deep a script's stack is, so that comes before the native one is copied.

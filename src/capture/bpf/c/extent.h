@@ -2,6 +2,8 @@
 #pragma once
 #include "shared.h"
 
+#include "../../../runtime/threads.h"
+
 #define FIRST_GUESS (64ull << 10)
 // The kernel maps nothing else this near to the main stack.
 #define MAIN_STACK_ROOM (128ull << 20)
@@ -9,15 +11,18 @@
 // How far to copy where the top is unknown, for processes that have needed more than the first guess.
 MAP(guesses, BPF_MAP_TYPE_HASH, u32, u64, 1024);
 
+// Where the threads of a Go program that has C code keep their running goroutine.
+MAP(cgo_programs, BPF_MAP_TYPE_HASH, u32, struct thread_variable, 1024);
+
 struct span {
     u64 from, to;
 };
 
 struct extent {
     struct span running;
-    // The stack that the thread left for a signal stack, or for Go's system stack.
+    // The stack that the thread left for a signal stack, or the other of a goroutine's and the thread's.
     struct span left;
-    u64 parked_sp;
+    u64 goroutine_sp, system_sp;
     bool may_be_cut;
 };
 
@@ -49,35 +54,6 @@ VERIFIED_ONCE u64 current_goroutine(u64 thread)
     return 0;
 }
 
-INLINE bool go_extent(struct extent *extent, struct pt_regs *registers, u64 thread_pointer)
-{
-    struct goroutine g, system;
-    u64 sp = registers->sp, running = running_goroutine(registers, thread_pointer, 0);
-    if (!read_goroutine(&g, running) &&
-        !read_goroutine(&g, running = running_goroutine(registers, thread_pointer, 1)))
-        return false;
-    u64 system_address = user_word(g.thread);
-    if (!read_goroutine(&system, system_address) || system.thread != g.thread)
-        return false;
-    if (running != system_address && g.stack_low <= sp && sp < g.stack_high) {
-        extent->running.to = g.stack_high;
-        return true;
-    }
-    if (running != system_address) {
-        // A call to the vDSO borrows the system stack, and parks nothing.
-        extent->left = (struct span){g.stack_low, g.stack_high};
-    } else if (read_goroutine(&g, current_goroutine(g.thread)) && g.stack_low <= g.parked_sp &&
-               g.parked_sp < g.stack_high) {
-        extent->left = (struct span){g.parked_sp, g.stack_high};
-        extent->parked_sp = g.parked_sp;
-    }
-    if (sp < system.stack_low || sp >= system.stack_high)
-        return false;
-    // With cgo, the C frames that started the thread lie just above.
-    extent->running.to = system.stack_high + 256;
-    return true;
-}
-
 INLINE u64 top_of_stack(struct extent *extent, struct task_struct *task, u32 pid, u64 sp)
 {
     u64 main_top = task->mm->start_stack + 8, thread_pointer = task->THREAD_POINTER;
@@ -89,6 +65,52 @@ INLINE u64 top_of_stack(struct extent *extent, struct task_struct *task, u32 pid
     u64 *learnt = bpf_map_lookup_elem(&guesses, &pid);
     extent->may_be_cut = true;
     return sp + (learnt ? *learnt : FIRST_GUESS);
+}
+
+// A call from C to Go keeps the place at which the system stack was parked before, and that is close by.
+INLINE bool is_in_callback(u64 system_sp)
+{
+    return user_word(system_sp + CALLBACK_SAVED_SP) - system_sp + MAX_STACK_BYTES <= 2 * MAX_STACK_BYTES;
+}
+
+// Returns whether it has found the top of the running stack.
+INLINE bool go_extent(struct extent *extent, struct task_struct *task, u32 pid, struct pt_regs *registers)
+{
+    struct goroutine g, system;
+    struct thread_variable *cgo = bpf_map_lookup_elem(&cgo_programs, &pid);
+    u64 sp = registers->sp, running = goroutine_in_register(registers);
+    if (!read_goroutine(&g, running)) {
+        u64 offset =
+            !cgo ? GOROUTINE_SLOT : cgo->offset + (cgo->kind == TLS_FIXED ? 0 : user_word(cgo->slot));
+        running = task->THREAD_POINTER ? user_word(task->THREAD_POINTER + offset) : 0;
+        if (!read_goroutine(&g, running))
+            return false;
+    }
+    u64 system_address = user_word(g.thread);
+    if (!read_goroutine(&system, system_address) || system.thread != g.thread)
+        return false;
+    if (cgo && is_in_callback(system.parked_sp))
+        extent->system_sp = system.parked_sp;
+    if (running != system_address && g.stack_low <= sp && sp < g.stack_high) {
+        extent->running.to = g.stack_high;
+        if (extent->system_sp)
+            extent->left = (struct span){system.parked_sp, top_of_stack(extent, task, pid, system.parked_sp)};
+        return true;
+    }
+    if (running != system_address) {
+        // A call to the vDSO borrows the system stack, and parks nothing.
+        extent->left = (struct span){g.stack_low, g.stack_high};
+    } else if (read_goroutine(&g, current_goroutine(g.thread)) && g.stack_low <= g.parked_sp &&
+               g.parked_sp < g.stack_high) {
+        extent->left = (struct span){g.parked_sp, g.stack_high};
+        extent->goroutine_sp = g.parked_sp;
+    }
+    // Go only estimates the stack of a thread that C has made.
+    if (cgo || sp < system.stack_low || sp >= system.stack_high)
+        return false;
+    // Until a program is known to have C code, this leaves room for the frames that started the thread.
+    extent->running.to = system.stack_high + 256;
+    return true;
 }
 
 // A stack that cannot be whole is not worth a long copy.
@@ -108,7 +130,7 @@ INLINE void find_extent(struct extent *extent, struct task_struct *task, u32 pid
         u64 left = interrupted_sp(signal_top);
         extent->running.to = signal_top;
         extent->left = (struct span){left, left ? top_of_stack(extent, task, pid, left) : 0};
-    } else if (!go_extent(extent, registers, task->THREAD_POINTER)) {
+    } else if (!go_extent(extent, task, pid, registers)) {
         extent->running.to = top_of_stack(extent, task, pid, sp);
     }
     // A signal stack may be an array on the thread's own stack.

@@ -10,8 +10,10 @@
 
 INLINE bool is_32_bit(struct pt_regs *registers);
 INLINE u64 system_call_number(struct pt_regs *registers);
-// Returns what may be Go's `g`. There are two tries.
-INLINE u64 running_goroutine(struct pt_regs *registers, u64 thread_pointer, u32 try);
+// Returns what may be Go's `g`. Failing that, it is at GOROUTINE_SLOT from the thread pointer, unless the
+// program has other thread-local variables. `cgocallback` has the system stack's last place at
+// CALLBACK_SAVED_SP.
+INLINE u64 goroutine_in_register(struct pt_regs *registers);
 // This holds at a function's first instruction.
 INLINE u64 return_address_on_entry(u64 sp);
 // Tells whether a call that began further up the stack still has its return address.

@@ -164,7 +164,7 @@ struct stack_record {
     };
     u32 reason;
     u32 flags;
-    u64 parked_sp;
+    u64 goroutine_sp, system_sp;
     struct pt_regs regs;
     // Only the part in use is sent.
     u64 kernel[KERNEL_FRAMES];
