@@ -149,8 +149,11 @@ impl Known {
     }
 }
 
-/// Gives the objects that one refers to, with their types. Arrays and large tables are data, and are left out.
-fn held_by(memory: &dyn ProcessMemory, object: u64) -> Option<Vec<(Option<Holder>, (u64, u8))>> {
+/// An object with its type, and its holder unless no call could name that.
+type Held = (Option<Holder>, (u64, u8));
+
+/// Gives the objects that one refers to. Arrays and large tables are data, and are left out.
+fn held_by(memory: &dyn ProcessMemory, object: u64) -> Option<Vec<Held>> {
     const MAX_ENTRIES: u64 = 4096;
     const MAX_STACK_BYTES: u64 = 8 * 4096;
     let words = |start, count: u64| {
