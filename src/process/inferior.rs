@@ -38,7 +38,7 @@ impl Inferior {
         if let Err(error) = File::open(procfs::path(tid, "mem")) {
             bail!(
                 "cannot read the memory of process {pid}: {error}\n\
-                 That takes the same right as a debugger has. {}.",
+                 That takes the same right as a debugger has, or CAP_SYS_PTRACE. {}.",
                 super::rights::after_refusal("CAP_SYS_PTRACE")
             );
         }

@@ -69,8 +69,9 @@ impl PerfSource {
             .filter(|(counter, _)| !sees_kernel && (!counter.counts_user || counter.is_only_in_kernel()))
         {
             bail!(
-                "{} happens in the kernel, which this user may not see\nRun with sudo, or: sudo sysctl kernel.perf_event_paranoid=1",
-                counter.name
+                "{} happens in the kernel, which this user may not see\n{}, or: sudo sysctl kernel.perf_event_paranoid=1",
+                counter.name,
+                crate::process::rights::after_refusal("CAP_PERFMON")
             );
         }
         let counts_losses = is_accepted(|attr| attr.read_format |= u64::from(PERF_FORMAT_LOST));

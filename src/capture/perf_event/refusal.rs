@@ -9,6 +9,7 @@ use anyhow::{Error, anyhow};
 use super::attr;
 use crate::process::Scope;
 use crate::process::machine::Permissions;
+use crate::process::rights::after_refusal;
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::text::printable_path;
 use crate::units::Cpu;
@@ -27,15 +28,19 @@ pub fn explain(error: &io::Error, scope: &Scope, permissions: Permissions) -> Er
         }
         libc::EACCES | libc::EPERM if paranoid > 2 && !permissions.has_sys_admin => format!(
             "kernel.perf_event_paranoid is {paranoid}, which allows no profiling without CAP_SYS_ADMIN. \
-             Run with sudo, or: sudo sysctl kernel.perf_event_paranoid=2"
+             {}, or: sudo sysctl kernel.perf_event_paranoid=2",
+            after_refusal("CAP_SYS_ADMIN")
         ),
         libc::EACCES | libc::EPERM if !privileged && scope.processes().is_none() => format!(
-            "-a and --cgroup need privileges while kernel.perf_event_paranoid is {paranoid}. \
-             Run with sudo or CAP_PERFMON, or: sudo sysctl kernel.perf_event_paranoid=0"
+            "-a and --cgroup need privileges, such as CAP_PERFMON, while kernel.perf_event_paranoid is {paranoid}. \
+             {}, or: sudo sysctl kernel.perf_event_paranoid=0",
+            after_refusal("CAP_PERFMON")
         ),
         libc::EACCES | libc::EPERM if !privileged => {
-            "The target belongs to another user, has more privileges, or is not dumpable. Run with sudo, or with CAP_PERFMON."
-                .into()
+            format!(
+                "The target belongs to another user, has more privileges, or is not dumpable. It takes CAP_PERFMON. {}.",
+                after_refusal("CAP_PERFMON")
+            )
         }
         libc::EACCES | libc::EPERM => {
             "Privileges inside a user namespace do not count, and a security module such as SELinux \
@@ -44,7 +49,7 @@ pub fn explain(error: &io::Error, scope: &Scope, permissions: Permissions) -> Er
         }
         libc::EMFILE | libc::ENFILE => {
             "Plain capture needs a file for each thread on each CPU. Raise the hard limit (ulimit -Hn), \
-             or run with sudo and without --no-bpf."
+             or use assisted capture, which is the default for root."
                 .into()
         }
         libc::ENOSYS | libc::ENODEV | libc::ENOENT => {
