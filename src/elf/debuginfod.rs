@@ -118,11 +118,19 @@ fn remember_miss(path: &Path) {
     }
 }
 
+fn urls() -> String {
+    env::var("DEBUGINFOD_URLS").unwrap_or_default()
+}
+
+pub fn has_servers() -> bool {
+    !urls().trim().is_empty()
+}
+
 impl Debuginfod {
     pub fn from_environment() -> Self {
-        let urls = env::var("DEBUGINFOD_URLS").unwrap_or_default();
+        let urls = urls();
         let (servers, enforcing) = servers_by_policy(&urls);
-        let cache = shared_cache().filter(|_| !urls.trim().is_empty());
+        let cache = shared_cache().filter(|_| has_servers());
         Self { servers, asks_all_servers: enforcing.is_empty(), enforcing, cache, agent: None }
     }
 

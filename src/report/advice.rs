@@ -8,6 +8,7 @@ use crate::capture::bpf::MAX_STACK_BYTES;
 use crate::capture::perf::MAX_STACK_SIZE;
 use crate::capture::{Backend, to_use_bpf};
 use crate::diagnostic::Warning;
+use crate::elf::debuginfod;
 use crate::process::machine::{MORE_FILES, Machine};
 use crate::process::rights;
 use crate::runtime::Gap;
@@ -57,8 +58,7 @@ fn to_read_files(recording: &GraphRecording) -> Option<String> {
 
 /// Leaves out the ways that are in use already.
 pub fn to_find_symbols(has_debug_dirs: bool) -> String {
-    let has_servers = std::env::var_os("DEBUGINFOD_URLS").is_some_and(|urls| !urls.is_empty());
-    let others = match (has_servers, has_debug_dirs) {
+    let others = match (debuginfod::has_servers(), has_debug_dirs) {
         (false, false) => ", set DEBUGINFOD_URLS, or give --debug-dir",
         (false, true) => ", or set DEBUGINFOD_URLS",
         (true, false) => ", or give --debug-dir",

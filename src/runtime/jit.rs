@@ -13,7 +13,13 @@ const UNREAD: JitRuntime = JitRuntime {
     writes_snapshots: false,
     how_to_name: |_| None,
     frame_pointers: FramePointers::Unknown,
+    may_inline: |_| true,
 };
+
+/// V8 puts a sign for the tier after the kind of code: `*` for the top one, and `+` for Maglev.
+fn is_optimised_by_v8(name: &str) -> bool {
+    name.split_once(':').is_some_and(|(_, function)| function.starts_with(['*', '+']))
+}
 
 static RUNTIMES: [JitRuntime; 11] = [
     JitRuntime {
@@ -23,6 +29,7 @@ static RUNTIMES: [JitRuntime; 11] = [
         how_to_name: |pid| {
             unless_given(pid, "JavaScript functions have no names; start node", "--perf-basic-prof")
         },
+        may_inline: is_optimised_by_v8,
         frame_pointers: FramePointers::Kept,
         ..UNREAD
     },
@@ -39,6 +46,10 @@ static RUNTIMES: [JitRuntime; 11] = [
             advice: "Java stacks may lack callers; start java with -XX:+PreserveFramePointer, and for names run \
                      jcmd PID Compiler.perfmap while recording",
         }),
+        // A method has its result before its name, and its parameters after it. Stubs and the interpreter do not.
+        may_inline: |name| {
+            name.split_once('(').is_some_and(|(start, _)| start.contains(' ') && start.contains('.'))
+        },
         ..UNREAD
     },
     JitRuntime {
@@ -48,6 +59,7 @@ static RUNTIMES: [JitRuntime; 11] = [
         how_to_name: |pid| {
             unless_given(pid, ".NET methods have no names; start it", "DOTNET_PerfMapEnabled=1")
         },
+        may_inline: |name| ["[Optimized", "[Tier1", "[PreJIT]"].iter().any(|tier| name.contains(tier)),
         frame_pointers: FramePointers::Kept,
         ..UNREAD
     },
@@ -58,9 +70,15 @@ static RUNTIMES: [JitRuntime; 11] = [
         ..UNREAD
     },
     JitRuntime { name: "PyPy", exports: &["pypy_main_startup"], ..UNREAD },
-    JitRuntime { name: "Erlang", files: &["beam"], ..UNREAD },
+    JitRuntime { name: "Erlang", files: &["beam"], may_inline: |_| false, ..UNREAD },
     JitRuntime { name: "Julia", files: &["libjulia", "libjulia-internal"], ..UNREAD },
-    JitRuntime { name: "Deno", files: &["deno"], frame_pointers: FramePointers::Kept, ..UNREAD },
+    JitRuntime {
+        name: "Deno",
+        files: &["deno"],
+        may_inline: is_optimised_by_v8,
+        frame_pointers: FramePointers::Kept,
+        ..UNREAD
+    },
     JitRuntime { name: "Bun", files: &["bun"], frame_pointers: FramePointers::Kept, ..UNREAD },
     JitRuntime { name: "Dart", files: &["dart", "dartvm"], frame_pointers: FramePointers::Kept, ..UNREAD },
     JitRuntime { name: "HHVM", files: &["hhvm"], ..UNREAD },

@@ -169,6 +169,12 @@ pub struct ScriptSample<'a> {
 }
 
 impl ScriptSample<'_> {
+    /// Generated code stores its place only before a call, so the innermost frame then has no current line.
+    fn is_in_generated_code(&self) -> bool {
+        let is_in_its_callers_frame = self.walked.generated.first().is_some_and(|&(_, is_leaf)| is_leaf);
+        is_in_its_callers_frame || matches!(self.frames.first(), Some(UserFrame::Jit(_)))
+    }
+
     fn entries(&self) -> Result<&[ScriptEntry], Gap> {
         const COPIED: u32 = 0;
         let entries = self.stack.script.split_first().filter(|(first, _)| first.kind == COPIED);

@@ -15,9 +15,17 @@ pub enum RawFrame {
         address: Address,
         is_shown: bool,
     },
-    Jit(JitId, JitEntry),
+    Jit {
+        jit: JitId,
+        entry: JitEntry,
+        is_leaf: bool,
+    },
     /// The runtime may yet log what is here.
-    UnloggedJit(JitId, Address),
+    UnloggedJit {
+        jit: JitId,
+        address: Address,
+        is_leaf: bool,
+    },
     /// The generated code above may have callers that the walk has passed over.
     HiddenCallers {
         jit: JitId,

@@ -16,7 +16,9 @@ pub fn find(
     const RECORD: u64 = 16;
     let is_code = |word: u64| map.locate(Address(word & stack.processor.code_mask(map.highest()))).is_some();
     let doubt = |&depth: &usize| {
-        let frame @ (RawFrame::Jit(jit, _) | RawFrame::UnloggedJit(jit, _)) = *leaf_first.get(depth)? else {
+        let frame @ (RawFrame::Jit { jit, .. } | RawFrame::UnloggedJit { jit, .. }) =
+            *leaf_first.get(depth)?
+        else {
             return None;
         };
         let &[Address(low), Address(high)] = walked.stack_pointers.get(depth..)?.first_chunk()?;

@@ -14,8 +14,8 @@ use crate::diagnostic::Warning;
 use crate::elf::{Binary, Copied, Elf};
 use crate::process::jit::{Jit, JitId};
 use crate::profile::{
-    Frame, FrameId, FrameKind, LabelTable, NodeId, Object, SourceLine, Tree, only_scripts,
-    with_distinct_names,
+    Frame, FrameId, FrameKind, LabelTable, NodeId, Object, SourceLine, Tree, UNRECORDED_INLINING,
+    only_scripts, with_distinct_names,
 };
 use crate::runtime::unread::Unread;
 use crate::runtime::vocabulary;
@@ -294,12 +294,12 @@ impl Assembler<'_> {
                 let kinds = [FrameKind::Native].into_iter().chain(std::iter::repeat(FrameKind::Inlined));
                 return Ok(places.iter().zip(kinds).map(|(place, kind)| frame_at(place, kind)).collect());
             }
-            RawFrame::Jit(id, _) | RawFrame::UnloggedJit(id, _) => {
-                let &Jit { pid, runtime, ref symbols, .. } = self.jits.get(&id).ok_or_else(unknown)?;
+            RawFrame::Jit { jit, is_leaf, .. } | RawFrame::UnloggedJit { jit, is_leaf, .. } => {
+                let &Jit { pid, runtime, ref symbols, .. } = self.jits.get(&jit).ok_or_else(unknown)?;
                 let symbols = symbols.read().unwrap_or_else(PoisonError::into_inner);
                 let entry = match *frame {
-                    RawFrame::UnloggedJit(_, address) => symbols.find(address, Timestamp::END_OF_TIME),
-                    RawFrame::Jit(_, entry) => Some(entry),
+                    RawFrame::UnloggedJit { address, .. } => symbols.find(address, Timestamp::END_OF_TIME),
+                    RawFrame::Jit { entry, .. } => Some(entry),
                     _ => None,
                 };
                 let gap = || {
@@ -315,7 +315,10 @@ impl Assembler<'_> {
                 if let Some(chain) = inline_chain(name) {
                     return Ok(chain.map(|method| Frame::new(method, FrameKind::Jit)).collect());
                 }
-                Frame::new(name, FrameKind::Jit)
+                // A log has one name for all that is inlined in a function.
+                let is_in_doubt = is_leaf && runtime.is_some_and(|runtime| (runtime.may_inline)(name));
+                let names = [name].into_iter().chain(is_in_doubt.then_some(UNRECORDED_INLINING));
+                return Ok(names.map(|name| Frame::new(name, FrameKind::Jit)).collect());
             }
         };
         Ok(vec![one])

@@ -32,8 +32,8 @@ impl UnreadMarks {
                 let is_read = self.is_read.entry((id, name)).or_insert_with(|| unread::is_read(name, binary));
                 (!*is_read).then_some(Unread::Interpreter(name))?
             }
-            RawFrame::Jit(id, _) | RawFrame::UnloggedJit(id, _) if !has_name => {
-                Unread::Generated(jits.get(&id)?.runtime.filter(|runtime| !runtime.has_reader)?.name)
+            RawFrame::Jit { jit, .. } | RawFrame::UnloggedJit { jit, .. } if !has_name => {
+                Unread::Generated(jits.get(&jit)?.runtime.filter(|runtime| !runtime.has_reader)?.name)
             }
             RawFrame::HiddenCallers { jit, may_be_entering }
                 if may_be_entering || !jits.get(&jit)?.keeps_frame_pointers =>

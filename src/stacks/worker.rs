@@ -198,12 +198,16 @@ impl Worker {
             .as_ref()
             .map(|(id, symbols)| (*id, symbols.read().unwrap_or_else(PoisonError::into_inner)));
         self.leaf_first.clear();
-        self.leaf_first.extend(self.user_frames.iter().map(|frame| {
+        self.leaf_first.extend(self.user_frames.iter().enumerate().map(|(depth, frame)| {
+            let is_leaf = depth == 0;
             match (*frame, &jit) {
                 (UserFrame::File(binary, offset), _) => RawFrame::File(binary, offset),
-                (UserFrame::Jit(address), Some((id, symbols))) => symbols
-                    .find(address, pending.time)
-                    .map_or(RawFrame::UnloggedJit(*id, address), |entry| RawFrame::Jit(*id, entry)),
+                (UserFrame::Jit(address), &Some((jit, ref symbols))) => {
+                    match symbols.find(address, pending.time) {
+                        Some(entry) => RawFrame::Jit { jit, entry, is_leaf },
+                        None => RawFrame::UnloggedJit { jit, address, is_leaf },
+                    }
+                }
                 _ => RawFrame::Unmapped,
             }
         }));

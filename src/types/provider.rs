@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::elf::{Binary, Root, own_path};
+use crate::elf::{Binary, Root, debuginfod, own_path};
 use crate::text::{printable, printable_path};
 
 const SERVERS: [(&str, &str); 6] = [
@@ -30,11 +30,16 @@ pub fn where_to_get(binary: &Binary) -> String {
         .find(|(name, _)| id.starts_with(name))
         .map_or("a debuginfod server", |&(_, server)| server);
     let has_rpm = binary.root.open(Path::new("/usr/bin/rpm")).is_ok() && binary.path.starts_with("/usr");
+    let or_server = if debuginfod::has_servers() {
+        String::new()
+    } else {
+        format!(", or set DEBUGINFOD_URLS to {server}")
+    };
     match debian_package(binary) {
-        Some(package) if package == "libc6" => format!("Install libc6-dbg, or set DEBUGINFOD_URLS to {server}."),
-        Some(package) => format!("Install {package}-dbgsym, or set DEBUGINFOD_URLS to {server}."),
-        None if has_rpm => format!("Run dnf debuginfo-install {}, or set DEBUGINFOD_URLS to {server}.", printable_path(&binary.path)),
-        None => "Build it with -g, and give the directory of that build with --debug-dir, or its server in DEBUGINFOD_URLS.".into(),
+        Some(package) if package == "libc6" => format!("Install libc6-dbg{or_server}."),
+        Some(package) => format!("Install {package}-dbgsym{or_server}."),
+        None if has_rpm => format!("Run dnf debuginfo-install {}{or_server}.", printable_path(&binary.path)),
+        None => "Build it with -g, and give the directory of that build with --debug-dir, or put it on a debuginfod server.".into(),
     }
 }
 

@@ -60,6 +60,10 @@ fn node_is_named_from_either_log_and_asked_for_one() {
                 && stack.split(';').any(|frame| frame.contains("fibonacci") && frame.ends_with("_[j]"))
         };
         assert!(stacks.weight_where(is_named) > 0.1 * stacks.total(), "{flag}: {stacks:?}");
+        let leaves = stacks.lines.iter().filter_map(|(stack, _)| stack.rsplit(';').nth(1));
+        let unmarked = Vec::from_iter(leaves.filter(|leaf| leaf.contains(":*")));
+        assert!(unmarked.is_empty(), "optimised code has a guess for its self time: {unmarked:?}");
+        stacks.assert_share("[unrecorded inlining]_[j]", 0.1);
     }
     let node = lab.start(r#"node "$FIXTURES/programs/busy.js" 1"#);
     lab.profile(capture, &format!("-p {}", node.pid())).assert_says("start node with --perf-basic-prof");
@@ -73,7 +77,7 @@ fn the_native_frames_of_java_are_named_by_the_command_that_the_hint_gives() {
     let command = format!("jcmd {pid} Compiler.perfmap");
     lab.profile(capture, &format!("--frames native -p {pid} -t 2")).assert_says(&command);
     let folded = lab.profile(capture, &format!("--frames native -p {pid} -- {command}"));
-    folded.stacks().assert_share("JavaMain;*;int Busy.fibonacci(int)_[j]", 0.1);
+    folded.stacks().assert_share("JavaMain;*;int Busy.fibonacci(int)_[j];[unrecorded inlining]_[j]", 0.1);
 }
 
 fn go_has_names_and_lines_however_it_is_linked() {

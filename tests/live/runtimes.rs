@@ -175,6 +175,16 @@ fn the_running_line_is_shown_on_request() {
     }
 }
 
+fn a_function_that_runs_in_phps_generated_code_shows_its_first_line_and_no_stale_one() {
+    let lab = Lab::with_bpf();
+    for interpreter in Language::Php.versions().pop().into_iter().flat_map(Interpreter::tiers).skip(1) {
+        let stacks = attach(&lab, "-u --lines", &interpreter.handlers("split 9"));
+        let in_spin = stacks.weight_where(|stack| stack.contains(";spin ("));
+        let at_first_line = stacks.weight("spin (handlers.php:7)_[j]");
+        assert!(at_first_line > 0.95 * in_spin && in_spin > 1000.0, "{interpreter:?}: {stacks:?}");
+    }
+}
+
 /// Sends one request, as a web server would, and waits for its end.
 fn ask_fpm(lab: &Lab, query: &str) {
     let script = crate::support::fixture("programs/handlers.php").display().to_string();
@@ -343,6 +353,7 @@ crate::tests! {
     calls_from_c_are_interleaved_and_names_survive_a_moving_collection,
     code_that_is_freed_or_moved_never_gets_another_name,
     the_running_line_is_shown_on_request,
+    a_function_that_runs_in_phps_generated_code_shows_its_first_line_and_no_stale_one,
     short_requests_to_fpm_are_named_with_and_without_opcache,
     stripped_go_has_the_inlined_frames_that_its_debug_information_gives,
     the_doctor_names_the_runtime_and_says_whether_it_is_read,

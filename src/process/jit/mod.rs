@@ -43,6 +43,8 @@ pub struct JitRuntime {
     /// Returns `None` if it has no log, or has been told to write one already.
     pub how_to_name: fn(Pid) -> Option<String>,
     pub frame_pointers: FramePointers,
+    /// Tells from a name in its log whether that code comes from a compiler that inlines.
+    pub may_inline: fn(&str) -> bool,
 }
 
 pub enum FramePointers {

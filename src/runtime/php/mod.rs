@@ -183,11 +183,16 @@ impl Runtime for Php {
         calls: &mut Calls,
     ) -> Result<Option<Activity>, Gap> {
         let first_run = self.layout.map(|_| calls.runs.len()).ok_or(Gap::UnknownVersion)?;
+        let mut is_stale = sample.is_in_generated_code();
         for entry in sample.entries()? {
             match entry.kind {
                 FRAME => {
                     let function = || self.functions.get(sample, entry, |memory| function(memory, entry));
-                    let place = Place::Line(entry.place as u32);
+                    let place = if std::mem::take(&mut is_stale) {
+                        Place::Unknown
+                    } else {
+                        Place::Line(entry.place as u32)
+                    };
                     calls.add(
                         self.functions.label(sample, (entry.fingerprint, place), names, function),
                         names,

@@ -343,8 +343,7 @@ impl Runtime for Ruby {
         calls: &mut Calls,
     ) -> Result<Option<Activity>, Gap> {
         let (layout, first_run) = (self.layout.as_ref().ok_or(Gap::UnknownVersion)?, calls.runs.len());
-        // Compiled code stores its position only before a call.
-        let mut is_stale = matches!(sample.frames.first(), Some(UserFrame::Jit(_)));
+        let mut is_stale = sample.is_in_generated_code();
         for entry in filled_frames(layout, sample)? {
             let name = match entry.kind {
                 FRAME => {
