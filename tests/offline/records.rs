@@ -142,7 +142,7 @@ pub fn in_pieces(writer: u32, time: u64, stack: &[u64]) -> Vec<Vec<u8>> {
         .map(|(piece, index)| words(&[&[pair(0, writer), time, 0x1000 + 24 * index], piece].concat()));
     pieces
         .chain([words(
-            &[&[pair(1, writer), time, pair(7, writer), 2, 0, 0, 0, pair(0, 1), 0][..], &[0; 21], &[time]]
+            &[&[pair(1, writer), time, pair(7, writer), 2, 0, 0, 0, pair(0, 1), 0, 0][..], &[0; 21], &[time]]
                 .concat(),
         )])
         .collect()
