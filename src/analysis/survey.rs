@@ -123,14 +123,18 @@ impl Summary for SurveySummary {
             .heaviest_by(graph, |leaf, lock| (process_of(leaf), lock.name.clone()));
         graph.rewrite(quality, |stacks, leaf| {
             let Parts { sleeper, waker } = Parts::of(stacks, leaf);
+            let was_woken = waker.iter().any(|frame| frame.kind == FrameKind::Task);
+            let waker = waker.into_iter().filter(|frame| frame.kind != FrameKind::Kernel).cloned();
             let subject = sleeper.first().and_then(|frame| self.subjects.labelled(frame));
             let mut frames =
                 Vec::from_iter(sleeper[usize::from(subject.is_some())..].iter().rev().copied().cloned());
             match (locks.get(&leaf), subject.map(|subject| (subject, subject.argument))) {
                 (Some(lock), _) => {
                     frames.push(lock_frame(&lock.name));
-                    frames.extend(waker.into_iter().filter(|frame| frame.kind != FrameKind::Kernel).cloned());
+                    frames.extend(waker);
                 }
+                // Who ends a wait tells a queue for a resource from one for jobs.
+                (_, Some((_, Argument::Futex(_)))) if was_woken => frames.extend(waker),
                 (_, Some((subject, Argument::Descriptor(number))))
                     if sleeper.iter().any(|frame| takes_a_descriptor(frame)) =>
                 {

@@ -18,6 +18,8 @@ pub enum Cause {
     Lock,
     /// A wait for a resource, such as a pooled connection.
     Queue,
+    /// Several threads wait in one place, and nothing tells whether for a resource or for work.
+    QueueOrIdle,
     Disk,
     Network,
     Paging,
@@ -171,6 +173,7 @@ impl Reader {
             () if is_a_lock => Cause::Lock,
             () if purposes.idle.contains_key(&leaf) => Cause::Idle,
             () if purposes.queued.contains(&leaf) => Cause::Queue,
+            () if purposes.in_doubt.contains(&leaf) => Cause::QueueOrIdle,
             () => wait(&kernel, subject.as_deref()),
         };
         let own = self.own_code.stack(&user);

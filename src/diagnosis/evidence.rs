@@ -45,6 +45,7 @@ pub struct Program {
     pub connections: FxHashMap<Arc<str>, Connection>,
     pub hang: Option<Hang>,
     pub queued_goroutines: Vec<Queue>,
+    pub tasks: super::tasks::TaskQueues,
     /// Each of these has a time that only stands for its share of the page faults.
     pub page_faults: Vec<Spent>,
 }

@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod evidence;
 mod rules;
+pub mod tasks;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use syscalls::Sysno;
 
 use self::evidence::Program;
+pub use self::rules::doubts;
 use crate::units::Pid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use super::summary::Tone;
 use crate::capture::{Backend, to_use_bpf};
 use crate::diagnosis::activity::Cause;
 use crate::diagnosis::evidence::{Program, total};
-use crate::diagnosis::{Finding, Look};
+use crate::diagnosis::{Finding, Look, doubts};
 use crate::process::rights;
 use crate::profile::Conclusion;
 use crate::runtime::Activity;
@@ -62,6 +62,7 @@ impl Suggestions {
 /// Says what could not be looked at.
 pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
     const WORTH_SAYING: f64 = 0.1;
+    const MAX_OF_A_KIND: usize = 5;
     let capture = &recording.measurement.capture;
     let unknown: Duration =
         programs.iter().map(|program| total(program.spent_where(|one| one.cause == Cause::Unknown))).sum();
@@ -106,6 +107,8 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
     fixed
         .into_iter()
         .filter_map(|(applies, words)| applies.then_some(words))
+        .chain(programs.iter().flat_map(doubts).take(MAX_OF_A_KIND))
+        .chain(programs.iter().flat_map(|program| program.tasks.unseen.iter().cloned()).take(MAX_OF_A_KIND))
         .chain(on_inlining)
         .chain(scripts)
         .collect()

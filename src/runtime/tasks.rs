@@ -1,6 +1,8 @@
 //! Work that is on no thread, and how much of it could be read.
 
+use super::vocabulary::Call;
 use crate::profile::Frame;
+use crate::units::Address;
 use crate::unwind::UserStack;
 
 /// Work that is on no thread, such as a coroutine.
@@ -17,11 +19,20 @@ pub enum TaskStack {
     Native(Box<UserStack>),
 }
 
+/// A queue, a semaphore or the like, on which tasks wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Primitive {
+    pub kind: Call,
+    pub object: Address,
+}
+
 /// What one look at a runtime's tasks of one kind has found.
 pub struct TaskList {
     /// The kind, as in "no asyncio task is suspended".
     pub noun: &'static str,
     pub found: Vec<SuspendedTask>,
+    /// What each of `found` waits on, in the same order, if the runtime tells that.
+    pub awaited: Vec<Option<Primitive>>,
     /// How many more there were, which moved or ended while they were read.
     pub missed: u64,
     /// How many of those that were found lack some frames, which a marker stands for.
@@ -30,7 +41,7 @@ pub struct TaskList {
 
 impl TaskList {
     pub fn new(noun: &'static str, found: Vec<SuspendedTask>) -> Self {
-        Self { noun, found, missed: 0, partial: 0 }
+        Self { noun, found, awaited: Vec::new(), missed: 0, partial: 0 }
     }
 }
 

@@ -111,9 +111,19 @@ pub enum Call {
     Condition,
     Semaphore,
     Futex,
-    /// A script's library has these two.
+    /// A script's library has these three. An event is its kind of condition.
     Event,
     Queue,
+    /// A latch lets all its waiters go at once, and so hands nothing out.
+    Latch,
+}
+
+/// What a server does under a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Serving {
+    Request,
+    /// A response that is sent piece by piece may wait for news for as long as its client stays.
+    Stream,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,6 +195,11 @@ impl<T: Copy> Lexicon<T> {
 pub fn meaning(name: &str) -> Option<Meaning> {
     static ALL: LazyLock<Lexicon<Meaning>> =
         LazyLock::new(|| Lexicon::of(VOCABULARIES.iter().flat_map(|one| one.frames.iter().copied())));
+    ALL.find(name)
+}
+
+pub fn serving(name: &str) -> Option<Serving> {
+    static ALL: LazyLock<Lexicon<Serving>> = LazyLock::new(|| Lexicon::of(pools::SERVING.into_iter()));
     ALL.find(name)
 }
 

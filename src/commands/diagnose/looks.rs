@@ -22,7 +22,7 @@ use crate::text::printable_path;
 use crate::units::{Inode, Pid, Weight};
 
 /// No more of a program's processes than this are looked into.
-const MAX_PROCESSES: usize = 4;
+pub(super) const MAX_PROCESSES: usize = 4;
 
 pub struct Looks<'a> {
     pub stacks: StackOptions,
@@ -53,6 +53,8 @@ impl Looks<'_> {
             let processes = program.processes.keys().take(MAX_PROCESSES);
             program.queued_goroutines =
                 processes.filter_map(|&pid| self.goroutine_queues(pid)).flatten().collect();
+        } else {
+            program.tasks = self.task_queues(program);
         }
         add_connections(program);
     }

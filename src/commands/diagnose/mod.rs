@@ -3,6 +3,7 @@
 mod faults;
 mod goroutines;
 mod looks;
+mod tasks;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;

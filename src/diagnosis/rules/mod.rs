@@ -1,6 +1,7 @@
 //! Each rule is a pure function of one program's evidence. Its thresholds are beside it, and in `docs/reference/diagnose.md`.
 
 mod memory;
+mod queues;
 mod running;
 mod waiting;
 
@@ -8,14 +9,16 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use self::queues::doubts;
 use super::evidence::{Program, Spent, total};
 use super::{Finding, Kind, Look};
 use crate::text::percent;
 
-pub const ALL: [fn(&Program) -> Option<Finding>; 16] = [
+pub const ALL: [fn(&Program) -> Option<Finding>; 17] = [
     waiting::deadlock,
     waiting::lock,
     waiting::queue,
+    queues::tasks,
     waiting::goroutines,
     waiting::disk,
     waiting::network,

@@ -54,12 +54,9 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
         ),
         (
             Meaning::Wraps(Call::Event),
-            &[
-                "java.lang.Object.wait*",
-                "java.util.concurrent.locks.*$ConditionObject.await*",
-                "java.util.concurrent.CountDownLatch.await*",
-            ],
+            &["java.lang.Object.wait*", "java.util.concurrent.locks.*$ConditionObject.await*"],
         ),
+        (Meaning::Wraps(Call::Latch), &["java.util.concurrent.CountDownLatch.await*"]),
         (
             Meaning::Plumbing,
             &[

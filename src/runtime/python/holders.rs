@@ -72,7 +72,11 @@ fn lock_in(objects: &Objects<'_>, slot: u64) -> Option<u64> {
     ["_thread.lock", "_thread.RLock"].contains(&&*objects.type_of(lock)?.built_on).then_some(lock)
 }
 
-fn slots(objects: &Objects<'_>, frame: u64, count: u64) -> Option<impl Iterator<Item = u64> + use<>> {
+pub(super) fn slots(
+    objects: &Objects<'_>,
+    frame: u64,
+    count: u64,
+) -> Option<impl Iterator<Item = u64> + use<>> {
     const HEAP_FRAME_STACK: u8 = 64;
     let (layout, memory) = (objects.layout, objects.memory);
     let start = if layout.frames.has_heap_frames != 0 {
@@ -103,7 +107,7 @@ fn entered(objects: &Objects<'_>, frame: u64) -> Option<Vec<u64>> {
 }
 
 /// Returns how much of the value stack the innermost exception handler keeps. A `with` has one, from when it has been entered.
-fn kept_slots(objects: &Objects<'_>, frame: u64) -> Option<u64> {
+pub(super) fn kept_slots(objects: &Objects<'_>, frame: u64) -> Option<u64> {
     const EXCEPTION_TABLE: u8 = 40;
     const MAX_BLOCKS: u32 = 20;
     let (layout, memory, code) = (objects.layout, objects.memory, objects.code_of(frame));

@@ -35,7 +35,13 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
         (Meaning::Busy, &["*result (_base.py:*", "wait (_base.py:*", "as_completed (_base.py:*"]),
         (
             Meaning::Wraps(Call::Semaphore),
-            &["*acquire (threading.py:*", "Queue.put (queue.py:*", "put (queue.py:*"],
+            &[
+                "*acquire (threading.py:*",
+                "*acquire (locks.py:*",
+                "Queue.put (queue.py:*",
+                "put (queue.py:*",
+                "Queue.put (queues.py:*",
+            ],
         ),
         (Meaning::Calls(Call::Poll), &["Connection._recv (connection.py:*"]),
         (Meaning::Wraps(Call::Accept), &["*accept (socket.py:*"]),
@@ -54,8 +60,9 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
         ),
         (
             Meaning::Wraps(Call::Event),
-            &["Condition.wait* (threading.py:*", "Event.wait (threading.py:*", "wait (threading.py:*"],
+            &["Condition.wait* (threading.py:*", "Condition.wait* (locks.py:*", "wait (threading.py:*"],
         ),
+        (Meaning::Wraps(Call::Latch), &["Event.wait (threading.py:*", "Event.wait (locks.py:*"]),
         (
             Meaning::Plumbing,
             &["*select (selectors.py:*", "* (connection.py:*", "*__enter__ (synchronize.py:*"],

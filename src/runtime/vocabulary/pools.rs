@@ -1,6 +1,42 @@
 //! Where well-known servers and libraries wait for work, and where they make their callers queue for a resource.
 
-use super::{Call, Meaning, Vocabulary};
+use super::{Call, Meaning, Patterns, Serving, Vocabulary};
+
+pub const SERVING: [(Serving, Patterns); 2] = [
+    (
+        Serving::Request,
+        &[
+            // gunicorn, gevent, eventlet, waitress, cheroot and the standard library.
+            "*handle_request (gthread.py:*",
+            "*handle_request (sync.py:*",
+            "*handle_request (base_async.py:*",
+            "*handle_one_response (*wsgi.py:*",
+            "*execute (task.py:*",
+            "*respond (wsgi.py:*",
+            "*handle_one_request (server.py:*",
+            // Flask and Django under any server.
+            "*wsgi_app (app.py:*",
+            "*_get_response* (base.py:*",
+            // uvicorn, Starlette with the threads of its synchronous endpoints, aiohttp and Tornado.
+            "*run_asgi (h*_impl.py:*",
+            "run_endpoint_function (routing.py:*",
+            "WorkerThread.run (_asyncio.py:*",
+            "*_handle_request (web_protocol.py:*",
+            "*_execute (web.py:*",
+            // Puma and WEBrick.
+            "handle_request (re*.rb:*",
+            "service (httpserver.rb:*",
+            // Servlets, Jetty and the JDK's own server.
+            "ja*.servlet.http.HttpServlet.service*",
+            "org.eclipse.jetty.server.Server.handle*",
+            "com.sun.net.httpserver.Filter$Chain.doFilter*",
+        ],
+    ),
+    (
+        Serving::Stream,
+        &["_iter_encoded (response.py:*", "_next (concurrency.py:*", "*stream_response (responses.py:*"],
+    ),
+];
 
 /// Until Python 3.10, a method goes without its class.
 pub static VOCABULARY: Vocabulary = Vocabulary {
@@ -53,6 +89,10 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "*getconn (pool.py:*",
                 "*_get_conn (connectionpool.py:*",
                 "BlockingConnectionPool.get_connection (*",
+                // asyncpg, aiohttp and httpx.
+                "*_acquire_impl (pool.py:*",
+                "*_wait_for_available_connection (connector.py:*",
+                "*wait_for_connection (connection_pool.py:*",
                 // connection_pool and Active Record.
                 "checkout (connection_pool.rb:*",
                 "com.zaxxer.hikari.util.ConcurrentBag.borrow*",
@@ -69,6 +109,10 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "org.eclipse.jetty.util.BlockingArrayQueue.poll*",
                 "g_async_queue_*pop*",
             ],
+        ),
+        (
+            Meaning::Wraps(Call::Semaphore),
+            &["CapacityLimiter.acquire* (_asyncio.py:*", "Semaphore.acquire (_asyncio.py:*"],
         ),
         (
             Meaning::Plumbing,

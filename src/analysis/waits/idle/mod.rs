@@ -14,6 +14,9 @@ use crate::profile::{Frame, FrameId, NodeId, Tree};
 use crate::runtime::vocabulary::Call;
 use crate::units::Task;
 
+/// More than one thread waits, on average.
+const CROWD: f64 = 1.5;
+
 /// The stacks whose waits have a known purpose.
 #[derive(Default)]
 pub struct Purposes {
@@ -21,6 +24,8 @@ pub struct Purposes {
     pub idle: FxHashMap<NodeId, String>,
     /// These queue for a resource, such as a pooled connection, in the middle of their work.
     pub queued: FxHashSet<NodeId>,
+    /// These may do either.
+    pub in_doubt: FxHashSet<NodeId>,
 }
 
 impl Purposes {
@@ -64,25 +69,34 @@ impl Purposes {
         let in_turns = during_turns(&functions, &by_thread);
         for leaf in FxHashSet::from_iter(waits.iter().map(|&(_, leaf)| leaf)) {
             let Position { routine, place, wait, .. } = positions[&moved(leaf)];
-            let (Some(place), Some(Wait { asker, evidence, .. })) = (place, wait) else { continue };
+            let (Some(place), Some(Wait { call, asker, evidence, .. })) = (place, wait) else { continue };
             let siblings = &siblings[&routine];
             let may_be_held = || routine.is_some() && siblings.may_hold_a_pool();
             let is_held = || routine.is_some() && siblings.hold_a_pool();
+            let line = siblings.line_at(place);
+            // All the routines of a stripped program look alike.
+            let goes_round =
+                || line.is_fed_by_siblings() && is_held() && !is_nameless(functions.frame(asker));
             let (is_idle, is_queued) = match evidence {
                 _ if in_turns.contains(&moved(leaf)) => (false, false),
                 Evidence::KnownIdle | Evidence::IdleCall => (true, false),
+                Evidence::KnownPool | Evidence::InRequest => (false, true),
+                _ if goes_round() => (false, true),
                 // A lock lets one thread through at a time too, and so explains a whole number.
                 Evidence::InRoutine if siblings.contend_for_a_lock() => (true, false),
-                // All the routines of a stripped program look alike, so a sibling has to have been seen here.
+                // In a stripped program, a sibling has to have been seen here.
                 Evidence::InRoutine
                     if is_nameless(functions.frame(asker)) && !siblings.take_turns_at(place) =>
                 {
                     (true, false)
                 }
                 Evidence::InRoutine | Evidence::NearRoutine => (!may_be_held(), false),
-                Evidence::Deep => (false, is_held() && siblings.take_turns_at(place)),
-                Evidence::InTask => (false, is_held()),
-                Evidence::KnownPool => (false, true),
+                Evidence::Deep => {
+                    (false, is_held() && siblings.take_turns_at(place) && !line.is_fed_by_others())
+                }
+                Evidence::InTask => (false, is_held() && !line.is_fed_by_others()),
+                // One producer that waits for room is a stage of a pipeline.
+                Evidence::PermitInTask => (false, is_held() || line.length >= CROWD),
             };
             if is_idle {
                 let mut frames = functions.ancestry(asker).map(|node| functions.frame(node));
@@ -90,6 +104,8 @@ impl Purposes {
                 purposes.idle.insert(leaf, named.map(|frame| frame.name.to_string()).unwrap_or_default());
             } else if is_queued {
                 purposes.queued.insert(leaf);
+            } else if call != Some(Call::Poll) && line.length >= CROWD && !line.is_fed_by_others() {
+                purposes.in_doubt.insert(leaf);
             }
         }
         purposes
@@ -102,7 +118,10 @@ fn is_nameless(frame: &Frame) -> bool {
 
 impl Wait {
     fn may_be_for_work(self) -> bool {
-        !matches!(self.evidence, Evidence::Deep | Evidence::InTask | Evidence::KnownPool)
+        matches!(
+            self.evidence,
+            Evidence::KnownIdle | Evidence::IdleCall | Evidence::InRoutine | Evidence::NearRoutine
+        )
     }
 
     fn is_a_loop(self) -> bool {

@@ -17,6 +17,29 @@ pub struct Siblings {
     on_locks: f64,
     /// The time in each other place where they sleep.
     elsewhere: FxHashMap<NodeId, f64>,
+    lines: FxHashMap<NodeId, Line>,
+}
+
+/// The time in one place where they may be waiting for work, or queueing.
+#[derive(Clone, Copy, Default)]
+pub struct Line {
+    pub length: f64,
+    ended_by_siblings: f64,
+    ended_by_others: f64,
+}
+
+impl Line {
+    const MOSTLY: f64 = 4.0;
+
+    /// A resource comes back from the siblings that have used it.
+    pub fn is_fed_by_siblings(self) -> bool {
+        self.ended_by_siblings > Self::MOSTLY * self.ended_by_others
+    }
+
+    /// Jobs come from some other thread.
+    pub fn is_fed_by_others(self) -> bool {
+        self.ended_by_others > Self::MOSTLY * self.ended_by_siblings
+    }
 }
 
 impl Siblings {
@@ -26,11 +49,24 @@ impl Siblings {
 
     pub fn add_time(&mut self, position: &Position, time: f64) {
         match position.place {
-            Some(_) if position.wait.is_some() => self.queued += time,
+            Some(place) if position.wait.is_some() => {
+                self.queued += time;
+                let line = self.lines.entry(place).or_default();
+                line.length += time;
+                match position.waker {
+                    None => {}
+                    waker if waker == position.routine => line.ended_by_siblings += time,
+                    Some(_) => line.ended_by_others += time,
+                }
+            }
             Some(_) if position.is_for_a_lock => self.on_locks += time,
             Some(place) => *self.elsewhere.entry(place).or_default() += time,
             None => {}
         }
+    }
+
+    pub fn line_at(&self, place: NodeId) -> Line {
+        self.lines.get(&place).copied().unwrap_or_default()
     }
 
     /// While threads queue for a pool of N, just N others have its resources at every moment. The number of threads

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::profile::{Frame, FrameId, FrameKind, NodeId, Tree};
-use crate::runtime::vocabulary::{self, Call, Meaning, Verdict};
+use crate::runtime::vocabulary::{self, Call, Meaning, Serving, Verdict};
 
 #[derive(Clone, Copy, Default)]
 pub struct Position {
@@ -13,6 +13,8 @@ pub struct Position {
     pub place: Option<NodeId>,
     pub is_for_a_lock: bool,
     pub wait: Option<Wait>,
+    /// The routine of the thread that ended the wait, where the stack has that thread's too.
+    pub waker: Option<FrameId>,
 }
 
 /// A wait of a kind in which threads wait for work, or queue for a resource.
@@ -40,19 +42,24 @@ pub enum Evidence {
     Deep,
     /// A pool of threads is running a task, or the call counts out permits.
     InTask,
+    /// Both of those are so.
+    PermitInTask,
+    /// A known server is handling a request.
+    InRequest,
     /// The library is known to hand out resources here.
     KnownPool,
 }
 
 pub struct Classifier<'a> {
     stacks: &'a Tree<Frame>,
-    meanings: FxHashMap<FrameId, (Option<Meaning>, bool)>,
+    meanings: FxHashMap<FrameId, (Option<Meaning>, Option<Serving>, bool)>,
 }
 
 struct Step<'a> {
     node: NodeId,
     frame: &'a Frame,
     meaning: Option<Meaning>,
+    serving: Option<Serving>,
     takes_a_lock: bool,
 }
 
@@ -64,6 +71,7 @@ struct UserFrames<'a> {
     is_runnable: bool,
     /// Under a script, the native frames are the interpreter's, or those of a library that the script uses.
     is_in_script: bool,
+    waker: Option<FrameId>,
 }
 
 impl Step<'_> {
@@ -94,6 +102,7 @@ impl<'a> Classifier<'a> {
             is_for_a_lock: frames.steps.iter().any(|step| step.takes_a_lock)
                 || vocabulary::built_lock(&names).is_some(),
             wait: frames.wait(&names),
+            waker: frames.waker,
         }
     }
 
@@ -102,20 +111,31 @@ impl<'a> Classifier<'a> {
         for node in stacks.ancestry(leaf) {
             let frame = stacks.frame(node);
             match frame.kind {
-                _ if &*frame.name == Frame::WAKER_FOLLOWS => found = UserFrames::default(),
+                _ if &*frame.name == Frame::WAKER_FOLLOWS => {
+                    // A waker's stack is upside down.
+                    found.steps.reverse();
+                    let waker = found.routine().map(|step| stacks.frame_id(step.node));
+                    found = UserFrames { waker, ..UserFrames::default() };
+                }
                 FrameKind::Runnable => found.is_runnable = true,
                 FrameKind::Kernel => found.is_in_futex |= frame.name.contains("futex"),
                 FrameKind::Task => {}
                 _ => {
-                    let look_up =
-                        || (vocabulary::meaning(&frame.name), vocabulary::lock(&frame.name).is_some());
-                    let (meaning, takes_a_lock) =
+                    let name = &frame.name;
+                    let look_up = || {
+                        (
+                            vocabulary::meaning(name),
+                            vocabulary::serving(name),
+                            vocabulary::lock(name).is_some(),
+                        )
+                    };
+                    let (meaning, serving, takes_a_lock) =
                         *self.meanings.entry(stacks.frame_id(node)).or_insert_with(look_up);
-                    found.steps.push(Step { node, frame, meaning, takes_a_lock });
+                    found.steps.push(Step { node, frame, meaning, serving, takes_a_lock });
+                    found.is_in_script |= frame.kind == FrameKind::Jit;
                 }
             }
         }
-        found.is_in_script = found.steps.iter().any(Step::is_script);
         found
     }
 }
@@ -181,6 +201,7 @@ impl<'a> UserFrames<'a> {
     fn evidence(&self, asker: usize, call: Call, is_wrapped: bool) -> Option<Evidence> {
         let callers = &self.steps[asker..];
         let is_in_task = callers.iter().any(Step::runs_tasks);
+        let is_in_request = callers.iter().find_map(|step| step.serving) == Some(Serving::Request);
         let functions = Vec::from_iter(callers.iter().filter(|step| self.is_a_function(step)));
         let named = functions.iter().filter(|step| step.meaning.is_none()).count();
         // A script's library brings the queue, while a native program has a function of its own for that.
@@ -194,6 +215,8 @@ impl<'a> UserFrames<'a> {
             // A function that a thread's loop calls may poll for an answer.
             Call::Poll if functions.len() > 1 || is_in_task || !is_whole(callers) => return None,
             _ if self.has(Meaning::Pool) => Evidence::KnownPool,
+            _ if is_in_request && call != Call::Latch => Evidence::InRequest,
+            Call::Semaphore if is_in_task => Evidence::PermitInTask,
             _ if is_in_task || call == Call::Semaphore => Evidence::InTask,
             _ if !is_whole(callers) || !is_near => Evidence::Deep,
             _ if functions.len() > 1 => Evidence::NearRoutine,

@@ -3,11 +3,13 @@
 mod asyncio;
 mod awaits;
 mod greenlets;
+mod primitives;
 mod registry;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use self::primitives::Primitives;
 use super::code::Code;
 use super::objects::Objects;
 use crate::process::{Inferior, PageCache};
@@ -36,6 +38,7 @@ enum Link {
     Python {
         code: u64,
         instruction: u64,
+        frame: FrameAddress,
     },
     /// A coroutine that Cython has compiled has this name.
     Compiled(String),
@@ -45,6 +48,16 @@ enum Link {
     Opaque(String),
     /// The callers are unknown.
     Truncated,
+}
+
+/// A task that has come round to the same instruction in a new frame still reads the same.
+#[derive(Clone, Copy, Eq)]
+struct FrameAddress(u64);
+
+impl PartialEq for FrameAddress {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 struct Kind {
@@ -85,6 +98,7 @@ fn read_all(inferior: &Inferior, objects: &Objects<'_>, kind: &Kind, mut address
     addresses.sort_unstable();
     addresses.dedup();
     let (mut list, mut codes) = (TaskList::new(kind.noun, Vec::new()), FxHashMap::default());
+    let (mut found, mut primitives) = (Vec::new(), Primitives::default());
     let memory = PageCache::new(&*inferior.memory);
     let objects = objects.through(&memory);
     for batch in addresses.chunks(BATCH) {
@@ -105,12 +119,13 @@ fn read_all(inferior: &Inferior, objects: &Objects<'_>, kind: &Kind, mut address
                         let Some(frames) = frames(&objects, links, &mut codes) else { return true };
                         let is_a_gap = |link: &Link| matches!(link, Link::Opaque(_) | Link::Truncated);
                         list.partial += u64::from(links.iter().any(is_a_gap));
-                        list.found.push(SuspendedTask {
+                        let task = SuspendedTask {
                             kind: kind.name,
                             id: std::mem::take(id),
                             state: kind.state.into(),
                             stack: TaskStack::Named(frames),
-                        });
+                        };
+                        found.push((task, primitives.awaited(&objects, links)));
                         false
                     }
                 }
@@ -118,7 +133,8 @@ fn read_all(inferior: &Inferior, objects: &Objects<'_>, kind: &Kind, mut address
         }
         list.missed += unsettled.len() as u64;
     }
-    list.found.sort_by(|one, other| (one.id.len(), &one.id).cmp(&(other.id.len(), &other.id)));
+    found.sort_by(|(one, _), (other, _)| (one.id.len(), &one.id).cmp(&(other.id.len(), &other.id)));
+    (list.found, list.awaited) = found.into_iter().unzip();
     list
 }
 
@@ -132,7 +148,7 @@ fn frames(
     let mut frames = Vec::new();
     for link in links.iter().rev() {
         frames.extend(match link {
-            &Link::Python { code, instruction } => match known.get(&[code, instruction]) {
+            &Link::Python { code, instruction, .. } => match known.get(&[code, instruction]) {
                 Some(frame) => frame.clone(),
                 None => {
                     let Objects { layout, memory, .. } = *objects;
@@ -155,6 +171,10 @@ impl Objects<'_> {
         let instruction = self.memory.word(frame, self.layout.frames.instruction);
         // Until 3.10 the field has 32 bits.
         let mask = if self.layout.frames.has_heap_frames != 0 { u32::MAX.into() } else { u64::MAX };
-        Link::Python { code: self.code_of(frame), instruction: instruction & mask }
+        Link::Python {
+            code: self.code_of(frame),
+            instruction: instruction & mask,
+            frame: FrameAddress(frame),
+        }
     }
 }
