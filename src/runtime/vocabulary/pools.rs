@@ -1,6 +1,6 @@
 //! Where well-known servers and libraries wait for work, and where they make their callers queue for a resource.
 
-use super::{Call, Meaning, Patterns, Serving, Vocabulary};
+use super::{Call, Chore, Meaning, Patterns, Serving, Vocabulary};
 
 pub const SERVING: [(Serving, Patterns); 2] = [
     (
@@ -135,5 +135,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
         "org.apache.commons.dbcp2.*",
         "org.apache.tomcat.jdbc.*",
     ],
+    // A worker of gunicorn's waits for the first bytes of one client.
+    chores: &[(Chore::PollingAlone, &["*wait_for_data (gthread.py:*"])],
     ..Vocabulary::EMPTY
 };

@@ -209,6 +209,7 @@ impl<'a> UserFrames<'a> {
         Some(match call {
             Call::Signal => Evidence::KnownIdle,
             Call::Join if is_in_task => return None,
+            Call::EventQueue | Call::Join if is_in_request => return None,
             Call::EventQueue | Call::Accept | Call::Join => Evidence::IdleCall,
             _ if self.is_in_script && !is_wrapped => return None,
             Call::Futex => return None,

@@ -110,6 +110,25 @@ fn a_task_never_waits_for_work() {
 }
 
 #[test]
+fn a_request_queues_though_nobody_holds_the_resource() {
+    let request = "_worker (thread.py:69)_[j];ThreadWorker.handle_request (gthread.py:1)_[j]";
+    let under = |rest: &str| purposes(&[(FOUR, 4.0, &format!("{request};view (a.py:1)_[j];{rest}"))]);
+    assert_eq!(under(PYTHON_QUEUE), [Queued]);
+    assert_eq!(under(&format!("_iter_encoded (response.py:1)_[j];news (a.py:5)_[j];{PYTHON_QUEUE}")), [Kept]);
+    assert_eq!(under("Event.wait (threading.py:1)_[j];Condition.wait (threading.py:9)_[j];sem_wait"), [Kept]);
+    assert_eq!(under("epoll_wait"), [Kept]);
+}
+
+#[test]
+fn a_resource_comes_back_from_a_sibling_and_a_job_from_another_thread() {
+    let woken_by = |waker: &str| {
+        let wait = format!("start_thread;worker;pthread_cond_wait;--;pthread_cond_signal;{waker};start_thread");
+        purposes(&[(FOUR, 3.0, &wait), (FOUR, 1.0, "start_thread;worker;read")])[0]
+    };
+    assert_eq!([woken_by("give_back;worker"), woken_by("give_back;listener")], [Queued, Kept]);
+}
+
+#[test]
 fn what_is_known_to_wait_for_work_is_idle() {
     for stack in [
         "[truncated];epoll_wait",
