@@ -174,6 +174,8 @@ for_each_processor! {
         pub fn after_stack_check(file, function: &Range<LinkAddress>) -> LinkAddress;
         /// Returns the place and the target of each call that names its target, in order of address.
         pub fn direct_calls(file, function: &Range<LinkAddress>) -> Vec<(LinkAddress, LinkAddress)>;
+        /// Sums up a function's instructions, without the addresses in them.
+        pub fn code_digest(file, function: &Range<LinkAddress>) -> u32;
         pub fn data_references(file, function: &Range<LinkAddress>) -> Vec<LinkAddress>;
         /// The function must do nothing else.
         pub fn constant_returned(file, function: &Range<LinkAddress>) -> Option<u32>;

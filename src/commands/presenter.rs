@@ -7,6 +7,7 @@ use crate::diagnostic::Warning;
 use crate::format::{Document, Style};
 use crate::profile::{
     About, Comparison, Frame, Pair, Profile, Timeline, Timing, Tree, Unit, View, with_comparable_names,
+    with_comparable_namesakes,
 };
 use crate::report::summary::Tone;
 use crate::report::{Console, summary};
@@ -87,8 +88,8 @@ impl Presenter {
         // Code moves between builds, so only the names can be compared.
         let comparable = |frame: &Frame| Frame::new(frame.label(self.style.lines), frame.kind);
         let wholes = stacks.as_ref().map(Tree::total);
-        let stacks =
-            with_comparable_names(stacks.map(|stacks| self.view.apply(stacks, None).map(comparable)));
+        let stacks = stacks.map(|stacks| self.view.apply(stacks, None).map(comparable));
+        let stacks = with_comparable_names(with_comparable_namesakes(stacks));
         let shown = stacks.before.total() + stacks.after.total();
         let both = Comparison::new(unit, stacks, wholes, is_normalised);
         Comparison {

@@ -18,6 +18,47 @@ pub fn function_name(symbol: &[u8]) -> String {
     printable(demangled(symbol).as_deref().unwrap_or(symbol))
 }
 
+/// Returns the symbol without its suffixes, if it is that of a function in C++.
+pub fn cpp_symbol(symbol: &[u8]) -> Option<String> {
+    let symbol = without_suffixes(str::from_utf8(symbol).ok()?);
+    (symbol.starts_with("_Z") && !is_rust(symbol)).then(|| symbol.into())
+}
+
+/// The name of a function in C++, with its parameters and qualifiers.
+pub fn with_parameters(symbol: &str) -> Option<String> {
+    let mut name = Bounded::default();
+    Symbol::new(symbol)
+        .ok()?
+        .structured_demangle(&mut name, &DemangleOptions::new().no_return_type())
+        .ok()?;
+    Some(printable(name.text))
+}
+
+/// Tells whether all the code of a source function, in one file's object code, has this symbol and no other. That is not
+/// so of the compiler's copies and parts, of constructors, or of the instances of a template or a generic function.
+pub fn is_sole_copy(symbol: &[u8]) -> bool {
+    const COMMON: [&str; 4] = ["std::", "core::", "alloc::", "__gnu_cxx::"];
+    let text = String::from_utf8_lossy(symbol);
+    let text = text.split_once('@').map_or(&*text, |(name, _version)| name);
+    let is_renamed = [".llvm.", ".lto_priv."].iter().any(|suffix| {
+        text.split_once(suffix)
+            .is_some_and(|(name, rest)| name == without_suffixes(text) && !rest.contains('.'))
+    });
+    if without_suffixes(text) != text && !is_renamed {
+        return false;
+    }
+    let Some(name) = demangled(without_suffixes(text)) else { return true };
+    if name.contains('<') || COMMON.iter().any(|start| name.starts_with(start)) {
+        return false;
+    }
+    let mut scopes = name.rsplit("::");
+    let (function, class) = (scopes.next(), scopes.next());
+    match is_rust(without_suffixes(text)) {
+        true => function == Some("{{closure}}"),
+        false => function.map(|function| function.trim_start_matches('~')) != class,
+    }
+}
+
 /// Finishes a name that another tool has left mangled, and keeps what that tool has put around it, as in
 /// ``app`_Z4workv`` or `_Z4workv (work.cc:7)`. Returns `None` for any other name.
 pub fn in_frame(name: &str) -> Option<String> {

@@ -56,7 +56,7 @@ impl SectionHeader {
         self.address..LinkAddress(self.address.0.saturating_add(self.size.0))
     }
 
-    fn is_packed(&self) -> bool {
+    pub fn is_packed(&self) -> bool {
         self.flags & u64::from(elf::SHF_COMPRESSED) != 0
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Identity, Mark};
 use crate::text::printable;
 use crate::units::FileOffset;
 
@@ -11,9 +12,10 @@ use crate::units::FileOffset;
 pub struct Frame {
     pub name: Arc<str>,
     pub kind: FrameKind,
-    /// These two are behind pointers, since a file may have a million frames with neither.
+    /// These three are behind pointers, since a file may have a million frames with none.
     pub source: Option<Arc<SourceLine>>,
     pub code: Option<CodePlace>,
+    pub identity: Option<Arc<Identity>>,
 }
 
 pub type CodePlace = Arc<(Arc<Object>, FileOffset)>;
@@ -64,7 +66,12 @@ impl Frame {
     pub const WAKER_FOLLOWS: &str = "--";
 
     pub fn new(name: impl Into<Arc<str>>, kind: FrameKind) -> Self {
-        Self { name: name.into(), kind, source: None, code: None }
+        Self { name: name.into(), kind, source: None, code: None, identity: None }
+    }
+
+    /// The mark is shown only if another function has this name.
+    pub fn marked(self, mark: Option<Mark>) -> Self {
+        Self { identity: mark.map(|mark| Identity::Script(mark).into()), ..self }
     }
 
     /// Stands for frames that are there, or may be, and that were not read.

@@ -45,7 +45,7 @@ fn split_at_line(frame: &Frame) -> Option<(&str, &str)> {
 }
 
 /// Gives the base name, then that with its directory, and so on to the whole path.
-fn endings(path: &str) -> impl Iterator<Item = &str> {
+pub(super) fn endings(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(slash, _)| &path[slash + 1..]).chain([path])
 }
 
@@ -108,12 +108,16 @@ pub fn with_comparable_names(stacks: Pair<Tree<Frame>>) -> Pair<Tree<Frame>> {
             renamed.extend(shorter.map(|path| (frame.name.clone(), located.name_with(path))));
         }
     }
-    if renamed.is_empty() {
+    self::renamed(stacks, &renamed)
+}
+
+pub(super) fn renamed(stacks: Pair<Tree<Frame>>, names: &FxHashMap<Arc<str>, Arc<str>>) -> Pair<Tree<Frame>> {
+    if names.is_empty() {
         return stacks;
     }
     stacks.map(|stacks| {
         stacks.map(|frame| Frame {
-            name: renamed.get(&frame.name).unwrap_or(&frame.name).clone(),
+            name: names.get(&frame.name).unwrap_or(&frame.name).clone(),
             ..frame.clone()
         })
     })

@@ -5,6 +5,7 @@ use std::io;
 
 use regex::Regex;
 
+use super::namesakes::with_namesakes_apart;
 use super::{Frame, FrameKind, MemoryLimit, NodeId, Tally, Timeline, Tree, with_distinct_names};
 use crate::units::{Bytes, Weight};
 
@@ -24,6 +25,10 @@ impl View {
             timeline.iter_mut().for_each(|timeline| timeline.move_stacks(|node, _| to(node)));
         };
         if let Some((renamed, moved)) = with_distinct_names(&stacks, |_| true) {
+            track(&|node| Some(moved(node)));
+            stacks = renamed;
+        }
+        if let Some((renamed, moved)) = with_namesakes_apart(&stacks) {
             track(&|node| Some(moved(node)));
             stacks = renamed;
         }

@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::cache::Cache;
+use super::cache::{Cache, CodeKey};
 use super::{Freed, Names, ScriptSample};
 use crate::process::ProcessMemory;
-use crate::profile::{Frame, FrameKind, LabelId};
+use crate::profile::{Frame, FrameKind, LabelId, Mark};
 use crate::sys::walker::ScriptEntry;
 use crate::text::printable;
 use crate::units::{Address, Bytes};
@@ -21,6 +21,7 @@ pub struct Function {
     /// A function that is written in C has none.
     pub file: Option<String>,
     pub first_line: u32,
+    pub mark: Option<Mark>,
     /// These are positions in its code, in order, each with the line that starts there.
     pub lines: Vec<(u32, u32)>,
 }
@@ -39,7 +40,7 @@ impl Function {
     }
 
     pub fn in_file(name: String, file: String, first_line: u32) -> Self {
-        Self { name, file: Some(file), first_line, lines: Vec::new() }
+        Self { name, file: Some(file), first_line, ..Self::default() }
     }
 
     pub fn frame(&self, place: Place) -> Frame {
@@ -55,6 +56,7 @@ impl Function {
                 .map(|&(_, line)| line),
         };
         Frame::script(&self.name, file, line.filter(|&line| line > 0).unwrap_or(self.first_line))
+            .marked(self.mark)
     }
 
     fn size(&self) -> Bytes {
@@ -65,13 +67,14 @@ impl Function {
 /// They are kept by fingerprint alone, so one that moves, or is compiled anew for each request, is read only once.
 pub struct Functions {
     known: Cache<u64, Function>,
+    marks: Cache<CodeKey, Mark>,
     /// Tells them from those of another process.
     serial: u64,
 }
 
 impl Default for Functions {
     fn default() -> Self {
-        Self { known: Cache::default(), serial: fastrand::u64(..) }
+        Self { known: Cache::default(), marks: Cache::default(), serial: fastrand::u64(..) }
     }
 }
 
@@ -93,9 +96,35 @@ impl Functions {
     pub fn label(
         &self,
         sample: &ScriptSample<'_>,
-        (fingerprint, place): (u64, Place),
+        key: (u64, Place),
         names: &mut Names,
         function: impl FnOnce() -> Result<Arc<Function>, Freed>,
+    ) -> Result<Option<LabelId>, Freed> {
+        self.remembered(sample, key, names, |place| Ok(function()?.frame(place)))
+    }
+
+    /// Labels a function whose fingerprint may be that of another on its line. Only the address of its `code` tells them
+    /// apart, and `mark` reads from there.
+    pub fn label_on_shared_line(
+        &self,
+        sample: &ScriptSample<'_>,
+        (fingerprint, code, place): (u64, Address, Place),
+        names: &mut Names,
+        function: impl FnOnce() -> Result<Arc<Function>, Freed>,
+        mark: impl FnOnce() -> Option<Mark>,
+    ) -> Result<Option<LabelId>, Freed> {
+        self.remembered(sample, (fingerprint ^ code.0, place), names, |place| {
+            let mark = self.marks.get((code, fingerprint), mark, |_| Bytes(0));
+            Ok(function()?.frame(place).marked(mark.ok().as_deref().copied()))
+        })
+    }
+
+    fn remembered(
+        &self,
+        sample: &ScriptSample<'_>,
+        (fingerprint, place): (u64, Place),
+        names: &mut Names,
+        frame: impl FnOnce(Place) -> Result<Frame, Freed>,
     ) -> Result<Option<LabelId>, Freed> {
         let place = if sample.lines { place } else { Place::Unknown };
         let number = match place {
@@ -103,7 +132,7 @@ impl Functions {
             Place::Line(line) => 1 << 32 | u64::from(line),
             Place::Position(position) => 2 << 32 | u64::from(position),
         };
-        names.remembered([self.serial, fingerprint, number], || Ok(Some(function()?.frame(place))))
+        names.remembered([self.serial, fingerprint, number], || frame(place).map(Some))
     }
 }
 

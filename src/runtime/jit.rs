@@ -1,5 +1,6 @@
 //! The runtimes that generate code. Most can log it, and then need no walker.
 
+use crate::demangle::java;
 use crate::elf::{Binary, SymbolTable};
 use crate::process::jit::{FramePointerFlag, FramePointers, JitRuntime};
 use crate::process::procfs::was_started_with;
@@ -14,6 +15,7 @@ const UNREAD: JitRuntime = JitRuntime {
     how_to_name: |_| None,
     frame_pointers: FramePointers::Unknown,
     may_inline: |_| true,
+    decode_name: None,
 };
 
 /// V8 puts a sign for the tier after the kind of code: `*` for the top one, and `+` for Maglev.
@@ -38,6 +40,7 @@ static RUNTIMES: [JitRuntime; 11] = [
         files: &["libjvm"],
         has_reader: true,
         writes_snapshots: true,
+        decode_name: Some(|name| java::stable_name(&java::from_modified_utf8(name)).into()),
         how_to_name: |pid| {
             Some(format!("Java methods lack names; while recording, run: jcmd {pid} Compiler.perfmap"))
         },

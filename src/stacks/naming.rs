@@ -14,7 +14,7 @@ use crate::diagnostic::Warning;
 use crate::elf::{Binary, Copied, Elf};
 use crate::process::jit::{Jit, JitId};
 use crate::profile::{
-    Frame, FrameId, FrameKind, LabelTable, NodeId, Object, SourceLine, Tree, UNRECORDED_INLINING,
+    Frame, FrameId, FrameKind, Identity, LabelTable, NodeId, Object, SourceLine, Tree, UNRECORDED_INLINING,
     only_scripts, with_distinct_names,
 };
 use crate::runtime::unread::Unread;
@@ -103,6 +103,11 @@ impl UnnamedStacks {
             names: &names,
             jits,
             objects: files.map(|(&id, file)| (id, describe(&file.binary).into())).collect(),
+            libraries: names
+                .files
+                .iter()
+                .filter_map(|(&id, file)| Some((id, library_name(&file.binary)?)))
+                .collect(),
             is_traced,
             stacks: Tree::default(),
             in_wakers: FxHashSet::default(),
@@ -165,6 +170,7 @@ struct Assembler<'a> {
     jits: &'a FxHashMap<JitId, Jit>,
     /// This is empty unless frames are to say where their code is.
     objects: FxHashMap<BinaryId, Arc<Object>>,
+    libraries: FxHashMap<BinaryId, Arc<str>>,
     /// The stacks were taken by tracing, whose own frames are at their leaves.
     is_traced: bool,
     stacks: Tree<Frame>,
@@ -292,7 +298,12 @@ impl Assembler<'_> {
                     return Err((Frame::new(format!("[{}]", file.binary.name()), FrameKind::Native), gap));
                 };
                 let kinds = [FrameKind::Native].into_iter().chain(std::iter::repeat(FrameKind::Inlined));
-                return Ok(places.iter().zip(kinds).map(|(place, kind)| frame_at(place, kind)).collect());
+                let library = self.libraries.get(&id);
+                return Ok(places
+                    .iter()
+                    .zip(kinds)
+                    .map(|(place, kind)| frame_at(place, kind, id, library))
+                    .collect());
             }
             RawFrame::Jit { jit, is_leaf, .. } | RawFrame::UnloggedJit { jit, is_leaf, .. } => {
                 let &Jit { pid, runtime, ref symbols, .. } = self.jits.get(&jit).ok_or_else(unknown)?;
@@ -329,10 +340,22 @@ fn hidden_kernel() -> Frame {
     Frame::new("[kernel]", FrameKind::Kernel)
 }
 
-fn frame_at(place: &Place, kind: FrameKind) -> Frame {
+/// Leaves out the version, since two containers may have two versions of one library.
+fn library_name(binary: &Binary) -> Option<Arc<str>> {
+    let name = binary.name();
+    let (stem, rest) = name.split_once('.').filter(|_| name.ends_with(".so") || name.contains(".so."))?;
+    let versioned = stem.rsplit_once('-').filter(|(_, major)| {
+        [*major, rest].iter().all(|part| part.starts_with(|c: char| c.is_ascii_digit()))
+    });
+    Some(format!("{}.so", versioned.map_or(stem, |(stem, _)| stem)).into())
+}
+
+fn frame_at(place: &Place, kind: FrameKind, binary: BinaryId, library: Option<&Arc<str>>) -> Frame {
     let source = place
         .source
         .as_ref()
         .map(|(file, line)| SourceLine { file: file.as_str().into(), line: *line }.into());
-    Frame { name: place.function.as_str().into(), kind, source, code: None }
+    let identity = (place.origin != Default::default())
+        .then(|| Identity::Native { binary, library: library.cloned(), origin: place.origin.clone() }.into());
+    Frame { source, identity, ..Frame::new(place.function.as_str(), kind) }
 }

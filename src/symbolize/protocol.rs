@@ -12,6 +12,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::profile::Origin;
 use crate::units::{BinaryId, FileOffset};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -25,6 +26,13 @@ pub struct NameOptions {
 pub struct Place {
     pub function: String,
     pub source: Option<(String, u32)>,
+    pub origin: Origin,
+}
+
+impl Place {
+    pub fn in_function(function: String) -> Self {
+        Self { function, source: None, origin: Origin::default() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 
 pub mod bpf;
 pub mod bpf_ring;
+pub mod mapping;
 pub mod names;
 pub mod perf_event;
 pub mod perf_ring;

@@ -1,5 +1,6 @@
 //! Whether each frame has the name of the code that ran.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::Duration;
 
@@ -15,6 +16,95 @@ fn cpp_names_are_demangled_whole() {
     lab.sh("c++ -O2 -g $FIXTURES/names.cpp -o names");
     let frames = "main;shapes::Runner<std::function<void (int)> >::operator();std::function<void (int)>::operator()_[i];(anonymous namespace)::hidden";
     lab.profile(lab.captures()[0], "-- ./names 0.3").stacks().assert_share(frames, 0.9);
+}
+
+/// Returns the share of each function that has `keep` in its name, whether or not it is inlined.
+fn shares_of(lab: &Lab, command: &str, keep: &str) -> BTreeMap<String, f64> {
+    let target = lab.start(command);
+    let stacks = lab.sh(&format!("$PROFILE -f -F 1999 -t 0.4 -p {}", target.pid())).stacks();
+    let frames =
+        stacks.lines.iter().flat_map(|(stack, _)| stack.split(';')).filter(|frame| frame.contains(keep));
+    let share = |name: &str| {
+        let has_it = |stack: &str| stack.split(';').any(|frame| frame.trim_end_matches("_[i]") == name);
+        (name.to_owned(), stacks.weight_where(has_it) / stacks.weight_where(|stack| stack.contains(keep)))
+    };
+    BTreeSet::from_iter(frames.map(|frame| frame.trim_end_matches("_[i]"))).into_iter().map(share).collect()
+}
+
+/// The first of `names` has three times the work of the second.
+fn assert_twins(shares: &BTreeMap<String, f64>, names: [&str; 2]) {
+    assert!(shares.len() == 2 && shares.contains_key(names[1]), "{shares:?}");
+    assert!(shares.get(names[0]).is_some_and(|share| (share - 0.75).abs() < 0.12), "{shares:?}");
+}
+
+fn c_functions_of_one_name_stay_apart_and_copies_of_one_do_not() {
+    let lab = Lab::new();
+    lab.sh("mkdir orders users");
+    let header = "static KIND void spin(int n) { for (volatile int i = 0; i < n; i++); }";
+    fs::write(lab.path("spin.h"), header).unwrap();
+    for (module, rounds) in [("orders", 90_000), ("users", 30_000)] {
+        let source = format!(
+            "#include \"../spin.h\"\nvolatile int {module}_rounds = {rounds};\n\
+             static KIND void helper(void) {{ spin({module}_rounds); {module}_rounds = {rounds}; }}\n\
+             void {module}(void) {{ helper(); }}"
+        );
+        fs::write(lab.path(format!("{module}/util.c")), &source).unwrap();
+        fs::write(lab.path(format!("{module}/{module}.c")), &source).unwrap();
+    }
+    let main = "#include <stdio.h>\nvoid orders(void), users(void);\n\
+        int main(void) { puts(\"ready\"); fflush(stdout); for (;;) { orders(); users(); } }";
+    fs::write(lab.path("main.c"), main).unwrap();
+    let (outlined, inlined) = ("cc -O2 '-DKIND=__attribute__((noinline))'", "cc -O2 -DKIND=inline");
+    let libraries = format!(
+        "for x in orders users; do {outlined} -shared -fPIC $x/util.c -o lib$x.so; done; \
+         cc -Wl,-rpath,$PWD main.c -L. -lorders -lusers"
+    );
+    let by_path = ["helper [orders/util.c]", "helper [users/util.c]"];
+    for (build, names) in [
+        (format!("{outlined} -g main.c */util.c"), by_path),
+        (format!("{inlined} -g main.c */util.c"), by_path),
+        (format!("{outlined} -g -flto main.c */util.c"), by_path),
+        (
+            format!("{outlined} main.c orders/orders.c users/users.c"),
+            ["helper [orders.c]", "helper [users.c]"],
+        ),
+        (libraries, ["helper [liborders.so]", "helper [libusers.so]"]),
+    ] {
+        lab.sh(&format!("{build} -o main"));
+        let mut shares = shares_of(&lab, "./main", "");
+        let copies = Vec::from_iter(shares.keys().filter(|name| name.starts_with("spin")));
+        assert_eq!(copies, ["spin"], "{build}");
+        shares.retain(|name, _| name.starts_with("helper"));
+        assert_twins(&shares, names);
+    }
+}
+
+fn overloads_and_closures_stay_apart() {
+    require_installed("c++");
+    let lab = Lab::new();
+    let cpp = r#"#include <cstdio>
+        [[gnu::noinline]] void parse(int) { for (volatile int i = 0; i < 90000; i = i + 1); }
+        [[gnu::noinline]] void parse(const char *) { for (volatile int i = 0; i < 30000; i = i + 1); }
+        int main() { puts("ready"); fflush(stdout); for (;;) { parse(1); parse(""); } }"#;
+    fs::write(lab.path("main.cpp"), cpp).unwrap();
+    lab.sh("c++ -O2 main.cpp -o main");
+    assert_twins(&shares_of(&lab, "./main", "parse"), ["parse(int)", "parse(char const*)"]);
+    let rust = r#"fn spin<T>(rounds: u32) { for i in 0..rounds { std::hint::black_box((i, size_of::<T>())); } }
+        fn main() {
+            let long = || spin::<u8>(90_000);
+            let short = || spin::<u16>(30_000);
+            println!("ready");
+            loop { long(); short() }
+        }"#;
+    fs::write(lab.path("twins.rs"), rust).unwrap();
+    lab.sh("rustc --edition 2021 -g twins.rs");
+    let shares = shares_of(&lab, "./twins", "twins::main::");
+    let legacy = ["twins::main::{{closure}} [twins.rs:3]", "twins::main::{{closure}} [twins.rs:4]"];
+    let is_v0 = shares.keys().any(|name| name.contains('#'));
+    assert_twins(
+        &shares,
+        if is_v0 { ["twins::main::{closure#0}", "twins::main::{closure#1}"] } else { legacy },
+    );
 }
 
 fn rust_names_have_no_hash_and_no_semicolon() {
@@ -307,6 +397,8 @@ crate::tests! {
     generated_code_has_the_name_that_it_had_at_the_time,
     a_perf_map_that_is_a_fifo_or_a_link_is_left_alone,
     three_hundred_libraries_and_threads_are_named_under_a_low_limit_on_files,
+    c_functions_of_one_name_stay_apart_and_copies_of_one_do_not,
+    overloads_and_closures_stay_apart,
     a_helper_that_is_killed_costs_only_debug_information,
     functions_that_the_linker_folded_show_the_doubt_and_aliases_do_not,
     code_that_was_moved_to_anonymous_pages_keeps_its_file,

@@ -43,6 +43,52 @@ fn twins_stay_apart_wherever_they_differ() {
     }
 }
 
+/// The twins differ only in a constant, or in what they call.
+fn functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run() {
+    let lab = Lab::with_bpf();
+    let python = "a, b = lambda: [i % 7 for i in range(9000)], lambda: [i % 7 for i in range(3000)]\n\
+        print('ready', flush=True)\n\
+        while True: a(); b()";
+    let ruby = r#"a, b = -> { i = 0; i += 1 while i < 90_000 }, -> { i = 0; i += 1 while i < 30_000 }
+        puts "ready"; $stdout.flush
+        while true do a.call; b.call end"#;
+    let perl = r#"sub long { my $y; $y = $_ % 7 for 1 .. 9000 } sub short { my $y; $y = $_ % 7 for 1 .. 3000 }
+        my ($a, $b) = (sub { long() }, sub { short() });
+        $| = 1; print "ready\n";
+        while (1) { $a->(); $b->() }"#;
+    let lua = r#"local all = { function() local y for i = 1, 27000 do y = i % 7 end end, function() local y for i = 1, 9000 do y = i % 7 end end }
+        print "ready" io.stdout:flush()
+        while true do for i = 1, 2 do all[i]() end end"#;
+    let node = r#"const all = [9e5, 3e5].map((n) => new Function(`let s = 0; for (let i = 0; i < ${n}; i++) s ^= i; return s`));
+        console.log("ready");
+        for (;;) for (const one of all) one();"#;
+    let all = [
+        (Language::Python, python, "<lambda>"),
+        (Language::Ruby, ruby, "block in"),
+        (Language::Perl, perl, "__ANON__"),
+    ];
+    let all = all.into_iter().flat_map(|(language, script, name)| {
+        language.versions().into_iter().map(move |interpreter| (interpreter.command, script, name))
+    });
+    require_installed("luajit node");
+    let others = [("luajit -joff".into(), lua, "[anonymous]"), ("node --no-opt".into(), node, "[eval]")];
+    for (interpreter, script, name) in all.chain(others) {
+        let twins = || {
+            let stacks = record(&lab, &interpreter, script);
+            let frames = frames_with(&stacks, name).into_iter().filter(|frame| !frame.contains("<listcomp>"));
+            let mut twins = Vec::from_iter(
+                frames.map(|frame| (stacks.weight_where(|stack| stack.contains(&frame)), frame)),
+            );
+            twins.sort_by(|one, other| other.0.total_cmp(&one.0));
+            let [(a, first), (b, second)] = &twins[..] else { panic!("{interpreter}: {stacks:?}") };
+            assert!(*a > 100.0 && (a / (a + b) - 0.75).abs() < 0.12, "{interpreter}: {stacks:?}");
+            [first.clone(), second.clone()]
+        };
+        let names = twins();
+        assert!(!names[0].contains('#') || names == twins(), "{interpreter}: {names:?}");
+    }
+}
+
 fn generated_code_has_the_same_names_in_each_run() {
     require_installed("luajit perl ruby");
     let lab = Lab::with_bpf();
@@ -167,6 +213,7 @@ fn php_generators_that_have_delegated_are_marked() {
 crate::tests! {
     php_generators_that_have_delegated_are_marked,
     twins_stay_apart_wherever_they_differ,
+    functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run,
     generated_code_has_the_same_names_in_each_run,
     names_survive_in_any_encoding,
     a_lua_function_never_gets_the_name_of_the_one_that_tail_called_it,

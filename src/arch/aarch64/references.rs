@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::decode::{Access, Op, ops_of};
-use crate::arch::{MachineCode, Register, ThreadLocalAccess};
+use crate::arch::{MachineCode, Register, ThreadLocalAccess, code_of};
 use crate::units::LinkAddress;
 
 const RESULT: Register = Register(0);
@@ -86,6 +86,25 @@ fn references(file: &impl MachineCode, function: &Range<LinkAddress>) -> Vec<(Va
 pub fn data_references(file: &impl MachineCode, function: &Range<LinkAddress>) -> Vec<LinkAddress> {
     let address = |(value, _)| if let Value::Address(address) = value { Some(address) } else { None };
     references(file, function).into_iter().filter_map(address).collect()
+}
+
+pub fn code_digest(file: &impl MachineCode, function: &Range<LinkAddress>) -> u32 {
+    const NOP: u32 = 0xd503_201f;
+    let mut digest = crc32fast::Hasher::new();
+    let code = code_of(file, function);
+    for word in code.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes)).filter(|&word| word != NOP)
+    {
+        let kept = match word {
+            // Branches, `adr`, `adrp` and loads of literals have a distance in them.
+            _ if word >> 26 & 7 == 5 => word >> 26,
+            _ if word >> 24 & 0x1f == 0x10 || word >> 24 & 0x3b == 0x18 => word & 0x9f00_001f,
+            // `add`, loads and stores may have the low bits of an address.
+            _ if word >> 24 == 0x91 || word >> 24 & 0x3b == 0x39 => word & !(0xfff << 10),
+            _ => word,
+        };
+        digest.update(&kept.to_le_bytes());
+    }
+    digest.finalize()
 }
 
 pub fn direct_calls(

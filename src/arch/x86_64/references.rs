@@ -13,6 +13,25 @@ pub fn data_references(file: &impl MachineCode, function: &Range<LinkAddress>) -
     all.map(|instruction| LinkAddress(instruction.ip_rel_memory_address())).collect()
 }
 
+pub fn code_digest(file: &impl MachineCode, function: &Range<LinkAddress>) -> u32 {
+    // In a program at a fixed address, larger constants and displacements may be addresses.
+    const LOWEST_ADDRESS: u64 = 0x40_0000;
+    let is_fixed = function.start.0 >= LOWEST_ADDRESS;
+    let mut kept = Vec::new();
+    // Padding depends on where the code lies, and so does the length of a jump.
+    for one in instructions(file, function).iter().filter(|one| one.mnemonic() != Mnemonic::Nop) {
+        kept.extend((one.mnemonic() as u16).to_le_bytes());
+        let constants = (0..one.op_count()).filter_map(|operand| one.try_immediate(operand).ok());
+        let displacement = (one.memory_base() != Register::RIP && one.segment_prefix() == Register::None)
+            .then(|| one.memory_displacement64())
+            .filter(|_| one.op_kinds().any(|kind| kind == OpKind::Memory));
+        for number in constants.chain(displacement).filter(|&number| !is_fixed || number < LOWEST_ADDRESS) {
+            kept.extend(number.to_le_bytes());
+        }
+    }
+    crc32fast::hash(&kept)
+}
+
 pub fn direct_calls(
     file: &impl MachineCode,
     function: &Range<LinkAddress>,

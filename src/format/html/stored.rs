@@ -66,7 +66,7 @@ impl Stored {
         let has_weight = Vec::from_iter(stacks.totals().iter().map(|total| total.0 > 0));
         let shown = stacks.nodes().filter(|node| has_weight[node.index()]).count();
         let (mut objects, mut object_ids, mut frames) = (Vec::new(), FxHashMap::default(), Vec::new());
-        let mut store = |Frame { name, kind, source, code }: &Frame| {
+        let mut store = |Frame { name, kind, source, code, .. }: &Frame| {
             let code = code.as_deref().map(|(object, offset)| {
                 let id = *object_ids.entry(object.clone()).or_insert_with(|| {
                     objects.push(Object::clone(object));

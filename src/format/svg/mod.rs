@@ -76,9 +76,10 @@ fn origin(profile: &Profile) -> Option<String> {
 
 /// Most names may be those of boxes that are too narrow to draw. They can go first, unless boxes have yet to merge.
 fn is_worth_pruning(profile: &Profile, style: &Style) -> bool {
-    let stays_distinct = |Frame { name, source, code, .. }: &Frame| {
+    let stays_distinct = |Frame { name, source, code, identity, .. }: &Frame| {
         source.is_none()
             && code.is_none()
+            && identity.is_none()
             && !name.is_empty()
             && name.trim().len() == name.len()
             && !name.contains(';')

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
-use super::{Announcement, JitSymbols, jitdump, perf_map};
+use super::{Announcement, JitRuntime, JitSymbols, jitdump, perf_map};
 use crate::elf::Root;
 use crate::process::procfs::{Stat, Status};
 use crate::units::{Bytes, ClockOffset, Pid, Tid, Timestamp};
@@ -39,19 +39,20 @@ struct Tail {
 }
 
 impl JitLogs {
-    pub fn new(pid: Pid, root: Arc<Root>, is_snapshot: bool) -> Self {
+    pub fn new(pid: Pid, root: Arc<Root>, runtime: Option<&JitRuntime>) -> Self {
         let status = Status::read(Tid(pid.0)).ok();
         let field = |key| status.as_ref()?.last(key);
         let uptime = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime))
             .unwrap_or_default();
         let age = Stat::of_process(pid).map(|stat| uptime.saturating_sub(stat.started));
         Self {
-            symbols: Arc::default(),
+            symbols: RwLock::new(JitSymbols::decoded_by(runtime.and_then(|runtime| runtime.decode_name)))
+                .into(),
             inner_pid: field("NStgid").map_or(pid, Pid),
             user: field("Uid"),
             started: age.and_then(|age| SystemTime::now().checked_sub(age)),
             root,
-            is_snapshot,
+            is_snapshot: runtime.is_some_and(|runtime| runtime.writes_snapshots),
             clock: ClockOffset::of(pid),
             map: None,
             dump: None,

@@ -45,7 +45,11 @@ pub struct JitRuntime {
     pub frame_pointers: FramePointers,
     /// Tells from a name in its log whether that code comes from a compiler that inlines.
     pub may_inline: fn(&str) -> bool,
+    /// Decodes a name from its log, and leaves out what changes between runs.
+    pub decode_name: Option<DecodeName>,
 }
+
+pub type DecodeName = fn(&[u8]) -> String;
 
 pub enum FramePointers {
     Kept,

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{Announcement, JitCode};
-use crate::demangle::java;
+use super::{Announcement, DecodeName, JitCode};
 use crate::text::printable;
 use crate::units::{Address, Timestamp};
 
@@ -17,6 +16,7 @@ pub struct JitEntry(u32);
 pub struct JitSymbols {
     /// The log is a snapshot, or has not been read to its end, so only its final state can be trusted.
     pub is_provisional: bool,
+    decode_name: Option<DecodeName>,
     names: Vec<Box<str>>,
     /// These are keyed by start address, and do not overlap.
     current: BTreeMap<Address, Function>,
@@ -36,6 +36,10 @@ impl JitSymbols {
     const MAX_REPLACED: usize = 1 << 14;
     const MAX_NAMES: usize = 1 << 22;
 
+    pub fn decoded_by(decode_name: Option<DecodeName>) -> Self {
+        Self { decode_name, ..Self::default() }
+    }
+
     /// `time` is used if the announcement has none of its own.
     pub fn add(&mut self, announcement: Announcement<'_>, time: Timestamp) {
         let Announcement { range, code, time: own_time } = announcement;
@@ -44,7 +48,8 @@ impl JitSymbols {
         }
         let entry = match code {
             JitCode::Named(name) => {
-                self.names.push(printable(&*java::stable_name(&java::from_modified_utf8(name))).into());
+                let name = self.decode_name.map_or_else(|| printable(name), |decode| printable(decode(name)));
+                self.names.push(name.into());
                 JitEntry(self.names.len() as u32 - 1)
             }
             JitCode::MovedFrom(old) => match self.current.get(&old) {

@@ -38,8 +38,7 @@ impl Jits {
         space: &AddressSpace,
         runtime: Option<&'static JitRuntime>,
     ) -> JitId {
-        let writes_snapshots = runtime.is_some_and(|runtime| runtime.writes_snapshots);
-        let (id, logs) = (self.next, JitLogs::new(pid, root.clone(), writes_snapshots));
+        let (id, logs) = (self.next, JitLogs::new(pid, root.clone(), runtime));
         self.next.0 += 1;
         let keeps_frame_pointers = match runtime.map(|runtime| &runtime.frame_pointers) {
             Some(FramePointers::Kept) => true,

@@ -46,7 +46,10 @@ impl Scope<'_> {
             return Ok(name.map(|name| Frame::new(printable(format!("{name} [C]")), FrameKind::Jit)));
         };
         let line = position.and_then(|position| prototype.line_at(position)).unwrap_or(prototype.first_line);
-        Ok(Some(Frame::script(name.as_deref().unwrap_or(ANONYMOUS), &prototype.chunk, line)))
+        Ok(Some(
+            Frame::script(name.as_deref().unwrap_or(ANONYMOUS), &prototype.chunk, line)
+                .marked(prototype.mark),
+        ))
     }
 
     fn name_in(&self, caller: &Caller<'_>, callee: CodeId) -> Result<Option<String>, Freed> {

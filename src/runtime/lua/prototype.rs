@@ -2,6 +2,7 @@
 
 use crate::cursor::Cursor;
 use crate::process::ProcessMemory;
+use crate::profile::Mark;
 use crate::runtime::Freed;
 use crate::runtime::cache::Cache;
 use crate::runtime::functions::{MAX_NAME_BYTES, decoded, without_addresses};
@@ -36,6 +37,8 @@ pub struct Prototype {
     lines_from: u32,
     /// This is the name that its source gives it.
     pub defined_as: Option<String>,
+    /// A function that has no such name may share its line with another.
+    pub mark: Option<Mark>,
     /// The code of a string may be freed and made again with other constants, of which its fingerprint covers this many.
     checked_constants: u64,
     strings: Cache<u64, String>,
@@ -62,11 +65,16 @@ fn string_bytes(memory: &dyn ProcessMemory, address: u64, most: u64) -> Option<V
     memory.bytes(address.wrapping_add(STRING_START), (hash_and_length >> 32).min(most).min(MAX_BYTES))
 }
 
-/// Sums up a function's length and constants. Its bytecode changes as it is compiled.
-fn digest(memory: &dyn ProcessMemory, header: &[u64; HEADER_WORDS]) -> u32 {
+/// Sums up a function's length, constants and instructions. Loops and returns change as it is compiled, and are left out.
+fn digest(memory: &dyn ProcessMemory, header: &[u64; HEADER_WORDS], block: &[u8]) -> u32 {
+    const FIRST_PATCHED: u8 = 69;
     const MAX_CONSTANTS: u64 = 256;
     let (constants, [objects, numbers]) = (header[4], [header[6] & 0xffff_ffff, header[6] >> 32]);
     let mut digest = crc32fast::Hasher::new_with_initial((header[1] >> 32) as u32);
+    let bytecode = block.get(HEADER_BYTES as usize..).unwrap_or_default().as_chunks::<4>().0;
+    for instruction in bytecode.iter().take((header[1] >> 32) as usize).filter(|one| one[0] < FIRST_PATCHED) {
+        digest.update(instruction);
+    }
     digest.update(&memory.bytes(constants, 8 * numbers.min(MAX_CONSTANTS)).unwrap_or_default());
     for index in 1..=objects.min(MAX_CONSTANTS) {
         let object = memory.word(constants.wrapping_sub(8 * index), 0u8);
@@ -97,7 +105,9 @@ impl Prototype {
             None if chunk.contains(char::is_whitespace) => {
                 format!("[string #{:08x}]", crc32fast::hash(&string_bytes(memory, header[8], u64::MAX)?))
             }
-            name => without_addresses(name.unwrap_or(&chunk), || format!("#{:08x}", digest(memory, &header))),
+            name => without_addresses(name.unwrap_or(&chunk), || {
+                format!("#{:08x}", digest(memory, &header, &block))
+            }),
         };
         let (chunk, first_line, defined_as) = match within_configuration(&chunk) {
             Some((directive, file, start)) if first_line == 0 => {
@@ -106,6 +116,7 @@ impl Prototype {
             Some((_, file, start)) => (file.into(), first_line.saturating_add(start - 1), defined_as),
             None => (chunk, first_line, defined_as),
         };
+        let mark = defined_as.is_none().then(|| Mark::Digest(digest(memory, &header, &block)));
         let lines_from = first_line;
         let first_line = first_line.saturating_add((header[9] as u32 == 0 && has_lines).into());
         Some(Self {
@@ -116,6 +127,7 @@ impl Prototype {
             first_line,
             lines_from,
             defined_as,
+            mark,
             checked_constants,
             strings: Cache::default(),
         })
@@ -317,6 +329,7 @@ mod tests {
                 first_line: 0,
                 lines_from,
                 defined_as: None,
+                mark: None,
                 checked_constants: u64::MAX,
                 strings: Cache::default(),
             };

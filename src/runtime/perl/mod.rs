@@ -5,6 +5,7 @@ mod evals;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
 
 use super::functions::{Function, Functions, MAX_NAME_BYTES, Place, TOP_LEVEL, decoded, text};
 use super::loops::NativeCode;
@@ -14,8 +15,9 @@ use super::vocabulary::{Arena, Call, Identity, LockKind, Meaning, Vocabulary};
 use super::{Activity, Calls, Gap, Language, Loader, Names, Runtime, ScriptSample};
 use crate::elf::{Binary, Elf, SymbolTable};
 use crate::process::ProcessMemory;
+use crate::profile::Mark;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
-use crate::units::{Bytes, LinkAddress, LoadBias};
+use crate::units::{Address, Bytes, LinkAddress, LoadBias};
 
 /// This is a frame at line `place`. `code` is its name, or zero for a top level; `link` is its file, `more` its package,
 /// and `size` its first line.
@@ -138,7 +140,7 @@ impl Layout {
         let file = decoded(&Vec::from_iter((0..MAX_NAME_BYTES).map_while(byte)));
         let file = match anonymous {
             _ if !evals::is_numbered(&file) => file,
-            Some(sub) => format!("(eval #{:08x})", evals::digest(memory, sub.code, sub.link)?),
+            Some(sub) => format!("(eval #{:08x})", evals::digest(self, memory, sub)?),
             None => "(eval)".into(),
         };
         Some(Function::in_file(name, file, entry.size))
@@ -210,19 +212,31 @@ impl Runtime for Perl {
         let (layout, first_run) = (self.layout.as_ref().ok_or(Gap::UnknownVersion)?, calls.runs.len());
         let runs_main = !sample.is_whole || sample.frames.iter().rev().any(|frame| self.main.holds(frame));
         let mut anonymous = None;
+        // The walker gives the ops of a sub that recurs only with its first frame.
+        let mut subs = FxHashMap::default();
         for entry in sample.entries()? {
             match entry.kind {
                 ANONYMOUS => anonymous = Some(entry),
                 FRAME => {
-                    let anonymous = anonymous.take();
+                    subs.extend(anonymous.take().map(|sub| (entry.fingerprint, sub)));
+                    let anonymous = subs.get(&entry.fingerprint).copied();
                     let function = || {
                         self.functions.get(sample, entry, |memory| layout.function(memory, entry, anonymous))
                     };
                     let place = Place::Line(entry.place as u32);
-                    calls.add(
-                        self.functions.label(sample, (entry.fingerprint, place), names, function),
-                        names,
-                    );
+                    let name = match anonymous {
+                        Some(sub) => {
+                            let key = (entry.fingerprint, Address(sub.code), place);
+                            let mark = || {
+                                sample
+                                    .read_code(entry, |memory| evals::digest(layout, memory, sub))
+                                    .map(Mark::Digest)
+                            };
+                            self.functions.label_on_shared_line(sample, key, names, function, mark)
+                        }
+                        None => self.functions.label(sample, (entry.fingerprint, place), names, function),
+                    };
+                    calls.add(name, names);
                 }
                 CALL => calls.end_unplaced_run(),
                 MAIN if !runs_main => break,

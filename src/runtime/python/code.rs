@@ -2,7 +2,7 @@
 
 use super::layout::Layout;
 use crate::process::ProcessMemory;
-use crate::profile::Frame;
+use crate::profile::{Frame, Mark};
 use crate::units::Bytes;
 
 const TYPE: u8 = 8;
@@ -22,6 +22,7 @@ pub struct Code {
     pub first_line: u32,
     line_table: Vec<u8>,
     minor: u8,
+    mark: Option<Mark>,
 }
 
 impl Code {
@@ -30,7 +31,7 @@ impl Code {
         let more = layout.frames.more_header;
         let type_name = memory.bytes(memory.word(memory.word(address, TYPE + more), TYPE_NAME + more), 5)?;
         let table = memory.word(address, layout.line_table);
-        let code = Self {
+        let mut code = Self {
             name: string(layout, memory, memory.word(address, layout.frames.name))?,
             file: string(layout, memory, memory.word(address, layout.frames.file))?,
             first_line: memory.word(address, layout.first_line) as u32,
@@ -38,7 +39,15 @@ impl Code {
                 .bytes(table.wrapping_add(BYTES_START + u64::from(more)), memory.word(table, SIZE + more))
                 .unwrap_or_default(),
             minor: layout.minor,
+            mark: None,
         };
+        // A lambda or a comprehension may share its line with another.
+        if code.name.ends_with('>') && code.name != "<module>" {
+            code.mark = match layout.minor {
+                ..=10 => digest(layout, memory, address).map(Mark::Digest),
+                _ => code.first_column().map(Mark::Column),
+            };
+        }
         (type_name == b"code\0" && Self::is_alive(layout, memory, address)).then_some(code)
     }
 
@@ -60,7 +69,7 @@ impl Code {
     /// Returns `None` for the code that the interpreter puts under `__init__`.
     pub fn frame(&self, line: Option<u32>) -> Option<Frame> {
         (self.name != "__init__" || self.file != "__init__")
-            .then(|| Frame::script(&self.name, &self.file, line.unwrap_or(self.first_line)))
+            .then(|| Frame::script(&self.name, &self.file, line.unwrap_or(self.first_line)).marked(self.mark))
     }
 
     /// `address` is the code's own, and `instruction` is a frame's field.
@@ -118,24 +127,42 @@ impl Code {
         Some(line)
     }
 
+    /// Only the first byte of an entry has its high bit set.
+    fn entries(&self) -> impl Iterator<Item = &[u8]> {
+        self.line_table.chunk_by(|_, next| next & 0x80 == 0)
+    }
+
+    /// Returns the column of the first expression that runs. The instructions before that have none, or an empty range.
+    fn first_column(&self) -> Option<u32> {
+        self.entries().find_map(|entry| {
+            let (start, end) = match (entry[0] >> 3 & 15, &entry[1..]) {
+                (kind @ 0..=9, &[bits, ..]) => {
+                    let start = i64::from(kind << 3 | bits >> 4);
+                    (start, start + i64::from(bits & 15))
+                }
+                (10..=12, &[start, end, ..]) => (start.into(), end.into()),
+                (14, rest) => {
+                    let mut columns = numbers(rest).skip(2).map(|column| column - 1);
+                    (columns.next()?, columns.next()?)
+                }
+                _ => return None,
+            };
+            u32::try_from(start + 1).ok().filter(|_| end > 0)
+        })
+    }
+
     /// `offset` is in bytes of bytecode. Each entry of the table covers some instructions, and moves the line.
     fn line_at(&self, offset: u64) -> Option<u32> {
         if self.minor <= 10 {
             return self.line_by_pairs(offset);
         }
         let (mut line, mut end) = (i64::from(self.first_line), 0);
-        // Only the first byte of an entry has its high bit set.
-        for entry in self.line_table.chunk_by(|_, next| next & 0x80 == 0) {
+        for entry in self.entries() {
             let kind = entry[0] >> 3 & 15;
             line += match kind {
                 10..=12 => i64::from(kind - 10),
                 13 | 14 => {
-                    let length =
-                        entry[1..].iter().position(|byte| byte & 0x40 == 0).filter(|&length| length < 6)? + 1;
-                    let number = entry[1..=length]
-                        .iter()
-                        .rev()
-                        .fold(0, |number, byte| number << 6 | i64::from(byte & 0x3f));
+                    let number = numbers(&entry[1..]).next()?;
                     if number & 1 == 1 { -(number >> 1) } else { number >> 1 }
                 }
                 _ => 0,
@@ -147,6 +174,39 @@ impl Code {
         }
         None
     }
+}
+
+/// Each number has six bits in a byte, lowest first, and a flag on all bytes but its last.
+fn numbers(bytes: &[u8]) -> impl Iterator<Item = i64> {
+    let whole = bytes.split_inclusive(|byte| byte & 0x40 == 0).take_while(|number| number.len() <= 6);
+    whole.map(|number| number.iter().rev().fold(0, |number, byte| number << 6 | i64::from(byte & 0x3f)))
+}
+
+/// Until 3.10, code has no columns. This sums up its bytecode, constants and names, and those of the code within it.
+fn digest(layout: &Layout, memory: &dyn ProcessMemory, code: u64) -> Option<u32> {
+    const BYTECODE: u64 = 48;
+    const MAX_OBJECTS: usize = 64;
+    const MAX_BYTES: u64 = 1024;
+    let (mut digest, mut pending) = (crc32fast::Hasher::new(), vec![code]);
+    for _ in 0..MAX_OBJECTS {
+        let Some(object) = pending.pop() else { break };
+        let (size, items) = (memory.word(object, SIZE), object.wrapping_add(24));
+        let type_name = memory.bytes(memory.word(memory.word(object, TYPE), TYPE_NAME), 4)?;
+        match &type_name[..] {
+            b"code" => pending.extend(memory.words::<3>(object.wrapping_add(BYTECODE))?.into_iter().rev()),
+            b"tupl" => {
+                pending.extend((0..size.min(MAX_OBJECTS as u64)).map(|index| memory.word(items, 8 * index)))
+            }
+            b"byte" => digest.update(&memory.bytes(object.wrapping_add(BYTES_START), size.min(MAX_BYTES))?),
+            b"str\0" => digest.update(string(layout, memory, object)?.as_bytes()),
+            b"int\0" | b"bool" if size != 0 => {
+                digest.update(&memory.bytes(object.wrapping_add(SIZE.into()), 12)?)
+            }
+            b"floa" => digest.update(&size.to_le_bytes()),
+            other => digest.update(other),
+        }
+    }
+    Some(digest.finalize())
 }
 
 pub fn string(layout: &Layout, memory: &dyn ProcessMemory, address: u64) -> Option<String> {

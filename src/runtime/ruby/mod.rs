@@ -352,8 +352,15 @@ impl Runtime for Ruby {
                     let read = |memory: &dyn ProcessMemory| {
                         Objects { layout, memory }.function(entry.code, sample.lines)
                     };
-                    let key = (entry.fingerprint, position.map_or(Place::Unknown, Place::Position));
-                    self.functions.label(sample, key, names, || self.functions.get(sample, entry, read))
+                    let key = (
+                        entry.fingerprint,
+                        Address(entry.code),
+                        position.map_or(Place::Unknown, Place::Position),
+                    );
+                    let function = || self.functions.get(sample, entry, read);
+                    let mark =
+                        || sample.read_code(entry, |memory| Objects { layout, memory }.column(entry.code));
+                    self.functions.label_on_shared_line(sample, key, names, function, mark)
                 }
                 C_METHOD => self.functions.label(sample, (entry.fingerprint, Place::Unknown), names, || {
                     let read = || Some(self.c_method(&Objects { layout, memory: sample.memory }, entry.code));

@@ -3,6 +3,7 @@
 use super::{Layout, encodings};
 use crate::cursor::Cursor;
 use crate::process::ProcessMemory;
+use crate::profile::Mark;
 use crate::runtime::functions::{Function, MAX_NAME_BYTES, without_addresses};
 use crate::units::Address;
 
@@ -65,6 +66,13 @@ impl Objects<'_> {
             lines: with_lines.then(|| self.lines(body)).flatten().unwrap_or_default(),
             ..function
         })
+    }
+
+    /// A body's location ends in the line and column of its start, and those of its end. Its table of lines comes next.
+    pub fn column(&self, body: u64) -> Option<Mark> {
+        let padding = if self.layout.is_3_1() { 4 } else { 0 };
+        let column = self.memory.word(body, self.layout.line_entries.checked_sub(12 + padding)?) as i32;
+        Some(Mark::Column(u32::try_from(column).ok()? + 1))
     }
 
     /// The index gives each position the number of entries up to it: outright for the first few, and then as one bit each.

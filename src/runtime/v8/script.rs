@@ -4,10 +4,12 @@ use std::ops::Range;
 
 use super::heap::{Heap, Tagged};
 use super::source_map::{SourceMap, path_of};
+use crate::profile::Mark;
 use crate::runtime::functions::Function;
 use crate::units::Bytes;
 
 pub const ANONYMOUS: &str = "[anonymous]";
+const NO_FILE: &str = "[eval]";
 
 pub struct Script {
     file: String,
@@ -18,6 +20,8 @@ pub struct Script {
     /// The script is a part of its file, and starts after this many lines.
     line_offset: i32,
     map: Option<SourceMap>,
+    /// Only its text tells code that has no file from other such code.
+    mark: Option<Mark>,
 }
 
 /// A place as a programmer would look for it. Lines and columns count from one.
@@ -43,7 +47,7 @@ impl Script {
 
     /// Code from `eval` has no name, unless a comment gives it `url`.
     pub fn file(heap: &Heap<'_>, script: Tagged, url: Option<&str>) -> String {
-        path_of(heap.text(heap.field(script, Self::NAME)).as_deref().or(url).unwrap_or("[eval]"))
+        path_of(heap.text(heap.field(script, Self::NAME)).as_deref().or(url).unwrap_or(NO_FILE))
     }
 
     /// V8 makes its own table of lines only when it needs one.
@@ -69,7 +73,8 @@ impl Script {
             Some(map) => map.files.contains(&file),
             None => line_offset == 0 && differs_from_file(heap, &file, positions.start, &lines),
         };
-        Some(Self { file, is_generated, line_starts, line_offset, map })
+        let mark = (file == NO_FILE).then(|| digest(heap, source)).flatten();
+        Some(Self { file, is_generated, line_starts, line_offset, map, mark })
     }
 
     pub fn size(&self) -> Bytes {
@@ -129,8 +134,14 @@ impl Script {
             name += &format!("@{}", place.column);
         }
         let remark = if place.is_generated { " [generated]" } else { "" };
-        Some(Function::in_file(name, format!("{}{remark}", place.file), place.line))
+        let function = Function::in_file(name, format!("{}{remark}", place.file), place.line);
+        Some(Function { mark: self.mark, ..function })
     }
+}
+
+fn digest(heap: &Heap<'_>, source: Tagged) -> Option<Mark> {
+    const MAX_DIGESTED: u64 = 1 << 20;
+    Some(Mark::Digest(crc32fast::hash(heap.part(source, 0..MAX_DIGESTED)?.as_bytes())))
 }
 
 /// `before` is the text up to a function's parameters, and so may end in that function's own keyword.

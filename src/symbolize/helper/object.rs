@@ -13,6 +13,7 @@ use crate::elf::debug_file::{DebugFile, DebugSearch};
 use crate::elf::debuginfod::Debuginfod;
 use crate::elf::go::GoTable;
 use crate::elf::{Elf, Root};
+use crate::profile::Origin;
 use crate::symbolize::protocol::{Introduction, NameOptions, Place, Reply};
 use crate::text::{printable, printable_path};
 use crate::units::{FileOffset, LinkAddress};
@@ -82,19 +83,21 @@ impl Object {
 
     /// The symbol table names the function itself: it has the public name, where DWARF may have an
     /// internal alias or a name without its scope.
-    fn places(&self, address: LinkAddress) -> Vec<Place> {
+    fn places(&mut self, address: LinkAddress) -> Vec<Place> {
         let go = self.go.as_ref().and_then(|table| table.function(address));
         // The debug information describes only one of the functions that share the code.
         if let Some(function) = go.is_none().then(|| self.symbols.doubtful_name(address, &self.elf)).flatten()
         {
-            return vec![Place { function, source: None }];
+            return vec![Place::in_function(function)];
         }
         let function = go
             .as_ref()
             .and_then(|go| go.name().map(printable))
             .or_else(|| self.symbols.name(address, &self.elf));
+        // Go gives each function a name of its own.
+        let is_go = go.is_some();
         let mut places =
-            self.dwarf.as_ref().map_or_else(Vec::new, |dwarf| dwarf.places(address, self.options));
+            self.dwarf.as_mut().map_or_else(Vec::new, |dwarf| dwarf.places(address, self.options));
         match (function, places.first_mut()) {
             (Some(function), Some(outermost)) => outermost.function = function,
             (Some(function), None) => match go {
@@ -103,15 +106,22 @@ impl Object {
                     places.extend(chain.take(if self.options.inlined { usize::MAX } else { 1 }).map(|one| {
                         let source = self.options.lines.then(|| go.file_and_line(one.at)).flatten();
                         Place {
-                            function: printable(one.name),
                             source: source.map(|(file, line)| (printable(file), line)),
+                            ..Place::in_function(printable(one.name))
                         }
                     }));
                 }
-                None => places.push(Place { function, source: None }),
+                None => places.push(Place::in_function(function)),
             },
             (None, Some(outermost)) if outermost.function.is_empty() => places.clear(),
             (None, _) => {}
+        }
+        if is_go {
+            places.iter_mut().for_each(|place| place.origin = Origin::default());
+        } else if let Some(outermost) = places.first_mut()
+            && let Some(origin) = self.symbols.origin(address, &self.elf)
+        {
+            outermost.origin = Origin { definition: outermost.origin.definition.take(), ..origin };
         }
         places
     }

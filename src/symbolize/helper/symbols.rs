@@ -7,12 +7,16 @@ use std::sync::Arc;
 
 use object::LittleEndian as Le;
 use object::elf::{self, Sym64};
+use rustc_hash::FxHashMap;
 
 use super::glibc::{self, Exports};
 use super::{folded, plt};
-use crate::demangle::function_name;
+use crate::arch::code_digest;
+use crate::demangle::{cpp_symbol, function_name, is_sole_copy};
 use crate::elf::headers::{MAX_PART_BYTES, entries};
 use crate::elf::{Elf, SymbolTable, memory_file, read_eh_frame};
+use crate::profile::Origin;
+use crate::text::printable;
 use crate::units::{Bytes, LinkAddress};
 use crate::unwind::FrameTable;
 
@@ -29,6 +33,8 @@ pub struct Symbols {
     pub is_complete: bool,
     /// Tells where a function ends when its symbol does not.
     eh_frame: OnceCell<Option<FrameTable>>,
+    /// These are kept by each function's start, since many addresses are in one.
+    origins: FxHashMap<LinkAddress, Origin>,
 }
 
 #[derive(Clone, Copy)]
@@ -37,6 +43,8 @@ struct Function {
     size: u32,
     /// Which of `strings`, and where in it.
     name: (u8, u32),
+    /// Where the name of the file that was compiled is in the same strings, or zero.
+    unit: u32,
     is_local: bool,
     is_weak: bool,
 }
@@ -90,15 +98,21 @@ impl Symbols {
                 _ => false,
             }
         };
-        self.functions.extend(entries::<Sym64<Le>>(&table.symbols).iter().filter(is_function).map(
-            |symbol| Function {
+        // The local symbols of each file follow one that names it.
+        let mut unit = 0;
+        for symbol in entries::<Sym64<Le>>(&table.symbols) {
+            if symbol.st_type() == elf::STT_FILE {
+                unit = symbol.st_name.get(Le);
+            }
+            self.functions.extend(is_function(&symbol).then(|| Function {
+                unit: if symbol.st_bind() == elf::STB_LOCAL { unit } else { 0 },
                 start: LinkAddress(symbol.st_value.get(Le)),
                 size: symbol.st_size.get(Le).try_into().unwrap_or(0),
                 name: (self.strings.len() as u8, symbol.st_name.get(Le)),
                 is_local: symbol.st_bind() == elf::STB_LOCAL,
                 is_weak: symbol.st_bind() == elf::STB_WEAK || symbol.st_type() != elf::STT_FUNC,
-            },
-        ));
+            }));
+        }
         self.strings.push(table.strings);
     }
 
@@ -159,6 +173,35 @@ impl Symbols {
             return Some(name.clone());
         }
         Some(function_name(self.symbol(self.function(address, elf)?))).filter(|name| !name.is_empty())
+    }
+
+    pub fn origin(&mut self, address: LinkAddress, elf: &Elf) -> Option<Origin> {
+        /// The start of a function says enough.
+        const MAX_DIGESTED: u32 = 512;
+        let function = *self.function(address, elf)?;
+        if !self.origins.contains_key(&function.start) {
+            let (symbol, strings) = (self.symbol(&function), &self.strings[usize::from(function.name.0)]);
+            let (mangled, unit) =
+                (cpp_symbol(symbol), printable(SymbolTable::name_at(strings, function.unit)));
+            let code = function.start
+                ..LinkAddress(function.start.0.saturating_add(function.size.min(MAX_DIGESTED).into()));
+            // A weak function in C++ is from a header, and each library that uses it has its own copy.
+            let is_sole =
+                is_sole_copy(symbol) && !(function.is_weak && mangled.is_some()) && function.size > 0;
+            // The units of Rust and of link-time optimisation are no source files, and their names change with each build.
+            let is_source = unit
+                .rsplit_once('.')
+                .is_some_and(|(_, ending)| ending.bytes().all(|byte| byte.is_ascii_alphabetic()));
+            let origin = Origin {
+                mangled,
+                definition: None,
+                unit: is_source.then_some(unit),
+                is_local: function.is_local,
+                code: is_sole.then(|| code_digest(elf, &code)),
+            };
+            self.origins.insert(function.start, origin);
+        }
+        self.origins.get(&function.start).cloned()
     }
 
     /// Returns a name only if the code at `address` is that of several functions.

@@ -122,7 +122,8 @@ fn a_request_queues_though_nobody_holds_the_resource() {
 #[test]
 fn a_resource_comes_back_from_a_sibling_and_a_job_from_another_thread() {
     let woken_by = |waker: &str| {
-        let wait = format!("start_thread;worker;pthread_cond_wait;--;pthread_cond_signal;{waker};start_thread");
+        let wait =
+            format!("start_thread;worker;pthread_cond_wait;--;pthread_cond_signal;{waker};start_thread");
         purposes(&[(FOUR, 3.0, &wait), (FOUR, 1.0, "start_thread;worker;read")])[0]
     };
     assert_eq!([woken_by("give_back;worker"), woken_by("give_back;listener")], [Queued, Kept]);
