@@ -113,7 +113,20 @@ fn a_greenlet_is_the_root_of_its_stack() {
     }
 }
 
+/// Returns a stack's functions from the root on, whether the walker or the perf map has named them.
+fn python_functions(stack: &str) -> Vec<&str> {
+    let frames = stack.split(';').filter(|frame| frame.ends_with("_[j]") && !frame.starts_with('['));
+    frames.filter_map(|frame| frame.trim_start_matches("py::").split([' ', ':']).next()).collect()
+}
+
 fn with_perf_trampolines_each_function_is_there_once() {
+    const IN_A_TURN: [&str; 5] = [
+        "<module>",
+        "BaseEventLoop.run_until_complete",
+        "BaseEventLoop.run_forever",
+        "BaseEventLoop._run_once",
+        "Handle._run",
+    ];
     let lab = Lab::with_bpf();
     for (minor, option) in [(12, "perf"), (13, "perf_jit"), (14, "perf"), (15, "perf_jit")] {
         let Some(python) = installed(&format!("python3.{minor}/bin/python")) else { continue };
@@ -121,17 +134,31 @@ fn with_perf_trampolines_each_function_is_there_once() {
         let record = |capture| lab.profile(capture, &format!("-F 499 -t 0.3 -p {}", target.pid())).stacks();
         let (assisted, plain) = (record(Capture::Bpf), record(Capture::Perf));
         lab.sh(&format!("rm -f /tmp/perf-{0}.map /tmp/jit-{0}.dump", target.pid()));
-        let with_one = |stacks: &crate::support::Stacks, name: &str| {
-            let is_right = |stack: &str| {
-                stack.contains(";_start;") && stack.matches("._run_once").count() == 1 && stack.contains(name)
-            };
-            assert!(
-                stacks.weight_where(is_right) > 0.95 * (stacks.total() - stacks.weight("[unsampled]")),
-                "3.{minor}: {stacks:?}"
-            );
-        };
-        with_one(&assisted, ";BaseEventLoop._run_once (base_events.py:");
-        with_one(&plain, ";py::BaseEventLoop._run_once:");
+        for stacks in [&assisted, &plain] {
+            for (stack, _) in stacks.lines.iter().filter(|(stack, _)| !stack.contains(";[unsampled];")) {
+                let functions = python_functions(stack);
+                let is_once = |function| functions.iter().filter(|&other| other == function).count() == 1;
+                // The loop spends a little time between two turns, and may free objects there.
+                let is_in_a_turn = functions.iter().any(|function| IN_A_TURN[3..].contains(function));
+                let root = &IN_A_TURN[..if is_in_a_turn { 4 } else { 3 }];
+                assert!(
+                    stack.contains(";_start;")
+                        && functions.starts_with(root)
+                        && functions.iter().all(is_once),
+                    "3.{minor}: {functions:?} in {stack}"
+                );
+            }
+        }
+        // Where the interpreter is between two states, assisted capture has only the trampolines' names too.
+        let own_names = assisted.weight_where(|stack| stack.contains("._run_once (base_events.py:"));
+        assert!(
+            own_names > 0.8 * (assisted.total() - assisted.weight("[unsampled]")),
+            "3.{minor}: {assisted:?}"
+        );
+        assert!(
+            plain.weight_where(|stack| stack.contains(";py::Handle._run:")) > 0.0,
+            "3.{minor}: {plain:?}"
+        );
     }
 }
 
