@@ -11,6 +11,7 @@ use super::returns::{Known, KnownReturns};
 use super::rule::Rule;
 use super::step::{self, Arrival, Decision, Step};
 use super::trail::{self, Trails};
+use super::uncopied::{GoroutineEnd, KernelWalk};
 use super::{
     CallGraph, Code, CodeFile, CodeMap, Failure, InterpreterFrames, RuntimeRule, UserFrame, UserStack,
     WalkedFrames, simple, uncopied,
@@ -125,6 +126,7 @@ impl Unwinder {
             max_frames == usize::MAX && walk.interpreter.is_none_or(InterpreterFrames::is_only_generated),
         );
         let trail = self.trails.start(version, position.registers.sp());
+        let mut kernel_walk = KernelWalk::of(walk.stack);
         while frames.len() < max_frames {
             let (decision, frame) = self.decide(walk, &code, position);
             frames.push(frame);
@@ -218,10 +220,20 @@ impl Unwinder {
                         (*position, code) = further;
                         continue;
                     }
-                    let is_whole = matches!(failure, Failure::OffTheStack | Failure::StackCut)
-                        && matches!(decision.step, Step::Runtime(rule)
-                            if uncopied::add_go_callers(rule, &position.registers, walk.stack, walk.map, frames));
-                    return if is_whole { Ok(()) } else { Err(failure) };
+                    let (Failure::OffTheStack | Failure::StackCut, Step::Runtime(rule)) =
+                        (failure, decision.step)
+                    else {
+                        return Err(failure);
+                    };
+                    let before = frames.len();
+                    let end = kernel_walk.add_go_callers(rule, &position.registers, walk.map, frames);
+                    let GoroutineEnd::Callback(registers) = end.ok_or(failure)? else { return Ok(()) };
+                    // The goroutine's frames take up nothing of the stack that was copied.
+                    self.walked.stack_pointers.extend(frames[before..].iter().map(|_| registers.sp()));
+                    let to =
+                        Position { registers, arrival: Arrival::Returning, is_certain: false, ..*position };
+                    (*position, code) =
+                        walk.arrive(position, Position { by_frame_pointer: false, ..to }, false)?;
                 }
             }
         }

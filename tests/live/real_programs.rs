@@ -61,7 +61,8 @@ fn node_is_named_from_either_log_and_asked_for_one() {
         };
         assert!(stacks.weight_where(is_named) > 0.1 * stacks.total(), "{flag}: {stacks:?}");
         let leaves = stacks.lines.iter().filter_map(|(stack, _)| stack.rsplit(';').nth(1));
-        let unmarked = Vec::from_iter(leaves.filter(|leaf| leaf.contains(":*")));
+        // A name of C++ has the sign of optimised code too, where it has a pointer to a member.
+        let unmarked = Vec::from_iter(leaves.filter(|leaf| leaf.contains(":*") && leaf.ends_with("_[j]")));
         assert!(unmarked.is_empty(), "optimised code has a guess for its self time: {unmarked:?}");
         stacks.assert_share("[unrecorded inlining]_[j]", 0.1);
     }
@@ -114,6 +115,26 @@ fn the_newest_go_is_named_unwound_and_probed_beside_c() {
     }
 }
 
+fn plain_capture_follows_a_callback_to_the_root_where_c_keeps_frame_pointers() {
+    let lab = Lab::new();
+    let Some(go) = installed("go1.26/bin/go") else { return };
+    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
+    // Flags in the environment would have Go's own C built anew.
+    std::fs::write(
+        lab.path("flags.go"),
+        "package main\n\n// #cgo CFLAGS: -fno-omit-frame-pointer\nimport \"C\"\n",
+    )
+    .unwrap();
+    lab.sh(&format!(
+        "cp $FIXTURES/programs/cgo.go . && CC=cc CGO_ENABLED=1 GOCACHE={cache} {go} build cgo.go flags.go"
+    ));
+    let program = lab.start("./cgo run 60");
+    let stacks = lab.profile(Capture::Perf, &format!("-t 0.5 -p {}", program.pid())).stacks();
+    let into_c = "runtime.asmcgocall;*;inC";
+    let nested = format!("{into_c};inGo;crosscall2;runtime.cgocallback;*;main.inGo;*;{into_c};innermost");
+    stacks.assert_share(&format!("main.main;*;{nested}"), 0.03);
+}
+
 fn stacks_that_pass_between_go_and_c_are_whole_however_they_are_linked() {
     require_installed(&format!("go {STATIC_LIBC}"));
     let lab = Lab::with_bpf();
@@ -138,6 +159,11 @@ fn stacks_that_pass_between_go_and_c_are_whole_however_they_are_linked() {
         }
         let plain = lab.profile(Capture::Perf, &format!("-t 0.5 -p {}", program.pid())).stacks();
         plain.assert_share("main.main;*;[unknown];runtime.cgocallback;*;main.innermostInGo", 0.1);
+        // The outer C has other uses for the frame pointer's register, so the kernel's walk ends there.
+        plain.assert_share(
+            &format!("runtime.asmcgocall;inC;inGo;{back};*;runtime.asmcgocall;inC;innermost"),
+            0.03,
+        );
         drop(program);
         let program = lab.start_and_settle("./cgo wait 60");
         let waiting = format!("runtime.goexit;*;{into_c};*;{back};*;{into_c};innermost");
@@ -156,4 +182,5 @@ crate::tests! {
     go_has_names_and_lines_however_it_is_linked,
     the_newest_go_is_named_unwound_and_probed_beside_c,
     stacks_that_pass_between_go_and_c_are_whole_however_they_are_linked,
+    plain_capture_follows_a_callback_to_the_root_where_c_keeps_frame_pointers,
 }
