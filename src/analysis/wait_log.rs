@@ -48,14 +48,22 @@ impl<Stack> LoggedWait<Stack> {
     }
 }
 
-/// Returns a function that keeps each weight of `unit` or more. Of the lighter ones it keeps one for each `unit` of their sum.
+/// Returns a function that keeps each weight of `unit` or more. The lighter ones are laid end to end and cut into strata of
+/// `unit`, each of which has one point that stands for it. The point is random, so that it cannot keep step with a loop.
 pub fn sampler(unit: Weight) -> impl FnMut(Weight) -> Option<Weight> {
-    let (unit, mut passed_over) = (unit.0.max(1), 0);
-    move |weight| {
-        passed_over += weight.0.min(unit);
-        let is_kept = passed_over >= unit;
-        passed_over %= unit;
-        is_kept.then_some(Weight(weight.0.max(unit)))
+    let unit = unit.0.max(1);
+    let (mut passed, mut point) = (0, fastrand::u64(..unit));
+    move |Weight(weight)| {
+        if weight >= unit {
+            return Some(Weight(weight));
+        }
+        let mut points = u64::from((passed..passed + weight).contains(&point));
+        passed += weight;
+        if passed >= unit {
+            (passed, point) = (passed - unit, fastrand::u64(..unit));
+            points += u64::from(point < passed);
+        }
+        (points > 0).then_some(Weight(points * unit))
     }
 }
 
@@ -94,6 +102,16 @@ impl<Stack> WaitLog<Stack> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn waits_that_alternate_are_sampled_alike() {
+        let (mut sample, mut kept) = (sampler(Weight(20)), [0; 2]);
+        for index in 0..20_000 {
+            kept[index % 2] += sample(Weight(10)).map_or(0, |weight| weight.0);
+        }
+        // The standard deviation of each is 1,000.
+        assert!(kept[0] + kept[1] == 200_000 && kept[0].abs_diff(100_000) < 7000, "{kept:?}");
+    }
 
     #[test]
     fn a_full_log_keeps_its_long_waits_and_the_weight_of_the_others() {
