@@ -21,7 +21,7 @@ fn on_estimates(timing: WaitTiming) -> Option<String> {
     Some(match timing {
         WaitTiming::Exact => return None,
         WaitTiming::SampledBelow(length) => format!(
-            "there were too many waits to keep all: those under {} were sampled in proportion to their length",
+            "keeping every wait would have cost the target too much: those under {} were sampled in proportion to their length",
             duration(length)
         ),
         WaitTiming::Polled { interval, after_too_many } => format!(

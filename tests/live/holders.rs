@@ -98,8 +98,8 @@ fn in_python() {
 fn in_ruby_no_thread_is_blamed_for_giving_up_the_gvl() {
     let lab = Lab::with_bpf();
     for ruby in Language::Ruby.versions() {
-        let blame =
-            Blame::of(&lab, &lab.start(&format!("{} $FIXTURES/programs/convoy.rb", ruby.command)), "");
+        let target = lab.start(&format!("{} $FIXTURES/programs/convoy.rb", ruby.command));
+        let blame = Blame::of(&lab, &target, "");
         let holder = blame.heaviest_holder("Ruby mutex in quick_read");
         let is_woken_by_the_unlock = ruby.command.starts_with("/usr/");
         assert!(
@@ -107,6 +107,10 @@ fn in_ruby_no_thread_is_blamed_for_giving_up_the_gvl() {
             "{}",
             blame.table
         );
+        if holder == "-" {
+            lab.sh(&format!("$PROFILE --locks --wakers -f -t 1 -p {}", target.pid()))
+                .assert_says("of waiting has no holder");
+        }
     }
 }
 

@@ -57,7 +57,7 @@ fn contention(stacks: &Tree<Frame>, leaf: NodeId, lock: Lock, users: &mut LockUs
     } else if has(Marker::Interrupt) || is_a_signal {
         Ending::Interruption
     } else if vocabulary::relays(lock.kind, &Vec::from_iter(waker.iter().map(|frame| &*frame.name))) {
-        Ending::Unseen
+        Ending::Relayed
     } else {
         Ending::Release(users.innermost(&waker))
     };
@@ -125,6 +125,12 @@ impl Holders {
             parts.values_mut().for_each(|share| *share *= scale);
         }
         Self { contentions, shares, longest }
+    }
+
+    /// Returns the weight of the waits that a runtime has ended on a holder's behalf.
+    pub fn relayed(&self, graph: &Graph) -> Weight {
+        let relayed = self.contentions.iter().filter(|(_, one)| matches!(one.ending, Ending::Relayed));
+        relayed.map(|(&leaf, _)| graph.stacks.own(leaf).weight).sum()
     }
 
     /// Describes the heaviest holder for each group of stacks. A group has none if more of its waiting is for one that was not seen.

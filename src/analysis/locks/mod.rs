@@ -79,6 +79,7 @@ impl Analysis for Locks {
             debug_dirs: context.processes.debug_dirs(),
             shows_holders: self.needs().wakers,
             in_doubt: Weight::ZERO,
+            relayed: Weight::ZERO,
             unseen: BTreeSet::new(),
         })
     }
@@ -91,6 +92,8 @@ struct LockSummary {
     shows_holders: bool,
     /// No name tells whether this much waiting is for a lock.
     in_doubt: Weight,
+    /// This much waiting was not ended by the holder's own call.
+    relayed: Weight,
     unseen: BTreeSet<&'static str>,
 }
 
@@ -137,6 +140,7 @@ impl Summary for LockSummary {
             }
         }
         let holders = self.shows_holders.then(|| Holders::find(graph, &locks));
+        self.relayed = holders.as_ref().map_or(Weight::ZERO, |holders| holders.relayed(graph));
         let heaviest =
             holders.as_ref().map(|holders| holders.heaviest_by(graph, |_, lock| lock.name.clone()));
         let moved = graph.rewrite(quality, |stacks, leaf| {
@@ -163,7 +167,14 @@ impl Summary for LockSummary {
                 METRIC.amount(self.in_doubt)
             )
         });
-        self.unseen.iter().map(|&remark| remark.into()).chain(in_doubt).collect()
+        let relayed = (self.relayed > Weight::ZERO).then(|| {
+            format!(
+                "{} of waiting has no holder, since the waiters were woken only when the interpreter's lock was next given \
+                 up; --off-cpu shows who sleeps while holding a lock",
+                METRIC.amount(self.relayed)
+            )
+        });
+        self.unseen.iter().map(|&remark| remark.into()).chain(in_doubt).chain(relayed).collect()
     }
 
     fn advice(&self, measurement: &Measurement) -> Vec<Advice> {

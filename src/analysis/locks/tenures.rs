@@ -30,6 +30,8 @@ pub enum Ending {
     Release(Option<Arc<str>>),
     /// A timer or a signal has woken the thread.
     Interruption,
+    /// A runtime has woken the thread some time after the release, from other code.
+    Relayed,
     Unseen,
 }
 
