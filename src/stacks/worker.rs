@@ -211,8 +211,15 @@ impl Worker {
                 _ => RawFrame::Unmapped,
             }
         }));
-        let doubtful =
-            hidden_callers::find((user, &self.unwinder.walked), &self.leaf_first, &*pending.code.space);
+        let function_at = |address| jit.as_ref()?.1.find(address, pending.time);
+        let is_in_leaf =
+            |address| function_at(address).is_some_and(|it| function_at(user.registers.ip()) == Some(it));
+        let doubtful = hidden_callers::find(
+            (user, &self.unwinder.walked),
+            &self.leaf_first,
+            &*pending.code.space,
+            is_in_leaf,
+        );
         let script = interpreters.filter(|_| self.options.level != Level::Native).and_then(|interpreters| {
             self.splicer.splice(
                 interpreters,
