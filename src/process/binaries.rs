@@ -91,10 +91,8 @@ impl Binaries {
             known => {
                 let (file, copied) = if is_pseudo_file {
                     ((path == Path::new("[vdso]")).then(image::vdso).flatten(), None)
-                } else if let Some(file) = self.open(entry, owner) {
-                    (Some(file), None)
                 } else {
-                    copy(entry, owner.task).unzip()
+                    self.open_or_copy(entry, owner)
                 };
                 match (known, file) {
                     (Some(binary), None) if binary.file.is_none() => binary.clone(),
@@ -125,38 +123,36 @@ impl Binaries {
         Contents::File(binary, if is_pseudo_file { Default::default() } else { entry.offset })
     }
 
-    /// The path alone is not enough: the file may be in a container, or deleted, or replaced.
-    fn open(&self, entry: &MapEntry, owner: &Owner<'_>) -> Option<File> {
+    /// The path alone is not enough: the file may be in a container, or deleted, or replaced. A copy stands in for a file
+    /// that cannot be opened.
+    fn open_or_copy(&self, entry: &MapEntry, owner: &Owner<'_>) -> (Option<File>, Option<Copied>) {
         let is_same_inode = |found: &Metadata| Inode(found.ino()) == entry.file.inode;
         let checked = |file: io::Result<File>, is_right: &dyn Fn(&Metadata) -> bool| {
             file.ok().filter(|file| file.metadata().is_ok_and(|found| is_right(&found)))
         };
-        let by_link = |link: PathBuf| {
-            // Some layered file systems show one inode in a mapping and another in a file.
-            let is_same_path = || fs::read_link(&link).is_ok_and(|path| path == entry.path);
-            checked(open_regular(&link), &|found| is_same_inode(found) || is_same_path())
-        };
+        let link = link_to(entry, owner.task);
+        let linked = open_regular(&link);
+        let is_closed = linked.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EACCES));
+        // Some layered file systems show one inode in a mapping and another in a file.
+        let is_same_path = || fs::read_link(&link).is_ok_and(|path| path == entry.path);
         // Device numbers differ on btrfs and overlayfs. But outside the process's own root, an inode
         // number alone could be chance.
         let is_same_file = |found: &Metadata| FileKey::of(found) == entry.file;
-        by_link(link_to(entry, owner.task))
+        let file = checked(linked, &|found| is_same_inode(found) || is_same_path())
             .or_else(|| checked(owner.root.open(&entry.path), &is_same_inode))
             .or_else(|| checked(self.own_root.open(&entry.path), &is_same_file))
-            .or_else(|| checked(open_regular(&procfs::path(owner.task.tid, "exe")), &is_same_inode))
+            .or_else(|| checked(open_regular(&procfs::path(owner.task.tid, "exe")), &is_same_inode));
+        if file.is_some() {
+            return (file, None);
+        }
+        let whole = is_closed.then(|| as_owner::copy(&link, owner.task.tid)).flatten();
+        let from_memory = || Some((image::from_process(owner.task.pid, entry)?, Copied::FromMemory));
+        whole.map(|file| (file, Copied::AsOwner)).or_else(from_memory).unzip()
     }
 }
 
 fn link_to(entry: &MapEntry, task: Task) -> PathBuf {
     procfs::path(task.tid, &format!("map_files/{:x}-{:x}", entry.range.start.0, entry.range.end.0))
-}
-
-/// Stands in for a file that cannot be opened.
-fn copy(entry: &MapEntry, task: Task) -> Option<(File, Copied)> {
-    let link = link_to(entry, task);
-    let is_closed = open_regular(&link).is_err_and(|error| error.raw_os_error() == Some(libc::EACCES));
-    let whole =
-        is_closed.then(|| as_owner::copy(&link, task.tid)).flatten().map(|file| (file, Copied::AsOwner));
-    whole.or_else(|| Some((image::from_process(task.pid, entry)?, Copied::FromMemory)))
 }
 
 fn starts_as_elf(binary: &Binary) -> bool {

@@ -5,7 +5,8 @@ use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use crate::arch::{self, MachineCode};
+pub use super::live_code::Live;
+use crate::arch;
 use crate::process::ProcessMemory;
 use crate::units::{Address, LinkAddress};
 
@@ -13,15 +14,6 @@ use crate::units::{Address, LinkAddress};
 pub struct Returns {
     code: Range<Address>,
     known: Mutex<FxHashMap<Address, bool>>,
-}
-
-/// This is code as it is in a process, at the addresses that it has there.
-pub struct Live<'a>(pub &'a dyn ProcessMemory);
-
-impl MachineCode for Live<'_> {
-    fn read_code<'b>(&self, LinkAddress(address): LinkAddress, buffer: &'b mut [u8]) -> &'b [u8] {
-        if self.0.read(Address(address), buffer).is_some() { buffer } else { &[] }
-    }
 }
 
 impl Returns {

@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use object::elf::PT_INTERP;
@@ -11,6 +12,7 @@ use crate::elf::{Binary, Elf};
 use crate::probe::UserFile;
 use crate::stacks::Processes;
 use crate::units::{Bytes, FileKey, Pid};
+use crate::unwind::{CodeMap, MapVersion};
 
 pub struct UnseenHeap {
     /// The stacks of its process are drawn on this.
@@ -157,7 +159,11 @@ impl HeapId {
 
 /// The files that have such a heap.
 #[derive(Default)]
-pub struct FilesWithHeaps(Mutex<FxHashMap<FileKey, HeapId>>);
+pub struct FilesWithHeaps {
+    heaps: Mutex<FxHashMap<FileKey, HeapId>>,
+    /// How many times `heaps` has changed.
+    changes: AtomicU64,
+}
 
 impl FilesWithHeaps {
     /// With `is_probed`, the file has an allocator that is seen.
@@ -177,12 +183,13 @@ impl FilesWithHeaps {
             Sign::Text(words) => may_hide_one && memchr::memmem::find(&text, words.as_bytes()).is_some(),
             Sign::Static => may_hide_one && elf.segment(PT_INTERP).is_none(),
         };
-        let found = HEAPS.iter().position(|heap| heap.signs.iter().any(shows));
-        let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        match found {
-            Some(index) => files.insert(identity, HeapId(index)),
-            None => files.remove(&identity),
+        let found = HEAPS.iter().position(|heap| heap.signs.iter().any(shows)).map(HeapId);
+        let mut heaps = self.heaps.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = match found {
+            Some(heap) => heaps.insert(identity, heap),
+            None => heaps.remove(&identity),
         };
+        self.changes.fetch_add(u64::from(before != found), Ordering::Release);
     }
 }
 
@@ -195,6 +202,8 @@ fn is_program(binary: &Binary, elf: &Elf) -> bool {
 pub struct UnseenHeaps {
     met: BTreeSet<HeapId>,
     is_bypassed: FxHashMap<(Pid, usize), bool>,
+    /// Each process's first heap, with the state of its mappings and of the files in which that was found.
+    firsts: FxHashMap<Pid, ((MapVersion, u64), Option<HeapId>)>,
 }
 
 impl UnseenHeaps {
@@ -203,6 +212,7 @@ impl UnseenHeaps {
         for pid in processes.living() {
             self.meet(pid, files, processes);
         }
+        self.firsts.clear();
         self.is_bypassed.retain(|&(pid, _), _| processes.is_alive(pid));
         std::mem::take(&mut self.met).into_iter().map(HeapId::heap).collect()
     }
@@ -214,9 +224,13 @@ impl UnseenHeaps {
         files: &FilesWithHeaps,
         processes: &Processes,
     ) -> Option<&'static UnseenHeap> {
-        let files = files.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let binaries = processes.space(pid).filter(|_| !files.is_empty())?.binaries();
-        let found = binaries.filter_map(|binary| files.get(&binary.identity?).copied());
+        let space = processes.space(pid)?;
+        let state = (space.version(), files.changes.load(Ordering::Acquire));
+        if let Some((_, first)) = self.firsts.get(&pid).filter(|(known, _)| *known == state) {
+            return first.map(HeapId::heap);
+        }
+        let heaps = files.heaps.lock().unwrap_or_else(PoisonError::into_inner);
+        let found = space.binaries().filter_map(|binary| heaps.get(&binary.identity?).copied());
         let in_use = found.filter(|id| {
             id.heap().bypass.is_none_or(|setting| {
                 !*self
@@ -225,6 +239,8 @@ impl UnseenHeaps {
                     .or_insert_with(|| processes.was_started_with(pid, setting))
             })
         });
-        in_use.inspect(|&id| _ = self.met.insert(id)).min().map(HeapId::heap)
+        let first = in_use.inspect(|&id| _ = self.met.insert(id)).min();
+        self.firsts.insert(pid, (state, first));
+        first.map(HeapId::heap)
     }
 }

@@ -265,32 +265,31 @@ impl Programs {
     }
 
     pub fn set_script_plan(&mut self, pid: Pid, plan: Option<WalkerPlan>) -> Result<()> {
-        let mut plans = HashMap::<_, u32, WalkerPlanBytes>::try_from(self.map("runtimes")?)?;
-        Ok(match plan {
-            Some(plan) => plans.insert(pid.0, bytemuck::cast::<_, WalkerPlanBytes>(plan), 0),
-            None => plans.remove(&pid.0),
-        }?)
+        self.set_for_process("runtimes", pid, plan.map(bytemuck::cast::<_, WalkerPlanBytes>))
     }
 
     pub fn script_plan(&self, pid: Pid) -> Option<WalkerPlan> {
-        HashMap::<_, u32, WalkerPlanBytes>::try_from(self.object.map("runtimes").ok()?)
-            .ok()?
-            .get(&pid.0, 0)
-            .ok()
-            .map(bytemuck::cast)
+        self.for_process::<WalkerPlanBytes>("runtimes", pid).map(bytemuck::cast)
     }
 
     pub fn set_goroutine_slot(&mut self, pid: Pid, slot: Option<ThreadLocal>) -> Result<()> {
-        let mut slots = HashMap::<_, u32, [u64; 2]>::try_from(self.map("cgo_programs")?)?;
-        Ok(match slot {
-            Some(slot) => slots.insert(pid.0, bytemuck::cast::<_, [u64; 2]>(slot), 0),
-            None => slots.remove(&pid.0),
-        }?)
+        self.set_for_process("cgo_programs", pid, slot.map(bytemuck::cast::<_, [u64; 2]>))
     }
 
     pub fn goroutine_slot(&self, pid: Pid) -> Option<ThreadLocal> {
-        let slots = HashMap::<_, u32, [u64; 2]>::try_from(self.object.map("cgo_programs").ok()?).ok()?;
-        slots.get(&pid.0, 0).ok().map(bytemuck::cast)
+        self.for_process::<[u64; 2]>("cgo_programs", pid).map(bytemuck::cast)
+    }
+
+    fn set_for_process<Value: aya::Pod>(&mut self, map: &str, pid: Pid, value: Option<Value>) -> Result<()> {
+        let mut values = HashMap::<_, u32, Value>::try_from(self.map(map)?)?;
+        Ok(match value {
+            Some(value) => values.insert(pid.0, value, 0),
+            None => values.remove(&pid.0),
+        }?)
+    }
+
+    fn for_process<Value: aya::Pod>(&self, map: &str, pid: Pid) -> Option<Value> {
+        HashMap::<_, u32, Value>::try_from(self.object.map(map).ok()?).ok()?.get(&pid.0, 0).ok()
     }
 
     pub fn set_in_nmi(&mut self, in_nmi: bool) -> Result<()> {

@@ -13,6 +13,7 @@ use crate::arch::native::hotspot::{self as abi, DynamicLayout};
 use crate::arch::{self, MachineCode, Processor};
 use crate::cursor::Cursor;
 use crate::process::ProcessMemory;
+use crate::runtime::live_code::Excerpt;
 use crate::runtime::recheck::{Found, Witness};
 use crate::text::{printable, until_nul};
 use crate::units::{Address, Bytes, LinkAddress};
@@ -99,7 +100,7 @@ impl Blob {
 
     pub fn is_after_a_call(&self, address: Address, memory: &dyn ProcessMemory) -> bool {
         self.compiled().is_some_and(|compiled| compiled.scopes.at(address).is_some()) || {
-            let read = || arch::follows_call(&Window::at(memory, address.offset(-8)), LinkAddress(address.0));
+            let read = || arch::follows_call(&code_at(memory, address.offset(-8)), LinkAddress(address.0));
             *self.calls.lock().unwrap_or_else(PoisonError::into_inner).entry(address).or_insert_with(read)
         }
     }
@@ -115,7 +116,7 @@ impl Blob {
                 )
             }
             _ => {
-                let code = Window::at(memory, address);
+                let code = code_at(memory, address);
                 let on_entry =
                     code.processor().layout_on_entry(&code.bytes).filter(|_| self.compiled().is_none());
                 on_entry.or_else(|| arch::inspect(&code, LinkAddress(address.0), false))
@@ -130,7 +131,7 @@ impl Blob {
         let read = || {
             let near =
                 address.offset(-REACH).max(self.range.start)..address.offset(REACH).min(self.range.end);
-            abi::layout_at(&Window::read(memory, near), LinkAddress(address.0))
+            abi::layout_at(&Excerpt::read(memory, near), LinkAddress(address.0))
         };
         *self.layouts.lock().unwrap_or_else(PoisonError::into_inner).entry(address).or_insert_with(read)
     }
@@ -199,29 +200,7 @@ impl Compiled {
     }
 }
 
-/// Some instructions of the process.
-struct Window {
-    start: Address,
-    bytes: Vec<u8>,
-}
-
-impl Window {
-    fn read(memory: &dyn ProcessMemory, Range { start, end }: Range<Address>) -> Self {
-        Self { start, bytes: memory.bytes(start.0, end.0.saturating_sub(start.0)).unwrap_or_default() }
-    }
-
-    /// Reads only as much as an epilogue takes.
-    fn at(memory: &dyn ProcessMemory, start: Address) -> Self {
-        Self::read(memory, start..start.offset(48))
-    }
-}
-
-impl MachineCode for Window {
-    fn read_code<'b>(&self, address: LinkAddress, buffer: &'b mut [u8]) -> &'b [u8] {
-        let rest =
-            Cursor::at(&self.bytes, address.0.wrapping_sub(self.start.0)).map_or(&[][..], |rest| rest.0);
-        let length = rest.len().min(buffer.len());
-        buffer[..length].copy_from_slice(&rest[..length]);
-        &buffer[..length]
-    }
+/// Reads only as much as an epilogue takes.
+fn code_at(memory: &dyn ProcessMemory, start: Address) -> Excerpt {
+    Excerpt::read(memory, start..start.offset(48))
 }

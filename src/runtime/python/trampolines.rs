@@ -1,9 +1,10 @@
 //! With `-X perf`, Python calls each function through a copy of a few instructions, which its perf map names. They have no
 //! unwind table, and those of 3.12 keep no frame pointer.
 
-use crate::arch::{self, Layout, MachineCode, Registers};
+use crate::arch::{self, Layout, Registers};
 use crate::process::ProcessMemory;
 use crate::runtime::cache::Cache;
+use crate::runtime::live_code::Excerpt;
 use crate::units::{Address, Bytes, LinkAddress};
 use crate::unwind::{Failure, InterpreterFrames, StackMemory, step_out};
 
@@ -21,47 +22,35 @@ const BODIES: [&[u8]; 3] = [
 #[derive(Default)]
 pub struct Trampolines(Cache<(Address, bool), Option<Layout>>);
 
-/// Some code, from this address on.
-struct Excerpt(u64, Vec<u8>);
-
-impl MachineCode for Excerpt {
-    fn read_code<'b>(&self, address: LinkAddress, buffer: &'b mut [u8]) -> &'b [u8] {
-        let code = self.1.get(address.0.wrapping_sub(self.0) as usize..).unwrap_or_default();
-        let length = code.len().min(buffer.len());
-        buffer[..length].copy_from_slice(&code[..length]);
-        &buffer[..length]
-    }
+fn code_around(memory: &dyn ProcessMemory, Address(address): Address) -> Option<Excerpt> {
+    const REACH: u64 = 32;
+    const PAGE: u64 = 4096;
+    let read = |start, end| {
+        Some(Excerpt::read(memory, Address(start)..Address(end))).filter(|code| !code.bytes.is_empty())
+    };
+    let (start, end) = (address.checked_sub(REACH)?, address.checked_add(REACH)?);
+    // The page before or after may not be mapped.
+    let page = address / PAGE * PAGE;
+    read(start, end).or_else(|| read(start.max(page), end.min(page.saturating_add(PAGE))))
 }
 
-impl Excerpt {
-    fn around(memory: &dyn ProcessMemory, Address(address): Address) -> Option<Self> {
-        const REACH: u64 = 32;
-        const PAGE: u64 = 4096;
-        let read = |start: u64, end: u64| Some(Self(start, memory.bytes(start, end - start)?));
-        let (start, end) = (address.checked_sub(REACH)?, address.checked_add(REACH)?);
-        // The page before or after may not be mapped.
-        let page = address / PAGE * PAGE;
-        read(start, end).or_else(|| read(start.max(page), end.min(page.saturating_add(PAGE))))
-    }
-
-    fn has_trampoline_at(&self, Address(address): Address) -> bool {
-        /// One instruction may come before the body, and one between it and the return.
-        const SLACK: usize = 4;
-        let at = (address - self.0) as usize;
-        BODIES.iter().any(|body| {
-            memchr::memmem::find_iter(&self.1, body)
-                .any(|start| start <= at + SLACK && at <= start + body.len() + SLACK)
-        })
-    }
+fn has_trampoline_at(code: &Excerpt, address: Address) -> bool {
+    /// One instruction may come before the body, and one between it and the return.
+    const SLACK: usize = 4;
+    let at = (address.0 - code.start.0) as usize;
+    BODIES.iter().any(|body| {
+        memchr::memmem::find_iter(&code.bytes, body)
+            .any(|start| start <= at + SLACK && at <= start + body.len() + SLACK)
+    })
 }
 
 impl Trampolines {
     pub fn layout(&self, memory: &dyn ProcessMemory, registers: &Registers, is_leaf: bool) -> Option<Layout> {
         let place = registers.ip();
         let read = || {
-            let code = Excerpt::around(memory, place)?;
+            let code = code_around(memory, place)?;
             Some(
-                code.has_trampoline_at(place)
+                has_trampoline_at(&code, place)
                     .then(|| arch::inspect(&code, LinkAddress(place.0), !is_leaf))
                     .flatten(),
             )
