@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{Calls, ScriptSample};
+use super::{Calls, Names, ScriptSample};
 use crate::arch::{self, Branch};
 use crate::elf::{Binary, SymbolTable};
 use crate::units::{Address, BinaryId, FileOffset, LinkAddress};
@@ -90,10 +90,21 @@ impl Calls {
         // The counts differ at the leaf while a call begins or ends. Any further calls are below the script's own.
         let surplus = calls.len() as isize - runs as isize;
         let shift = if sample.is_whole && surplus <= 1 { surplus } else { 0 };
+        self.run_in_passing = (shift < 0).then_some(first);
         for index in 0..runs {
             let Some(call) = calls.get(index.saturating_add_signed(shift)) else { break };
             self.runs[first + index].0 = own[call.start];
             own[call.clone()].iter().skip(1).for_each(|&replaced| self.end_run(replaced));
+        }
+    }
+
+    /// Marks a run that has had to share its caller's native frame, and so is drawn under the C that calls it.
+    pub fn mark_run_in_passing(&mut self, names: &mut Names) {
+        let Some(run) = self.run_in_passing.take() else { return };
+        let start = self.runs[..run].last().map_or(0, |&(_, end)| end);
+        if start < self.runs[run].1 {
+            self.frames.insert(start, names.remark("[being entered or left by]"));
+            self.runs[run..].iter_mut().for_each(|(_, end)| *end += 1);
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod holders;
 mod hotspot;
 mod interpreters;
 mod jit;
+mod live_code;
 mod loops;
 pub mod lua;
 pub mod native;
@@ -237,6 +238,8 @@ pub struct Calls {
     /// An address within the native frame, and where its run ends.
     pub runs: Vec<(Address, usize)>,
     pub has_freed_function: bool,
+    /// This run has no native frame of its own, since C is about to call it or has just done so.
+    run_in_passing: Option<usize>,
 }
 
 impl Calls {

@@ -54,6 +54,7 @@ impl Splicer {
             };
             let (before, found) =
                 (self.calls.frames.len(), runtime.read(&sample, &mut self.names, &mut self.calls));
+            self.calls.mark_run_in_passing(&mut self.names);
             if found.is_err() {
                 return Some((language, found));
             }

@@ -72,6 +72,16 @@ fn a_frame_that_is_being_made_is_never_under_the_wrong_caller() {
     }
 }
 
+fn a_function_that_is_drawn_under_the_c_that_calls_it_is_marked() {
+    let lab = Lab::with_bpf();
+    let script = r#"sub order { $a <=> $b } $| = 1; print "ready\n"; @all = map { rand } 1 .. 999; @some = sort order @all while 1"#;
+    let stacks = by_name(attach(&lab, "", &format!("perl -e '{script}'")));
+    let marked = stacks.weight("order;[being entered or left by]_[j];Perl_pp_sort");
+    assert!(marked > 0.0 && marked == stacks.weight("order;*;Perl_pp_sort"), "{stacks:?}");
+    stacks.assert_share("Perl_pp_sort;*;order", 0.2);
+    stacks.assert_none("Perl_pp_sort;*;[being entered or left by]_[j]");
+}
+
 fn inlining_that_v8_does_not_record_is_marked() {
     let lab = Lab::with_bpf();
     let Some(node) = installed("node24/bin/node") else { return };
@@ -345,6 +355,7 @@ crate::tests! {
     ruby_gives_the_split_with_and_without_yjit,
     node_gives_the_split_in_each_tier,
     a_frame_that_is_being_made_is_never_under_the_wrong_caller,
+    a_function_that_is_drawn_under_the_c_that_calls_it_is_marked,
     inlining_that_v8_does_not_record_is_marked,
     a_line_of_javascript_is_the_sources_or_its_file_is_shown_as_generated,
     nodes_workers_that_follow_each_other_keep_their_own_names,
