@@ -69,8 +69,8 @@ fn a_deep_stack_keeps_the_time_of_the_samples_that_were_passed_over() {
     }
     timeline.finish();
     let slices = timeline.take_slices();
-    let running = |stack| micros(&slices, |slice| slice.spent == Spent::Running(stack));
-    assert_eq!([DEEP, SHALLOW].map(running), [6000, 2000]);
+    let running = |spent| micros(&slices, |slice| slice.spent == spent);
+    assert_eq!([Spent::Drawn(DEEP), Spent::Sampled(SHALLOW)].map(running), [6000, 2000]);
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn deep_waits_that_were_passed_over_give_no_time_to_the_samples_after_them() {
     }
     timeline.finish();
     let slices = timeline.take_slices();
-    let running = slices.iter().filter(|slice| slice.spent == Spent::Running(RUNNING));
+    let running = slices.iter().filter(|slice| slice.spent == Spent::Sampled(RUNNING));
     assert_eq!(Vec::from_iter(running.map(|slice| slice.time.as_micros())), [100; 20]);
     assert_eq!(waited_in(&slices, WAITING), 6000);
 }
@@ -222,7 +222,7 @@ fn a_thread_adds_up_to_its_life_and_what_follows_its_exit_is_ignored() {
     let slices = account(&records, true);
     let spent = |spent| micros(&slices, |slice| slice.spent == spent);
     assert_eq!(
-        (waited_in(&slices, 7), spent(Spent::Running(usize::MAX)), spent(Spent::Unsampled)),
+        (waited_in(&slices, 7), spent(Spent::Sampled(usize::MAX)), spent(Spent::Unsampled)),
         (100, 300, 600)
     );
     assert_eq!(slices.len(), 3);

@@ -1,6 +1,7 @@
 //! `--off-cpu` and `--wall`: where threads wait.
 
 mod backlog;
+mod batches;
 pub mod idle;
 mod selection;
 pub mod subjects;
@@ -9,6 +10,7 @@ pub mod timeline;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use self::batches::Batches;
 use self::idle::Purposes;
 use self::selection::Exclusion;
 pub use self::selection::WaitSelection;
@@ -54,6 +56,7 @@ pub struct WaitOptions {
 pub struct Waits {
     options: WaitOptions,
     timeline: Timeline<PendingStack>,
+    batches: Batches<Origin>,
     left_out: BTreeMap<Exclusion, Duration>,
     period_start: Timestamp,
 }
@@ -63,6 +66,7 @@ impl Waits {
         Self {
             options,
             timeline: Timeline::new(Timestamp(0), None),
+            batches: Batches::default(),
             left_out: BTreeMap::new(),
             period_start: Timestamp(0),
         }
@@ -75,9 +79,13 @@ impl Waits {
         context: &mut Context<'_>,
         prepare: impl FnMut(&mut PendingStack),
     ) {
-        let time = event.time;
+        let (time, task, has_exited) =
+            (event.time, event.task, matches!(event.input, Input::Changed(Change::Exit)));
         follow(&mut self.timeline, event);
         self.spend_slices(time, context, prepare);
+        if has_exited {
+            spend_samples(self.batches.close(task), context);
+        }
     }
 
     pub(super) fn end_period_with(
@@ -88,6 +96,7 @@ impl Waits {
     ) -> Box<dyn Summary> {
         end_period(&mut self.timeline, end);
         self.spend_slices(end.time, context, prepare);
+        spend_samples(self.batches.close_all(), context);
         Box::new(WaitSummary {
             options: self.options.clone(),
             left_out: std::mem::take(&mut self.left_out),
@@ -112,11 +121,15 @@ impl Waits {
                 *self.left_out.entry(why).or_default() += time;
                 continue;
             }
+            let is_one_sample = matches!(slice.spent, Spent::Sampled(_));
             match stack_of(slice, now, self.options.wakers, context) {
                 (Some(mut stack), state) => {
                     prepare(&mut stack);
                     let origin = Origin { time: now, ..context.unwind(stack) };
-                    context.time(origin, time, state);
+                    match is_one_sample {
+                        true => spend_samples(self.batches.add(task, origin, time), context),
+                        false => context.time(origin, time, state),
+                    }
                 }
                 (None, state) => match during {
                     Some(during) => context.missing_during(task, during, time, state),
@@ -125,6 +138,10 @@ impl Waits {
             }
         }
     }
+}
+
+fn spend_samples(samples: Vec<(Origin, Duration)>, context: &mut Context<'_>) {
+    samples.into_iter().for_each(|(origin, time)| context.time(origin, time, State::Running));
 }
 
 pub(super) fn follow(timeline: &mut Timeline<PendingStack>, Event { time, task, input }: Event<'_>) {
@@ -150,7 +167,7 @@ pub(super) fn stack_of(
     context: &mut Context<'_>,
 ) -> (Option<PendingStack>, State) {
     match slice.spent {
-        Spent::Running(stack) => (Some(stack), State::Running),
+        Spent::Sampled(stack) | Spent::Drawn(stack) => (Some(stack), State::Running),
         Spent::Lost => (None, State::Lost),
         Spent::Unsampled => (None, State::Unsampled),
         Spent::Waiting { reason, length, stack, waker } => {

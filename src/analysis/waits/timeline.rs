@@ -29,7 +29,10 @@ pub struct Slice<Stack> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Spent<Stack> {
-    Running(Stack),
+    /// One sample fell here. Its time is that since the thread's last, which may be none.
+    Sampled(Stack),
+    /// This deep stack has the time of those that were passed over too.
+    Drawn(Stack),
     /// `length` is that of one wait, and the slice's time that of all that it stands for.
     Waiting {
         reason: Reason,
@@ -186,11 +189,13 @@ impl<Stack: Clone> Timeline<Stack> {
         let most =
             self.max_per_sample.unwrap_or_default().saturating_mul(weight.0.try_into().unwrap_or(u32::MAX));
         let Some(mut entry) = self.entry(task, time, time) else { return };
-        let mut time = most.min(entry.unclaimed());
+        let time = most.min(entry.unclaimed());
         if weight > Weight::ONE && entry.is_wall_clock {
-            time += entry.thread.deep_running.release_to(Spent::Running(stack.clone()));
+            let held = entry.thread.deep_running.release_to(Spent::Drawn(stack.clone()));
+            entry.give(time + held, Spent::Drawn(stack));
+        } else {
+            entry.give(time, Spent::Sampled(stack));
         }
-        entry.give(time, Spent::Running(stack));
         entry.note_backlog(entry.now);
     }
 
@@ -319,7 +324,7 @@ impl<Stack: Clone> Entry<'_, Stack> {
     /// For wall-clock time, a thread's total has to be right even where its parts are estimates.
     fn give(&mut self, time: Duration, spent: Spent<Stack>) {
         let time = if self.is_wall_clock { time.min(self.unspent()) } else { time };
-        if !time.is_zero() {
+        if !time.is_zero() || self.is_wall_clock && matches!(spent, Spent::Sampled(_)) {
             self.thread.given_out = self.thread.given_out.saturating_add(time);
             self.slices.push(Slice { task: self.task, time, spent, during: None });
         }
