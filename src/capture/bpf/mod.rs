@@ -90,7 +90,7 @@ impl BpfSource {
             changes: FxHashMap::default(),
             members: refusal::lacks_perf_event_controller(scope, any_cpu).then(CgroupMembers::default),
             hotplug,
-            samplers: Samplers::new(plan.times_waits),
+            samplers: Samplers::default(),
             thinning: (!clock.is_timer()).then(|| clock.thinning()),
             clock,
             earlier_periods: 0,
@@ -332,8 +332,8 @@ impl Source for BpfSource {
             "on_sys_enter_event",
             "on_sys_exit_event",
         ];
-        let counters = self.samplers.events().filter(|_| self.clock.is_hardware);
-        let counting = counters.flat_map(PerfEvent::read).map(|reading| reading.times).sum();
+        let counters = self.clock.is_hardware.then(|| self.samplers.readings());
+        let counting = counters.into_iter().flatten().map(|reading| reading.times).sum();
         let lost = self.programs.counter(wire::LOST_SAMPLES);
         CaptureReport {
             backend: Backend::Bpf,

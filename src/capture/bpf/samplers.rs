@@ -21,9 +21,6 @@ const MIN_TIME_A_DRAW: Duration = Duration::from_millis(250);
 
 pub struct Samplers {
     by_cpu: FxHashMap<Cpu, Vec<Sampler>>,
-    /// A sample then weighs the time since the last. The gaps between two timers' ticks repeat at the sum of their
-    /// rates, which is the one asked for, so one timer has to do.
-    weighs_time: bool,
     last_draw: Instant,
     random: Rng,
 }
@@ -37,11 +34,13 @@ impl Drop for Sampler {
     }
 }
 
-impl Samplers {
-    pub fn new(weighs_time: bool) -> Self {
-        Self { by_cpu: FxHashMap::default(), weighs_time, last_draw: Instant::now(), random: Rng::new() }
+impl Default for Samplers {
+    fn default() -> Self {
+        Self { by_cpu: FxHashMap::default(), last_draw: Instant::now(), random: Rng::new() }
     }
+}
 
+impl Samplers {
     /// Opens a CPU's events, in place of any that it had.
     pub fn open(
         &mut self,
@@ -74,10 +73,7 @@ impl Samplers {
     fn draw_periods(&mut self, rate: Hertz) -> Vec<u64> {
         // A new period restarts its timer, which costs half a tick on average.
         let restart = 0.5 * rate.interval().div_duration_f64(time_a_draw(rate));
-        let speeds = match self.weighs_time {
-            true => vec![periods::around(1.0 + restart, rate, &mut self.random)],
-            false => periods::pair(1.0 + 2.0 * restart, rate, &mut self.random).into(),
-        };
+        let speeds = periods::pair(1.0 + 2.0 * restart, rate, &mut self.random);
         speeds.into_iter().map(|speed| rate.interval().div_f64(speed).as_nanos() as u64).collect()
     }
 

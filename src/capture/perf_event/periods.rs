@@ -21,16 +21,6 @@ pub fn with_surplus(rate: Hertz, random: &mut Rng) -> f64 {
     speed
 }
 
-/// Returns a speed that is `mean` on average over many draws.
-pub fn around(mean: f64, rate: Hertz, random: &mut Rng) -> f64 {
-    // A draw and its mirror image are refused together, since refusals would otherwise move the mean.
-    let [speed, _] = draw(rate, || {
-        let step = within(-0.25..0.25, random);
-        [mean + step, mean - step]
-    });
-    speed
-}
-
 /// Returns two speeds that add up to `total`.
 pub fn pair(total: f64, rate: Hertz, random: &mut Rng) -> [f64; 2] {
     draw(rate, || {
@@ -145,11 +135,7 @@ mod tests {
             let round = [50.0, 60.0, 100.0, 200.0, 250.0, 500.0, 1000.0, 2000.0];
             let hertz = Hertz::new(rate);
             for _ in 0..20 {
-                let draws = [
-                    vec![with_surplus(hertz, &mut random)],
-                    vec![around(1.0, hertz, &mut random)],
-                    pair(1.0, hertz, &mut random).into(),
-                ];
+                let draws = [vec![with_surplus(hertz, &mut random)], pair(1.0, hertz, &mut random).into()];
                 for (speeds, cycle) in draws
                     .iter()
                     .flat_map(|speeds| related.iter().chain(&round).map(move |cycle| (speeds, cycle)))
@@ -168,8 +154,6 @@ mod tests {
     fn the_mean_rate_is_the_one_asked_for() {
         let (mut random, rate) = (Rng::with_seed(1), Hertz::new(999));
         assert!((pair(1.0, rate, &mut random).iter().sum::<f64>() - 1.0).abs() < 1e-12);
-        let mean = (0..4000).map(|_| around(1.0, rate, &mut random)).sum::<f64>() / 4000.0;
-        assert!((mean - 1.0).abs() < 0.01, "{mean}");
     }
 
     #[test]
