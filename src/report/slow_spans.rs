@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::histogram;
@@ -13,7 +13,7 @@ use super::rows::{Clock, indented, stack_names};
 use crate::analysis::spans::{ListedSpan, Timings};
 use crate::format::json::json_line;
 use crate::probe::field::ColumnId;
-use crate::profile::{NodeId, blocking_call};
+use crate::profile::{Frame, NodeId, Tree, blocking_call};
 use crate::sink::Recording;
 use crate::text::{counted, duration, escaped, grouped, percent};
 use crate::units::Timestamp;
@@ -36,35 +36,44 @@ fn times(recording: &Recording<Timings>, span: &ListedSpan) -> Times {
     times
 }
 
+impl Times {
+    /// Returns each frame's callee with the most time, and that time.
+    fn heaviest_callees(&self, stacks: &Tree<Frame>) -> FxHashMap<NodeId, (Duration, NodeId)> {
+        let mut best = FxHashMap::default();
+        for (&node, &total) in &self.totals {
+            let known = best.entry(stacks.caller(node)).or_insert((total, node));
+            *known = (total, node).max(*known);
+        }
+        best
+    }
+}
+
 /// From the root, always to the callee with the most time, for as long as that has more than its
 /// caller's own. Samples spread over many leaves, so the heaviest of those alone would mislead.
-fn heaviest_stack(recording: &Recording<Timings>, Times { totals, own }: &Times) -> Option<NodeId> {
-    let mut best = FxHashMap::<NodeId, (Duration, NodeId)>::default();
-    for (&node, &total) in totals {
-        let known = best.entry(recording.named.tree.caller(node)).or_insert((total, node));
-        *known = (total, node).max(*known);
-    }
+fn heaviest_stack(recording: &Recording<Timings>, times: &Times) -> Option<NodeId> {
+    let best = times.heaviest_callees(&recording.named.tree);
     let callee = |node: &NodeId| {
         best.get(node)
-            .filter(|(total, _)| own.get(node).is_none_or(|own| total > own))
+            .filter(|(total, _)| times.own.get(node).is_none_or(|own| total > own))
             .map(|&(_, callee)| callee)
     };
     std::iter::successors(callee(&NodeId::ROOT), callee).last()
 }
 
-/// Where the span spent most of its time, outside the kernel. A close second wins if a longer span has it, or chance
-/// would divide like spans between two causes.
-fn place(recording: &Recording<Timings>, span: &ListedSpan, known: &FxHashSet<NodeId>) -> Option<NodeId> {
+/// Where the span spent most of its time, outside the kernel. Chance would divide like spans between two causes, so the
+/// first `known` place wins that is at least a close second at each step from the root.
+fn place(recording: &Recording<Timings>, span: &ListedSpan, known: &[NodeId]) -> Option<NodeId> {
     const CLOSE: f64 = 2.0 / 3.0;
     let (stacks, times) = (&recording.named.tree, times(recording, span));
     let first = blocking_call(stacks, heaviest_stack(recording, &times)?);
-    let (least, callers) =
-        (times.totals.get(&first)?.mul_f64(CLOSE), Vec::from_iter(stacks.ancestry(first).skip(1)));
-    let rivals = times
-        .totals
-        .iter()
-        .filter(|&(node, &time)| time >= least && known.contains(node) && !callers.contains(node));
-    Some(rivals.max_by_key(|&(node, time)| (time, node)).map_or(first, |(&node, _)| node))
+    let (best, callers) = (times.heaviest_callees(stacks), Vec::from_iter(stacks.ancestry(first).skip(1)));
+    let is_close = |node: NodeId| {
+        let caller = stacks.caller(node);
+        let most = best.get(&caller).map(|(total, _)| total).max(times.own.get(&caller));
+        times.totals.get(&node).zip(most).is_some_and(|(&time, most)| time >= most.mul_f64(CLOSE))
+    };
+    let fits = |&place: &NodeId| stacks.ancestry(place).all(is_close) && !callers.contains(&place);
+    known.iter().copied().find(fits).or(Some(first))
 }
 
 /// The slow spans whose places have the same functions.
@@ -80,11 +89,11 @@ struct Cause {
 /// The heaviest comes first.
 fn causes(recording: &Recording<Timings>) -> Vec<Cause> {
     let (stacks, mut causes) = (&recording.named.tree, BTreeMap::new());
-    let (mut spans, mut places) = (Vec::from_iter(&recording.findings.slow), FxHashSet::default());
+    let (mut spans, mut places) = (Vec::from_iter(&recording.findings.slow), Vec::new());
     spans.sort_by_key(|span| Reverse(span.row.duration));
     for span in spans {
         let place = place(recording, span, &places);
-        places.extend(place);
+        places.extend(place.filter(|place| !places.contains(place)));
         let frames = place.into_iter().flat_map(|place| stacks.ancestry(place));
         let functions = Vec::from_iter(frames.map(|node| stacks.frame(node).name.to_string()));
         let (length, nothing) = (span.row.duration.unwrap_or_default(), Duration::ZERO);
