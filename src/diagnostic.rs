@@ -32,6 +32,11 @@ impl Display for Warning {
     }
 }
 
+/// Returns the words of a warning, for a problem that may have no remedy.
+pub fn with_remedy(problem: String, remedy: Option<String>) -> String {
+    Warning { remedy, ..Warning::new(problem) }.to_string()
+}
+
 /// An error that ends the program with status 2.
 #[derive(Debug)]
 pub struct BadUsage(String);

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::capture::counter::Counter;
 use crate::capture::{Backend, CaptureReport, Pace, to_use_bpf};
-use crate::diagnostic::Warning;
+use crate::diagnostic::with_remedy;
 use crate::probe::field::Columns;
 use crate::probe::filter::Filter;
 use crate::probe::row::Row;
@@ -91,11 +91,12 @@ impl Summary for CpuSummary {
 
     fn missing(&self, Measurement { capture, used, total, .. }: &Measurement) -> Missing {
         // With kernel frames alone, how much of a shortfall would have been shown is unknown.
-        let unsampled = match used.zip(capture.pace).filter(|_| self.has_user_frames) {
+        let pace = capture.pace.filter(|_| self.has_user_frames);
+        let unsampled = match used.zip(pace) {
             Some((used, pace)) => self.samples.shortfall(capture.lost, capture.missed_ticks, used, pace),
             None => missed_beside(*total + capture.lost, capture.counting.missed_share()),
         };
-        Missing { lost: capture.lost, unsampled }
+        Missing { lost: capture.lost, unsampled, pace }
     }
 
     fn advice(&self, measurement: &Measurement) -> Vec<Advice> {
@@ -140,7 +141,7 @@ fn on_kernel_time(measurement: &Measurement) -> Option<Advice> {
     let unseen = used.total.saturating_sub(used.user);
     let share = unseen.div_duration_f64(used.total);
     let problem = format!("about {:.0}% of the CPU time was in the kernel, and is not shown", share * 100.0);
-    let advice = Warning { remedy: rights::to_gain("CAP_PERFMON"), ..Warning::new(problem) }.to_string();
+    let advice = with_remedy(problem, rights::to_gain("CAP_PERFMON"));
     // The split is only known to within a few ticks.
     (unseen.as_millis() > 50).then_some((share, advice))
 }

@@ -100,7 +100,11 @@ impl Summary for EventSummary {
     fn missing(&self, Measurement { capture, total, .. }: &Measurement) -> Missing {
         let lost = capture.lost + capture.lost_hit_weight + self.counts.abandoned;
         let seen_share = (1.0 - capture.counting.missed_share()) * (1.0 - capture.overflows.missed_share());
-        Missing { lost, unsampled: self.stackless + missed_beside(*total + lost, 1.0 - seen_share) }
+        Missing {
+            lost,
+            unsampled: self.stackless + missed_beside(*total + lost, 1.0 - seen_share),
+            pace: None,
+        }
     }
 
     fn remarks(&self, capture: &CaptureReport) -> Vec<String> {

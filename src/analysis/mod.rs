@@ -25,7 +25,7 @@ pub use self::context::{Context, Origin, Output, Sample, SlowSpan, State};
 pub use self::matcher::Counts;
 pub use self::placements::PlacedStacks;
 pub use self::shortfall::SampleCount;
-pub use self::summary::{Advice, Findings, Graph, LeftOut, Measurement, Metric, Missing, Summary};
+pub use self::summary::{Advice, Findings, Graph, LeftOut, Measurement, Metric, Missing, Stretch, Summary};
 use crate::capture::counter::Counter;
 use crate::capture::{CaptureReport, Hit, Scheduling};
 use crate::probe::{Handler, ProbePlan};

@@ -34,15 +34,15 @@ impl SampleCount {
         const TRACE: f64 = 0.005;
         /// The kernel counts the time of reaped children, and splits user from system time, in these.
         const TICK: Duration = Duration::from_millis(10);
-        let (time, interval, split_error) = match pace {
-            Pace::OfAllTime(interval) => (used.total, interval, 0.0),
+        let (interval, split_error) = match pace {
+            Pace::OfAllTime(interval) => (interval, 0.0),
             Pace::OfUserTime(interval) => {
                 let lesser_part = used.user.min(used.total.saturating_sub(used.user));
-                (used.user, interval, (lesser_part.as_secs_f64() * TICK.as_secs_f64()).sqrt())
+                (interval, (lesser_part.as_secs_f64() * TICK.as_secs_f64()).sqrt())
             }
         };
         let in_samples = |seconds: f64| seconds / interval.as_secs_f64().max(1e-9);
-        let due = in_samples(time.as_secs_f64());
+        let due = samples_due(used, pace);
         let chance = self.sum_of_squares.sqrt() + in_samples(split_error);
         let noise = DEVIATIONS * chance + BIAS * due + in_samples(2.0 * TICK.as_secs_f64()).max(3.0);
         let missing = due - (self.weight + lost).0 as f64;
@@ -59,6 +59,14 @@ impl SampleCount {
             .round() as u64,
         )
     }
+}
+
+pub fn samples_due(used: CpuTime, pace: Pace) -> f64 {
+    let (time, interval) = match pace {
+        Pace::OfAllTime(interval) => (used.total, interval),
+        Pace::OfUserTime(interval) => (used.user, interval),
+    };
+    time.div_duration_f64(interval.max(Duration::from_nanos(1)))
 }
 
 /// The events that are missing if a share of all was missed, at the pace of those that were seen.

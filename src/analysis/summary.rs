@@ -1,13 +1,15 @@
 //! What a mode says of its own result.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
 use super::placements::Placements;
+use super::shortfall::samples_due;
 use super::wait_log::LoggedWait;
-use crate::capture::CaptureReport;
+use crate::capture::{CaptureReport, Pace};
 use crate::process::cpu_time::CpuTime;
 use crate::profile::histogram::Histogram;
 use crate::profile::{ContendedLock, Frame, FrameKind, Grain, NodeId, Tally, Timeline, Tree, Unit};
@@ -48,10 +50,18 @@ pub struct Measurement {
     pub capture: CaptureReport,
     pub length: Duration,
     pub used: Option<CpuTime>,
+    /// These divide the period, and are only there if it keeps time.
+    pub stretches: Vec<Stretch>,
     pub quality: Quality,
     /// This is the weight of the whole graph.
     pub total: Weight,
     pub grain: Grain,
+}
+
+/// The part of a period between two readings of the target's CPU time.
+pub struct Stretch {
+    pub during: Range<Duration>,
+    pub used: Option<CpuTime>,
 }
 
 /// One period's samples, added up under their processes and threads.
@@ -132,6 +142,8 @@ impl Graph {
 pub struct Missing {
     pub lost: Weight,
     pub unsampled: Weight,
+    /// This is there if the weight is of samples, which CPU time should have given.
+    pub pace: Option<Pace>,
 }
 
 /// What the user's flags have left out.
@@ -174,7 +186,7 @@ pub trait Summary: Send {
 
 impl Findings for Box<dyn Summary> {
     fn complete(&mut self, graph: &mut Graph, measurement: &mut Measurement) {
-        let Missing { lost, unsampled } = self.missing(measurement);
+        let Missing { lost, unsampled, pace } = self.missing(measurement);
         let process = graph.only_process.clone().map(|name| Frame::new(name, FrameKind::Task));
         for (marker, weight) in [(Marker::Lost, lost), (Marker::Unsampled, unsampled)] {
             graph.stacks.add(&Vec::from_iter(process.clone().into_iter().chain([marker.frame()])), weight);
@@ -183,11 +195,26 @@ impl Findings for Box<dyn Summary> {
         measurement.quality.unsampled += unsampled;
         self.refine(graph, &mut measurement.quality);
         measurement.total = graph.stacks.total();
-        graph.timeline.iter_mut().for_each(|timeline| timeline.account_for(&graph.stacks, "[no thread]"));
+        if let Some(timeline) = &mut graph.timeline {
+            timeline.account_for(&graph.stacks, "[no thread]", |timeline| {
+                measurement.where_missing(timeline, pace)
+            });
+        }
     }
 }
 
 impl Measurement {
+    /// Samples are missing where CPU time was used and gave too few. Other weight is lost where much of it comes.
+    fn where_missing(&self, timeline: &Timeline, pace: Option<Pace>) -> Vec<(Range<Duration>, f64)> {
+        let ranges = Vec::from_iter(self.stretches.iter().map(|stretch| stretch.during.clone()));
+        let likelihood = |(stretch, Weight(seen)): (&Stretch, Weight)| match stretch.used.zip(pace) {
+            Some((used, pace)) => samples_due(used, pace) - seen as f64,
+            None => seen as f64,
+        };
+        let likelihoods = self.stretches.iter().zip(timeline.weights_within(&ranges)).map(likelihood);
+        ranges.iter().cloned().zip(likelihoods).collect()
+    }
+
     pub fn on_lost(&self, advice: &str) -> Advice {
         (self.quality.lost.share_of(self.total), advice.into())
     }

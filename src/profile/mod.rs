@@ -125,7 +125,7 @@ impl Profile {
     pub fn timeline_or_one_slot(&self) -> Cow<'_, Timeline> {
         self.timeline.as_ref().map(Cow::Borrowed).unwrap_or_else(|| {
             let mut timeline = Timeline::empty(Timeline::FINEST, Timeline::FINEST);
-            timeline.account_for(&self.stacks, "all");
+            timeline.account_for(&self.stacks, "all", |_| Vec::new());
             Cow::Owned(timeline)
         })
     }

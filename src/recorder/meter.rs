@@ -3,6 +3,7 @@
 use std::mem::replace;
 use std::time::{Duration, Instant};
 
+use crate::analysis::Stretch;
 use crate::capture::{CaptureReport, Source};
 use crate::diagnostic::Warning;
 use crate::process::Scope;
@@ -16,6 +17,8 @@ pub struct Meter {
     /// This is the highest reading so far, since a process that is reaped takes its time with it.
     used: Option<CpuTime>,
     next_reading: Instant,
+    /// The period's readings are only kept if its samples' times are.
+    history: Option<Vec<(Timestamp, Option<CpuTime>)>>,
     /// The rest are as they were at the start of the period.
     start: Timestamp,
     used_before: CpuTime,
@@ -27,16 +30,18 @@ pub struct Readings {
     pub start: Timestamp,
     pub length: Duration,
     pub used: Option<CpuTime>,
+    pub stretches: Vec<Stretch>,
     pub capture: CaptureReport,
     pub warnings: Vec<Warning>,
 }
 
 impl Meter {
-    pub fn start(scope: &Scope, start: Timestamp, capture: &CaptureReport) -> Self {
+    pub fn start(scope: &Scope, start: Timestamp, capture: &CaptureReport, keeps_time: bool) -> Self {
         Self {
             cpu: CpuMeter::start(scope),
             used: None,
             next_reading: Instant::now(),
+            history: keeps_time.then(Vec::new),
             start,
             used_before: CpuTime::default(),
             reported: capture.since(capture),
@@ -55,6 +60,7 @@ impl Meter {
         let start = Instant::now();
         self.used =
             self.used.into_iter().chain(self.cpu.read(processes.living())).max_by_key(|used| used.total);
+        self.history.iter_mut().for_each(|history| history.push((Timestamp::now(), self.used)));
         // With thousands of processes, readings are dear, and so fewer.
         self.next_reading = start + USUAL_PAUSE.max(start.elapsed() * 200);
     }
@@ -64,10 +70,22 @@ impl Meter {
         Readings {
             start,
             length: end.since(start),
+            stretches: self.take_stretches(start, end),
             used: self.used.map(|used| used.since(replace(&mut self.used_before, used))),
             capture: report.since(&replace(&mut self.reported, report.clone())),
             warnings: self.on_rate_limit().into_iter().chain(source.take_warnings()).collect(),
         }
+    }
+
+    fn take_stretches(&mut self, start: Timestamp, end: Timestamp) -> Vec<Stretch> {
+        let (mut time_before, mut used_before) = (Duration::ZERO, self.used_before);
+        let stretch = |(time, used): (Timestamp, Option<CpuTime>)| {
+            let time = time.min(end).since(start);
+            let used = used.map(|used| used.since(replace(&mut used_before, used)));
+            Stretch { during: replace(&mut time_before, time)..time, used }
+        };
+        let readings = self.history.iter_mut().flat_map(|history| history.drain(..));
+        readings.map(stretch).filter(|stretch| !stretch.during.is_empty()).collect()
     }
 
     fn on_rate_limit(&mut self) -> Option<Warning> {

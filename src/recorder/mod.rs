@@ -99,7 +99,7 @@ impl<A: Analysis + ?Sized> Recorder<A> {
         let is_frugal = options.is_frugal && analysis.needs().probes.is_none();
         let mut pipeline = Pipeline::new(scope, analysis, options, names, &mut *source)?;
         let started = source.start()?;
-        let meter = Meter::start(scope, started, &before);
+        let meter = Meter::start(scope, started, &before, options.keeps_time);
         pipeline.start(scope, started, &before);
         Ok(Self { source, order: TimeOrder::default(), pipeline, meter, started, is_frugal })
     }

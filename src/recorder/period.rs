@@ -72,10 +72,17 @@ impl<F: Findings> Period<F> {
         let relabel = |label: &Arc<str>| processes.relabelled.get(label).unwrap_or(label).clone();
         let mut graph = aggregate.graph(&named, readings.length, needs.sifts, relabel);
         graph.only_process = processes.only_process.as_ref().map(relabel);
-        let Readings { capture, length, used, start: origin, .. } = readings;
+        let Readings { capture, length, used, stretches, start: origin, .. } = readings;
         let grain = if metric.unit.is_a_count() { aggregate.heavy.grain() } else { Default::default() };
-        let mut measurement =
-            Measurement { capture, length, used, quality: aggregate.quality, total: aggregate.total, grain };
+        let mut measurement = Measurement {
+            capture,
+            length,
+            used,
+            stretches,
+            quality: aggregate.quality,
+            total: aggregate.total,
+            grain,
+        };
         findings.complete(&mut graph, &mut measurement);
         if level == Level::Script {
             let moved;

@@ -7,7 +7,7 @@ use crate::analysis::Advice;
 use crate::capture::bpf::MAX_STACK_BYTES;
 use crate::capture::perf::MAX_STACK_SIZE;
 use crate::capture::{Backend, to_use_bpf};
-use crate::diagnostic::Warning;
+use crate::diagnostic::with_remedy;
 use crate::elf::debuginfod;
 use crate::process::machine::{MORE_FILES, Machine};
 use crate::process::rights;
@@ -65,10 +65,6 @@ pub fn to_find_symbols(has_debug_dirs: bool) -> String {
         (true, true) => "",
     };
     format!("install its debug package{others}")
-}
-
-fn with_remedy(problem: String, remedy: Option<String>) -> String {
-    Warning { remedy, ..Warning::new(problem) }.to_string()
 }
 
 fn on_failure(recording: &GraphRecording, failure: Failure, weight: Weight) -> Advice {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::support::{Capture, Finished, Lab, Running, assert_within, require, succeed};
+use crate::support::{Capture, Finished, Lab, Running, assert_within, require, run, succeed};
 use flame_profile::capture::bpf::BpfSource;
 use flame_profile::capture::perf_event::clock::Clock;
 use flame_profile::capture::{CapturePlan, EventKind, Source};
@@ -47,6 +47,28 @@ fn no_timer_keeps_step_with_a_program_that_has_its_rate_or_a_fraction_of_it() {
             }
         }
     }
+}
+
+fn under_wall_the_work_after_a_sleep_keeps_its_shares() {
+    let lab = Lab::new();
+    lab.build("paced");
+    for capture in lab.captures() {
+        let stacks = lab.profile(capture, "--wall -- ./paced 1000 4 0.5").stacks();
+        let [plan, act] = ["main;plan", "main;act"].map(|function| stacks.weight(function));
+        assert!((plan / (plan + act) - 0.6).abs() < 0.04, "{plan} and {act} in {stacks:?}");
+    }
+}
+
+fn time_that_gave_no_sample_is_placed_where_it_was_used() {
+    let lab = Lab::new();
+    require(lab.sees_kernel());
+    lab.sh("$PROFILE --no-bpf -F 99 -o r.html -- bash -c 'sleep 1; for ((n = 0; n < 600; n++)); do /bin/true; done; sleep 1'");
+    let unsampled = |range: &str| {
+        let said = run(&mut lab.shell(&format!("$PROFILE render -f r.html {range}")));
+        if said.status.success() { said.stacks().weight("[unsampled]") } else { 0.0 }
+    };
+    let [asleep, all] = ["--to 700ms", ""].map(unsampled);
+    assert!(all > 10.0 && asleep <= 2.0, "{asleep} of {all}");
 }
 
 fn a_user_without_privileges_or_locked_memory_profiles_their_own_process() {
@@ -209,6 +231,8 @@ fn frames_can_show_lines_pids_and_no_inlining() {
 crate::tests! {
     a_known_split_is_reported_with_the_right_count,
     no_timer_keeps_step_with_a_program_that_has_its_rate_or_a_fraction_of_it,
+    under_wall_the_work_after_a_sleep_keeps_its_shares,
+    time_that_gave_no_sample_is_placed_where_it_was_used,
     a_user_without_privileges_or_locked_memory_profiles_their_own_process,
     the_default_event_never_lowers_the_machines_limit_on_the_rate,
     a_hardware_event_copies_little_and_gives_way_to_the_timer_for_a_deep_stack,

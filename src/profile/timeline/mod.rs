@@ -159,8 +159,27 @@ impl Timeline {
         weighed
     }
 
-    /// Adds a lane for the weight that has no time or thread, and spreads that over the whole length.
-    pub fn account_for(&mut self, stacks: &Tree<Frame>, name: &str) {
+    /// Returns the weight in each of some ranges, which have to be in order.
+    pub fn weights_within(&self, ranges: &[Range<Duration>]) -> Vec<Weight> {
+        let mut weights = vec![Weight::ZERO; ranges.len()];
+        for entry in self.lanes.iter().flat_map(|lane| lane.entries.iter()) {
+            let first = ranges.partition_point(|range| range.end <= entry.during.start);
+            let met = ranges.iter().zip(&mut weights).skip(first);
+            for (range, weight) in met.take_while(|(range, _)| range.start < entry.during.end) {
+                *weight += entry.within(range).map_or(Weight::ZERO, |part| part.weight);
+            }
+        }
+        weights
+    }
+
+    /// Adds a lane for the weight that has no time or thread. `likelihoods` says in what proportions that fell in some
+    /// ranges, and is only asked if there is any. Without them, it is spread over the whole length.
+    pub fn account_for(
+        &mut self,
+        stacks: &Tree<Frame>,
+        name: &str,
+        likelihoods: impl Fn(&Self) -> Vec<(Range<Duration>, f64)>,
+    ) {
         let (placed, mut entries) = (self.weigh(stacks), Entries::new(self.resolution));
         for node in stacks.leaves() {
             let (all, placed) = (stacks.own(node), placed.own(node));
@@ -170,7 +189,19 @@ impl Timeline {
                 [(running, false), (waiting, true)].into_iter().filter(|(weight, _)| *weight > Weight::ZERO);
             for (weight, is_waiting) in parts {
                 let bin = self.add_bin(node, is_waiting);
-                entries.push(Entry { during: Duration::ZERO..self.length, bin, weight });
+                let mut ranges = likelihoods(self);
+                ranges.retain(|&(_, likelihood)| likelihood > 0.0);
+                if ranges.is_empty() {
+                    ranges.push((Duration::ZERO..self.length, 1.0));
+                }
+                let all: f64 = ranges.iter().map(|(_, likelihood)| likelihood).sum();
+                let (mut passed, mut given) = (0.0, Weight::ZERO);
+                for (during, likelihood) in ranges {
+                    passed += likelihood;
+                    let due = Weight((weight.0 as f64 * (passed / all)).round() as u64).min(weight);
+                    let part = due.saturating_sub(std::mem::replace(&mut given, due));
+                    (part > Weight::ZERO).then(|| entries.push(Entry { during, bin, weight: part }));
+                }
             }
         }
         if entries.count() > 0 {
