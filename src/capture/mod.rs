@@ -22,6 +22,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub use event::{Event, EventKind, Hit, Reason, Scheduling, Value, Wait};
 pub use order::TimeOrder;
+pub use outside::registers_if_blocked;
 pub use overflows::Overflows;
 pub use overhead::Overhead;
 pub use probing::{Attachment, HandlerId, Pacing, Point, ProbeSettings, Site};

@@ -103,6 +103,10 @@ pub struct StackParts {
     pub kernel: bool,
 }
 
+pub fn registers_if_blocked(task: Task) -> Option<Registers> {
+    parse_registers(&fs::read_to_string(procfs::thread_path(task, "syscall")).ok()?)
+}
+
 /// Tells whether the rules for ptrace keep us from reading this thread.
 pub fn is_forbidden(task: Task) -> bool {
     fs::read(procfs::thread_path(task, "syscall"))

@@ -45,6 +45,11 @@ pub fn open_file(task: Task, descriptor: u32) -> Option<PathBuf> {
     fs::read_link(thread_path(task, &format!("fd/{descriptor}"))).ok()
 }
 
+pub fn holds_lock(task: Task, descriptor: u32) -> bool {
+    fs::read_to_string(thread_path(task, &format!("fdinfo/{descriptor}")))
+        .is_ok_and(|info| info.contains("\nlock:"))
+}
+
 /// Reads one of the lines that are a key and a number, as in `io` and a cgroup's `cpu.stat`.
 pub fn number_after(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok())

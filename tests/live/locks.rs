@@ -39,6 +39,22 @@ fn six_threads_on_one_mutex_are_within_five_percent_of_their_own_measure() {
     }
 }
 
+fn a_descriptor_that_is_used_again_does_not_name_the_lock() {
+    require_installed("perl flock");
+    let lab = Lab::new();
+    for (after, name) in
+        [("", "[file lock /"), ("close F; open F, q(>other);", "[file lock on descriptor 3, later /")]
+    {
+        let waiter = format!("perl -e 'open F, q(>cart); flock F, 2; {after} sleep 1'");
+        let stacks = lab
+            .sh(&format!(
+                "flock cart sleep 2 & until ! flock -n cart true; do :; done; $PROFILE --locks -f -- {waiter}"
+            ))
+            .stacks();
+        assert_eq!(stacks.weight_where(|stack| stack.contains(name)), stacks.total(), "{stacks:?}");
+    }
+}
+
 fn the_table_has_each_lock_with_its_waiter_and_its_holder() {
     let lab = Lab::with_bpf();
     lab.build("contended");
@@ -195,6 +211,7 @@ fn a_kernels_mutex_is_within_five_percent_of_the_calls_that_waited_for_it() {
 crate::tests! {
     six_threads_on_one_mutex_are_within_five_percent_of_their_own_measure,
     the_table_has_each_lock_with_its_waiter_and_its_holder,
+    a_descriptor_that_is_used_again_does_not_name_the_lock,
     idle_threads_are_no_contention,
     in_c_and_rust,
     nothing_but_names_depends_on_the_c_librarys_debug_package,

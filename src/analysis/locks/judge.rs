@@ -89,7 +89,8 @@ impl<'a> Judge<'a> {
     ) -> String {
         let own_name = subject.and_then(|subject| match (subject.argument, identity) {
             (Argument::Descriptor(number), Identity::Descriptor) => {
-                Some(subject.file().unwrap_or_else(|| format!("on descriptor {number}")))
+                let later = subject.file().map(|file| format!(", later {file}")).unwrap_or_default();
+                Some(subject.locked_file().unwrap_or_else(|| format!("on descriptor {number}{later}")))
             }
             (Argument::Futex(futex), _) => {
                 let start = match identity {

@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use crate::arch::Registers;
 use crate::arch::native::SYSTEM_CALL_ARGUMENTS;
+use crate::capture::registers_if_blocked;
 use crate::elf::Binary;
 use crate::elf::symbols::Symbols;
 use crate::process::procfs;
 use crate::profile::Frame;
 use crate::stacks::{PendingStack, Top};
 use crate::text::printable_path;
-use crate::units::{Address, BinaryId, LinkAddress, Pid, Timestamp};
+use crate::units::{Address, BinaryId, LinkAddress, Pid, Task, Timestamp};
 
 /// No name from a target has this, since those are made printable.
 const MARK: char = '\0';
@@ -40,6 +42,8 @@ pub struct Subject {
     global: Option<(Arc<Binary>, LinkAddress)>,
     pub is_in_musl: bool,
     file: OpenFile,
+    /// Only looks that found the descriptor locked, or still waiting for its lock, count here.
+    locked_file: OpenFile,
 }
 
 /// A descriptor is looked at only after the wait, when it may have been closed and used again.
@@ -48,6 +52,23 @@ struct OpenFile {
     path: Option<PathBuf>,
     has_varied: bool,
     next_look: Timestamp,
+}
+
+impl OpenFile {
+    /// A look that finds nothing is repeated sooner.
+    fn look_if_due(&mut self, now: Timestamp, look: impl FnOnce() -> Option<PathBuf>) {
+        if now >= self.next_look {
+            let path = look();
+            self.next_look = now + Duration::from_millis(if path.is_some() { 200 } else { 20 });
+            self.has_varied |= path.is_some() && self.path.is_some() && path != self.path;
+            self.path = path.or(self.path.take());
+        }
+    }
+
+    /// Returns nothing unless every look found the same.
+    fn name(&self) -> Option<String> {
+        self.path.as_deref().filter(|_| !self.has_varied).map(printable_path)
+    }
 }
 
 #[derive(Default)]
@@ -88,15 +109,25 @@ impl Argument {
 
 /// It errs towards yes.
 pub fn may_be_a_lock(stack: &PendingStack) -> bool {
-    const COMMANDS: [i32; 4] = [libc::LOCK_SH, libc::LOCK_EX, libc::F_SETLKW, libc::F_OFD_SETLKW];
-    let command = || stack.raw.as_ref()?.user.as_ref()?.registers.get(SYSTEM_CALL_ARGUMENTS[1]);
+    let user = stack.raw.as_ref().and_then(|raw| raw.user.as_ref());
     matches!(Argument::of(stack), Some(Argument::Futex(_)))
-        || command().is_some_and(|command| COMMANDS.contains(&(command as i32)))
+        || user.is_some_and(|user| may_lock_a_file(&user.registers))
+}
+
+fn may_lock_a_file(registers: &Registers) -> bool {
+    const COMMANDS: [i32; 4] = [libc::LOCK_SH, libc::LOCK_EX, libc::F_SETLKW, libc::F_OFD_SETLKW];
+    registers.get(SYSTEM_CALL_ARGUMENTS[1]).is_some_and(|command| COMMANDS.contains(&(command as i32)))
+}
+
+fn holds_or_awaits_lock(task: Task, descriptor: u32) -> bool {
+    let is_asking = |registers: Registers| {
+        registers.get(SYSTEM_CALL_ARGUMENTS[0]) == Some(descriptor.into()) && may_lock_a_file(&registers)
+    };
+    procfs::holds_lock(task, descriptor) || registers_if_blocked(task).is_some_and(is_asking)
 }
 
 impl Subjects {
     pub fn label(&mut self, stack: &mut PendingStack, now: Timestamp) {
-        const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
         let Some(argument) = Argument::of(stack) else { return };
         let key = (stack.task.id.pid, argument);
         if !self.places.contains_key(&key) && self.all.len() < MAX_SUBJECTS {
@@ -110,18 +141,20 @@ impl Subjects {
                 global: global.map(|(binary, place)| (binary.clone(), place)),
                 is_in_musl: space.has_musl(),
                 file: OpenFile::default(),
+                locked_file: OpenFile::default(),
             });
         }
-        let Some(Subject { label, file, .. }) = self.places.get(&key).map(|&place| &mut self.all[place])
+        let Some(Subject { label, file, locked_file, .. }) =
+            self.places.get(&key).map(|&place| &mut self.all[place])
         else {
             return;
         };
-        if let Argument::Descriptor(descriptor) = argument
-            && now >= file.next_look
-        {
-            let path = procfs::open_file(stack.task.id, descriptor);
-            file.has_varied |= path.is_some() && file.path.is_some() && path != file.path;
-            (file.path, file.next_look) = (path.or(file.path.take()), now + BETWEEN_LOOKS);
+        if let Argument::Descriptor(descriptor) = argument {
+            let (task, path) = (stack.task.id, || procfs::open_file(stack.task.id, descriptor));
+            file.look_if_due(now, path);
+            if may_be_a_lock(stack) {
+                locked_file.look_if_due(now, || holds_or_awaits_lock(task, descriptor).then(path)?);
+            }
         }
         stack.top = Top::After(label.clone(), std::mem::replace(&mut stack.top, Top::Nothing).into());
     }
@@ -137,9 +170,12 @@ impl Subjects {
 }
 
 impl Subject {
-    /// Returns nothing unless every look found the same.
     pub fn file(&self) -> Option<String> {
-        self.file.path.as_deref().filter(|_| !self.file.has_varied).map(printable_path)
+        self.file.name()
+    }
+
+    pub fn locked_file(&self) -> Option<String> {
+        self.locked_file.name()
     }
 }
 
