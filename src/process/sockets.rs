@@ -2,16 +2,20 @@
 
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::procfs;
 use crate::units::{Inode, Pid, Tid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Connection {
+    /// This process is in the socket's network namespace.
+    owner: Pid,
     own: SocketAddr,
     pub peer: SocketAddr,
     /// Its own port is one that is listened on, so the peer is a client.
@@ -21,7 +25,6 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// The kernel tells only of the sockets in our own network namespace.
     pub fn asking(self, inode: Inode, lately: Duration) -> Self {
         let judge = |info: Vec<u8>| {
             // These are places in `struct tcp_info`, whose times are in milliseconds before now.
@@ -72,13 +75,7 @@ impl Connection {
             &any_cookie,
         ]
         .concat();
-        let socket = net::socket_with(
-            AddressFamily::NETLINK,
-            SocketType::DGRAM,
-            SocketFlags::CLOEXEC,
-            Some(netlink::SOCK_DIAG),
-        )
-        .ok()?;
+        let socket = diagnostic_socket(self.owner)?;
         let mut reply = [0; 4096];
         net::send(&socket, &request, SendFlags::empty()).ok()?;
         let (length, _) = net::recv(&socket, &mut reply, RecvFlags::DONTWAIT).ok()?;
@@ -95,16 +92,34 @@ impl Connection {
     }
 }
 
+/// Such a socket tells only of the network namespace in which it was made, so a thread goes to the process's to make it.
+fn diagnostic_socket(pid: Pid) -> Option<OwnedFd> {
+    let make = move || {
+        // Without the right to move, the process may still be in our own.
+        if let Ok(namespace) = fs::File::open(procfs::path(Tid(pid.0), "ns/net")) {
+            let _ = move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network));
+        }
+        net::socket_with(
+            AddressFamily::NETLINK,
+            SocketType::DGRAM,
+            SocketFlags::CLOEXEC,
+            Some(netlink::SOCK_DIAG),
+        )
+    };
+    std::thread::Builder::new().spawn(make).ok()?.join().ok()?.ok()
+}
+
 /// These are all in the process's network namespace, by their sockets' inodes.
 pub fn connections(pid: Pid) -> FxHashMap<Inode, Connection> {
     parse(
+        pid,
         &["net/tcp", "net/tcp6"]
             .map(|table| fs::read_to_string(procfs::path(Tid(pid.0), table)).unwrap_or_default())
             .concat(),
     )
 }
 
-fn parse(tables: &str) -> FxHashMap<Inode, Connection> {
+fn parse(owner: Pid, tables: &str) -> FxHashMap<Inode, Connection> {
     const LISTENING: &str = "0A";
     let row = |line: &str| {
         let [_, own, peer, state, _, _, _, _, _, inode, ..] = Vec::from_iter(line.split_whitespace())[..]
@@ -119,7 +134,10 @@ fn parse(tables: &str) -> FxHashMap<Inode, Connection> {
     connected
         .into_iter()
         .map(|(inode, own, peer, _)| {
-            (inode, Connection { own, peer, is_accepted: ports.contains(&own.port()), has_asked: None })
+            (
+                inode,
+                Connection { owner, own, peer, is_accepted: ports.contains(&own.port()), has_asked: None },
+            )
         })
         .collect()
 }
@@ -143,6 +161,7 @@ mod tests {
     #[test]
     fn a_client_is_told_from_a_server() {
         let found = parse(
+            Pid(1),
             "sl local_address rem_address st\n0: 0100007F:0050 00000000:0000 0A 0:0 0:0 0 0 0 7\n\
              1: 0100007F:0050 0100007F:9C40 01 0:0 0:0 0 0 0 8\n\
              2: 0000000000000000FFFF00000100007F:9C41 0000000000000000FFFF00000200000A:1538 01 0:0 0:0 0 0 0 9",
