@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::Core;
 use crate::diagnostic::Warning;
 use crate::elf::core::MappedFile;
-use crate::elf::debuginfod::{Debuginfod, Downloads};
+use crate::elf::debuginfod::{self, Debuginfod, Downloads};
 use crate::elf::headers::BuildId;
 use crate::elf::{Binary, Elf, Root, memory_file, open_regular};
 use crate::process::binaries::without_deleted_mark;
@@ -184,14 +184,18 @@ fn is_code_of(elf: &Elf, start: Address, part: &MappedFile) -> bool {
 
 fn explain(doubts: &[(Doubt, &Path)]) -> Vec<Warning> {
     const LISTED: usize = 3;
-    const ELSEWHERE: &str =
-        "give --sysroot with the files of that machine or container, --debug-dir, or DEBUGINFOD_URLS";
+    let elsewhere = match debuginfod::has_servers() {
+        true => "give --sysroot with the files of that machine or container, or --debug-dir",
+        false => {
+            "give --sysroot with the files of that machine or container, --debug-dir, or DEBUGINFOD_URLS"
+        }
+    };
     let sentences = [
-        (Doubt::Absent, "these files were not found", ELSEWHERE),
+        (Doubt::Absent, "these files were not found", elsewhere),
         (
             Doubt::AnotherBuild,
             "these files are not used, since they are other builds than the process ran",
-            ELSEWHERE,
+            elsewhere,
         ),
         (
             Doubt::Unchecked,
