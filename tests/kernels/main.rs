@@ -23,8 +23,8 @@ use self::support::steal::repeat_if_starved;
 
 const SERIES: [&str; 5] = ["5.10", "6.1", "6.12", "6.18", "7"];
 const ALSO_FULLY_PREEMPTIBLE: [&str; 3] = ["6.12", "6.18", "7"];
-/// Each of these series still runs in another guest.
-const LEFT_TO_ALL_VERSIONS: [&str; 3] = ["6.12", "6.18-full", "arm64-7"];
+/// What remains has the oldest and the newest series, and fits in the time that CI has.
+const LEFT_TO_ALL_VERSIONS: [&str; 6] = ["6.12", "6.12-full", "6.18", "6.18-full", "7-full", "arm64-7"];
 /// This is the oldest series that takes BPF, and the only one here that allocates task storage from the slab.
 const LOW_MEMORY: (&str, Machine) = ("6.1", Machine::X86WithLowMemory);
 /// The second has pages of 16 KiB.
