@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rustc_hash::FxHashSet;
+
 use super::procfs::{self, Stat};
 use crate::arch::native;
 use crate::elf::Root;
@@ -40,6 +42,31 @@ impl dyn ProcessMemory + '_ {
     pub fn array<const LENGTH: usize>(&self, address: u64) -> Option<[u8; LENGTH]> {
         let mut bytes = [0; LENGTH];
         self.read(Address(address), &mut bytes).map(|()| bytes)
+    }
+
+    /// Gives the nodes of a circular list in order, without its head. Each starts with its next and its previous one.
+    /// A node that has just left the list no longer leads on, so the walk then takes a step back.
+    pub fn ring(&self, head: u64) -> Option<Vec<u64>> {
+        const MAX_NODES: usize = 1 << 22;
+        const MAX_STEPS_BACK: usize = 1 << 14;
+        let (mut path, mut steps_back) = (Vec::new(), 0);
+        while path.len() < MAX_NODES && steps_back < MAX_STEPS_BACK {
+            let last = path.last().copied().unwrap_or(head);
+            let next = self.word(last, 0u8);
+            if next == head {
+                // A node that has moved meanwhile may have been met twice.
+                let mut seen = FxHashSet::default();
+                path.retain(|&node| seen.insert(node));
+                return Some(path);
+            }
+            if self.word(next, 8u8) == last {
+                path.push(next);
+            } else {
+                path.pop();
+                steps_back += 1;
+            }
+        }
+        None
     }
 
     /// Reads up to a NUL, or to `most` bytes. It goes by pages, since the one after the text may not be mapped.

@@ -12,8 +12,8 @@ const MAIN_THREAD: u8 = 40;
 /// These are offsets in `rb_thread_t`, which starts with its links.
 const VM_OF_THREAD: u8 = 32;
 const NATIVE_THREAD: u8 = 40;
-const CONTEXT: u8 = 48;
-const THREAD_OF_CONTEXT: u8 = 48;
+pub const CONTEXT: u8 = 48;
+pub const THREAD_OF_CONTEXT: u8 = 48;
 
 pub struct Parked {
     pub thread: Address,
@@ -31,14 +31,14 @@ pub fn parked(memory: &dyn ProcessMemory, variables: &[Address]) -> Option<Vec<P
     let mut candidates = values.flat_map(|value| [value, memory.word(value, 0u8)]);
     let vm = candidates.find(|&vm| vm != 0 && is_thread_of(vm, memory.word(vm, MAIN_THREAD)))?;
     // The main Ractor is the first in its list, and so is its main thread, which the list's head comes before.
-    let (main_ractor, ractors) = (memory.word(vm, MAIN_RACTOR), circle(memory, vm.wrapping_add(RACTORS))?);
+    let (main_ractor, ractors) = (memory.word(vm, MAIN_RACTOR), memory.ring(vm.wrapping_add(RACTORS))?);
     let main_head = memory.word(memory.word(vm, MAIN_THREAD), 8u8);
     let from_link_to_head = main_head.wrapping_sub(*ractors.first()?);
     let is_in_main_ractor = |address: u64| address.wrapping_sub(main_ractor) < 4096;
     (is_in_main_ractor(main_head) && is_in_main_ractor(ractors[0])).then_some(())?;
     let mut parked = Vec::new();
     for link in ractors {
-        for thread in circle(memory, link.wrapping_add(from_link_to_head))? {
+        for thread in memory.ring(link.wrapping_add(from_link_to_head))? {
             is_thread_of(vm, thread).then_some(())?;
             let context = Address(thread.wrapping_add(CONTEXT.into()));
             parked.extend(
@@ -48,16 +48,4 @@ pub fn parked(memory: &dyn ProcessMemory, variables: &[Address]) -> Option<Vec<P
         }
     }
     Some(parked)
-}
-
-/// Gives the links of a circular list, without its head. Each has to point back to the one before.
-fn circle(memory: &dyn ProcessMemory, head: u64) -> Option<Vec<u64>> {
-    const MAX_LINKS: usize = 1 << 20;
-    let (mut links, mut next) = (Vec::new(), memory.word(head, 0u8));
-    while next != head {
-        let [following, previous] = memory.words(next)?;
-        (previous == *links.last().unwrap_or(&head) && links.len() < MAX_LINKS).then_some(())?;
-        links.push(std::mem::replace(&mut next, following));
-    }
-    Some(links)
 }

@@ -1,9 +1,8 @@
 //! asyncio's own lists of tasks, which every event loop shares.
 
 use anyhow::{Context, Result};
-use rustc_hash::FxHashSet;
 
-use crate::process::{Inferior, ProcessMemory};
+use crate::process::Inferior;
 use crate::runtime::python::Layout;
 use crate::runtime::python::objects::Objects;
 use crate::units::Bytes;
@@ -40,30 +39,8 @@ pub fn linked_tasks(inferior: &Inferior, layout: &Layout) -> Result<Vec<u64>> {
     let of_interpreters = layout.interpreters(memory).map(|state| state.wrapping_add(in_interpreter));
     let mut tasks = Vec::new();
     for head in of_threads.chain(of_interpreters) {
-        let nodes = ring(memory, head).context(UNSTEADY)?;
+        let nodes = memory.ring(head).context(UNSTEADY)?;
         tasks.extend(nodes.into_iter().map(|node| node.wrapping_sub(node_in_task)));
     }
     Ok(tasks)
-}
-
-/// A node that has left the ring no longer leads on, so the walk then takes a step back.
-fn ring(memory: &dyn ProcessMemory, head: u64) -> Option<FxHashSet<u64>> {
-    const MAX_NODES: usize = 1 << 22;
-    const MAX_STEPS_BACK: usize = 1 << 14;
-    let (mut path, mut found, mut steps_back) = (Vec::new(), FxHashSet::default(), 0);
-    while path.len() < MAX_NODES && steps_back < MAX_STEPS_BACK {
-        let last = path.last().copied().unwrap_or(head);
-        let next = memory.word(last, 0u8);
-        if next == head {
-            return Some(found);
-        }
-        if memory.word(next, 8u8) == last {
-            path.push(next);
-            found.insert(next);
-        } else {
-            path.pop();
-            steps_back += 1;
-        }
-    }
-    None
 }
