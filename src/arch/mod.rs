@@ -4,6 +4,7 @@
 //! the running kernel and its processes can give is in `native`.
 
 pub mod aarch64;
+mod effects;
 mod exits;
 mod flow;
 mod layout;
@@ -16,6 +17,7 @@ use std::ops::Range;
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64 as native;
+pub use effects::{Effect, Source};
 pub use exits::{Exits, exits, return_addresses};
 pub use flow::{Branch, Condition, branches, first_dispatch};
 pub use layout::{Layout, Saved, Slot};
@@ -176,6 +178,7 @@ for_each_processor! {
         pub fn direct_calls(file, function: &Range<LinkAddress>) -> Vec<(LinkAddress, LinkAddress)>;
         /// Sums up a function's instructions, without the addresses in them.
         pub fn code_digest(file, function: &Range<LinkAddress>) -> u32;
+        pub fn effects(file, function: &Range<LinkAddress>) -> Vec<(LinkAddress, Effect)>;
         pub fn data_references(file, function: &Range<LinkAddress>) -> Vec<LinkAddress>;
         /// The function must do nothing else.
         pub fn constant_returned(file, function: &Range<LinkAddress>) -> Option<u32>;

@@ -77,7 +77,7 @@ pub enum HangKind {
     Cycle,
     /// No thread is left that could let go of the locks.
     Standstill,
-    /// The holder may yet let go. It is named by the function that it is in, where it is known.
+    /// The holder may yet let go. It is described where it is known.
     LongHold(Option<Arc<str>>),
 }
 
@@ -88,13 +88,15 @@ pub struct Queue {
     /// The mean number of them at a look.
     pub length: f64,
     pub waiters: Vec<Spent>,
-    /// These hold a mutex while they wait for one, and no holder is free to go on.
+    /// One of them waited at every look.
+    pub is_stuck: bool,
+    /// Each of these waits for a mutex that one of them holds.
     pub deadlocked: Vec<Spent>,
 }
 
 impl Queue {
     pub fn new(pid: Pid, awaited: Awaited) -> Self {
-        Self { pid, awaited, length: 0.0, waiters: Vec::new(), deadlocked: Vec::new() }
+        Self { pid, awaited, length: 0.0, waiters: Vec::new(), is_stuck: false, deadlocked: Vec::new() }
     }
 }
 

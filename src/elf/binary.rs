@@ -110,7 +110,7 @@ impl Binary {
         self.interpreters.get_or_init(|| Box::new(detect())).downcast_ref()
     }
 
-    fn go(&self) -> Option<&GoTable> {
+    pub fn go(&self) -> Option<&GoTable> {
         self.go.get_or_init(|| GoTable::read(self.elf()?)).as_ref()
     }
 

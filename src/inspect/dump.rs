@@ -14,7 +14,7 @@ use crate::diagnostic::Warning;
 use crate::elf::core::Signal;
 use crate::process::jit::Jits;
 use crate::process::{Inferior, Runtimes, Snapshot, TaskName};
-use crate::profile::{Frame, NodeId, Tree};
+use crate::profile::{Frame, FrameKind, NodeId, Tree};
 use crate::runtime::holders::OsThread;
 use crate::runtime::unread::Unread;
 use crate::runtime::{Loaded, SuspendedTask, TaskStack};
@@ -37,6 +37,8 @@ pub struct Dump {
     pub tasks: Vec<Coroutine>,
     /// Each thread of a cycle waits for the next.
     pub deadlocks: Vec<Vec<Tid>>,
+    /// No thread has run since it was read.
+    pub has_held_still: bool,
     pub crash: Option<(Signal, Tid)>,
     pub quality: Quality,
     pub gaps: Vec<(NameGap, Weight)>,
@@ -122,17 +124,9 @@ impl Dump {
         let mut nodes = nodes.into_iter();
         let mut waits = Waits::new(inferior, runtimes, &snapshots, os_threads, &file_locks);
         for (snapshot, stack) in snapshots.iter().zip(&mut nodes) {
-            let frames = dump.stacks.ancestry(stack).map(|node| dump.stacks.frame(node));
+            let wait = waits.of(snapshot, &dump.user_frames(stack));
             let (tid, name, state) = (snapshot.task.tid, snapshot.name.clone(), snapshot.state);
-            dump.threads.push(Thread {
-                tid,
-                name,
-                state,
-                wait: waits.of(snapshot, frames),
-                stack,
-                holds: Vec::new(),
-                role: Role::Other,
-            });
+            dump.threads.push(Thread { tid, name, state, wait, stack, holds: Vec::new(), role: Role::Other });
         }
         for (kind, id, state, named) in coroutines {
             let stack = match named {
@@ -151,9 +145,16 @@ impl Dump {
         };
         dump.deadlocks = deadlocks::among(&dump.threads);
         dump.deadlocks.retain(|cycle| cycle.iter().all(is_still));
+        dump.has_held_still = snapshots.iter().all(|thread| is_still_blocked(thread, inferior, runtimes));
         dump.assign_roles(inferior);
         dump.put_in_order(options.level);
         Ok(dump)
+    }
+
+    /// Returns a stack's frames outside the kernel, leaf first.
+    pub fn user_frames(&self, stack: NodeId) -> Vec<&Frame> {
+        let all = self.stacks.ancestry(stack).map(|node| self.stacks.frame(node));
+        all.filter(|frame| frame.kind != FrameKind::Kernel).collect()
     }
 
     /// Each stack comes with whether its thread was in the kernel.
@@ -213,6 +214,7 @@ impl Dump {
                 threads: Vec::new(),
                 tasks: Vec::new(),
                 deadlocks: Vec::new(),
+                has_held_still: false,
                 crash,
                 quality,
                 gaps,

@@ -9,10 +9,10 @@ use super::mutexes::{self, Primitive};
 use crate::capture::snapshot::{Call, Futex, ThreadSnapshot};
 use crate::elf::symbols::Symbols;
 use crate::process::{Inferior, PageCache};
-use crate::profile::{Frame, FrameKind};
-use crate::runtime::Loaded;
+use crate::profile::Frame;
 use crate::runtime::holders::{LockWait, OsThread, is_descriptor_of};
-use crate::runtime::vocabulary::{self, Identity, LockKind};
+use crate::runtime::vocabulary::{self, LockKind};
+use crate::runtime::{Loaded, ruby};
 use crate::text::printable_path;
 use crate::units::{Address, BinaryId, LinkAddress, Pid, Tid};
 
@@ -27,14 +27,6 @@ pub struct Wait {
     pub has_timeout: bool,
     /// Only a thread of this process can end it.
     pub is_private: bool,
-    /// Waits for one lock agree in this, where the lock can be told from others.
-    pub lock_address: Option<Address>,
-}
-
-impl Wait {
-    pub fn is_a_sleep(&self) -> bool {
-        ["nanosleep", "clock_nanosleep", "select", "pselect6"].contains(&self.call)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,12 +104,8 @@ impl<'a> Waits<'a> {
         }
     }
 
-    /// `frames` are leaf first.
-    pub fn of<'f>(
-        &mut self,
-        thread: &ThreadSnapshot,
-        frames: impl Iterator<Item = &'f Frame>,
-    ) -> Option<Wait> {
+    /// `frames` are those outside the kernel, leaf first.
+    pub fn of(&mut self, thread: &ThreadSnapshot, frames: &[&Frame]) -> Option<Wait> {
         let call = thread.call.as_ref()?;
         let file = call.file.as_deref().map(printable_path);
         let mut wait = Wait {
@@ -127,19 +115,21 @@ impl<'a> Waits<'a> {
             owner: Owner::Unknown,
             has_timeout: false,
             is_private: false,
-            lock_address: None,
         };
+        let user = Vec::from_iter(frames.iter().map(|frame| &*frame.name));
         if let Some(futex) = &call.futex {
-            let user = frames.filter(|frame| frame.kind != FrameKind::Kernel).map(|frame| &*frame.name);
-            let user = Vec::from_iter(user);
             self.describe_futex(&mut wait, call, futex, &user[..user.len().min(mutexes::TELLING_FRAMES)]);
-            if wait.lock.is_none() {
-                self.describe_language_lock(&mut wait, thread.task.tid, futex, &user);
+            if let (None, Some(kind)) = (&wait.lock, vocabulary::built_lock(&user)) {
+                self.describe_language_lock(&mut wait, thread.task.tid, kind);
             }
+        } else if call.name == "ppoll" && ruby::awaits_a_mutex(frames) {
+            // The thread that watches for signals sleeps in this call, whatever it waits for.
+            self.describe_language_lock(&mut wait, thread.task.tid, ruby::MUTEX);
         } else if FileLocks::is_waited_for_by(call) {
             wait.lock = Some(format!("the lock of {}", file.as_deref().unwrap_or("a file")));
             wait.owner = self.file_locks.owner(thread, call);
         }
+        wait.has_timeout |= ruby::has_deadline(&user);
         Some(wait)
     }
 
@@ -168,24 +158,16 @@ impl<'a> Waits<'a> {
         wait.has_timeout = call.arguments[3] != Some(0);
         wait.is_private =
             call.arguments[1].is_some_and(|operation| operation & libc::FUTEX_PRIVATE_FLAG as u64 != 0);
-        wait.lock_address = is_a_lock.then_some(address);
         *(if is_a_lock { &mut wait.lock } else { &mut wait.object }) =
             Some(format!("{kind} {}", self.name(address)).trim().into());
     }
 
-    fn describe_language_lock(&mut self, wait: &mut Wait, waiter: Tid, futex: &Futex, frames: &[&str]) {
-        let Some(LockKind(kind, _)) = vocabulary::built_lock(frames) else {
-            let nearest = frames.iter().take(mutexes::TELLING_FRAMES).find_map(|name| vocabulary::lock(name));
-            let has_own_futex = matches!(nearest, Some(LockKind(_, Identity::Futex(_))));
-            wait.lock_address = has_own_futex.then_some(futex.address);
-            return;
-        };
+    fn describe_language_lock(&mut self, wait: &mut Wait, waiter: Tid, LockKind(kind, _): LockKind) {
         let Some(&found) = self.language_waits.get_or_insert_with(&self.read_language_waits).get(&waiter)
         else {
             return;
         };
         (wait.lock, wait.object) = (Some(format!("{kind} {}", found.lock)), None);
-        wait.lock_address = Some(found.lock);
         wait.owner = found.holder.map_or(Owner::Unknown, Owner::Thread);
         wait.has_timeout &= !found.is_polled;
     }

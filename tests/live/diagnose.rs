@@ -220,14 +220,25 @@ fn only_a_hang_that_cannot_end_is_a_deadlock() {
     let python = [
         ("cycle", Some(("deadlock", "a deadlock of 2 threads"))),
         ("twice", Some(("deadlock", "a deadlock of 1 thread"))),
-        ("calls", Some(("deadlock", "no thread is left"))),
+        ("calls", Some(("deadlock", "a deadlock of 2 threads"))),
+        ("own-method", Some(("deadlock", "a deadlock of 1 thread"))),
+        ("all-wait", Some(("deadlock", "no thread is left"))),
+        ("handed-on", Some(("lock", "Nothing shows who holds it"))),
+        ("timer", Some(("lock", "Nothing shows who holds it"))),
+        ("task", Some(("lock", "Nothing shows who holds it"))),
+        ("alarm", Some(("lock", "await_a_release"))),
         ("retry", Some(("lock", "transfer_or_retry"))),
         ("chain", Some(("lock", "held by a thread that is now in reload"))),
-        ("chain-by-calls", Some(("lock", "2 threads waited for a lock throughout"))),
+        ("chain-by-calls", Some(("lock", "held by a thread that is now in reload_by_calls"))),
         ("queues", None),
     ];
     assert_hangs(&lab, "/usr/bin/python3 $FIXTURES/programs/hangs.py", &python);
-    let ruby = [("cycle", Some(("deadlock", "transfer"))), ("chain", Some(("lock", "transfer")))];
+    let ruby = [
+        ("cycle", Some(("deadlock", "a deadlock of 2 threads"))),
+        ("chain", Some(("lock", "transfer"))),
+        ("by-calls", Some(("lock", "held by a thread that is now in <main>"))),
+        ("deadline", Some(("lock", "transfer"))),
+    ];
     assert_hangs(&lab, "ruby $FIXTURES/programs/hangs.rb", &ruby);
     let java = [
         ("cycle", Some(("deadlock", "a deadlock of 2 threads"))),
@@ -236,28 +247,37 @@ fn only_a_hang_that_cannot_end_is_a_deadlock() {
     assert_hangs(&lab, &format!("{} Hangs", javas(&lab, "Hangs")[0].0), &java);
 }
 
-fn a_dump_names_the_cycle_in_each_python_and_java() {
+fn a_dump_names_the_cycle_in_each_python_ruby_and_java() {
     let lab = Lab::with_bpf();
     let pythons = pythons().chain(installed("python3.8/bin/python"));
-    let pythons = pythons.map(|python| format!("{python} $FIXTURES/programs/hangs.py"));
+    let pythons = pythons.flat_map(|python| {
+        ["cycle", "methods", "globals"].map(|name| format!("{python} $FIXTURES/programs/hangs.py {name}"))
+    });
+    let ruby = installed("ruby4.0/bin/ruby").map(|ruby| format!("{ruby} $FIXTURES/programs/hangs.rb cycle"));
     let javas = javas(&lab, "Hangs").into_iter().flat_map(|(java, version)| {
         let other_layouts =
             (version >= 25).then(|| format!("{java} -XX:+UseZGC -XX:+UseCompactObjectHeaders"));
         [java].into_iter().chain(other_layouts)
     });
-    for program in pythons.chain(javas.map(|java| format!("{java} Hangs"))) {
-        let target = lab.start(&format!("{program} cycle"));
+    for program in pythons.chain(ruby).chain(javas.map(|java| format!("{java} Hangs cycle"))) {
+        let target = lab.start(&program);
         let dump = lab.dump(&format!("-p {}", target.pid()));
         assert_eq!(dump.json["deadlocks"][0].as_array().map(Vec::len), Some(2), "{program}: {dump:?}");
     }
 }
 
-fn goroutines_are_deadlocked_only_if_every_holder_waits() {
+fn goroutines_are_deadlocked_only_in_a_cycle_of_known_holders() {
     require_installed("go");
     let lab = Lab::with_bpf();
     let cases = [
         ("cycle", Some(("deadlock", "2 goroutines wait"))),
         ("readers", Some(("deadlock", "main.readTwice"))),
+        ("methods", Some(("deadlock", "2 goroutines wait"))),
+        ("twice", Some(("deadlock", "1 goroutine waits"))),
+        ("handed-on", Some(("lock", "main.transfer"))),
+        ("neighbour", Some(("lock", "receive"))),
+        ("relocked", Some(("lock", "pause"))),
+        ("timer", Some(("lock", "no cycle of holders was found"))),
         ("long-hold", Some(("lock", "main.read"))),
         ("chain", Some(("lock", "main.transfer"))),
         ("pool", Some(("queue", "main.query"))),
@@ -360,8 +380,8 @@ crate::tests! {
     in_node,
     in_go,
     only_a_hang_that_cannot_end_is_a_deadlock,
-    a_dump_names_the_cycle_in_each_python_and_java,
-    goroutines_are_deadlocked_only_if_every_holder_waits,
+    a_dump_names_the_cycle_in_each_python_ruby_and_java,
+    goroutines_are_deadlocked_only_in_a_cycle_of_known_holders,
     in_openresty,
     idle_servers_get_no_finding_and_busy_ones_only_cpu,
     without_root_it_says_what_it_could_not_look_at,

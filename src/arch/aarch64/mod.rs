@@ -2,6 +2,7 @@
 
 mod convention;
 mod decode;
+mod effects;
 mod flow;
 pub mod hotspot;
 mod idioms;
@@ -15,6 +16,7 @@ mod stopped;
 use std::ops::Range;
 
 pub use convention::*;
+pub use effects::*;
 pub use flow::*;
 pub use idioms::*;
 pub use inspect::*;

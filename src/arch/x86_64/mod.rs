@@ -1,6 +1,7 @@
 //! x86-64.
 
 mod convention;
+mod effects;
 mod flow;
 mod frame_size;
 pub mod hotspot;
@@ -17,6 +18,7 @@ mod stubs;
 use std::ops::Range;
 
 pub use convention::*;
+pub use effects::*;
 pub use flow::*;
 pub use frame_size::*;
 use iced_x86::{Decoder, Instruction};

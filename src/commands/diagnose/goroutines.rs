@@ -6,23 +6,16 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::looks::{Looks, spent_in};
-use crate::capture::snapshot::ThreadReader;
 use crate::diagnosis::evidence::{Queue, Spent};
 use crate::inspect::dump::{Contents, Coroutine, Dump};
 use crate::inspect::file_locks::FileLocks;
 use crate::process::Inferior;
-use crate::profile::{Frame, FrameKind, NodeId};
 use crate::runtime::Loaded;
-use crate::runtime::go::{self, Awaited, CriticalSections, Goroutines, Holding};
+use crate::runtime::go::{self, Awaited, Goroutines};
 use crate::units::Pid;
 
-fn frames(dump: &Dump, stack: NodeId) -> Vec<&Frame> {
-    let all = dump.stacks.ancestry(stack).map(|node| dump.stacks.frame(node));
-    all.filter(|frame| frame.kind != FrameKind::Kernel).collect()
-}
-
 fn awaited(dump: &Dump, task: &Coroutine) -> Option<Awaited> {
-    Awaited::of(&task.state, &Vec::from_iter(frames(dump, task.stack).iter().map(|frame| &*frame.name)))
+    Awaited::of(&task.state, &Vec::from_iter(dump.user_frames(task.stack).iter().map(|frame| &*frame.name)))
 }
 
 impl Looks<'_> {
@@ -53,54 +46,17 @@ impl Looks<'_> {
                 *sightings.entry(&task.id).or_default() += 1;
             }
         }
-        let still =
-            FxHashSet::from_iter(sightings.into_iter().filter(|&(_, seen)| seen == looks).map(|(id, _)| id));
-        if let Some(queue) = queues.get_mut(&Awaited::Mutex).filter(|_| !still.is_empty()) {
-            // The goroutines are read one after another, so one reading may miss a holder that moves.
-            const READINGS: usize = 3;
-            let readings = (0..READINGS).map(|_| self.deadlocked(&inferior, &still));
-            queue.deadlocked =
-                readings.collect::<Option<Vec<_>>>().and_then(|mut all| all.pop()).unwrap_or_default();
+        if let Some(queue) =
+            queues.get_mut(&Awaited::Mutex).filter(|_| sightings.values().any(|&seen| seen == looks))
+        {
+            queue.is_stuck = true;
+            let mut ids = FxHashSet::from_iter(go::deadlocked(&goroutines).iter().map(u64::to_string));
+            let in_cycles = dump
+                .tasks
+                .iter()
+                .filter(|task| sightings.get(&*task.id) == Some(&looks) && ids.remove(&task.id));
+            queue.deadlocked = in_cycles.map(|task| spent_in(&dump.stacks, task.stack)).collect();
         }
         Some(queues.into_values().collect())
-    }
-
-    /// Returns those of `still` that wait for a mutex while they hold one, if no goroutine that holds one is free to go on.
-    /// A package keeps its mutexes to itself, so only the code of the waiters' packages counts.
-    fn deadlocked(&self, inferior: &Inferior, still: &FxHashSet<&str>) -> Option<Vec<Spent>> {
-        let (goroutines, runtimes) = (Goroutines::of(inferior)?.ok()?, Loaded::default());
-        let threads = ThreadReader::new(inferior, &runtimes, Some(&goroutines)).all_threads(
-            None,
-            self.allows_bpf,
-            &mut Vec::new(),
-        );
-        let (tasks, missed) = goroutines.suspended();
-        (missed == 0 && threads.iter().all(|thread| thread.stack.is_some())).then_some(())?;
-        let contents = Contents { threads, tasks, file_locks: FileLocks::default() };
-        let dump = Dump::of(inferior, &runtimes, contents, self.stacks, self.names).ok()?;
-        let (waiters, others): (Vec<_>, Vec<_>) =
-            dump.tasks.iter().partition(|task| awaited(&dump, task) == Some(Awaited::Mutex));
-        let taker = |task: &&Coroutine| {
-            frames(&dump, task.stack).into_iter().find_map(|frame| go::package(&frame.name))
-        };
-        let packages = FxHashSet::from_iter(waiters.iter().filter_map(taker));
-        let mut sections = CriticalSections::of(inferior)?;
-        let mut holding = |stack| {
-            let frames = frames(&dump, stack);
-            let own = frames
-                .iter()
-                .filter(|frame| go::package(&frame.name).is_some_and(|name| packages.contains(name)));
-            own.map(|frame| sections.at(frame)).max().unwrap_or(Holding::Nothing)
-        };
-        let mut free =
-            others.iter().map(|task| task.stack).chain(dump.threads.iter().map(|thread| thread.stack));
-        // A `sync.Once` holds its own mutex while it runs a function.
-        let is_in_a_once =
-            |stack| frames(&dump, stack).iter().any(|frame| &*frame.name == "sync.(*Once).doSlow");
-        free.all(|stack| holding(stack) == Holding::Nothing && !is_in_a_once(stack)).then_some(())?;
-        let nested =
-            waiters.iter().filter(|task| still.contains(&*task.id) && holding(task.stack) == Holding::Surely);
-        Some(Vec::from_iter(nested.map(|task| spent_in(&dump.stacks, task.stack))))
-            .filter(|all| !all.is_empty())
     }
 }

@@ -99,8 +99,14 @@ impl Looks<'_> {
             stuck.filter_map(|(task, wait)| Some((task.tid, describe(task.tid, Some(wait))?))).unzip();
         let holder = waiters.iter().find_map(|&tid| match thread(tid)?.wait.as_ref()?.owner {
             Owner::Thread(holder) if !waiters.contains(&holder) => {
-                spent_in(&dump.stacks, thread(holder)?.stack).activity.function().cloned()
+                let place = spent_in(&dump.stacks, thread(holder)?.stack);
+                Some(format!("a thread that is now in {}", place.activity.function()?).into())
             }
+            Owner::Gone(holder) => {
+                Some(format!("thread {holder}, which has ended or is another process's").into())
+            }
+            Owner::Process { pid, .. } => Some(format!("process {pid}").into()),
+            Owner::Readers => Some("readers".into()),
             _ => None,
         });
         let kind = match standstill::is_for_good(&dump, pid, &waiters) {

@@ -1,5 +1,6 @@
 //! The rules on what threads wait for.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Blame, heaviest, of_threads, share};
@@ -10,6 +11,7 @@ use crate::runtime::go::Awaited;
 use crate::runtime::vocabulary::Chore;
 use crate::text::{counted, duration, percent};
 
+const MAX_LISTED: usize = 4;
 const OF_A_CYCLE: f64 = 1000.0;
 const OF_A_HANG: f64 = 100.0;
 /// Blocking counts from this part of one thread, if it is also this share of the program's running and blocking.
@@ -24,7 +26,6 @@ fn lock_name(name: &str, blame: &Blame<'_>) -> String {
 }
 
 pub fn deadlock(program: &Program) -> Option<Finding> {
-    const MAX_LISTED: usize = 4;
     let hang = program.hang.as_ref()?;
     let waits = Vec::from_iter(hang.threads.iter().map(|(wait, _)| &**wait));
     let count = counted(waits.len() as u64, "thread", "threads");
@@ -51,16 +52,14 @@ pub fn deadlock(program: &Program) -> Option<Finding> {
 fn long_hold(program: &Program) -> Option<Finding> {
     let Some(Hang { pid, kind: HangKind::LongHold(holder), threads }) = &program.hang else { return None };
     let blame = Blame::among(&Vec::from_iter(threads.iter().map(|(_, wait)| wait)));
+    const UNKNOWN_HOLDER: &str = ". Nothing shows who holds it, or whether it will be let go";
     let summary = format!(
         "{} for a lock throughout; {} has waited at least {} for {}{}.",
         counted(threads.len() as u64, "thread waited", "threads waited"),
         blame.function(),
         duration(blame.spent.iter().map(|one| one.time).max()?),
         lock_name(&blame.most(|one| &one.activity.subject)?, &blame),
-        holder
-            .as_ref()
-            .map(|holder| format!(", held by a thread that is now in {holder}"))
-            .unwrap_or_default()
+        holder.as_ref().map_or(UNKNOWN_HOLDER.into(), |holder| format!(", held by {holder}"))
     );
     let finding = blame.finding(program, Kind::Lock, threads.len() as f64, Look::Dump, summary);
     Some(Finding { processes: vec![*pid], ..finding })
@@ -144,17 +143,24 @@ fn goroutine_queue(program: &Program, queue: &Queue) -> Option<Finding> {
     let finding = if queue.deadlocked.is_empty() {
         let blame = Blame::among(&Vec::from_iter(&queue.waiters));
         let summary = format!(
-            "on average {:.1} goroutines {awaited}, most of them in {}.",
+            "on average {:.1} goroutines {awaited}, most of them in {}.{}",
             queue.length,
-            blame.function()
+            blame.function(),
+            if queue.is_stuck {
+                " At least one waited at every look, but no cycle of holders was found."
+            } else {
+                ""
+            }
         );
         (queue.length >= least).then(|| blame.finding(program, kind, queue.length, Look::Tasks, summary))?
     } else {
         let blame = Blame::among(&Vec::from_iter(&queue.deadlocked));
+        let functions =
+            BTreeSet::from_iter(queue.deadlocked.iter().filter_map(|one| one.activity.function().cloned()));
         let summary = format!(
-            "{} for a mutex while holding one, as in {}, and no goroutine is left to let go of one.",
+            "{} for a mutex in a cycle of holders, in {}.",
             counted(queue.deadlocked.len() as u64, "goroutine waits", "goroutines wait"),
-            blame.function()
+            Vec::from_iter(functions.into_iter().take(MAX_LISTED)).join(" and ")
         );
         blame.finding(program, Kind::Deadlock, OF_A_HANG.max(queue.length), Look::Tasks, summary)
     };

@@ -7,7 +7,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::threads::copy_stack;
 use crate::arch::{self, Register, Registers};
-use crate::elf::go::GoTable;
 use crate::elf::{Binary, SymbolTable};
 use crate::process::Inferior;
 use crate::runtime::{SuspendedTask, TaskStack};
@@ -51,8 +50,18 @@ struct Goroutine {
     wait_reason: u8,
 }
 
+/// A goroutine that waits.
+pub(super) struct Parked {
+    pub address: u64,
+    pub id: u64,
+    pub stack: Range<Address>,
+    pub registers: Registers,
+}
+
 pub struct Goroutines<'a> {
-    inferior: &'a Inferior,
+    pub(super) inferior: &'a Inferior,
+    pub(super) binary: &'a Binary,
+    pub(super) bias: LoadBias,
     layout: Layout,
     all: Vec<u64>,
     by_thread: FxHashMap<Tid, u64>,
@@ -71,10 +80,10 @@ impl<'a> Goroutines<'a> {
         )
     }
 
-    fn find(inferior: &'a Inferior, binary: &Binary, bias: LoadBias, minor: u32) -> Option<Self> {
+    fn find(inferior: &'a Inferior, binary: &'a Binary, bias: LoadBias, minor: u32) -> Option<Self> {
         const MAX_GOROUTINES: u64 = 1 << 24;
         const A_READ: u64 = 1 << 16;
-        let (memory, table) = (&*inferior.memory, GoTable::read(binary.elf()?)?);
+        let (memory, table) = (&*inferior.memory, binary.go()?);
         let used_by = |function: &str| {
             let found = table.functions().find(|(name, _)| *name == function.as_bytes());
             let references = found.into_iter().flat_map(|(_, code)| arch::data_references(binary, &code));
@@ -104,6 +113,8 @@ impl<'a> Goroutines<'a> {
         }
         let mut found = Self {
             inferior,
+            binary,
+            bias,
             layout: Layout::of_release(minor),
             all,
             by_thread: FxHashMap::default(),
@@ -152,6 +163,13 @@ impl<'a> Goroutines<'a> {
     pub fn on_thread(&self, thread: Tid) -> Option<u64> {
         let address = *self.by_thread.get(&thread)?;
         (self.thread_of(&self.read(address)?) == thread).then_some(address)
+    }
+
+    pub(super) fn parked(&self) -> impl Iterator<Item = Parked> {
+        self.all.iter().filter_map(|&address| {
+            let Goroutine { id, stack, registers, status, .. } = self.read(address)?;
+            matches!(status, WAITING | LEAKED).then_some(Parked { address, id, stack, registers })
+        })
     }
 
     /// Also returns how many would not hold still.

@@ -1,13 +1,15 @@
 //! What the waits and mappings of Go's runtime are for. `elf/go.rs` reads its tables.
 
 mod critical_sections;
+mod deadlocks;
 mod goroutines;
+mod paths;
 mod queues;
 mod threads;
 
-pub use self::critical_sections::{CriticalSections, Holding};
+pub use self::deadlocks::deadlocked;
 pub use self::goroutines::Goroutines;
-pub use self::queues::{Awaited, package};
+pub use self::queues::Awaited;
 pub use self::threads::{add_other_stack, goroutine_of_thread, goroutine_slot};
 use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Verdict, Vocabulary};
 

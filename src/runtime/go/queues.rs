@@ -36,7 +36,7 @@ impl Awaited {
 }
 
 /// Returns a function's package, unless that is one of those that implement waiting.
-pub fn package(function: &str) -> Option<&str> {
+fn package(function: &str) -> Option<&str> {
     // The arguments of a generic function have packages of their own.
     let plain = function.split('[').next()?;
     let last_part = plain.rfind('/').unwrap_or(0);

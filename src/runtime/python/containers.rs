@@ -91,12 +91,28 @@ impl Objects<'_> {
         let kind = self.type_of(object)?;
         let Attributes { dict, values } = self.attributes(object, &kind);
         let inline = self.pairs(if values == 0 { 0 } else { kind.shared_keys }, values);
+        self.value_of(name, inline.chain(self.entries(dict)))
+    }
+
+    /// Also looks among an instance's slots, and the attributes of its class.
+    pub fn attribute_or_slot(&self, object: u64, name: &str) -> Option<u64> {
+        const DICT_OF_TYPE: u64 = 264;
+        let slot = self.type_of(object)?.member(name).map(|offset| self.memory.word(object, offset));
+        let of_class = || self.entry(self.field(self.field(object, 8), DICT_OF_TYPE), name);
+        slot.or_else(|| self.attribute(object, name)).or_else(of_class)
+    }
+
+    pub fn entry(&self, dict: u64, name: &str) -> Option<u64> {
+        self.value_of(name, self.entries(dict))
+    }
+
+    fn value_of(&self, name: &str, mut pairs: impl Iterator<Item = [u64; 2]>) -> Option<u64> {
         let is_it = |&[key, value]: &[u64; 2]| {
             value != 0
                 && self.field(key, 16) == name.len() as u64
                 && self.text(key).is_some_and(|key| key == name)
         };
-        inline.chain(self.entries(dict)).find(is_it).map(|[_, value]| value)
+        pairs.find(is_it).map(|[_, value]| value)
     }
 
     /// Returns `None` if the set's table was replaced each time that it was read.

@@ -100,14 +100,6 @@ impl Objects<'_> {
         }
     }
 
-    /// Returns where the names of a frame's variables are, and their number.
-    fn names_of_locals(&self, frame: u64) -> Option<(u64, u64)> {
-        let names_before_file = if self.layout.minor <= 10 { 32 } else { 16 };
-        self.tuple(
-            self.memory.word(self.code_of(frame), self.layout.frames.file.checked_sub(names_before_file)?),
-        )
-    }
-
     /// Returns those of `objects` that count more references than the `others` hold.
     fn held_from_outside(
         &self,

@@ -1,8 +1,9 @@
 //! Which lock each thread waits for, and who holds it. An `RLock` records its owner. A `Lock` does not, but a `with`
-//! statement keeps it on the value stack of the holder's frame.
+//! statement keeps it on the value stack of the holder's frame, and a call of `acquire` shows in its source.
 
 use rustc_hash::FxHashMap;
 
+use super::acquired::Sources;
 use super::code::Code;
 use super::layout::list;
 use super::objects::Objects;
@@ -20,15 +21,24 @@ pub fn lock_waits(objects: &Objects<'_>, threads: &[OsThread]) -> Vec<LockWait> 
         threads.iter().find(|thread| thread.thread_pointer.is_some_and(is_it))
     };
     let (mut waits, mut holders) = (Vec::new(), FxHashMap::<u64, Option<Tid>>::default());
+    let mut sources = Sources::default();
     for state in layout.thread_states(memory) {
         let Some(thread) = thread_of(memory.word(state, layout.frames.thread_id)) else { continue };
         let frames = frames(objects, state);
         let Some(&top) = frames.first() else { continue };
-        waits.extend(
-            thread.futex.and_then(|futex| awaited(objects, top, futex)).map(|lock| (thread.tid, lock)),
-        );
+        let awaited = thread.futex.and_then(|futex| awaited(objects, top, futex));
+        waits.extend(awaited.map(|lock| (thread.tid, lock)));
         if !is_in_a_condition(objects, &frames) {
-            for lock in frames.iter().filter_map(|&frame| entered(objects, frame)).flatten() {
+            let held = |&frame: &u64| {
+                let mut locks = entered(objects, frame).unwrap_or_default();
+                // A function that releases a lock inside its `with` has to acquire it again.
+                locks.retain(|&lock| {
+                    Some(lock) != awaited || !objects.code_uses_name(objects.code_of(frame), "release")
+                });
+                locks.extend(sources.acquired(objects, frame, awaited).unwrap_or_default());
+                locks
+            };
+            for lock in frames.iter().flat_map(held) {
                 // Code may release a lock inside its `with`, and then two threads seem to hold it.
                 let holder = holders.entry(lock).or_insert(Some(thread.tid));
                 *holder = holder.filter(|&tid| tid == thread.tid);

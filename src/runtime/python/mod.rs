@@ -1,6 +1,7 @@
 //! CPython. From 3.11 on, one native call of the interpreter runs many Python frames, and leaves a mark
 //! among them that lies in its own part of the C stack.
 
+mod acquired;
 mod code;
 mod containers;
 mod generators;

@@ -200,6 +200,62 @@ impl<'a> Objects<'a> {
         }))
     }
 
+    /// Returns where the names of a frame's variables are, and their number.
+    pub fn names_of_locals(&self, frame: u64) -> Option<(u64, u64)> {
+        let names_before_file = if self.layout.minor <= 10 { 32 } else { 16 };
+        self.tuple(
+            self.memory.word(self.code_of(frame), self.layout.frames.file.checked_sub(names_before_file)?),
+        )
+    }
+
+    /// Returns what a name means in a frame: a local variable, one of an enclosing function, or a global.
+    pub fn variable(&self, frame: u64, name: &str) -> Option<u64> {
+        const CELL_CONTENTS: u64 = 16;
+        let mut lists = vec![self.names_of_locals(frame)?];
+        if self.layout.minor <= 10 {
+            // The names of cells and of free variables have lists of their own, and an argument may also be a cell.
+            let list = |before| {
+                self.tuple(
+                    self.memory.word(self.code_of(frame), self.layout.frames.file.checked_sub(before)?),
+                )
+            };
+            lists.extend([list(16)?, list(24)?]);
+        }
+        let index_in = |list: usize| {
+            Some(
+                self.position_in(lists[list], name)?
+                    + lists[..list].iter().map(|(_, count)| count).sum::<u64>(),
+            )
+        };
+        let Some(index) = (0..lists.len()).rev().find_map(index_in) else {
+            return self.entry(self.globals_of(frame), name);
+        };
+        // From 3.14 on, the low bits of a slot are flags.
+        let value = self.memory.word(self.first_local(frame)?, 8 * index) & !3;
+        Some(if self.type_of(value)?.name == "cell" { self.field(value, CELL_CONTENTS) } else { value })
+    }
+
+    /// Tells whether code refers to a global or an attribute of this name.
+    pub fn code_uses_name(&self, code: u64, name: &str) -> bool {
+        let offset = if self.layout.minor <= 10 { 64 } else { 32 };
+        self.tuple(self.field(code, offset)).is_some_and(|names| self.position_in(names, name).is_some())
+    }
+
+    fn position_in(&self, (names, count): (u64, u64), name: &str) -> Option<u64> {
+        const MAX_NAMES: u64 = 4096;
+        (0..count.min(MAX_NAMES))
+            .find(|index| self.text(self.memory.word(names, 8 * index)).as_deref() == Some(name))
+    }
+
+    fn globals_of(&self, frame: u64) -> u64 {
+        let offset: u8 = match self.layout.minor {
+            ..=10 => 48,
+            11 => 8,
+            _ => 24,
+        };
+        self.memory.word(frame, offset)
+    }
+
     /// Gives the words of the interpreters' and the runtime's own structs, whose layouts change with every version.
     pub fn interpreter_words(&self) -> impl Iterator<Item = (u64, u64)> {
         const SEARCHED_BYTES: u64 = 12 << 10;

@@ -1,6 +1,7 @@
 //! CRuby. YJIT's code keeps the same frames as the interpreter does.
 
 mod encodings;
+mod holders;
 mod objects;
 mod signature;
 mod threads;
@@ -15,6 +16,7 @@ pub use self::signature::Layout;
 use self::signature::Signature;
 use super::cache::Cache;
 use super::functions::{Function, Functions, Place};
+use super::holders::{LockWait, OsThread};
 use super::loops::NativeCode;
 use super::returns::{Live, Returns};
 use super::threads::ThreadLocal;
@@ -69,9 +71,9 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
     ..Vocabulary::EMPTY
 };
 
-/// The interpreter's own functions may have no names. Between two instructions, a thread sleeps only for the GVL.
-const MUTEX: LockKind = LockKind("Ruby mutex", Identity::Taker);
+pub const MUTEX: LockKind = LockKind("Ruby mutex", Identity::Taker);
 
+/// The interpreter's own functions may have no names. Between two instructions, a thread sleeps only for the GVL.
 fn built_lock(frames: &[&str]) -> Option<LockKind> {
     const GVL: LockKind = LockKind("GVL", Identity::Nothing);
     let script = frames.iter().position(|name| name.ends_with(" [C]") || name.ends_with(')'))?;
@@ -123,21 +125,18 @@ fn verdict(frames: &[&str], call: Option<Call>) -> Option<Verdict> {
     }
 }
 
-/// What a thread's stack shows of its dealings with mutexes and monitors.
-pub struct Mutexes {
-    pub awaits_one: bool,
-    pub holds_one: bool,
+/// `frames` are leaf first.
+pub fn awaits_a_mutex(frames: &[&Frame]) -> bool {
+    frames
+        .iter()
+        .find(|frame| frame.is_script())
+        .and_then(|frame| built_in(&frame.name))
+        .is_some_and(takes_a_mutex)
 }
 
-impl Mutexes {
-    /// `frames` are leaf first.
-    pub fn of(frames: &[&Frame]) -> Self {
-        let mut methods = frames.iter().filter(|frame| frame.is_script()).map(|frame| built_in(&frame.name));
-        Self {
-            awaits_one: methods.next().flatten().is_some_and(takes_a_mutex),
-            holds_one: methods.flatten().any(takes_a_mutex),
-        }
-    }
+/// Another thread ends any wait inside `Timeout.timeout`.
+pub fn has_deadline(frames: &[&str]) -> bool {
+    frames.iter().any(|name| name.starts_with("timeout (") && name.contains("timeout.rb"))
 }
 
 /// In recent versions an unlock only puts the waiter in the GVL's queue, and whoever gives the GVL up then wakes it.
@@ -307,6 +306,10 @@ impl InterpreterFrames for JitFrames<'_> {
 }
 
 impl Runtime for Ruby {
+    fn lock_waits(&self, memory: &dyn ProcessMemory, threads: &[OsThread]) -> Vec<LockWait> {
+        self.layout.map(|_| holders::lock_waits(memory, threads)).unwrap_or_default()
+    }
+
     fn parked_threads(&self, inferior: &Inferior) -> Result<Vec<SuspendedTask>> {
         const TRIES: usize = 5;
         let (Some(layout), memory) = (&self.layout, &*inferior.memory) else { return Ok(Vec::new()) };
