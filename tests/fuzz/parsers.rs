@@ -126,7 +126,7 @@ pub fn core_dump(bytes: &[u8]) -> usize {
     );
     let (file_locks, mut count) = (FileLocks::default(), threads.len());
     let mut waits = Waits::new(&inferior, &runtimes, &threads, Vec::new(), &file_locks);
-    count += threads.iter().filter_map(|thread| waits.of(thread, [].into_iter())).count();
+    count += threads.iter().filter_map(|thread| waits.of(thread, &[])).count();
     count += goroutines.map_or(0, |all| all.suspended().0.len());
     for (_, runtime) in runtimes.runtimes() {
         count += runtime.suspended_tasks(&inferior).and_then(Result::ok).map_or(0, |tasks| tasks.lists.len());
