@@ -70,6 +70,8 @@ pub struct Graph {
     pub stacks: Tree<Frame>,
     /// These tell which threads waited in which stacks.
     pub waits: Vec<(Task, NodeId)>,
+    /// Their runtimes have shown that these threads were queueing for a resource at the end.
+    pub queued: Vec<Task>,
     /// These are in microseconds, and only there if the analysis needs them.
     pub wait_lengths: FxHashMap<NodeId, Histogram>,
     /// These are only there if the analysis sifts its samples.

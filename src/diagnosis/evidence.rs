@@ -136,7 +136,7 @@ impl Program {
     pub fn all_in(graph: &Graph) -> Vec<Self> {
         let Some(timeline) = &graph.timeline else { return Vec::new() };
         let (stacks, mut reader) = (&graph.stacks, Reader::default());
-        let purposes = Purposes::of_recording(stacks, &graph.waits, timeline.length);
+        let purposes = Purposes::of_recording(stacks, &graph.waits, &graph.queued, timeline.length);
         let (mut programs, mut places) = (BTreeMap::<Arc<str>, Self>::new(), FxHashMap::default());
         let mut activities = FxHashMap::default();
         for lane in &timeline.lanes {

@@ -10,8 +10,8 @@ use super::evidence::Spent;
 use crate::analysis::waits::idle::Purposes;
 use crate::profile::{Frame, FrameKind, NodeId, Tree};
 use crate::runtime::vocabulary::{self, Call, Meaning, Serving};
-use crate::runtime::{TaskList, TaskStack};
-use crate::units::{Address, Pid, Weight};
+use crate::runtime::{Primitive, TaskList, TaskStack};
+use crate::units::{Pid, Weight};
 
 #[derive(Default)]
 pub struct TaskQueues {
@@ -49,6 +49,8 @@ struct Place {
     together: usize,
     /// Those of `together` that did not exist at the first look.
     newcomers: usize,
+    /// The source shows that these have a job in hand.
+    with_a_job: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +61,7 @@ enum Purpose {
 
 impl Sightings {
     pub fn add(&mut self, list: TaskList) {
-        let mut sharers = FxHashMap::<Address, usize>::default();
-        list.awaited.iter().flatten().for_each(|awaited| *sharers.entry(awaited.object).or_default() += 1);
+        let sharers = Primitive::sharers(list.awaited.iter().flatten());
         for (task, awaited) in list.found.into_iter().zip(list.awaited) {
             let TaskStack::Named(mut frames) = task.stack else { continue };
             // A recording's stacks have their process at the root.
@@ -74,6 +75,7 @@ impl Sightings {
                 let is_new = self.looks > 0 && !self.at_first_look.contains(&task.id);
                 place.together += usize::from(is_together);
                 place.newcomers += usize::from(is_together && is_new);
+                place.with_a_job += usize::from(awaited.errand.is_queueing(sharers[&awaited.object]));
             }
             if self.looks == 0 {
                 self.at_first_look.insert(task.id);
@@ -99,7 +101,7 @@ impl Sightings {
 
     /// Returns the purpose of the waits in a stack, and the number of sightings that it holds for.
     fn judge(&self, leaf: NodeId) -> Option<(Purpose, usize)> {
-        let Place { call, count, together, newcomers } = self.places[&leaf];
+        let Place { call, count, together, newcomers, with_a_job } = self.places[&leaf];
         let names = self.names(leaf);
         let meanings = Vec::from_iter(names.iter().map(|name| vocabulary::meaning(name)));
         // A pool also opens connections, so the task has to be in its wait.
@@ -115,7 +117,7 @@ impl Sightings {
             // `wait_for` starts a task that has only the wait, and whose caller is unknown.
             Call::Queue | Call::Event if callers == 0 => return None,
             // Workers stay, while a task that is started for one job comes and goes.
-            Call::Queue | Call::Event if is_in_request || newcomers > 1 => Purpose::Queued,
+            Call::Queue | Call::Event if is_in_request || newcomers > 1 || with_a_job > 0 => Purpose::Queued,
             Call::Queue | Call::Event if callers > 1 || self.has_busy_siblings(leaf) => Purpose::InDoubt,
             _ => return None,
         };

@@ -102,7 +102,10 @@ impl Dump {
         names: &NamePlan,
     ) -> Result<Self> {
         let Contents { threads: mut snapshots, tasks, file_locks } = contents;
-        let os_threads = snapshots.iter().map(os_thread).collect();
+        let os_threads = Vec::from_iter(snapshots.iter().map(os_thread));
+        let with_stack =
+            |thread: &OsThread| Some((Task { pid: inferior.pid, tid: thread.tid }, thread.stack_pointer?));
+        let queued = runtimes.queued_threads(&Vec::from_iter(os_threads.iter().filter_map(with_stack)));
         let raw_threads = snapshots.iter_mut().map(|thread| (thread.stack.take(), thread.is_in_kernel));
         // Each copied stack is handed on, so that it is freed once it has been walked.
         let (mut raw_tasks, mut coroutines) = (Vec::new(), Vec::new());
@@ -146,7 +149,7 @@ impl Dump {
         dump.deadlocks = deadlocks::among(&dump.threads);
         dump.deadlocks.retain(|cycle| cycle.iter().all(is_still));
         dump.has_held_still = snapshots.iter().all(|thread| is_still_blocked(thread, inferior, runtimes));
-        dump.assign_roles(inferior);
+        dump.assign_roles(inferior, &queued);
         dump.put_in_order(options.level);
         Ok(dump)
     }
@@ -225,7 +228,7 @@ impl Dump {
         ))
     }
 
-    fn assign_roles(&mut self, inferior: &Inferior) {
+    fn assign_roles(&mut self, inferior: &Inferior, queued: &[Task]) {
         let mut held = FxHashMap::<Tid, Vec<String>>::default();
         for wait in self.threads.iter().filter_map(|thread| thread.wait.as_ref()) {
             if let (Owner::Thread(owner), Some(lock)) = (wait.owner, &wait.lock) {
@@ -234,7 +237,9 @@ impl Dump {
             }
         }
         let stack_of = |thread: &Thread| (Task { pid: inferior.pid, tid: thread.tid }, thread.stack);
-        let idle = Purposes::of_moment(&self.stacks, &Vec::from_iter(self.threads.iter().map(stack_of))).idle;
+        let idle =
+            Purposes::of_moment(&self.stacks, &Vec::from_iter(self.threads.iter().map(stack_of)), queued)
+                .idle;
         let deadlocked = FxHashSet::from_iter(self.deadlocks.iter().flatten());
         for thread in &mut self.threads {
             thread.holds = held.remove(&thread.tid).unwrap_or_default();

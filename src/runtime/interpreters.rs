@@ -9,7 +9,7 @@ use crate::elf::Binary;
 use crate::process::jit::JitRuntime;
 use crate::process::{AddressSpace, Inferior, LiveMemory, ProcessMemory, Runtimes};
 use crate::sys::walker::WalkerPlan;
-use crate::units::{Address, Pid};
+use crate::units::{Address, Pid, Task};
 
 pub struct Interpreters {
     pub runtimes: Vec<(LanguageId, Arc<dyn Runtime>)>,
@@ -57,6 +57,11 @@ impl Loaded {
 
     pub fn lock_at(&self, futex: Address) -> Option<RuntimeLock> {
         self.runtimes().find_map(|(_, runtime)| runtime.lock_at(&*self.0.as_ref()?.memory, futex))
+    }
+
+    pub fn queued_threads(&self, threads: &[(Task, Address)]) -> Vec<Task> {
+        let Some(all) = &self.0 else { return Vec::new() };
+        self.runtimes().flat_map(|(_, runtime)| runtime.queued_threads(&*all.memory, threads)).collect()
     }
 
     /// Returns what capture has to copy, if anything.

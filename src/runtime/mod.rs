@@ -36,13 +36,13 @@ pub use self::cache::Names;
 use self::heap::Heap;
 pub use self::interpreters::{Interpreters, Loaded, arena_of};
 pub use self::recheck::Moment;
-pub use self::tasks::{SuspendedTask, TaskList, TaskStack, Tasks};
+pub use self::tasks::{Primitive, SuspendedTask, TaskList, TaskStack, Tasks};
 use self::vocabulary::Arena;
 use crate::elf::Binary;
 use crate::process::{Inferior, ProcessMemory};
 use crate::profile::LabelId;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, WalkerPlan};
-use crate::units::{Address, Bytes, LoadBias, Timestamp};
+use crate::units::{Address, Bytes, LoadBias, Task, Timestamp};
 use crate::unwind::{InterpreterFrames, UserFrame, UserStack, WalkedFrames};
 
 /// Those that have a walker come first, in the order of `walkers.h`.
@@ -128,6 +128,11 @@ pub trait Runtime: Send + Sync {
     /// Returns `None` for a language whose tasks we do not read.
     /// Returns the waits of these threads for the locks that the language gives its programs.
     fn lock_waits(&self, _: &dyn ProcessMemory, _: &[holders::OsThread]) -> Vec<holders::LockWait> {
+        Vec::new()
+    }
+
+    /// Returns those of these threads, each given with its stack pointer, whose code shows that they queue for a resource.
+    fn queued_threads(&self, _: &dyn ProcessMemory, _: &[(Task, Address)]) -> Vec<Task> {
         Vec::new()
     }
 

@@ -1,5 +1,7 @@
 //! Work that is on no thread, and how much of it could be read.
 
+use rustc_hash::FxHashMap;
+
 use super::vocabulary::Call;
 use crate::profile::Frame;
 use crate::units::Address;
@@ -24,6 +26,33 @@ pub enum TaskStack {
 pub struct Primitive {
     pub kind: Call,
     pub object: Address,
+    pub errand: Errand,
+}
+
+/// What a waiter's own code shows it to be in the middle of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Errand {
+    Unknown,
+    /// It is in no loop, so it is no worker that waits for its next job.
+    OneJob,
+    /// It has taken something from another queue, or from a socket, in this turn of its loop.
+    HasTakenAJob,
+}
+
+impl Primitive {
+    /// Counts the waiters on each object.
+    pub fn sharers<'a>(waits: impl Iterator<Item = &'a Self>) -> FxHashMap<Address, usize> {
+        let mut counts = FxHashMap::default();
+        waits.for_each(|primitive| *counts.entry(primitive.object).or_default() += 1);
+        counts
+    }
+}
+
+impl Errand {
+    /// A lone waiter that has one job may be waiting for an answer.
+    pub fn is_queueing(self, sharers: usize) -> bool {
+        self == Self::HasTakenAJob || self == Self::OneJob && sharers > 1
+    }
 }
 
 /// What one look at a runtime's tasks of one kind has found.

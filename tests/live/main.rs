@@ -30,6 +30,7 @@ mod periods;
 mod push;
 mod push_access;
 mod python;
+mod queues;
 mod real_programs;
 mod report;
 mod runtimes;
@@ -90,6 +91,7 @@ fn main() {
         push::trials,
         push_access::trials,
         python::trials,
+        queues::trials,
         real_programs::trials,
         report::trials,
         runtimes::trials,

@@ -3,6 +3,7 @@
 mod backlog;
 mod batches;
 pub mod idle;
+mod script_threads;
 mod selection;
 pub mod subjects;
 pub mod timeline;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use self::batches::Batches;
 use self::idle::Purposes;
+use self::script_threads::ScriptThreads;
 use self::selection::Exclusion;
 pub use self::selection::WaitSelection;
 use self::timeline::{Slice, Spent, Timeline};
@@ -25,7 +27,7 @@ use crate::profile::Unit;
 use crate::runtime::vocabulary;
 use crate::stacks::{PendingStack, Quality, Top};
 use crate::text::{duration, percent, shortened};
-use crate::units::{Timestamp, Weight};
+use crate::units::{Task, Timestamp, Weight};
 
 pub(super) const TOO_FAST: &str =
     "waits came faster than they could be read; narrow the target, or leave out user frames with -k";
@@ -59,6 +61,7 @@ pub struct Waits {
     batches: Batches<Origin>,
     left_out: BTreeMap<Exclusion, Duration>,
     period_start: Timestamp,
+    script_threads: ScriptThreads,
 }
 
 impl Waits {
@@ -69,6 +72,7 @@ impl Waits {
             batches: Batches::default(),
             left_out: BTreeMap::new(),
             period_start: Timestamp(0),
+            script_threads: ScriptThreads::default(),
         }
     }
 
@@ -101,6 +105,7 @@ impl Waits {
             options: self.options.clone(),
             left_out: std::mem::take(&mut self.left_out),
             length: end.time.since(std::mem::replace(&mut self.period_start, end.time)),
+            queued: std::mem::take(&mut self.script_threads).queued(),
             idle: Weight::ZERO,
             hidden: Vec::new(),
             unseen: BTreeSet::new(),
@@ -124,6 +129,7 @@ impl Waits {
             let is_one_sample = matches!(slice.spent, Spent::Sampled(_));
             match stack_of(slice, now, self.options.wakers, context) {
                 (Some(mut stack), state) => {
+                    self.script_threads.add(&stack);
                     prepare(&mut stack);
                     let origin = Origin { time: now, ..context.unwind(stack) };
                     match is_one_sample {
@@ -237,6 +243,7 @@ struct WaitSummary {
     options: WaitOptions,
     left_out: BTreeMap<Exclusion, Duration>,
     length: Duration,
+    queued: Vec<Task>,
     /// This much waiting for work is in the graph.
     idle: Weight,
     /// These functions' waits were left out as idle, heaviest first.
@@ -260,7 +267,8 @@ impl Summary for WaitSummary {
     fn refine(&mut self, graph: &mut Graph, _: &mut Quality) {
         self.unseen =
             graph.stacks.frames().iter().filter_map(|frame| vocabulary::unseen_waits(&frame.name)).collect();
-        let stacks = Purposes::of_recording(&graph.stacks, &graph.waits, self.length).idle;
+        graph.queued = std::mem::take(&mut self.queued);
+        let stacks = Purposes::of_recording(&graph.stacks, &graph.waits, &graph.queued, self.length).idle;
         let idle: Weight = stacks.keys().map(|&node| graph.stacks.own(node).waiting).sum();
         if self.options.hides_idle {
             self.left_out.insert(Exclusion::Idle, Duration::from_micros(idle.0));

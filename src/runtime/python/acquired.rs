@@ -25,11 +25,7 @@ impl Sources {
         };
         let first = code.first_line.max(line.saturating_sub(MAX_LINES));
         let source = (first..=line).map(&mut text).collect::<Option<Vec<_>>>()?;
-        let value_of = |path: &str| {
-            let mut names = path.split('.');
-            let variable = objects.variable(frame, names.next()?)?;
-            names.try_fold(variable, |object, name| objects.attribute_or_slot(object, name))
-        };
+        let value_of = |path: &str| objects.value_at(frame, path);
         let is_awaited = |path: &str| awaited.is_some() && value_of(path) == awaited;
         let mut paths = receivers(&source, is_awaited);
         // To acquire a lock twice is also a way to wait for a signal.

@@ -56,7 +56,7 @@ pub fn lock_waits(objects: &Objects<'_>, threads: &[OsThread]) -> Vec<LockWait> 
 }
 
 /// Returns a thread's frames, leaf first.
-fn frames(objects: &Objects<'_>, state: u64) -> Vec<u64> {
+pub(super) fn frames(objects: &Objects<'_>, state: u64) -> Vec<u64> {
     let (at, memory) = (&objects.layout.frames, objects.memory);
     let top = memory.word(state, at.top_frame);
     let top = if at.has_c_frames != 0 { memory.word(top, at.c_frame_top) } else { top };

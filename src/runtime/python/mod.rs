@@ -10,8 +10,10 @@ mod heap;
 mod holders;
 mod layout;
 mod objects;
+mod primitives;
 mod tasks;
 mod trampolines;
+mod turns;
 mod vocabulary;
 
 use std::sync::Arc;
@@ -31,7 +33,7 @@ use super::loops::NativeCode;
 use super::{Activity, Calls, Gap, Language, Moment, Names, Runtime, RuntimeLock, ScriptSample, Tasks};
 use crate::process::{Inferior, PageCache, ProcessMemory};
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
-use crate::units::Address;
+use crate::units::{Address, Task};
 use crate::unwind::{InterpreterFrames, UserStack};
 
 /// This is a frame of `code`, whose instruction is at `link`.
@@ -91,6 +93,12 @@ impl Runtime for CPython {
     fn lock_waits(&self, memory: &dyn ProcessMemory, threads: &[OsThread]) -> Vec<LockWait> {
         let objects = Objects::new(self.layout.as_ref(), memory);
         objects.map(|objects| holders::lock_waits(&objects, threads)).unwrap_or_default()
+    }
+
+    fn queued_threads(&self, memory: &dyn ProcessMemory, threads: &[(Task, Address)]) -> Vec<Task> {
+        let memory = PageCache::new(memory);
+        let objects = Objects::new(self.layout.as_ref(), &memory);
+        objects.map(|objects| primitives::queued_threads(&objects, threads)).unwrap_or_default()
     }
 
     fn suspended_tasks(&self, inferior: &Inferior) -> Option<Result<Tasks>> {

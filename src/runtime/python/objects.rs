@@ -208,8 +208,15 @@ impl<'a> Objects<'a> {
         )
     }
 
+    /// Returns what a path such as `self.pool` means in a frame.
+    pub fn value_at(&self, frame: u64, path: &str) -> Option<u64> {
+        let mut names = path.split('.');
+        let variable = self.variable(frame, names.next()?)?;
+        names.try_fold(variable, |object, name| self.attribute_or_slot(object, name))
+    }
+
     /// Returns what a name means in a frame: a local variable, one of an enclosing function, or a global.
-    pub fn variable(&self, frame: u64, name: &str) -> Option<u64> {
+    fn variable(&self, frame: u64, name: &str) -> Option<u64> {
         const CELL_CONTENTS: u64 = 16;
         let mut lists = vec![self.names_of_locals(frame)?];
         if self.layout.minor <= 10 {

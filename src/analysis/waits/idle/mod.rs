@@ -29,22 +29,29 @@ pub struct Purposes {
 }
 
 impl Purposes {
-    /// `waits` tells which threads waited in which stacks, during a recording of that length.
-    pub fn of_recording(stacks: &Tree<Frame>, waits: &[(Task, NodeId)], length: Duration) -> Self {
+    /// `waits` tells which threads waited in which stacks, during a recording of that length. `queued` are the
+    /// threads that their runtime has shown to queue at the end.
+    pub fn of_recording(
+        stacks: &Tree<Frame>,
+        waits: &[(Task, NodeId)],
+        queued: &[Task],
+        length: Duration,
+    ) -> Self {
         let length = length.max(Duration::from_millis(1));
         let times = stacks.leaves().map(|leaf| (leaf, Duration::from_micros(stacks.own(leaf).waiting.0)));
-        Self::of(stacks, waits, times.map(|(leaf, time)| (leaf, time.div_duration_f64(length))))
+        Self::of(stacks, waits, queued, times.map(|(leaf, time)| (leaf, time.div_duration_f64(length))))
     }
 
     /// `threads` has one stack for each thread.
-    pub fn of_moment(stacks: &Tree<Frame>, threads: &[(Task, NodeId)]) -> Self {
-        Self::of(stacks, threads, threads.iter().map(|&(_, leaf)| (leaf, 1.0)))
+    pub fn of_moment(stacks: &Tree<Frame>, threads: &[(Task, NodeId)], queued: &[Task]) -> Self {
+        Self::of(stacks, threads, queued, threads.iter().map(|&(_, leaf)| (leaf, 1.0)))
     }
 
     /// `times` has the mean number of threads that wait in each stack.
     fn of(
         stacks: &Tree<Frame>,
         waits: &[(Task, NodeId)],
+        queued: &[Task],
         times: impl Iterator<Item = (NodeId, f64)>,
     ) -> Self {
         let mut purposes = Self::default();
@@ -56,10 +63,11 @@ impl Purposes {
         let (mut classifier, mut positions) = (Classifier::new(&functions), FxHashMap::default());
         let mut siblings = FxHashMap::<Option<FrameId>, Siblings>::default();
         let mut by_thread = FxHashMap::<Task, Vec<(NodeId, Wait)>>::default();
+        let queued = FxHashSet::from_iter(queued);
         for &(task, leaf) in waits {
             let leaf = moved(leaf);
             let position: &Position = positions.entry(leaf).or_insert_with(|| classifier.position(leaf));
-            siblings.entry(position.routine).or_default().add_thread(task, position);
+            siblings.entry(position.routine).or_default().add_thread(task, position, queued.contains(&task));
             let wait = position.wait.filter(|wait| wait.may_be_for_work());
             by_thread.entry(task).or_default().extend(wait.map(|wait| (leaf, wait)));
         }
@@ -82,6 +90,10 @@ impl Purposes {
                 Evidence::KnownIdle | Evidence::IdleCall => (true, false),
                 Evidence::KnownPool | Evidence::InRequest => (false, true),
                 _ if goes_round() => (false, true),
+                // A function's wait for a job and its wait for a resource have the same stack.
+                _ if siblings.queued_at(place) > 0.0 => {
+                    (false, siblings.queued_at(place) > line.length / 2.0)
+                }
                 // A lock lets one thread through at a time too, and so explains a whole number.
                 Evidence::InRoutine if siblings.contend_for_a_lock() => (true, false),
                 // In a stripped program, a sibling has to have been seen here.

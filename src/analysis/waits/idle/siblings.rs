@@ -4,6 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::stack::Position;
 use crate::profile::NodeId;
+use crate::runtime::vocabulary::Call;
 use crate::units::Task;
 
 const TOLERANCE: f64 = 0.1;
@@ -17,6 +18,7 @@ pub struct Siblings {
     on_locks: f64,
     /// The time in each other place where they sleep.
     elsewhere: FxHashMap<NodeId, f64>,
+    known_to_queue: FxHashSet<(Task, NodeId)>,
     lines: FxHashMap<NodeId, Line>,
 }
 
@@ -43,7 +45,11 @@ impl Line {
 }
 
 impl Siblings {
-    pub fn add_thread(&mut self, task: Task, position: &Position) {
+    pub fn add_thread(&mut self, task: Task, position: &Position, is_queued: bool) {
+        let call = position.wait.and_then(|wait| wait.call);
+        if is_queued && matches!(call, Some(Call::Queue | Call::Semaphore)) {
+            self.known_to_queue.extend(position.place.map(|place| (task, place)));
+        }
         self.threads.entry(task).or_default().extend(position.place.filter(|_| !position.is_for_a_lock));
     }
 
@@ -63,6 +69,11 @@ impl Siblings {
             Some(place) => *self.elsewhere.entry(place).or_default() += time,
             None => {}
         }
+    }
+
+    /// Counts the threads that have waited at `place`, and that their runtime has shown to queue.
+    pub fn queued_at(&self, place: NodeId) -> f64 {
+        self.known_to_queue.iter().filter(|&&(_, own)| own == place).count() as f64
     }
 
     pub fn line_at(&self, place: NodeId) -> Line {

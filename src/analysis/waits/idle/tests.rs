@@ -20,7 +20,7 @@ fn purposes(waits: &[(&[u32], f64, &str)]) -> Vec<Purpose> {
         by_thread.extend(tids.iter().map(|&tid| (Task::new(1, tid), leaf)));
         leaves.push(leaf);
     }
-    let found = Purposes::of_recording(&stacks, &by_thread, Duration::from_secs(1));
+    let found = Purposes::of_recording(&stacks, &by_thread, &[], Duration::from_secs(1));
     let purpose = |leaf| match () {
         () if found.idle.contains_key(leaf) => Idle,
         () if found.queued.contains(leaf) => Queued,

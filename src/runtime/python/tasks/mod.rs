@@ -3,15 +3,14 @@
 mod asyncio;
 mod awaits;
 mod greenlets;
-mod primitives;
 mod registry;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use self::primitives::Primitives;
 use super::code::Code;
 use super::objects::Objects;
+use super::primitives::Primitives;
 use crate::process::{Inferior, PageCache};
 use crate::profile::{Frame, FrameKind};
 use crate::runtime::functions::{Function, Place};
@@ -48,6 +47,12 @@ enum Link {
     Opaque(String),
     /// The callers are unknown.
     Truncated,
+}
+
+impl Link {
+    fn frame(&self) -> Option<u64> {
+        if let &Self::Python { frame: FrameAddress(address), .. } = self { Some(address) } else { None }
+    }
 }
 
 /// A task that has come round to the same instruction in a new frame still reads the same.
@@ -125,7 +130,8 @@ fn read_all(inferior: &Inferior, objects: &Objects<'_>, kind: &Kind, mut address
                             state: kind.state.into(),
                             stack: TaskStack::Named(frames),
                         };
-                        found.push((task, primitives.awaited(&objects, links)));
+                        let addresses = Vec::from_iter(links.iter().filter_map(Link::frame));
+                        found.push((task, primitives.awaited(&objects, &addresses)));
                         false
                     }
                 }
