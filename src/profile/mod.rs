@@ -31,7 +31,7 @@ pub use inlining::{UNRECORDED_INLINING, with_marks_named};
 pub use labels::{LabelId, LabelTable};
 pub use levels::{only_scripts, with_roots_as_tasks, without_scripts};
 pub use limit::MemoryLimit;
-pub use namesakes::{Identity, Mark, Origin, with_comparable_namesakes};
+pub use namesakes::{Identity, Mark, Origin, is_header, with_comparable_namesakes};
 pub use paths::{with_comparable_names, with_distinct_names};
 pub use timeline::Timeline;
 pub use tree::{FrameId, NodeId, Tally, Tree, Visit};

@@ -144,7 +144,7 @@ impl Candidate<'_> {
     }
 }
 
-fn is_header(path: &str) -> bool {
+pub fn is_header(path: &str) -> bool {
     ![".c", ".cc", ".cpp", ".cxx", ".C", ".S", ".s", ".rs"].iter().any(|ending| path.ends_with(ending))
 }
 

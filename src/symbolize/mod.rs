@@ -1,5 +1,6 @@
 //! Names for addresses, each looked up once.
 
+mod definitions;
 pub mod helper;
 mod kernel;
 mod pool;

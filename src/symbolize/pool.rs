@@ -9,7 +9,8 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use rustc_hash::FxHashMap;
 
 use super::KernelSymbols;
-use super::protocol::Place;
+use super::definitions::Doubts;
+use super::protocol::{Detail, Place};
 use super::supervisor::{NamePlan, Supervisor};
 use crate::elf::Binary;
 use crate::process::priority::yield_to_target;
@@ -120,6 +121,7 @@ fn work(supervisor: &mut Supervisor, requests: &Receiver<(Arc<Binary>, Vec<FileO
     /// Keeps each answer well within the time for which a helper may be silent.
     const MAX_PER_REQUEST: usize = 1024;
     let mut files = FxHashMap::<BinaryId, FileNames>::default();
+    let mut doubts = FxHashMap::<BinaryId, Doubts>::default();
     let started = Instant::now();
     let mut due = started;
     while let Ok(first) = requests.recv() {
@@ -140,10 +142,22 @@ fn work(supervisor: &mut Supervisor, requests: &Receiver<(Arc<Binary>, Vec<FileO
             }
             request = requests.recv_deadline(due).ok();
         }
-        for (id, offsets) in questions {
+        for (id, offsets) in questions.into_iter().filter(|(_, offsets)| !offsets.is_empty()) {
             let Some(file) = files.get_mut(&id) else { continue };
             for offsets in offsets.chunks(MAX_PER_REQUEST) {
-                file.places.extend(offsets.iter().copied().zip(supervisor.look_up(&file.binary, offsets)));
+                file.places.extend(offsets.iter().copied().zip(supervisor.look_up(
+                    &file.binary,
+                    offsets,
+                    Detail::Names,
+                )));
+            }
+            let doubts = doubts.entry(id).or_default();
+            for offsets in doubts.raise(&file.places).chunks(MAX_PER_REQUEST) {
+                for (offset, answer) in
+                    offsets.iter().zip(supervisor.look_up(&file.binary, offsets, Detail::Definitions))
+                {
+                    doubts.settle(file.places.entry(*offset).or_default(), answer);
+                }
             }
         }
         due = Instant::now() + started.elapsed().clamp(PAUSES[0], PAUSES[1]);

@@ -27,11 +27,13 @@ pub struct Place {
     pub function: String,
     pub source: Option<(String, u32)>,
     pub origin: Origin,
+    /// Where two places of one name differ in this, their definitions are worth asking for.
+    pub clue: Option<u64>,
 }
 
 impl Place {
     pub fn in_function(function: String) -> Self {
-        Self { function, source: None, origin: Origin::default() }
+        Self { function, source: None, origin: Origin::default(), clue: None }
     }
 }
 
@@ -41,6 +43,13 @@ pub struct Request {
     /// Comes with two descriptors, the file and its root, the first time that a helper hears of it.
     pub introduction: Option<Introduction>,
     pub offsets: Vec<FileOffset>,
+    pub detail: Detail,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Detail {
+    Names,
+    Definitions,
 }
 
 #[derive(Serialize, Deserialize)]

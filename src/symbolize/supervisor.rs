@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::helper;
-use super::protocol::{self, Introduction, NameOptions, Place, Reply, Request};
+use super::protocol::{self, Detail, Introduction, NameOptions, Place, Reply, Request};
 use crate::elf::Binary;
 use crate::elf::memory_file;
 use crate::process::OwnUse;
@@ -69,10 +69,10 @@ impl Supervisor {
     }
 
     /// Tries with all the file's debug information, then with its symbol tables alone.
-    pub fn look_up(&mut self, binary: &Binary, offsets: &[FileOffset]) -> Vec<Vec<Place>> {
+    pub fn look_up(&mut self, binary: &Binary, offsets: &[FileOffset], detail: Detail) -> Vec<Vec<Place>> {
         while let failures @ 0..Self::TRIES = self.failures.get(&binary.id).copied().unwrap_or(0) {
             let thorough = failures == 0 && !self.plan.progress.is_cancelled();
-            match self.ask(binary, offsets, thorough) {
+            match self.ask(binary, offsets, detail, thorough) {
                 Ok(names) => return names,
                 Err(error) => {
                     self.helper = None;
@@ -96,6 +96,7 @@ impl Supervisor {
         &mut self,
         binary: &Binary,
         offsets: &[FileOffset],
+        detail: Detail,
         thorough: bool,
     ) -> io::Result<Vec<Vec<Place>>> {
         let Some(file) = &binary.file else { return Ok(Vec::new()) };
@@ -114,7 +115,7 @@ impl Supervisor {
         let descriptors = if is_new { &[file.as_fd(), binary.root.as_fd()][..] } else { &[] };
         protocol::send(
             &helper.socket,
-            &Request { binary: binary.id, introduction, offsets: offsets.to_vec() },
+            &Request { binary: binary.id, introduction, offsets: offsets.to_vec(), detail },
             descriptors,
         )?;
         loop {

@@ -1,8 +1,10 @@
-//! What framehop cannot do, and our own code does for them. If one of these fails, the library has
+//! What framehop and blazesym cannot do, and our own code does for them. If one of these fails, the library has
 //! closed its gap, and that code can go.
 
 use std::process::Command;
 
+use blazesym::helper::ElfResolver;
+use blazesym::symbolize::{FindSymOpts, Symbolize};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 
@@ -20,6 +22,14 @@ fn built(build: &str) -> tempfile::TempDir {
             .success()
     );
     directory
+}
+
+/// Gives blazesym's name and count of inlined functions for each of the first addresses of code.
+fn answers(build: &str) -> Vec<(String, usize)> {
+    let directory = built(build);
+    let resolver = ElfResolver::open(directory.path().join("program")).unwrap();
+    let find = |address| resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined).unwrap().ok();
+    (0x1000..0x2000).filter_map(find).map(|found| (found.name.into(), found.inlined.len())).collect()
 }
 
 /// `unwind/simple.rs` fills this gap.
@@ -66,4 +76,33 @@ fn framehop_guesses_at_a_frame_that_is_based_on_another_register() {
         )
     };
     assert_eq!(["rsp", "rbx"].map(caller_by), [Ok(Some(0x2000)), Ok(Some(0x3000))]);
+}
+
+/// `symbolize/helper/symbols.rs` fills this gap and the next.
+#[test]
+fn blazesym_stretches_a_symbol_without_a_size_over_a_stripped_neighbour() {
+    let source = r".globl one\n.type one, @function\none: ret\nother: .fill 99, 1, 0x90";
+    let found =
+        answers(&format!("printf '{source}\\n' | cc -xassembler -shared -nostdlib -Wl,-x - -o program"));
+    assert!(found.iter().filter(|(name, _)| name == "one").count() >= 100, "{found:?}");
+}
+
+#[test]
+fn blazesym_names_no_stub_of_a_linkage_table() {
+    let found = answers("cc -O2 -pthread $FIXTURES/split.c -o program");
+    assert!(
+        found.iter().any(|(name, _)| name == "main")
+            && found.iter().all(|(name, _)| !name.contains("clock_gettime"))
+    );
+}
+
+/// `symbolize/helper/dwarf/units.rs` fills this gap.
+#[test]
+fn blazesym_finds_no_inlined_function_in_a_dwo_file() {
+    let has_inlined = |flags| {
+        answers(&format!("cc -O2 -g {flags} -pthread $FIXTURES/split.c -o program"))
+            .iter()
+            .any(|(_, inlined)| *inlined > 0)
+    };
+    assert_eq!(["", "-gsplit-dwarf"].map(has_inlined), [true, false]);
 }

@@ -51,7 +51,7 @@ pub fn serve() -> io::Result<()> {
             objects.insert(request.binary, object);
         }
         let names = match objects.get_mut(&request.binary) {
-            Some(Some(object)) => object.look_up(&request.offsets),
+            Some(Some(object)) => object.look_up(&request.offsets, request.detail),
             _ => Vec::new(),
         };
         protocol::send(&context.socket, &Reply::Names(names), &[])?;

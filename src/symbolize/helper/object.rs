@@ -14,7 +14,7 @@ use crate::elf::debuginfod::Debuginfod;
 use crate::elf::go::GoTable;
 use crate::elf::{Elf, Root};
 use crate::profile::Origin;
-use crate::symbolize::protocol::{Introduction, NameOptions, Place, Reply};
+use crate::symbolize::protocol::{Detail, Introduction, NameOptions, Place, Reply};
 use crate::text::{printable, printable_path};
 use crate::units::{FileOffset, LinkAddress};
 
@@ -71,19 +71,19 @@ impl Object {
         })
     }
 
-    pub fn look_up(&mut self, offsets: &[FileOffset]) -> Vec<Vec<Place>> {
+    pub fn look_up(&mut self, offsets: &[FileOffset], detail: Detail) -> Vec<Vec<Place>> {
         self.dwarf.take_if(|dwarf| dwarf.has_changed());
         offsets
             .iter()
             .map(|&offset| {
-                self.elf.link_address(offset).map_or_else(Vec::new, |address| self.places(address))
+                self.elf.link_address(offset).map_or_else(Vec::new, |address| self.places(address, detail))
             })
             .collect()
     }
 
     /// The symbol table names the function itself: it has the public name, where DWARF may have an
     /// internal alias or a name without its scope.
-    fn places(&mut self, address: LinkAddress) -> Vec<Place> {
+    fn places(&mut self, address: LinkAddress, detail: Detail) -> Vec<Place> {
         let go = self.go.as_ref().and_then(|table| table.function(address));
         // The debug information describes only one of the functions that share the code.
         if let Some(function) = go.is_none().then(|| self.symbols.doubtful_name(address, &self.elf)).flatten()
@@ -97,7 +97,7 @@ impl Object {
         // Go gives each function a name of its own.
         let is_go = go.is_some();
         let mut places =
-            self.dwarf.as_mut().map_or_else(Vec::new, |dwarf| dwarf.places(address, self.options));
+            self.dwarf.as_mut().map_or_else(Vec::new, |dwarf| dwarf.places(address, self.options, detail));
         match (function, places.first_mut()) {
             (Some(function), Some(outermost)) => outermost.function = function,
             (Some(function), None) => match go {
@@ -116,10 +116,11 @@ impl Object {
             (None, Some(outermost)) if outermost.function.is_empty() => places.clear(),
             (None, _) => {}
         }
+        let is_in_header = |start| self.dwarf.as_ref().is_some_and(|dwarf| dwarf.is_in_header(start));
         if is_go {
-            places.iter_mut().for_each(|place| place.origin = Origin::default());
+            places.iter_mut().for_each(|place| (place.origin, place.clue) = (Origin::default(), None));
         } else if let Some(outermost) = places.first_mut()
-            && let Some(origin) = self.symbols.origin(address, &self.elf)
+            && let Some(origin) = self.symbols.origin(address, &self.elf, is_in_header)
         {
             outermost.origin = Origin { definition: outermost.origin.definition.take(), ..origin };
         }

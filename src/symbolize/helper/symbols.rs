@@ -175,7 +175,12 @@ impl Symbols {
         Some(function_name(self.symbol(self.function(address, elf)?))).filter(|name| !name.is_empty())
     }
 
-    pub fn origin(&mut self, address: LinkAddress, elf: &Elf) -> Option<Origin> {
+    pub fn origin(
+        &mut self,
+        address: LinkAddress,
+        elf: &Elf,
+        is_in_header: impl Fn(LinkAddress) -> bool,
+    ) -> Option<Origin> {
         /// The start of a function says enough.
         const MAX_DIGESTED: u32 = 512;
         let function = *self.function(address, elf)?;
@@ -186,8 +191,10 @@ impl Symbols {
             let code = function.start
                 ..LinkAddress(function.start.0.saturating_add(function.size.min(MAX_DIGESTED).into()));
             // A weak function in C++ is from a header, and each library that uses it has its own copy.
-            let is_sole =
-                is_sole_copy(symbol) && !(function.is_weak && mangled.is_some()) && function.size > 0;
+            let is_sole = is_sole_copy(symbol)
+                && !(function.is_weak && mangled.is_some())
+                && function.size > 0
+                && !(function.is_local && is_in_header(function.start));
             // The units of Rust and of link-time optimisation are no source files, and their names change with each build.
             let is_source = unit
                 .rsplit_once('.')

@@ -1,29 +1,43 @@
-//! Inlined functions and source lines.
+//! Inlined functions and source lines: by blazesym, unless the DWARF is spread over several files.
 
 mod definitions;
 mod units;
 
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use blazesym::helper::ElfResolver;
+use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
+use rustc_hash::FxBuildHasher;
 
 use self::units::Units;
-use super::Context;
+use super::{Context, unpacked};
 use crate::demangle::{cpp_symbol, function_name, rust_in_module};
-use crate::elf::Version;
 use crate::elf::debug_file::{DebugFile, DebugSearch};
 use crate::elf::debuginfod::Debuginfod;
-use crate::profile::Origin;
-use crate::symbolize::protocol::{NameOptions, Place};
+use crate::elf::{Elf, Version, own_path};
+use crate::profile::{Origin, is_header};
+use crate::symbolize::protocol::{Detail, NameOptions, Place};
 use crate::text::printable_path;
 use crate::units::LinkAddress;
 
 pub struct Dwarf {
-    units: Units,
+    index: Index,
     file: Arc<File>,
     version: Option<Version>,
+}
+
+enum Index {
+    /// The units are opened when a definition is first asked for.
+    OneFile {
+        resolver: ElfResolver,
+        elf: Elf,
+        units: Option<Box<Units>>,
+    },
+    Spread(Box<Units>),
 }
 
 /// A helper keeps its files until it ends.
@@ -44,9 +58,15 @@ impl Dwarf {
         debuginfod: &mut Debuginfod,
         context: &mut Context,
     ) -> Result<Self> {
-        let version = Version::of(&debug.elf.file);
-        let units = Units::open(&debug, binary, search, debuginfod, context)?;
-        Ok(Self { units, version, file: debug.elf.file })
+        let (version, file) = (Version::of(&debug.elf.file), debug.elf.file.clone());
+        let index = if units::is_split(&debug.elf) {
+            Index::Spread(Units::open(&debug, binary, search, debuginfod, context)?.into())
+        } else {
+            let elf = unpacked::copy_of(&debug.elf).unwrap_or(debug.elf);
+            let resolver = ElfResolver::open_with_debug_dirs(own_path(&elf.file), [""; 0])?;
+            Index::OneFile { resolver, elf, units: None }
+        };
+        Ok(Self { index, version, file })
     }
 
     /// Tells whether the file has been overwritten, and so describes other code now.
@@ -54,16 +74,33 @@ impl Dwarf {
         Version::of(&self.file) != self.version
     }
 
+    /// Tells whether the function that starts here is from a header, where that is not known from its definition.
+    pub fn is_in_header(&self, start: LinkAddress) -> bool {
+        let Index::OneFile { resolver, .. } = &self.index else { return false };
+        let source = find(resolver, start).and_then(|found| found.into_iter().next()?.source);
+        source.is_some_and(|(file, _)| is_header(&file.to_string_lossy()))
+    }
+
     /// A function, whose name is empty if DWARF gives it none, then those inlined in it.
-    pub fn places(&mut self, address: LinkAddress, options: NameOptions) -> Vec<Place> {
-        let found = self.units.find(address);
+    pub fn places(&mut self, address: LinkAddress, options: NameOptions, detail: Detail) -> Vec<Place> {
+        let found = match (&mut self.index, detail) {
+            (Index::OneFile { resolver, .. }, Detail::Names) => find(resolver, address),
+            (Index::OneFile { elf, units, .. }, Detail::Definitions) => {
+                *units = units.take().or_else(|| Some(Units::in_one_file(elf).ok()?.into()));
+                units.as_mut().and_then(|units| units.find(address))
+            }
+            (Index::Spread(units), _) => units.find(address),
+        };
         let place = |(depth, Found { symbol, source, definition })| {
             let (name, source) =
                 (function_name(&symbol), source.map(|(file, line)| (printable_path(&file), line)));
             let is_bare = name.as_bytes() == symbol && !name.is_empty() || symbol.contains(&b'<');
             let in_module =
                 source.as_ref().filter(|_| is_bare).and_then(|(file, _)| rust_in_module(&name, file));
+            // A function has lines from the headers of what was inlined in it, so those say nothing.
+            let file = source.as_ref().map(|(file, _)| file).filter(|file| !is_header(file));
             Place {
+                clue: file.map(|file| FxBuildHasher.hash_one((file, &symbol))),
                 function: if symbol.is_empty() && depth > 0 {
                     "[inlined]".into()
                 } else {
@@ -85,4 +122,22 @@ impl Dwarf {
             .map(place)
             .collect()
     }
+}
+
+fn find(resolver: &ElfResolver, address: LinkAddress) -> Option<Vec<Found>> {
+    let function = resolver.find_sym(address.0, &FindSymOpts::CodeInfoAndInlined).ok()?.ok()?;
+    // The linker leaves the functions that it drops at address zero, where they overlap real ones.
+    if function.addr == 0 && function.size.is_some() {
+        return None;
+    }
+    let found = |symbol: &str, source: Option<&CodeInfo<'_>>| Found {
+        symbol: symbol.into(),
+        source: source.map(|source| (source.to_path().into_owned(), source.line)),
+        definition: None,
+    };
+    // Where DWARF has nothing, it falls back on the last symbol, however far back that is.
+    let is_a_guess = function.size.is_none() && function.addr != 0;
+    let outermost = found(if is_a_guess { "" } else { function.name }, function.code_info.as_deref());
+    let inlined = function.inlined.iter().map(|inlined| found(&inlined.name, inlined.code_info.as_ref()));
+    Some([outermost].into_iter().chain(inlined).collect())
 }

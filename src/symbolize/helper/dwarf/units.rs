@@ -1,6 +1,7 @@
-//! Finding an address in DWARF, which dwz or splitting may have spread over several files.
+//! What blazesym cannot read: definitions, and DWARF that dwz or splitting has spread over several files.
 //!
-//! addr2line does no I/O, so a file's links are followed here, in the target's root.
+//! It leaves functions from dwz's shared file without names, reads no loose `.dwo` files, and would follow a file's
+//! links on this machine and not in the target's root. addr2line does no I/O.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -24,7 +25,7 @@ use crate::units::LinkAddress;
 
 pub struct Units {
     units: addr2line::Context<Reader>,
-    split: SplitUnits,
+    split: Option<SplitUnits>,
     definitions: Definitions,
 }
 
@@ -50,7 +51,24 @@ fn sections(elf: &Elf) -> impl Fn(Option<&str>) -> gimli::Result<Reader> {
     }
 }
 
+pub fn is_split(debug: &Elf) -> bool {
+    [".gnu_debuglink", ".gnu_debugaltlink", ".debug_sup"]
+        .iter()
+        .any(|name| debug.sections.iter().any(|section| debug.has_name(section, name)))
+        || names_split_units(debug)
+}
+
+fn load(elf: &Elf) -> gimli::Result<gimli::Dwarf<Reader>> {
+    let section = sections(elf);
+    gimli::Dwarf::load(|id| section(lookup_name(id)))
+}
+
 impl Units {
+    pub fn in_one_file(elf: &Elf) -> gimli::Result<Self> {
+        let units = addr2line::Context::from_dwarf(load(elf)?)?;
+        Ok(Self { units, split: None, definitions: Definitions::default() })
+    }
+
     pub fn open(
         debug: &DebugFile,
         binary: &Path,
@@ -59,16 +77,14 @@ impl Units {
         context: &mut Context,
     ) -> Result<Self> {
         let copy = unpacked::copy_of(&debug.elf);
-        let section = sections(copy.as_ref().unwrap_or(&debug.elf));
-        let mut dwarf = gimli::Dwarf::load(|id| section(lookup_name(id)))?;
+        let mut dwarf = load(copy.as_ref().unwrap_or(&debug.elf))?;
         if let Some((link, id)) = shared_link(&debug.elf) {
             let shared = search.shared_file(&debug.path, &link, id.as_ref());
             let shared = shared.or_else(|| Some(debuginfod.fetch(id.as_ref()?, &link, &*context)?.elf));
             let shared =
                 shared.with_context(|| format!("its shared part {} is missing", printable_path(&link)))?;
             context.allow_memory_for(&shared.file);
-            let section = sections(&shared);
-            dwarf.load_sup(|id| section(lookup_name(id)))?;
+            dwarf.set_sup(load(&shared)?);
         }
         let name = binary.with_added_extension("dwp");
         let package = search.by_name(binary, name.as_os_str()).find_map(|(file, _)| {
@@ -80,15 +96,15 @@ impl Units {
         let (root, extra_dirs) = (search.root.try_clone()?, search.extra_dirs.to_vec());
         Ok(Self {
             units: addr2line::Context::from_dwarf(dwarf)?,
-            split: SplitUnits { package, binary: binary.into(), root, extra_dirs },
+            split: Some(SplitUnits { package, binary: binary.into(), root, extra_dirs }),
             definitions: Definitions::default(),
         })
     }
 
     pub fn find(&mut self, address: LinkAddress) -> Option<Vec<Found>> {
         let Self { units, split, definitions } = self;
-        let mut frames = split.complete(units.find_frames(address.0)).ok()?;
-        let unit = split.complete(units.find_dwarf_and_unit(address.0));
+        let mut frames = complete(split.as_ref(), units.find_frames(address.0)).ok()?;
+        let unit = complete(split.as_ref(), units.find_dwarf_and_unit(address.0));
         let (mut found, mut outermost) = (Vec::new(), None);
         while let Some(frame) = frames.next().ok()? {
             outermost = unit.zip(frame.dw_die_offset);
@@ -111,18 +127,21 @@ impl Units {
     }
 }
 
-impl SplitUnits {
-    fn complete<L: LookupContinuation<Buf = Reader>>(&self, mut lookup: LookupResult<L>) -> L::Output {
-        loop {
-            match lookup {
-                LookupResult::Output(output) => return output,
-                LookupResult::Load { load, continuation } => {
-                    lookup = continuation.resume(self.split_unit(&load).map(Arc::new))
-                }
+fn complete<L: LookupContinuation<Buf = Reader>>(
+    split: Option<&SplitUnits>,
+    mut lookup: LookupResult<L>,
+) -> L::Output {
+    loop {
+        match lookup {
+            LookupResult::Output(output) => return output,
+            LookupResult::Load { load, continuation } => {
+                lookup = continuation.resume(split.and_then(|split| split.split_unit(&load)).map(Arc::new))
             }
         }
     }
+}
 
+impl SplitUnits {
     fn split_unit(&self, wanted: &SplitDwarfLoad<Reader>) -> Option<gimli::Dwarf<Reader>> {
         if let Some(unit) =
             self.package.as_ref().and_then(|package| package.find_cu(wanted.dwo_id, &wanted.parent).ok()?)
@@ -150,4 +169,31 @@ fn lookup_name(id: SectionId) -> Option<&'static str> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
     (!matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes))
         .then(|| id.name())
+}
+
+/// A quick test, since most files have none: the attribute for the name of a `.dwo` file is in use.
+fn names_split_units(debug: &Elf) -> bool {
+    use gimli::{DW_AT_GNU_dwo_name, DW_AT_dwo_name, Reader as _, leb128::read::unsigned};
+    // Split units keep their addresses here.
+    if debug.section(".debug_addr").is_none() {
+        return false;
+    }
+    let abbreviations = debug.contents_of(".debug_abbrev").unwrap_or_default();
+    let mut rest = gimli::EndianSlice::new(&abbreviations, gimli::LittleEndian);
+    let mut search = || -> gimli::Result<bool> {
+        loop {
+            // A zero ends one unit's list.
+            while unsigned(&mut rest)? == 0 {}
+            let (_tag, _has_children) = (unsigned(&mut rest)?, rest.read_u8()?);
+            while let (attribute @ 1.., form) = (unsigned(&mut rest)?, unsigned(&mut rest)?) {
+                if [DW_AT_dwo_name, DW_AT_GNU_dwo_name].iter().any(|name| u64::from(name.0) == attribute) {
+                    return Ok(true);
+                }
+                if form == u64::from(gimli::DW_FORM_implicit_const.0) {
+                    rest.read_sleb128()?;
+                }
+            }
+        }
+    };
+    search().unwrap_or(false)
 }
