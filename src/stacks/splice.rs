@@ -64,6 +64,10 @@ impl Splicer {
             let has_frames = added.len() > 0 && self.calls.has_freed_function || added.any(is_a_function);
             outcome = has_frames.then_some((language, found)).or(outcome);
         }
+        // An interpreter may show no frames for a moment, and the names of its trampolines are then all that there is.
+        if self.calls.frames.is_empty() {
+            return outcome;
+        }
         let starts = [0].into_iter().chain(self.calls.runs.iter().map(|&(_, end)| end));
         let mut runs: Vec<_> = self
             .calls
