@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-pub use super::live_code::Live;
+use super::live_code::Live;
 use crate::arch;
 use crate::process::ProcessMemory;
 use crate::units::{Address, LinkAddress};

@@ -46,7 +46,7 @@ pub struct KernelWalk<'a> {
 pub enum GoroutineEnd {
     Root,
     /// C has called back from here, on the thread's own stack.
-    Callback(Registers),
+    Callback(Box<Registers>),
 }
 
 impl<'a> KernelWalk<'a> {
@@ -75,7 +75,9 @@ impl<'a> KernelWalk<'a> {
             match file.runtime_rule(file.link_address(offset)?)? {
                 RuntimeRule::Root | RuntimeRule::SignalHandler { .. } => return Some(GoroutineEnd::Root),
                 RuntimeRule::Callback { size } => {
-                    return self.leave_callback(size, registers.sp(), callers).map(GoroutineEnd::Callback);
+                    return Some(GoroutineEnd::Callback(
+                        self.leave_callback(size, registers.sp(), callers)?.into(),
+                    ));
                 }
                 RuntimeRule::Frame { size: Bytes(1..) } => {}
                 _ => return None,

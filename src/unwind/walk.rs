@@ -230,10 +230,14 @@ impl Unwinder {
                     let GoroutineEnd::Callback(registers) = end.ok_or(failure)? else { return Ok(()) };
                     // The goroutine's frames take up nothing of the stack that was copied.
                     self.walked.stack_pointers.extend(frames[before..].iter().map(|_| registers.sp()));
-                    let to =
-                        Position { registers, arrival: Arrival::Returning, is_certain: false, ..*position };
-                    (*position, code) =
-                        walk.arrive(position, Position { by_frame_pointer: false, ..to }, false)?;
+                    let to = Position {
+                        registers: *registers,
+                        arrival: Arrival::Returning,
+                        by_frame_pointer: false,
+                        is_certain: false,
+                        ..*position
+                    };
+                    (*position, code) = walk.arrive(position, to, false)?;
                 }
             }
         }

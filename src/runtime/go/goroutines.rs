@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::threads::copy_stack;
+use super::threads::Header;
 use crate::arch::{self, Register, Registers};
 use crate::elf::{Binary, SymbolTable};
 use crate::process::Inferior;
@@ -42,8 +42,7 @@ impl Layout {
 
 #[derive(PartialEq)]
 struct Goroutine {
-    stack: Range<Address>,
-    thread: u64,
+    header: Header,
     registers: Registers,
     status: u32,
     id: u64,
@@ -138,12 +137,12 @@ impl<'a> Goroutines<'a> {
     fn read(&self, address: u64) -> Option<Goroutine> {
         const BEING_SCANNED: u32 = 0x1000;
         let (words, Layout { link, status, .. }) = (self.inferior.memory.words::<24>(address)?, self.layout);
-        let [low, high, _, _, _, _, thread, sp, ip, itself, ..] = words;
-        let mut registers = Registers::new(Address(ip), Address(sp), Some(words[link + 1]));
+        let (start, &[ip, itself, ..]) = words.split_first_chunk()? else { return None };
+        let header = Header::of(start);
+        let mut registers = Registers::new(Address(ip), header.parked_sp, Some(words[link + 1]));
         registers.set(Register::LINK, self.inferior.processor.has_link_register().then_some(words[link]));
         (itself == address).then(|| Goroutine {
-            stack: Address(low)..Address(high),
-            thread,
+            header,
             registers,
             status: words[status] as u32 & !BEING_SCANNED,
             id: words[status + 1],
@@ -152,11 +151,11 @@ impl<'a> Goroutines<'a> {
     }
 
     fn thread_of(&self, goroutine: &Goroutine) -> Tid {
-        Tid(self.inferior.memory.word(goroutine.thread, self.layout.thread_id) as u32)
+        Tid(self.inferior.memory.word(goroutine.header.thread, self.layout.thread_id) as u32)
     }
 
     fn copy_stack(&self, goroutine: &Goroutine) -> Option<StackMemory> {
-        copy_stack(&*self.inferior.memory, &goroutine.stack, goroutine.registers.sp())
+        goroutine.header.copy_stack(&*self.inferior.memory)
     }
 
     /// Returns the goroutine that a thread runs, or has left for its own stack, as it does to call C.
@@ -167,8 +166,13 @@ impl<'a> Goroutines<'a> {
 
     pub(super) fn parked(&self) -> impl Iterator<Item = Parked> {
         self.all.iter().filter_map(|&address| {
-            let Goroutine { id, stack, registers, status, .. } = self.read(address)?;
-            matches!(status, WAITING | LEAKED).then_some(Parked { address, id, stack, registers })
+            let Goroutine { id, header, registers, status, .. } = self.read(address)?;
+            matches!(status, WAITING | LEAKED).then_some(Parked {
+                address,
+                id,
+                stack: header.stack,
+                registers,
+            })
         })
     }
 

@@ -10,16 +10,30 @@ use crate::units::{Address, Bytes};
 use crate::unwind::{Parked, StackMemory, UserStack};
 
 /// The start of Go's `g`, which has kept this shape since Go 1.4.
-struct Header {
-    stack: Range<Address>,
-    thread: u64,
-    parked_sp: Address,
+#[derive(PartialEq)]
+pub(super) struct Header {
+    pub stack: Range<Address>,
+    pub thread: u64,
+    pub parked_sp: Address,
 }
 
 impl Header {
+    pub fn of(&[low, high, _, _, _, _, thread, parked_sp]: &[u64; 8]) -> Self {
+        Self { stack: Address(low)..Address(high), thread, parked_sp: Address(parked_sp) }
+    }
+
     fn read(memory: &dyn ProcessMemory, goroutine: u64) -> Option<Self> {
-        let [low, high, _, _, _, _, thread, parked_sp] = memory.words(goroutine)?;
-        Some(Self { stack: Address(low)..Address(high), thread, parked_sp: Address(parked_sp) })
+        Some(Self::of(&memory.words(goroutine)?))
+    }
+
+    /// Copies the goroutine's stack from where it was parked.
+    pub fn copy_stack(&self, memory: &dyn ProcessMemory) -> Option<StackMemory> {
+        const MAX_STACK: Bytes = Bytes::mib(4);
+        let sp = self.parked_sp;
+        let length = self.stack.contains(&sp).then(|| self.stack.end.0 - sp.0)?;
+        let mut copy = StackMemory::new(sp, &memory.bytes(sp.0, length.min(MAX_STACK.0))?);
+        copy.may_be_cut = length > MAX_STACK.0;
+        Some(copy)
     }
 }
 
@@ -57,21 +71,8 @@ pub fn add_other_stack(
     let own = Header::read(memory, goroutine)?;
     let system_sp = Header::read(memory, memory.word(own.thread, 0u8))?.parked_sp;
     let is_on_own = own.stack.contains(&stack.registers.sp());
-    let other =
-        if is_on_own { read_system_stack(system_sp) } else { copy_stack(memory, &own.stack, own.parked_sp)? };
+    let other = if is_on_own { read_system_stack(system_sp) } else { own.copy_stack(memory)? };
     stack.memory.extend(&other);
     stack.parked = Parked { goroutine: (!is_on_own).then_some(own.parked_sp), system: Some(system_sp) };
     Some(())
-}
-
-pub(super) fn copy_stack(
-    memory: &dyn ProcessMemory,
-    stack: &Range<Address>,
-    sp: Address,
-) -> Option<StackMemory> {
-    const MAX_STACK: Bytes = Bytes::mib(4);
-    let length = stack.contains(&sp).then(|| stack.end.0 - sp.0)?;
-    let mut copy = StackMemory::new(sp, &memory.bytes(sp.0, length.min(MAX_STACK.0))?);
-    copy.may_be_cut = length > MAX_STACK.0;
-    Some(copy)
 }

@@ -17,8 +17,9 @@ use self::signature::Signature;
 use super::cache::Cache;
 use super::functions::{Function, Functions, Place};
 use super::holders::{LockWait, OsThread};
+use super::live_code::Live;
 use super::loops::NativeCode;
-use super::returns::{Live, Returns};
+use super::returns::Returns;
 use super::threads::ThreadLocal;
 use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Meaning, Verdict, Vocabulary};
 use super::{
