@@ -309,7 +309,7 @@ fn in_openresty() {
 }
 
 fn idle_servers_get_no_finding_and_busy_ones_only_cpu() {
-    require_installed("nginx redis-server /usr/lib/postgresql wrk");
+    require_installed("nginx redis-server /usr/lib/postgresql wrk ip /usr/bin/python3");
     let lab = Lab::with_bpf();
     let check = |server: &Running, load: Option<String>| {
         let target = format!("-p {} --children", server.pid());
@@ -324,6 +324,10 @@ fn idle_servers_get_no_finding_and_busy_ones_only_cpu() {
     };
     lab.build("troubles");
     check(&lab.start(&format!("./troubles subscriber {}", slow_peer())), None);
+    let listen =
+        "import os, socket; os.system('ip link set lo up'); s = socket.create_server(('127.0.0.1', 7000))";
+    let subscribe = "s.set_inheritable(True); os.execl('troubles', 'troubles', 'subscriber', '7000')";
+    check(&lab.start(&format!("unshare --net /usr/bin/python3 -c \"{listen}; {subscribe}\"")), None);
     let wrk = |port| Some(format!("wrk -t1 -c8 -d30 http://127.0.0.1:{port}/"));
     let (nginx, port) = start_nginx(&lab, HELLO);
     check(&nginx, wrk(port));
