@@ -43,12 +43,15 @@ pub fn queued_threads(objects: &Objects<'_>, threads: &[(Task, Address)]) -> Vec
             true => threads.iter().find(|(task, _)| task.is_main_thread())?,
             false => threads.iter().filter(|&&(_, sp)| sp < descriptor).max_by_key(|&&(_, sp)| sp)?,
         };
-        Some((task, primitive))
+        Some((task, primitive, Vec::from_iter(frames.iter().map(|&frame| objects.code_of(frame)))))
     };
-    let waits = Vec::from_iter(states.iter().filter_map(wait_of));
-    let sharers = Primitive::sharers(waits.iter().map(|(_, primitive)| primitive));
+    // Threads form a line if they have come to one object through the same functions.
+    let mut lines = FxHashMap::<_, Vec<(Task, Errand)>>::default();
+    for (task, primitive, codes) in states.iter().filter_map(wait_of) {
+        lines.entry((primitive.object, codes)).or_default().push((task, primitive.errand));
+    }
     let queued =
-        waits.iter().filter(|(_, primitive)| primitive.errand.is_queueing(sharers[&primitive.object]));
+        lines.values().flat_map(|line| line.iter().filter(|(_, errand)| errand.is_queueing(line.len())));
     queued.map(|&(task, _)| task).collect()
 }
 
