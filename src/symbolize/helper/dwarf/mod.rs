@@ -99,8 +99,10 @@ impl Dwarf {
                 source.as_ref().filter(|_| is_bare).and_then(|(file, _)| rust_in_module(&name, file));
             // A function has lines from the headers of what was inlined in it, so those say nothing.
             let file = source.as_ref().map(|(file, _)| file).filter(|file| !is_header(file));
+            // Within one file, only closures share a name. Other symbols that differ are a generic function's instances.
+            let closure = (name.contains("{{closure}}") || name.contains("operator()")).then_some(&symbol);
             Place {
-                clue: file.map(|file| FxBuildHasher.hash_one((file, &symbol))),
+                clue: file.map(|file| FxBuildHasher.hash_one((file, closure))),
                 function: if symbol.is_empty() && depth > 0 {
                     "[inlined]".into()
                 } else {
