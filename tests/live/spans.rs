@@ -89,6 +89,17 @@ fn the_slow_turns_of_an_event_loop_are_counted_listed_and_drawn_alone() {
         .assert_fails(1, &["none of the 400 spans"]);
 }
 
+fn spans_that_are_shorter_than_a_sampling_interval_keep_their_share() {
+    let lab = Lab::with_bpf();
+    lab.build("mixed_spans");
+    let said = lab.sh("$PROFILE --during handle -f -- ./mixed_spans");
+    let stacks = said.stacks();
+    let share = stacks.weight_where(|stack| stack.contains(";quick")) / stacks.total();
+    let truth = 1.0 - said.measured("slow") / said.measured("cpu");
+    // The probes' own time is in the truth, and the last few samples' time is left over.
+    assert!((truth - 0.12..truth + 0.05).contains(&share), "{share} for {truth} in {stacks:?}");
+}
+
 fn a_goroutines_calls_pair_while_its_stack_and_its_thread_change() {
     require_installed("go");
     let lab = Lab::with_bpf();
@@ -119,6 +130,7 @@ fn a_worker_that_is_parked_while_another_polls_has_no_slow_turn() {
 crate::tests! {
     recursion_threads_tail_calls_and_keys_pair_correctly,
     the_slow_turns_of_an_event_loop_are_counted_listed_and_drawn_alone,
+    spans_that_are_shorter_than_a_sampling_interval_keep_their_share,
     a_goroutines_calls_pair_while_its_stack_and_its_thread_change,
     a_worker_that_is_parked_while_another_polls_has_no_slow_turn,
 }

@@ -1,6 +1,7 @@
 //! `profile latency`, and the work behind `--during`: timing spans, and finding what the slow ones were doing.
 
 mod log;
+mod short;
 mod slow;
 mod stand_ins;
 
@@ -101,7 +102,8 @@ impl<F: Findings> Analysis for Spans<F> {
         }
     }
 
-    fn start(&mut self, time: Timestamp, _: &CaptureReport) {
+    fn start(&mut self, time: Timestamp, capture: &CaptureReport) {
+        self.slow.interval = capture.sample_interval();
         self.timeline = Timeline::new(time, None);
     }
 

@@ -8,12 +8,13 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::log::{Activity, Draw, Log};
+use super::short::ShortSpans;
 use super::stand_ins::StandIns;
 use crate::analysis::matcher::{Consumer, Occurrence, OpenSpan};
 use crate::analysis::{Context, Origin, SlowSpan, State};
 use crate::probe::row::Row;
 use crate::stacks::{PendingStack, StackId};
-use crate::units::{Task, Timestamp};
+use crate::units::{Pid, Task, Timestamp};
 
 #[derive(Default)]
 pub struct SlowSpans {
@@ -25,6 +26,9 @@ pub struct SlowSpans {
     undecided: FxHashMap<Task, Vec<Occurrence>>,
     /// The spans that are drawn are one population, so a deep stack may stand in for those of the thread's next.
     stand_ins: FxHashMap<Task, StandIns<Origin>>,
+    short: FxHashMap<Pid, ShortSpans>,
+    /// This is the mean CPU time between two samples.
+    pub interval: Duration,
     count: u64,
     listed: Vec<ListedSpan>,
 }
@@ -103,6 +107,9 @@ impl SlowSpans {
 
     pub fn forget(&mut self, task: Task, time: Timestamp, context: &mut Context<'_>) {
         self.logs.remove(&task);
+        if task == task.pid.main_thread() {
+            self.short.remove(&task.pid).into_iter().for_each(|short| give_up(short, context));
+        }
         if let Some(stand_ins) = self.stand_ins.remove(&task) {
             context.missing(task, time, stand_ins.held(), State::Unsampled);
         }
@@ -113,6 +120,7 @@ impl SlowSpans {
         for (task, stand_ins) in self.stand_ins.drain() {
             context.missing(task, end, stand_ins.held(), State::Unsampled);
         }
+        self.short.drain().for_each(|(_, short)| give_up(short, context));
         self.logs.retain(|_, log| log.is_open());
         for stack in
             self.logs.values_mut().flat_map(Log::stacks).filter(|stack| matches!(stack, Deferred::Unwound(_)))
@@ -135,7 +143,11 @@ impl SlowSpans {
         context.output.slow_spans.extend(self.slower_than.map(|_| SlowSpan::of(&self.subject, &row)));
         let Some(log) = self.logs.get_mut(&row.task) else { return };
         let end = row.time + row.duration.unwrap_or_default();
-        let account = log.account(row.time, end, self.is_drawn);
+        let mut account = log.account(row.time, end, self.is_drawn);
+        if self.is_drawn {
+            let short = self.short.entry(row.task.pid).or_insert_with(|| ShortSpans::new(row.task, row.time));
+            short.share_out(&mut account, end, self.interval);
+        }
         let mut span = ListedSpan { row, is_unfinished, marks, waiting: Duration::ZERO, stacks: Vec::new() };
         let mut lost = account.forgotten;
         let mut own = StandIns::default();
@@ -175,6 +187,10 @@ impl SlowSpans {
             self.keep_slowest();
         }
     }
+}
+
+fn give_up(ShortSpans { unclaimed, task, during }: ShortSpans, context: &mut Context<'_>) {
+    context.missing_during(task, during, unclaimed, State::Unsampled);
 }
 
 impl Consumer for SlowSpans {
