@@ -62,6 +62,8 @@ pub struct Measurement {
 pub struct Stretch {
     pub during: Range<Duration>,
     pub used: Option<CpuTime>,
+    /// This is only good for comparing one stretch with another.
+    pub losses: u64,
 }
 
 /// One period's samples, added up under their processes and threads.
@@ -206,15 +208,30 @@ impl Findings for Box<dyn Summary> {
 }
 
 impl Measurement {
-    /// Samples are missing where CPU time was used and gave too few. Other weight is lost where much of it comes.
+    /// Samples are missing where CPU time was used and gave too few. Other weight is missing where records were lost, or
+    /// else where much of it comes.
     fn where_missing(&self, timeline: &Timeline, pace: Option<Pace>) -> Vec<(Range<Duration>, f64)> {
-        let ranges = Vec::from_iter(self.stretches.iter().map(|stretch| stretch.during.clone()));
-        let likelihood = |(stretch, Weight(seen)): (&Stretch, Weight)| match stretch.used.zip(pace) {
-            Some((used, pace)) => samples_due(used, pace) - seen as f64,
-            None => seen as f64,
-        };
-        let likelihoods = self.stretches.iter().zip(timeline.weights_within(&ranges)).map(likelihood);
-        ranges.iter().cloned().zip(likelihoods).collect()
+        /// A stretch is long if the profiler was held up, and its samples are then all at its start.
+        const LONG: Duration = Duration::from_millis(400);
+        const STEP: Duration = Duration::from_millis(50);
+        let mut steps = Vec::new();
+        for stretch in &self.stretches {
+            let Range { start, end } = stretch.during;
+            let count = if end - start < LONG { 1 } else { (end - start).div_duration_f64(STEP) as u32 };
+            let at = |step: u32| start + (end - start) * step / count;
+            steps.extend((0..count).map(|step| (at(step)..at(step + 1), stretch, f64::from(count))));
+        }
+        let seen = timeline.weights_within(&Vec::from_iter(steps.iter().map(|(during, ..)| during.clone())));
+        let has_losses = self.stretches.iter().any(|stretch| stretch.losses > 0);
+        let weighed = steps.into_iter().zip(seen).map(|((during, stretch, count), Weight(seen))| {
+            let likelihood = match stretch.used.zip(pace) {
+                Some((used, pace)) => samples_due(used, pace) / count - seen as f64,
+                None if has_losses => stretch.losses as f64 / count,
+                None => seen as f64,
+            };
+            (during, likelihood)
+        });
+        weighed.collect()
     }
 
     pub fn on_lost(&self, advice: &str) -> Advice {

@@ -138,6 +138,9 @@ pub trait Source {
         None
     }
 
+    /// Returns a number that grows with what is lost. Unlike a report, it is cheap.
+    fn losses(&self) -> u64;
+
     fn report(&self) -> CaptureReport;
 }
 

@@ -18,12 +18,19 @@ pub struct Meter {
     used: Option<CpuTime>,
     next_reading: Instant,
     /// The period's readings are only kept if its samples' times are.
-    history: Option<Vec<(Timestamp, Option<CpuTime>)>>,
+    history: Option<Vec<Reading>>,
     /// The rest are as they were at the start of the period.
     start: Timestamp,
     used_before: CpuTime,
+    losses_before: u64,
     reported: CaptureReport,
     rate_limit: Option<Hertz>,
+}
+
+struct Reading {
+    time: Timestamp,
+    used: Option<CpuTime>,
+    losses: u64,
 }
 
 pub struct Readings {
@@ -44,23 +51,26 @@ impl Meter {
             history: keeps_time.then(Vec::new),
             start,
             used_before: CpuTime::default(),
+            losses_before: 0,
             reported: capture.since(capture),
             rate_limit: Machine::this().max_sample_rate(),
         }
     }
 
-    pub fn read_if_due(&mut self, processes: &Processes) {
+    pub fn read_if_due(&mut self, processes: &Processes, source: &dyn Source) {
         if Instant::now() >= self.next_reading {
-            self.read(processes);
+            self.read(processes, source);
         }
     }
 
-    pub fn read(&mut self, processes: &Processes) {
+    pub fn read(&mut self, processes: &Processes, source: &dyn Source) {
         const USUAL_PAUSE: Duration = Duration::from_millis(250);
         let start = Instant::now();
         self.used =
             self.used.into_iter().chain(self.cpu.read(processes.living())).max_by_key(|used| used.total);
-        self.history.iter_mut().for_each(|history| history.push((Timestamp::now(), self.used)));
+        self.history.iter_mut().for_each(|history| {
+            history.push(Reading { time: Timestamp::now(), used: self.used, losses: source.losses() })
+        });
         // With thousands of processes, readings are dear, and so fewer.
         self.next_reading = start + USUAL_PAUSE.max(start.elapsed() * 200);
     }
@@ -79,10 +89,14 @@ impl Meter {
 
     fn take_stretches(&mut self, start: Timestamp, end: Timestamp) -> Vec<Stretch> {
         let (mut time_before, mut used_before) = (Duration::ZERO, self.used_before);
-        let stretch = |(time, used): (Timestamp, Option<CpuTime>)| {
+        let stretch = |Reading { time, used, losses }| {
             let time = time.min(end).since(start);
             let used = used.map(|used| used.since(replace(&mut used_before, used)));
-            Stretch { during: replace(&mut time_before, time)..time, used }
+            Stretch {
+                during: replace(&mut time_before, time)..time,
+                used,
+                losses: losses.saturating_sub(replace(&mut self.losses_before, losses)),
+            }
         };
         let readings = self.history.iter_mut().flat_map(|history| history.drain(..));
         readings.map(stretch).filter(|stretch| !stretch.during.is_empty()).collect()

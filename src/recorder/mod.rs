@@ -140,7 +140,7 @@ impl<A: Analysis + ?Sized> Recorder<A> {
         while let Some(left) = time_left(&mut self)? {
             self.round(alarm, left);
         }
-        self.meter.read(&self.pipeline.processes);
+        self.meter.read(&self.pipeline.processes, &*self.source);
         let end = PeriodEnd { time: self.source.stop(), is_last: true };
         self.source.drain(self.order.inbox());
         self.pipeline.analysis.stop_at(end.time);
@@ -173,14 +173,14 @@ impl<A: Analysis + ?Sized> Recorder<A> {
         log::trace!("{} events await their turn", self.order.inbox().len());
         self.pipeline.process(self.order.release_before(drained_to));
         self.pipeline.steer(&mut *self.source);
-        self.meter.read_if_due(&self.pipeline.processes);
+        self.meter.read_if_due(&self.pipeline.processes, &*self.source);
     }
 
     /// Ends one period, and starts the next at the same instant.
     pub fn cut(&mut self) -> Result<Period<A::Findings>> {
         self.source.checkpoint();
         let end = PeriodEnd { time: Timestamp::now(), is_last: false };
-        self.meter.read(&self.pipeline.processes);
+        self.meter.read(&self.pipeline.processes, &*self.source);
         self.source.drain(self.order.inbox());
         self.pipeline.process(self.order.release_before(end.time));
         let readings = self.meter.end_period(end.time, &mut *self.source);

@@ -71,6 +71,18 @@ fn time_that_gave_no_sample_is_placed_where_it_was_used() {
     assert!(all > 10.0 && asleep <= 2.0, "{asleep} of {all}");
 }
 
+fn samples_that_are_lost_make_no_spike() {
+    let lab = Lab::new();
+    lab.build("paced");
+    lab.sh("$PROFILE --no-bpf -F 4999 -o r.html -- ./paced 100 2.5 & sleep 0.7; kill -STOP $!; sleep 1.2; kill -CONT $!; wait $!");
+    for from in (250..2000).step_by(250) {
+        let stacks =
+            lab.sh(&format!("$PROFILE render -f r.html --from {from}ms --to {}ms", from + 250)).stacks();
+        assert!(stacks.total() < 1.25 * 1250.0, "from {from} ms: {stacks:?}");
+    }
+    assert!(lab.sh("$PROFILE render -f r.html").stacks().weight("[lost]") > 1000.0);
+}
+
 fn a_user_without_privileges_or_locked_memory_profiles_their_own_process() {
     let lab = Lab::new();
     lab.build("split");
@@ -233,6 +245,7 @@ crate::tests! {
     no_timer_keeps_step_with_a_program_that_has_its_rate_or_a_fraction_of_it,
     under_wall_the_work_after_a_sleep_keeps_its_shares,
     time_that_gave_no_sample_is_placed_where_it_was_used,
+    samples_that_are_lost_make_no_spike,
     a_user_without_privileges_or_locked_memory_profiles_their_own_process,
     the_default_event_never_lowers_the_machines_limit_on_the_rate,
     a_hardware_event_copies_little_and_gives_way_to_the_timer_for_a_deep_stack,

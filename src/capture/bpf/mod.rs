@@ -323,6 +323,11 @@ impl Source for BpfSource {
         self.programs.kernel_function(address)
     }
 
+    fn losses(&self) -> u64 {
+        let counters = [wire::LOST_SAMPLES, wire::LOST_WAIT_NS, wire::LOST_HITS];
+        counters.into_iter().map(|counter| self.programs.counter(counter)).fold(0, u64::saturating_add)
+    }
+
     fn report(&self) -> CaptureReport {
         const PROBE_PROGRAMS: [&str; 6] = [
             "on_kprobe",

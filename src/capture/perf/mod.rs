@@ -209,6 +209,10 @@ impl Source for PerfSource {
         end
     }
 
+    fn losses(&self) -> u64 {
+        self.rings.lost
+    }
+
     fn report(&self) -> CaptureReport {
         let readings = Vec::from_iter(self.attachment.events().map(|event| event.read().unwrap_or_default()));
         let period_on = |cpu: Cpu| self.clock.attr(cpu).sample_period.max(1) as f64;
