@@ -86,6 +86,21 @@ fn the_holder_of_the_c_librarys_lock_is_its_caller_in_any_format() {
     }
 }
 
+fn a_locking_decorator_or_context_manager_does_not_hide_the_holder() {
+    let lab = Lab::with_bpf();
+    for (way, holder) in [("decorator", "which had been waiting in slow_reload"), ("manager", "slow_reload")]
+    {
+        let target = lab.start(&format!("/usr/bin/python3 $FIXTURES/programs/wrapped_lock.py {way}"));
+        let blame = Blame::of(&lab, &target, "");
+        let named = blame.heaviest_holder("Python lock in");
+        assert!(
+            named.contains(holder) && (way == "decorator" || named.starts_with(holder)),
+            "{}",
+            blame.table
+        );
+    }
+}
+
 fn in_python() {
     let lab = Lab::with_bpf();
     // From 3.13 on, each waiter sleeps on a word of its own.
@@ -152,6 +167,7 @@ crate::tests! {
     a_thread_that_only_passes_a_lock_on_is_not_blamed_where_waits_are_sampled,
     the_holder_of_the_c_librarys_lock_is_its_caller_in_any_format,
     in_python,
+    a_locking_decorator_or_context_manager_does_not_hide_the_holder,
     in_ruby_no_thread_is_blamed_for_giving_up_the_gvl,
     in_java,
     a_row_in_postgresql_is_held_by_a_backend_that_does_something_else,

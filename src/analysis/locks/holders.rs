@@ -40,7 +40,7 @@ pub struct Holders {
     contentions: FxHashMap<NodeId, Contention>,
     /// These are the parts of each stack's weight.
     shares: FxHashMap<NodeId, FxHashMap<Blame, f64>>,
-    /// This is the longest time for which each holder in another process kept a thread waiting.
+    /// This is the longest time for which each holder kept a thread waiting.
     longest: FxHashMap<Blame, (Task, Range<Timestamp>)>,
 }
 
@@ -107,9 +107,7 @@ impl Holders {
                     Holder::Releaser(task, ended) => {
                         let process = Some(task.pid).filter(|&pid| pid != wait.task.pid);
                         let blame = Blame::Holder { stack: leaves[ended], process };
-                        if process.is_some()
-                            && longest.get(&blame).is_none_or(|(_, known)| length(known) < length(&during))
-                        {
+                        if longest.get(&blame).is_none_or(|(_, known)| length(known) < length(&during)) {
                             longest.insert(blame, (task, during));
                         }
                         blame
@@ -164,21 +162,20 @@ impl Holders {
         let function = function?;
         let own = parts.iter().filter(|&&(blame, _)| self.function(blame) == Some(function));
         let process_of = |blame| if let Blame::Holder { process, .. } = blame { process } else { None };
-        let Some((Some(pid), _)) = heaviest(own.clone().map(|&(blame, share)| (process_of(blame), share)))
-            .filter(|&(_, share)| share > total / 2.0)
-        else {
-            return Some(function.to_string());
-        };
-        // A database lets its locks go when a transaction ends, so the release says little about what the holder did.
+        let process = heaviest(own.clone().map(|&(blame, share)| (process_of(blame), share)))
+            .and_then(|(process, share)| process.filter(|_| share > total / 2.0));
+        // A database lets its locks go when a transaction ends, and a decorator when its function has returned. So the
+        // release may say little about what the holder did.
         let tenures = own
-            .filter(|&&(blame, _)| process_of(blame) == Some(pid))
+            .filter(|&&(blame, _)| process_of(blame) == process)
             .filter_map(|(blame, _)| self.longest.get(blame));
         let meanwhile = tenures
             .max_by_key(|(_, during)| length(during))
             .and_then(|(task, during)| main_sleep(graph, *task, during));
+        let place = process.map(|pid| format!(" in process {pid}")).unwrap_or_default();
         Some(match meanwhile.filter(|sleeper| sleeper != function) {
-            Some(sleeper) => format!("{function} in process {pid}, which had been waiting in {sleeper}"),
-            None => format!("{function} in process {pid}"),
+            Some(sleeper) => format!("{function}{place}, which had been waiting in {sleeper}"),
+            None => format!("{function}{place}"),
         })
     }
 

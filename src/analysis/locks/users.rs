@@ -47,7 +47,18 @@ impl LockUsers {
     pub fn outward(&mut self, frames: &[&Frame]) -> Vec<Arc<str>> {
         static PATTERNS: LazyLock<Vec<WildMatch>> =
             LazyLock::new(|| WRAPPERS.iter().map(|pattern| WildMatch::new(pattern)).collect());
-        let own = self.own_code.stack(frames);
+        // A generator that `contextlib` drives takes and lets go the lock for the function that has the `with`.
+        let is_with = |frame: &&Frame| {
+            ["__enter__ (contextlib.py", "__exit__ (contextlib.py"]
+                .iter()
+                .any(|name| frame.name.contains(name))
+        };
+        let caller = self.own_code.innermost(frames).and_then(|own| {
+            (own + 1..frames.len())
+                .find(|&place| frames[place].is_script() && !frames[place].name.ends_with(" [C]"))
+        });
+        let own =
+            self.own_code.stack(&frames[caller.filter(|&place| is_with(&frames[place])).unwrap_or(0)..]);
         let mut is_a_wrapper = |frame: &Frame| {
             let matches = || PATTERNS.iter().any(|pattern| pattern.matches(&frame.name));
             *self.are_wrappers.entry(frame.name.clone()).or_insert_with(matches)
@@ -92,6 +103,10 @@ mod tests {
             (
                 "Cache::reload()::{lambda()#1}::operator() const;std::mutex::unlock",
                 "Cache::reload()::{lambda()#1}",
+            ),
+            (
+                "serve (a.py:1)_[j];_GeneratorContextManager.__exit__ (contextlib.py:9)_[j];locked (a.py:7)_[j];sem_post",
+                "serve (a.py:1)",
             ),
             ("release_unlock;pthread_mutex_unlock", "release_unlock"),
         ] {
