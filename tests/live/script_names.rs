@@ -49,6 +49,11 @@ fn functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run() {
     let python = "a, b = lambda: [i % 7 for i in range(9000)], lambda: [i % 7 for i in range(3000)]\n\
         print('ready', flush=True)\n\
         while True: a(); b()";
+    let generated = "def make(rounds):\n  \
+          exec(f'def made():\\n for i in range({rounds}): pass', found := {}); return found['made']\n\
+        a, b = make(15000), make(5000)\n\
+        print('ready', flush=True)\n\
+        while True: a(); b()";
     let ruby = r#"a, b = -> { i = 0; i += 1 while i < 90_000 }, -> { i = 0; i += 1 while i < 30_000 }
         puts "ready"; $stdout.flush
         while true do a.call; b.call end"#;
@@ -71,7 +76,11 @@ fn functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run() {
         language.versions().into_iter().map(move |interpreter| (interpreter.command, script, name))
     });
     require_installed("luajit node");
-    let others = [("luajit -joff".into(), lua, "[anonymous]"), ("node --no-opt".into(), node, "[eval]")];
+    let others = [
+        ("/usr/bin/python3".into(), generated, "made"),
+        ("luajit -joff".into(), lua, "[anonymous]"),
+        ("node --no-opt".into(), node, "[eval]"),
+    ];
     for (interpreter, script, name) in all.chain(others) {
         let twins = || {
             let stacks = record(&lab, &interpreter, script);

@@ -41,10 +41,13 @@ impl Code {
             minor: layout.minor,
             mark: None,
         };
-        // A lambda or a comprehension may share its line with another.
-        if code.name.ends_with('>') && code.name != "<module>" {
+        // A lambda or a comprehension may share its line with another, and code from a string shares its file.
+        let is_generated = code.file.starts_with('<') && !code.file.starts_with("<frozen ");
+        if (is_generated || code.name.ends_with('>')) && code.name != "<module>" {
             code.mark = match layout.minor {
                 ..=10 => digest(layout, memory, address).map(Mark::Digest),
+                // The bytecode changes as it runs, but each instruction's place in the source does not.
+                _ if is_generated => Some(Mark::Digest(crc32fast::hash(&code.line_table))),
                 _ => code.first_column().map(Mark::Column),
             };
         }
