@@ -37,6 +37,8 @@ pub struct Program {
     pub holders: FxHashMap<Arc<str>, Arc<str>>,
     /// These waits for locks were still going on at the end.
     pub last_waits: Vec<(Task, Spent)>,
+    /// Each thread ended in this one wait, which is neither idle nor of a kind that a rule judges.
+    pub other_waits: Vec<(Task, Spent)>,
     pub vitals: Vec<(Pid, Vitals)>,
     /// This is the time for which the whole target ran.
     pub running_in_all: Duration,
@@ -44,6 +46,8 @@ pub struct Program {
     pub births: Births,
     pub connections: FxHashMap<Arc<str>, Connection>,
     pub hang: Option<Hang>,
+    /// Those of `other_waits` that have lasted throughout, and have no timeout.
+    pub open_ended: Vec<Spent>,
     pub queued_goroutines: Vec<Queue>,
     pub tasks: super::tasks::TaskQueues,
     /// Each of these has a time that only stands for its share of the page faults.
@@ -206,6 +210,8 @@ impl Program {
         self.threads.push(time_where(|one| one.is_running() || one.cause == Cause::Runnable));
         self.last_waits
             .extend(last_wait(history, timeline.length).map(|wait| (Task { pid, tid: lane.tid }, wait)));
+        let other_wait = history.last().filter(|(_, one)| one.activity.cause == Cause::OtherWait);
+        self.other_waits.extend(other_wait.map(|(_, wait)| (Task { pid, tid: lane.tid }, wait.clone())));
         let ever_rests = history.iter().any(|(_, one)| rests_in_a_loop(&one.activity));
         let turns = history.split(|(_, one)| one.activity.cause == Cause::Idle || one.activity.polls);
         for (index, turn) in turns.enumerate().filter(|_| is_a_loop) {
@@ -230,6 +236,12 @@ impl Program {
 
     pub fn spent_where(&self, is_wanted: impl Fn(&Activity) -> bool) -> Vec<&Spent> {
         self.spent.iter().filter(|one| is_wanted(&one.activity)).collect()
+    }
+
+    pub fn lasts_throughout(&self, wait: &Spent) -> bool {
+        const LEAST_SHARE: f64 = 0.75;
+        const LEAST: Duration = Duration::from_secs(1);
+        wait.time >= self.length.mul_f64(LEAST_SHARE).max(LEAST)
     }
 
     pub fn running(&self) -> Duration {

@@ -18,6 +18,8 @@ pub struct TaskQueues {
     pub queued: Vec<Waiters>,
     /// These may as well be waiting for work.
     pub in_doubt: Vec<Waiters>,
+    /// Each of these is the only waiter for a lock or a semaphore, whose holder is unknown.
+    pub alone: Vec<Waiters>,
     /// Each says which tasks were not looked at, and why.
     pub unseen: Vec<String>,
 }
@@ -57,6 +59,7 @@ struct Place {
 enum Purpose {
     Queued,
     InDoubt,
+    Alone,
 }
 
 impl Sightings {
@@ -87,8 +90,11 @@ impl Sightings {
     pub fn add_to(&self, queues: &mut TaskQueues, pid: Pid, noun: &'static str) {
         let mut reader = Reader::default();
         let judged = Vec::from_iter(self.places.keys().filter_map(|&leaf| Some((leaf, self.judge(leaf)?))));
-        for (wanted, all) in [(Purpose::Queued, &mut queues.queued), (Purpose::InDoubt, &mut queues.in_doubt)]
-        {
+        for (wanted, all) in [
+            (Purpose::Queued, &mut queues.queued),
+            (Purpose::InDoubt, &mut queues.in_doubt),
+            (Purpose::Alone, &mut queues.alone),
+        ] {
             let mut waiters = Waiters { pid, noun, length: 0.0, stacks: Vec::new() };
             for &(leaf, (_, count)) in judged.iter().filter(|(_, (purpose, _))| *purpose == wanted) {
                 let activity = reader.read(&self.stacks, leaf, true, &Purposes::default());
@@ -112,6 +118,9 @@ impl Sightings {
         let is_in_request = names.iter().find_map(|name| vocabulary::serving(name)) == Some(Serving::Request);
         let is_a_wait = |meaning: &&Option<Meaning>| matches!(meaning, Some(Meaning::Wraps(_)));
         let callers = meanings.iter().rev().take_while(|meaning| !is_a_wait(meaning)).count();
+        if call == Some(Call::Semaphore) && together == 0 && count >= self.looks {
+            return Some((Purpose::Alone, count));
+        }
         let purpose = match call.filter(|_| together > 0)? {
             Call::Semaphore => Purpose::Queued,
             // `wait_for` starts a task that has only the wait, and whose caller is unknown.

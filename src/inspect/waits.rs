@@ -11,7 +11,7 @@ use crate::elf::symbols::Symbols;
 use crate::process::{Inferior, PageCache};
 use crate::profile::Frame;
 use crate::runtime::holders::{LockWait, OsThread, is_descriptor_of};
-use crate::runtime::vocabulary::{self, LockKind};
+use crate::runtime::vocabulary::{self, LockKind, Meaning};
 use crate::runtime::{Loaded, ruby};
 use crate::text::printable_path;
 use crate::units::{Address, BinaryId, LinkAddress, Pid, Tid};
@@ -121,6 +121,8 @@ impl<'a> Waits<'a> {
             self.describe_futex(&mut wait, call, futex, &user[..user.len().min(mutexes::TELLING_FRAMES)]);
             if let (None, Some(kind)) = (&wait.lock, vocabulary::built_lock(&user)) {
                 self.describe_language_lock(&mut wait, thread.task.tid, kind);
+            } else if wait.lock.is_none() && wait.owner == Owner::Unknown {
+                wait.owner = self.joined(thread.task.tid, &user).map_or(Owner::Unknown, Owner::Joined);
             }
         } else if call.name == "ppoll" && ruby::awaits_a_mutex(frames) {
             // The thread that watches for signals sleeps in this call, whatever it waits for.
@@ -162,11 +164,19 @@ impl<'a> Waits<'a> {
             Some(format!("{kind} {}", self.name(address)).trim().into());
     }
 
+    fn language_wait(&mut self, waiter: Tid) -> Option<LockWait> {
+        self.language_waits.get_or_insert_with(&self.read_language_waits).get(&waiter).copied()
+    }
+
+    /// Outside a join, a wait on a thread's object may be ended by any thread.
+    fn joined(&mut self, waiter: Tid, frames: &[&str]) -> Option<Tid> {
+        let join = Some(Meaning::Wraps(vocabulary::Call::Join));
+        frames.iter().find(|name| vocabulary::meaning(name) == join)?;
+        self.language_wait(waiter).filter(|found| found.is_on_thread)?.holder
+    }
+
     fn describe_language_lock(&mut self, wait: &mut Wait, waiter: Tid, LockKind(kind, _): LockKind) {
-        let Some(&found) = self.language_waits.get_or_insert_with(&self.read_language_waits).get(&waiter)
-        else {
-            return;
-        };
+        let Some(found) = self.language_wait(waiter).filter(|found| !found.is_on_thread) else { return };
         (wait.lock, wait.object) = (Some(format!("{kind} {}", found.lock)), None);
         wait.owner = found.holder.map_or(Owner::Unknown, Owner::Thread);
         wait.has_timeout &= !found.is_polled;

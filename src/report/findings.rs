@@ -82,12 +82,17 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
             language.name, language.for_inlined_leaves?
         ))
     });
+    let mut lanes = recording.graph.timeline.iter().flat_map(|timeline| &timeline.lanes);
     let fixed = [
         (!capture.sees_kernel, format!("time in the kernel, and so system calls and paging: {}", rights::to_gain("CAP_PERFMON").unwrap_or("the kernel refuses it".into()))),
         (capture.backend != Backend::Bpf, format!("who holds a lock: {}", to_use_bpf(capture.allows_bpf))),
         (
             has("runtime.sysmon"),
             "goroutines' waits in a select, for a value from a channel, and for the network: profile dump --tasks lists them".into(),
+        ),
+        (
+            has("java.lang.VirtualThread") || lanes.any(|lane| lane.name.starts_with("VirtualThread-")),
+            "what Java's virtual threads wait for, and so their locks, queues and deadlocks: jcmd PID Thread.dump_to_file FILE lists them".into(),
         ),
         (
             has("runtime.sysmon") || !scripts.is_empty(),

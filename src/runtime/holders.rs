@@ -21,6 +21,14 @@ pub struct LockWait {
     pub holder: Option<Tid>,
     /// The runtime wakes the waiter now and then to look again, but never lets it give up.
     pub is_polled: bool,
+    /// The waiter waits on a thread's own object, and the holder is that thread.
+    pub is_on_thread: bool,
+}
+
+impl LockWait {
+    pub fn on_thread(waiter: Tid, object: Address, thread: Tid) -> Self {
+        Self { waiter, lock: object, holder: Some(thread), is_polled: false, is_on_thread: true }
+    }
 }
 
 /// Takes what `pthread_self` returns, which lies at the thread pointer or a little under it.

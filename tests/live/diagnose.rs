@@ -196,15 +196,20 @@ fn in_go() {
     assert_each_is_first(&lab, "./troubles", &troubles);
 }
 
-/// Each case has its name for the program, and the kind and some words of its only finding. The targets only sleep, so all are watched at once.
-#[track_caller]
-fn assert_hangs(lab: &Lab, program: &str, cases: &[(&str, Option<(&str, &str)>)]) {
-    let targets = Vec::from_iter(cases.iter().map(|(name, _)| lab.start(&format!("{program} {name}"))));
+/// The targets only sleep, so all can be watched at once.
+fn diagnose_at_once(lab: &Lab, targets: &[Running]) -> Vec<Value> {
     let watch = |target: &Running| {
         Running::start(&mut lab.shell(&format!("$PROFILE diagnose --json -t 1.3 -p {}", target.pid())))
     };
-    for (watcher, (name, expected)) in Vec::from_iter(targets.iter().map(watch)).into_iter().zip(cases) {
-        let diagnosis: Value = serde_json::from_str(&watcher.finish().stdout).unwrap();
+    let watchers = Vec::from_iter(targets.iter().map(watch));
+    watchers.into_iter().map(|watcher| serde_json::from_str(&watcher.finish().stdout).unwrap()).collect()
+}
+
+/// Each case has its name for the program, and the kind and some words of its only finding.
+#[track_caller]
+fn assert_hangs(lab: &Lab, program: &str, cases: &[(&str, Option<(&str, &str)>)]) {
+    let targets = Vec::from_iter(cases.iter().map(|(name, _)| lab.start(&format!("{program} {name}"))));
+    for (diagnosis, (name, expected)) in diagnose_at_once(lab, &targets).into_iter().zip(cases) {
         let (kind, words) = expected.unzip();
         let summary = diagnosis["findings"][0]["summary"].as_str().unwrap_or_default();
         assert!(
@@ -230,6 +235,8 @@ fn only_a_hang_that_cannot_end_is_a_deadlock() {
         ("retry", Some(("lock", "transfer_or_retry"))),
         ("chain", Some(("lock", "held by a thread that is now in reload"))),
         ("chain-by-calls", Some(("lock", "held by a thread that is now in reload_by_calls"))),
+        ("join", Some(("deadlock", "to end"))),
+        ("timed-join", Some(("lock", "held by a thread that is now in join_a_waiter"))),
         ("queues", None),
     ];
     assert_hangs(&lab, "/usr/bin/python3 $FIXTURES/programs/hangs.py", &python);
@@ -243,8 +250,30 @@ fn only_a_hang_that_cannot_end_is_a_deadlock() {
     let java = [
         ("cycle", Some(("deadlock", "a deadlock of 2 threads"))),
         ("chain", Some(("lock", "held by a thread that is now in Hangs.reload"))),
+        ("join", Some(("deadlock", "to end"))),
     ];
     assert_hangs(&lab, &format!("{} Hangs", javas(&lab, "Hangs")[0].0), &java);
+}
+
+fn a_hang_that_no_rule_can_judge_is_named_as_not_looked_at() {
+    require_installed("/usr/bin/python3");
+    let lab = Lab::with_bpf();
+    let python = |name| format!("/usr/bin/python3 $FIXTURES/programs/hangs.py {name}");
+    let mut cases = vec![
+        (python("own-pool"), "await_own_pool", true),
+        (python("timed-pool"), "await_own_pool", false),
+        (python("tasks"), "transfer_in_a_task", true),
+    ];
+    let java = javas(&lab, "Hangs").into_iter().find(|(_, version)| *version >= 25);
+    cases.extend(java.map(|(java, _)| (format!("{java} Hangs virtual"), "virtual threads", true)));
+    let targets = Vec::from_iter(cases.iter().map(|(program, ..)| lab.start(program)));
+    for (diagnosis, (program, words, is_said)) in diagnose_at_once(&lab, &targets).iter().zip(cases) {
+        assert!(
+            diagnosis["not_looked_at"].to_string().contains(words) == is_said
+                && !kinds(diagnosis).contains(&"deadlock"),
+            "{program}: {diagnosis:#}"
+        );
+    }
 }
 
 fn a_dump_names_the_cycle_in_each_python_ruby_and_java() {
@@ -384,6 +413,7 @@ crate::tests! {
     in_node,
     in_go,
     only_a_hang_that_cannot_end_is_a_deadlock,
+    a_hang_that_no_rule_can_judge_is_named_as_not_looked_at,
     a_dump_names_the_cycle_in_each_python_ruby_and_java,
     goroutines_are_deadlocked_only_in_a_cycle_of_known_holders,
     in_openresty,

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::time::Duration;
 
 use crate::analysis::survey::DESCRIPTOR;
 use crate::analysis::waits::idle::Purposes;
 use crate::capture::snapshot::ThreadReader;
 use crate::diagnosis::activity::{Cause, Reader};
 use crate::diagnosis::evidence::{Hang, HangKind, Program, Spent, total};
-use crate::inspect::dump::{Contents, Dump};
+use crate::inspect::dump::{Contents, Dump, Role};
 use crate::inspect::file_locks::FileLocks;
 use crate::inspect::standstill;
-use crate::inspect::waits::Owner;
+use crate::inspect::waits::{Owner, Wait};
 use crate::process::{Inferior, procfs, sockets};
 use crate::profile::{Frame, FrameKind, NodeId, Tree};
 use crate::runtime::Loaded;
@@ -48,6 +47,7 @@ impl Looks<'_> {
         program.hang = hangs
             .filter_map(|pid| self.hang(program, pid))
             .min_by_key(|hang| matches!(hang.kind, HangKind::LongHold(_)));
+        program.open_ended = self.open_ended(program);
         if program.spent.iter().any(|one| one.activity.stack.iter().any(|name| name.starts_with("runtime.")))
         {
             let processes = program.processes.keys().take(MAX_PROCESSES);
@@ -59,15 +59,40 @@ impl Looks<'_> {
         add_connections(program);
     }
 
-    fn hang(&self, program: &Program, pid: Pid) -> Option<Hang> {
-        const STUCK_SHARE: f64 = 0.75;
-        const MIN_STUCK: Duration = Duration::from_secs(1);
+    /// A recording does not show timeouts, so a dump has to.
+    fn open_ended(&self, program: &Program) -> Vec<Spent> {
+        /// Of these, only a futex takes a timeout.
+        const CALLS: [&str; 8] = ["futex", "read", "readv", "write", "writev", "openat", "wait4", "waitid"];
+        let waits = Vec::from_iter(program.other_waits.iter().filter(|(_, wait)| {
+            wait.activity.is_own
+                && program.lasts_throughout(wait)
+                && wait.activity.call.as_deref().is_none_or(|call| CALLS.contains(&call))
+        }));
+        let processes = BTreeSet::from_iter(waits.iter().map(|(task, _)| task.pid));
+        let dumps = processes.into_iter().take(MAX_PROCESSES).filter_map(|pid| self.dump(pid));
+        let is_open_ended = |wait: &Wait| CALLS.contains(&wait.call) && !wait.has_timeout;
+        let threads =
+            dumps.flat_map(|dump| dump.threads).filter(|one| one.wait.as_ref().is_some_and(is_open_ended));
+        let threads =
+            BTreeSet::from_iter(threads.filter(|one| one.role != Role::Deadlocked).map(|one| one.tid));
+        waits
+            .into_iter()
+            .filter(|(task, _)| threads.contains(&task.tid))
+            .map(|(_, wait)| wait.clone())
+            .collect()
+    }
+
+    fn dump(&self, pid: Pid) -> Option<Dump> {
         let inferior = Inferior::live(pid, self.names.debug_dirs.clone()).ok()?;
         let runtimes = Loaded::of(&inferior);
         let threads =
             ThreadReader::new(&inferior, &runtimes, None).all_threads(None, self.allows_bpf, &mut Vec::new());
         let contents = Contents { file_locks: FileLocks::read_for(&threads), threads, tasks: Vec::new() };
-        let dump = Dump::of(&inferior, &runtimes, contents, self.stacks, self.names).ok()?;
+        Dump::of(&inferior, &runtimes, contents, self.stacks, self.names).ok()
+    }
+
+    fn hang(&self, program: &Program, pid: Pid) -> Option<Hang> {
+        let dump = self.dump(pid)?;
         let thread = |tid| dump.threads.iter().find(|thread| thread.tid == tid);
         let describe = |tid, spent: Option<&Spent>| {
             let thread = thread(tid)?;
@@ -90,11 +115,9 @@ impl Looks<'_> {
                     && spent_in(&dump.stacks, thread.stack).activity.stack == spent.activity.stack
             })
         };
-        let least = program.length.mul_f64(STUCK_SHARE).max(MIN_STUCK);
-        let stuck = program
-            .last_waits
-            .iter()
-            .filter(|(task, wait)| task.pid == pid && wait.time >= least && goes_on(task.tid, wait));
+        let stuck = program.last_waits.iter().filter(|(task, wait)| {
+            task.pid == pid && program.lasts_throughout(wait) && goes_on(task.tid, wait)
+        });
         let (waiters, threads): (Vec<_>, Vec<_>) =
             stuck.filter_map(|(task, wait)| Some((task.tid, describe(task.tid, Some(wait))?))).unzip();
         let holder = waiters.iter().find_map(|&tid| match thread(tid)?.wait.as_ref()?.owner {

@@ -1,10 +1,14 @@
 //! The rule on tasks that queue, and the waits that no rule can judge.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use super::{Blame, of_threads};
 use crate::diagnosis::activity::Cause;
 use crate::diagnosis::evidence::{Program, Spent};
 use crate::diagnosis::tasks::Waiters;
 use crate::diagnosis::{Finding, Kind, Look};
+use crate::text::counted;
 
 fn blame(waiters: &Waiters) -> Blame<'_> {
     Blame::among(&Vec::from_iter(&waiters.stacks))
@@ -40,5 +44,47 @@ pub fn doubts(program: &Program) -> Vec<String> {
     let on_tasks = program.tasks.in_doubt.iter().map(|waiters| {
         say(format!("{:.1} {}s", waiters.length, waiters.noun), &blame(waiters), "dump --tasks")
     });
-    on_threads.into_iter().chain(on_tasks.take(1)).collect()
+    on_threads
+        .into_iter()
+        .chain(on_tasks.take(1))
+        .chain(open_ended(program))
+        .chain(lone_tasks(program))
+        .collect()
+}
+
+/// Names the functions with the most waiters.
+fn places(waits: &[Spent]) -> String {
+    const MAX_NAMED: usize = 4;
+    let mut counts = BTreeMap::<&str, usize>::new();
+    waits
+        .iter()
+        .filter_map(|one| one.activity.function())
+        .for_each(|name| *counts.entry(name).or_default() += 1);
+    let mut names = Vec::from_iter(counts.keys().copied());
+    names.sort_by_key(|name| Reverse(counts[name]));
+    let rest = if names.len() > MAX_NAMED { " and elsewhere" } else { "" };
+    names.truncate(MAX_NAMED);
+    names.join(" and ") + rest
+}
+
+fn open_ended(program: &Program) -> Option<String> {
+    let waits = &program.open_ended;
+    (!waits.is_empty()).then(|| {
+        format!(
+            "whether anything will wake {} of {} that waited throughout, with no timeout, in {}: profile dump shows the waits",
+            counted(waits.len() as u64, "thread", "threads"),
+            program.name,
+            places(waits)
+        )
+    })
+}
+
+fn lone_tasks(program: &Program) -> Option<String> {
+    let waiters = program.tasks.alone.first()?;
+    Some(format!(
+        "who holds the locks or semaphores for which {:.1} {}s waited on average, in {}, and whether they will be let go: profile dump --tasks shows the waits",
+        waiters.length,
+        waiters.noun,
+        places(&waiters.stacks)
+    ))
 }

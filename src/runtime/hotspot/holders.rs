@@ -55,7 +55,10 @@ pub fn lock_waits(
         memory,
     };
     let all = Vec::from_iter(threads.iter().filter_map(|thread| jvm.java_thread(thread)));
-    all.iter().filter_map(|one| jvm.on_monitor(one, &all).or_else(|| jvm.on_lock(one, &all))).collect()
+    let wait = |one| {
+        jvm.on_monitor(one, &all).or_else(|| jvm.on_lock(one, &all)).or_else(|| jvm.on_thread(one, &all))
+    };
+    all.iter().filter_map(wait).collect()
 }
 
 fn compression(tables: &mut Tables<'_>, flag: &str, class: &str, field: &str) -> Option<Compression> {
@@ -105,7 +108,25 @@ impl Jvm<'_> {
             None => owner == other.address || other.stack.contains(&owner),
         };
         let holder = all.iter().find(holds).map(|holder| holder.tid).filter(|&tid| tid != thread.tid);
-        Some(LockWait { waiter: thread.tid, lock: Address(monitor), holder, is_polled: true })
+        Some(LockWait {
+            waiter: thread.tid,
+            lock: Address(monitor),
+            holder,
+            is_polled: true,
+            is_on_thread: false,
+        })
+    }
+
+    /// `Thread.join` waits on the monitor of the other thread's object.
+    fn on_thread(&self, thread: &JavaThread, all: &[JavaThread]) -> Option<LockWait> {
+        let waiting = "JavaThread::_current_waiting_monitor Thread::_current_waiting_monitor";
+        let monitor = self.field(thread.address, waiting).filter(|&monitor| monitor != 0)?;
+        // JDK 11 has the object itself where later ones have a handle.
+        let stored = self.field(monitor, "ObjectMonitor::_object")?;
+        let objects = [stored, self.uncoloured(self.memory.word(stored, 0u8))];
+        let other =
+            all.iter().find(|other| self.object_of(other).is_some_and(|one| objects.contains(&one)))?;
+        Some(LockWait::on_thread(thread.tid, Address(monitor), other.tid))
     }
 
     /// A lock that has no monitor is recorded in its holder's frame, or in its holder's list of locked objects.
@@ -146,7 +167,13 @@ impl Jvm<'_> {
             offsets.map(|offset| self.reference(object, offset)).find(|&field| self.is_a_lock(field))?;
         let owner = self.reference(lock, first);
         let holder = all.iter().find(|other| self.object_of(other) == Some(owner)).map(|holder| holder.tid);
-        Some(LockWait { waiter: thread.tid, lock: Address(lock), holder, is_polled: false })
+        Some(LockWait {
+            waiter: thread.tid,
+            lock: Address(lock),
+            holder,
+            is_polled: false,
+            is_on_thread: false,
+        })
     }
 
     fn object_of(&self, thread: &JavaThread) -> Option<u64> {

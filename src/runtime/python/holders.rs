@@ -21,13 +21,14 @@ pub fn lock_waits(objects: &Objects<'_>, threads: &[OsThread]) -> Vec<LockWait> 
         threads.iter().find(|thread| thread.thread_pointer.is_some_and(is_it))
     };
     let (mut waits, mut holders) = (Vec::new(), FxHashMap::<u64, Option<Tid>>::default());
-    let mut sources = Sources::default();
+    let (mut sources, mut joins) = (Sources::default(), Vec::new());
     for state in layout.thread_states(memory) {
         let Some(thread) = thread_of(memory.word(state, layout.frames.thread_id)) else { continue };
         let frames = frames(objects, state);
         let Some(&top) = frames.first() else { continue };
         let awaited = thread.futex.and_then(|futex| awaited(objects, top, futex));
         waits.extend(awaited.map(|lock| (thread.tid, lock)));
+        joins.extend(join(objects, thread.tid, top, threads));
         if !is_in_a_condition(objects, &frames) {
             let held = |&frame: &u64| {
                 let mut locks = entered(objects, frame).unwrap_or_default();
@@ -50,9 +51,20 @@ pub fn lock_waits(objects: &Objects<'_>, threads: &[OsThread]) -> Vec<LockWait> 
             true => thread_of(memory.word(lock, RLOCK_OWNER)).map(|thread| thread.tid),
             false => holders.get(&lock).copied().flatten(),
         };
-        LockWait { waiter, lock: Address(lock), holder, is_polled: false }
+        LockWait { waiter, lock: Address(lock), holder, is_polled: false, is_on_thread: false }
     };
-    waits.into_iter().map(describe).collect()
+    waits.into_iter().map(describe).chain(joins).collect()
+}
+
+/// Reads which thread a `Thread.join` waits for. `top` is the waiter's innermost frame.
+fn join(objects: &Objects<'_>, waiter: Tid, top: u64, threads: &[OsThread]) -> Option<LockWait> {
+    let code = Code::read(objects.layout, objects.memory, objects.code_of(top))?;
+    let is_a_join = ["join", "_wait_for_tstate_lock"].contains(&code.name.trim_start_matches("Thread."));
+    let object =
+        objects.value_at(top, "self").filter(|_| is_a_join && code.file.ends_with("/threading.py"))?;
+    let id = Tid(objects.small_number(objects.attribute(object, "_native_id")?)?);
+    let other = threads.iter().find(|thread| thread.own_tid == id)?;
+    Some(LockWait::on_thread(waiter, Address(object), other.tid))
 }
 
 /// Returns a thread's frames, leaf first.

@@ -25,7 +25,7 @@ pub fn lock_waits(memory: &dyn ProcessMemory, threads: &[OsThread]) -> Vec<LockW
         });
         // A thread that has just got the mutex still names it.
         let holder = holder.map(|&(tid, _)| tid).filter(|&tid| tid != waiter);
-        Some(LockWait { waiter, lock: Address(mutex), holder, is_polled: true })
+        Some(LockWait { waiter, lock: Address(mutex), holder, is_polled: true, is_on_thread: false })
     };
     all.iter().filter_map(describe).collect()
 }
