@@ -236,6 +236,7 @@ fn only_a_hang_that_cannot_end_is_a_deadlock() {
         ("chain", Some(("lock", "held by a thread that is now in reload"))),
         ("chain-by-calls", Some(("lock", "held by a thread that is now in reload_by_calls"))),
         ("join", Some(("deadlock", "to end"))),
+        ("wrapped", Some(("deadlock", "a deadlock of 2 threads"))),
         ("timed-join", Some(("lock", "held by a thread that is now in join_a_waiter"))),
         ("queues", None),
     ];

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::acquired::Sources;
 use super::code::Code;
+use super::generators::Generator;
 use super::layout::list;
 use super::objects::Objects;
 use crate::runtime::holders::{LockWait, OsThread, is_descriptor_of};
@@ -12,6 +13,8 @@ use crate::units::{Address, Tid};
 
 const MAX_FRAMES: usize = 4096;
 const MAX_SLOTS: u64 = 64;
+/// Both kinds of bound method have their receiver here.
+const RECEIVER: u8 = 24;
 
 pub fn lock_waits(objects: &Objects<'_>, threads: &[OsThread]) -> Vec<LockWait> {
     const RLOCK_OWNER: u8 = 24;
@@ -86,12 +89,15 @@ fn is_in_a_condition(objects: &Objects<'_>, frames: &[u64]) -> bool {
 
 /// Returns the lock that a slot of a value stack holds, by itself or as the receiver of a bound method.
 fn lock_in(objects: &Objects<'_>, slot: u64) -> Option<u64> {
-    const RECEIVER: u8 = 24;
     // From 3.14 on, the low bits of a slot are flags.
     let object = objects.memory.word(slot, 0u8) & !3;
     let is_bound = objects.type_of(object)?.name.starts_with("builtin_");
     let lock = if is_bound { objects.memory.word(object, RECEIVER) } else { object };
-    ["_thread.lock", "_thread.RLock"].contains(&&*objects.type_of(lock)?.built_on).then_some(lock)
+    is_a_lock(objects, lock).then_some(lock)
+}
+
+fn is_a_lock(objects: &Objects<'_>, object: u64) -> bool {
+    objects.type_of(object).is_some_and(|kind| ["_thread.lock", "_thread.RLock"].contains(&&*kind.built_on))
 }
 
 pub(super) fn slots(
@@ -125,7 +131,31 @@ fn awaited(objects: &Objects<'_>, frame: u64, futex: Address) -> Option<u64> {
 /// Returns the locks of the `with` statements that a frame is inside.
 fn entered(objects: &Objects<'_>, frame: u64) -> Option<Vec<u64>> {
     let slots = slots(objects, frame, kept_slots(objects, frame)?)?;
-    Some(slots.filter_map(|slot| lock_in(objects, slot)).collect())
+    let locks = |slot| lock_in(objects, slot).map(|lock| vec![lock]).or_else(|| wrapped(objects, slot));
+    Some(slots.filter_map(locks).flatten().collect())
+}
+
+/// Returns the locks that one of the standard library's context managers holds while it is entered.
+fn wrapped(objects: &Objects<'_>, slot: u64) -> Option<Vec<u64>> {
+    let object = objects.memory.word(slot, 0u8) & !3;
+    let is_bound = objects.type_of(object)?.name == "method";
+    let manager = if is_bound { objects.memory.word(object, RECEIVER) } else { object };
+    match &*objects.type_of(manager)?.name {
+        "Condition" => {
+            objects.attribute(manager, "_waiters")?;
+            Some(vec![objects.attribute(manager, "_lock").filter(|&lock| is_a_lock(objects, lock))?])
+        }
+        "_GeneratorContextManager" => {
+            let Generator::Suspended(frame) = objects.generator(objects.attribute(manager, "gen")?) else {
+                return None;
+            };
+            // A generator may let go of a lock for as long as it is suspended.
+            (!objects.code_uses_name(objects.code_of(frame), "release")).then_some(())?;
+            let slots = slots(objects, frame, kept_slots(objects, frame)?)?;
+            Some(slots.filter_map(|slot| lock_in(objects, slot)).collect())
+        }
+        _ => None,
+    }
 }
 
 /// Returns how much of the value stack the innermost exception handler keeps. A `with` has one, from when it has been entered.
