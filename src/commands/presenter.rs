@@ -6,8 +6,8 @@ use crate::analysis::Measurement;
 use crate::diagnostic::Warning;
 use crate::format::{Document, Style};
 use crate::profile::{
-    About, Comparison, Frame, Pair, Profile, Timeline, Timing, Tree, Unit, View, with_comparable_names,
-    with_comparable_namesakes,
+    About, Comparison, Frame, Pair, Profile, Timeline, Timing, Tree, Unit, View, with_comparable_lines,
+    with_comparable_names, with_comparable_namesakes,
 };
 use crate::report::summary::Tone;
 use crate::report::{Console, summary};
@@ -90,6 +90,7 @@ impl Presenter {
         let wholes = stacks.as_ref().map(Tree::total);
         let stacks = stacks.map(|stacks| self.view.apply(stacks, None).map(comparable));
         let stacks = with_comparable_names(with_comparable_namesakes(stacks));
+        let stacks = if self.style.lines { stacks } else { with_comparable_lines(stacks) };
         let shown = stacks.before.total() + stacks.after.total();
         let both = Comparison::new(unit, stacks, wholes, is_normalised);
         Comparison {

@@ -1,12 +1,13 @@
 //! From a linker's symbol to the name that a programmer wrote.
 
+mod cpp;
 mod d;
 pub mod java;
 mod modules;
 
 use std::fmt::{self, Write};
 
-use cpp_demangle::{DemangleOptions, Symbol};
+use cpp_demangle::DemangleOptions;
 
 pub use self::modules::rust_in_module;
 use crate::text::printable;
@@ -26,12 +27,13 @@ pub fn cpp_symbol(symbol: &[u8]) -> Option<String> {
 
 /// The name of a function in C++, with its parameters and qualifiers.
 pub fn with_parameters(symbol: &str) -> Option<String> {
-    let mut name = Bounded::default();
-    Symbol::new(symbol)
-        .ok()?
-        .structured_demangle(&mut name, &DemangleOptions::new().no_return_type())
-        .ok()?;
-    Some(printable(name.text))
+    cpp::name(symbol, DemangleOptions::new().no_return_type()).map(printable)
+}
+
+/// Tells whether the symbol is that of a piece of a function, which a call of the function does not start at.
+pub fn is_fragment(symbol: &str) -> bool {
+    [".cold", ".part.", ".__part."].iter().any(|suffix| symbol.contains(suffix))
+        || symbol.contains(".warm") && !without_suffixes(symbol).contains(".warm")
 }
 
 /// Tells whether all the code of a source function, in one file's object code, has this symbol and no other. That is not
@@ -99,11 +101,8 @@ fn demangled(symbol: &str) -> Option<String> {
         && is_rust(symbol)
     {
         let _ = write!(name, "{rust:#}");
-    } else if let Some(cpp) = symbol.starts_with("_Z").then(|| Symbol::new(symbol).ok()).flatten() {
-        let options = DemangleOptions::new().no_params().no_return_type();
-        if cpp.structured_demangle(&mut name, &options).is_err() && !name.is_full {
-            name.text.clear();
-        }
+    } else if symbol.starts_with("_Z") {
+        name.text = cpp::name(symbol, DemangleOptions::new().no_params().no_return_type())?;
     } else if let Some(other) =
         [d::name, modules::fortran, modules::ocaml].iter().find_map(|read| read(symbol))
     {
@@ -131,12 +130,24 @@ fn is_rust(symbol: &str) -> bool {
 fn without_suffixes(symbol: &str) -> &str {
     const COPIES: [&str; 9] =
         ["cold", "part", "isra", "constprop", "lto_priv", "localalias", "llvm", "__uniq", "specialized"];
+    // BOLT and LLVM add these, which could also be the names of functions in a package of Go.
+    const OUTSIDE_GO: [&str; 6] = ["warm", "__part", "argprom", "argelim", "memprof", "cfi"];
+    let is_copy = |name: &str, suffix: &str| {
+        let may_be_go = || {
+            name.contains('/')
+                || name
+                    .bytes()
+                    .take_while(|&byte| byte != b'.')
+                    .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'))
+        };
+        COPIES.contains(&suffix) || OUTSIDE_GO.contains(&suffix) && !may_be_go()
+    };
     let mut symbol = symbol.split_once('@').map_or(symbol, |(name, _version)| name);
     loop {
         let numberless =
             symbol.rsplit_once('.').filter(|(_, number)| number.bytes().all(|byte| byte.is_ascii_digit()));
         match numberless.map_or(symbol, |(rest, _)| rest).rsplit_once('.') {
-            Some((name, suffix)) if COPIES.contains(&suffix) && !name.is_empty() => symbol = name,
+            Some((name, suffix)) if is_copy(name, suffix) && !name.is_empty() => symbol = name,
             _ => return numberless.filter(|_| symbol.starts_with("_Z")).map_or(symbol, |(rest, _)| rest),
         }
     }
@@ -171,6 +182,13 @@ mod tests {
             ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),
             ("memcpy@@GLIBC_2.14", "memcpy"),
             ("parse.part.0.constprop.3", "parse"),
+            ("_ZN4llvm7GVNPass3runEv.llvm.39.warm", "llvm::GVNPass::run"),
+            ("_RNvCs1234_7mycrate3foo.warm", "mycrate::foo"),
+            ("_PyEval_Vector.warm", "_PyEval_Vector"),
+            ("add_up.argprom.__part.2", "add_up"),
+            ("main.Cache.warm", "main.Cache.warm"),
+            ("_Z10計算𠮷v", "計算𠮷"),
+            ("_ZN5café4$aéIS_EEvv", "café::$aé<café>"),
             ("main.init.0", "main.init.0"),
             ("_Zbroken", "_Zbroken"),
             ("_D6ledger4Book5addUpMFlZv", "ledger.Book.addUp"),
@@ -190,6 +208,21 @@ mod tests {
             ("caml_apply2", "caml_apply2"),
         ] {
             assert_eq!(function_name(symbol.as_bytes()), name);
+        }
+    }
+
+    #[test]
+    fn a_piece_of_a_function_is_told_from_a_function_of_go() {
+        assert!(is_fragment("_Z4workv.warm") && is_fragment("add_up.__part.1"));
+        assert!(!is_fragment("main.warm") && !is_fragment("my_cache.warmUp"));
+    }
+
+    #[test]
+    fn deep_templates_are_read_and_endless_ones_are_left() {
+        let nested = |depth| format!("_Z1fI{}i{}Evv", "N1a1bI".repeat(depth), "EE".repeat(depth));
+        assert!(function_name(nested(20).as_bytes()).starts_with("f<a::b<a::b<"));
+        for symbol in [nested(10_000), format!("_Z1fI{}iEvv", "P".repeat(10_000))] {
+            assert!(function_name(symbol.as_bytes()).starts_with("_Z1f"));
         }
     }
 

@@ -10,7 +10,7 @@ use super::debug_file::DebugSearch;
 use super::go::GoTable;
 use super::headers::entries;
 use super::{Binary, SymbolTable};
-use crate::demangle::function_name;
+use crate::demangle::{function_name, is_fragment};
 use crate::text::printable;
 use crate::units::LinkAddress;
 use crate::unwind::CodeFile;
@@ -128,7 +128,7 @@ fn parse(symbol: &Sym64<Le>, table: &SymbolTable) -> Option<Symbol> {
     let name = Some(printable(name)).filter(|name| !name.is_empty())?;
     let kind = match symbol.st_type() {
         _ if symbol.st_shndx.get(Le) == elf::SHN_UNDEF => SymbolKind::Import,
-        elf::STT_FUNC if name.contains(".cold") || name.contains(".part.") => SymbolKind::Fragment,
+        elf::STT_FUNC if is_fragment(&name) => SymbolKind::Fragment,
         elf::STT_FUNC => SymbolKind::Function,
         elf::STT_GNU_IFUNC => SymbolKind::Ifunc,
         elf::STT_OBJECT => SymbolKind::Data,

@@ -32,7 +32,7 @@ pub use labels::{LabelId, LabelTable};
 pub use levels::{only_scripts, with_roots_as_tasks, without_scripts};
 pub use limit::MemoryLimit;
 pub use namesakes::{Identity, Mark, Origin, is_header, with_comparable_namesakes};
-pub use paths::{with_comparable_names, with_distinct_names};
+pub use paths::{with_comparable_lines, with_comparable_names, with_distinct_names};
 pub use timeline::Timeline;
 pub use tree::{FrameId, NodeId, Tally, Tree, Visit};
 pub use unit::Unit;

@@ -111,6 +111,26 @@ pub fn with_comparable_names(stacks: Pair<Tree<Frame>>) -> Pair<Tree<Frame>> {
     self::renamed(stacks, &renamed)
 }
 
+/// An edit moves the functions below it. Where a name and file stand for one function on each side, both get its new line.
+pub fn with_comparable_lines(stacks: Pair<Tree<Frame>>) -> Pair<Tree<Frame>> {
+    let [before, after] = [stacks.before.frames(), stacks.after.frames()].map(sole_names);
+    let moved =
+        before.iter().filter_map(|(key, &old)| old.zip(*after.get(key)?)).filter(|(old, new)| old != new);
+    let names = moved.map(|(old, new)| (old.clone(), new.clone())).collect();
+    renamed(stacks, &names)
+}
+
+/// Gives the frame's name for each function and path, or `None` where they have several lines.
+fn sole_names(frames: &[Frame]) -> FxHashMap<(&str, &str), Option<&Arc<str>>> {
+    let mut names = FxHashMap::default();
+    for frame in frames.iter().filter(|frame| frame.is_script()) {
+        if let Some(Located { function, path, .. }) = Located::as_shown(frame) {
+            names.entry((function, path)).or_insert(Some(&frame.name)).take_if(|name| **name != frame.name);
+        }
+    }
+    names
+}
+
 pub(super) fn renamed(stacks: Pair<Tree<Frame>>, names: &FxHashMap<Arc<str>, Arc<str>>) -> Pair<Tree<Frame>> {
     if names.is_empty() {
         return stacks;
@@ -167,15 +187,25 @@ mod tests {
         );
     }
 
+    fn tree(names: &[&str]) -> Tree<Frame> {
+        let mut tree = Tree::default();
+        for name in names {
+            tree.add(&[Frame::new(*name, FrameKind::Jit)], Weight::ONE);
+        }
+        tree
+    }
+
+    #[test]
+    fn a_function_that_has_only_moved_is_compared_with_itself() {
+        let before = tree(&["work (a.py:2)", "f (a.py:5)", "f (a.py:7)", "g (a.py:9)", "h (a.py:11)"]);
+        let after = tree(&["work (a.py:3)", "f (a.py:6)", "g (a.py:8)", "g (a.py:10)", "h (b.py:12)"]);
+        let expected = tree(&["work (a.py:3)", "f (a.py:5)", "f (a.py:7)", "g (a.py:9)", "h (a.py:11)"]);
+        let compared = with_comparable_lines(Pair { before, after: after.clone() });
+        assert_eq!((compared.before.frames(), compared.after.frames()), (expected.frames(), after.frames()));
+    }
+
     #[test]
     fn a_namesake_that_only_one_side_has_changes_no_name_in_a_comparison() {
-        let tree = |names: &[&str]| {
-            let mut tree = Tree::default();
-            for name in names {
-                tree.add(&[Frame::new(*name, FrameKind::Jit)], Weight::ONE);
-            }
-            tree
-        };
         let before = tree(&["f (v.py:1)", "g (a/v.py:1)", "g (b/v.py:1)"]);
         let after = tree(&["f (a/v.py:1)", "f (b/v.py:1)", "g (a/v.py:1)", "g (b/v.py:1)"]);
         let Pair { before, after } = with_comparable_names(Pair { before, after });

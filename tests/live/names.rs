@@ -89,6 +89,20 @@ fn overloads_and_closures_stay_apart() {
     fs::write(lab.path("main.cpp"), cpp).unwrap();
     lab.sh("c++ -O2 main.cpp -o main");
     assert_twins(&shares_of(&lab, "./main", "parse"), ["parse(int)", "parse(char const*)"]);
+    let inlined = r#"#include <cstdio>
+        #define SPIN(rounds) __attribute__((always_inline)) { for (volatile int i = 0; i < rounds; i = i + 1); }
+        namespace { struct Reader { void run(); }; struct Writer { void run(); }; }
+        inline void Reader::run() { []() SPIN(90000)(); }
+        inline void Writer::run() { []() SPIN(22500)();
+            []() SPIN(7500)(); }
+        int main() { puts("ready"); fflush(stdout); for (;;) { Reader().run(); Writer().run(); } }"#;
+    fs::write(lab.path("main.cpp"), inlined).unwrap();
+    lab.sh("g++ -O2 -g main.cpp -o main");
+    let (lambdas, methods): (BTreeMap<_, _>, _) =
+        shares_of(&lab, "./main", "::run").into_iter().partition(|(name, _)| name.contains("operator()"));
+    assert_twins(&methods, ["(anonymous namespace)::Reader::run", "(anonymous namespace)::Writer::run"]);
+    let places = Vec::from_iter(lambdas.keys().filter_map(|name| Some(name.split_once("operator()")?.1)));
+    assert_eq!(places, ["", " [main.cpp:5]", " [main.cpp:6]"], "{lambdas:?}");
     let rust = r#"fn spin<T>(rounds: u32) { for i in 0..rounds { std::hint::black_box((i, size_of::<T>())); } }
         fn main() {
             let long = || spin::<u8>(90_000);

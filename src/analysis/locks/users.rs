@@ -72,10 +72,12 @@ impl LockUsers {
     }
 }
 
-/// In C++, the body of every lambda and function object is `operator()`, and GCC gives an inlined lambda no other name.
+/// In C++, the body of every lambda and function object is `operator()`, and GCC gives the type of an inlined lambda no name.
 fn name(frame: &Frame) -> Arc<str> {
     match frame.name.trim_end_matches(" const").strip_suffix("operator()") {
-        Some("") => Frame { name: "{lambda}".into(), ..frame.clone() }.label(true).into(),
+        Some(scope) if scope.is_empty() || scope.ends_with("{unnamed type}::") => {
+            Frame { name: "{lambda}".into(), ..frame.clone() }.label(true).into()
+        }
         Some(scope) => scope.trim_end_matches("::").into(),
         None => frame.name.clone(),
     }

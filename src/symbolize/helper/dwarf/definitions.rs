@@ -1,11 +1,15 @@
-//! Where a function is defined. The line of an address does not tell, since a function may have code from several files.
+//! Where a function is defined, and in which scope. The line of an address does not tell, since a function may have code from several files.
 
 use std::rc::Rc;
 
-use gimli::{AttributeValue, DebugInfoOffset, Dwarf, DwoId, Unit, UnitHeader, UnitOffset, UnitRef};
+use gimli::{
+    AttributeValue, DebugInfoOffset, DebuggingInformationEntry, Dwarf, DwoId, Unit, UnitHeader, UnitOffset,
+    UnitRef,
+};
 use rustc_hash::FxHashMap;
 
 use super::Reader;
+use crate::demangle::function_name;
 use crate::text::printable;
 
 /// Keeps the units that entries refer to, as they do after dwz or link-time optimisation.
@@ -15,7 +19,15 @@ pub struct Definitions {
     shared: OtherUnits,
     /// These are kept by whether the unit is shared, its place, its id if it is split, and the file's number in it.
     paths: FxHashMap<(bool, usize, Option<DwoId>, u64), Option<String>>,
+    /// These are kept by whether the unit is shared, its place, and its id if it is split.
+    scopes: FxHashMap<(bool, usize, Option<DwoId>), Scopes>,
 }
+
+/// Gives the entry that each is declared in.
+type Scopes = FxHashMap<UnitOffset, UnitOffset>;
+
+/// Bounds the references and scopes that are followed from one entry.
+const MAX_REFERENCES: u8 = 32;
 
 #[derive(Default)]
 struct OtherUnits {
@@ -28,14 +40,60 @@ struct OtherUnits {
 struct Partial {
     file: Option<String>,
     line: Option<u32>,
+    wants_name: bool,
+    name: Option<String>,
 }
 
 impl Definitions {
     pub fn of(&mut self, unit: UnitRef<'_, Reader>, entry: UnitOffset) -> Option<(String, u32)> {
-        const MAX_REFERENCES: u8 = 8;
         let mut found = Partial::default();
         self.follow((unit, false), entry, &mut found, MAX_REFERENCES);
         found.file.zip(found.line)
+    }
+
+    /// Returns the name with its scopes, for a function without a linkage name, and the definition.
+    pub fn in_scope(
+        &mut self,
+        unit: UnitRef<'_, Reader>,
+        entry: UnitOffset,
+    ) -> (Option<String>, Option<(String, u32)>) {
+        let mut found = Partial { wants_name: true, ..Partial::default() };
+        self.follow((unit, false), entry, &mut found, MAX_REFERENCES);
+        (found.name, found.file.zip(found.line))
+    }
+
+    /// Names an entry that refers to no other.
+    fn qualify(
+        &mut self,
+        (unit, is_shared): (UnitRef<'_, Reader>, bool),
+        entry: &DebuggingInformationEntry<Reader>,
+        found: &mut Partial,
+        references: u8,
+    ) -> Option<()> {
+        let own = match entry.attr_value(gimli::DW_AT_name) {
+            Some(name) => printable(unit.attr_string(name).ok()?.slice()),
+            None if entry.tag() == gimli::DW_TAG_namespace => "(anonymous namespace)".into(),
+            None if entry.tag() == gimli::DW_TAG_subprogram => return None,
+            None => "{unnamed type}".into(),
+        };
+        let key = (is_shared, unit.header.offset().0, unit.dwo_id);
+        let scope = self.scopes.entry(key).or_insert_with(|| scopes(unit)).get(&entry.offset()).copied();
+        let is_in =
+            |tag| scope.and_then(|scope| unit.entry(scope).ok()).is_some_and(|scope| scope.tag() == tag);
+        // The symbol of an `extern "C"` function has no scope.
+        let is_c = entry.attr(gimli::DW_AT_external).is_some()
+            && !own.contains('<')
+            && is_in(gimli::DW_TAG_namespace);
+        let mut outer = Partial { wants_name: true, ..Partial::default() };
+        if let Some(scope) = scope.filter(|_| !is_c) {
+            self.follow((unit, is_shared), scope, &mut outer, references);
+        }
+        found.name = Some(outer.name.map(|scope| format!("{scope}::{own}")).unwrap_or(own));
+        // g++ gives the place of a lambda only to its type.
+        if found.line.is_none() {
+            (found.file, found.line) = (outer.file, outer.line);
+        }
+        Some(())
     }
 
     fn follow(
@@ -52,13 +110,20 @@ impl Definitions {
             let key = (is_shared, unit.header.offset().0, unit.dwo_id, index);
             found.file = self.paths.entry(key).or_insert_with(|| path(unit, index)).clone();
         }
-        if found.file.is_some() && found.line.is_some() {
+        if found.wants_name
+            && let Some(symbol) = entry.attr_value(gimli::DW_AT_linkage_name)
+        {
+            (found.name, found.wants_name) = (Some(function_name(&unit.attr_string(symbol).ok()?)), false);
+        }
+        if found.file.is_some() && found.line.is_some() && !found.wants_name {
             return Some(());
         }
         let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
-        let (dwarf, offset, is_shared) = match origin
-            .or_else(|| entry.attr_value(gimli::DW_AT_specification))?
-        {
+        let Some(origin) = origin.or_else(|| entry.attr_value(gimli::DW_AT_specification)) else {
+            found.wants_name.then_some(())?;
+            return self.qualify((unit, is_shared), &entry, found, references);
+        };
+        let (dwarf, offset, is_shared) = match origin {
             AttributeValue::UnitRef(next) => return self.follow((unit, is_shared), next, found, references),
             AttributeValue::DebugInfoRef(offset) if unit.dwo_id.is_none() => (unit.dwarf, offset, is_shared),
             AttributeValue::DebugInfoRefSup(offset) => (unit.dwarf.sup()?, offset, true),
@@ -83,6 +148,30 @@ impl OtherUnits {
         let index = headers.partition_point(|header| header.offset().0 <= offset.0).checked_sub(1)?;
         self.parsed.entry(index).or_insert_with(|| dwarf.unit(headers[index]).ok().map(Rc::new)).clone()
     }
+}
+
+/// Keeps only what leads to the functions without a linkage name, since a unit declares thousands of others.
+fn scopes(unit: UnitRef<'_, Reader>) -> Scopes {
+    use gimli::{
+        DW_TAG_class_type, DW_TAG_namespace, DW_TAG_structure_type, DW_TAG_subprogram, DW_TAG_union_type,
+    };
+    let (mut scopes, mut open, mut entries) = (Scopes::default(), Vec::new(), unit.entries());
+    while let Ok(Some(entry)) = entries.next_dfs() {
+        while open.pop_if(|(depth, _)| *depth >= entry.depth()).is_some() {}
+        if [DW_TAG_namespace, DW_TAG_class_type, DW_TAG_structure_type, DW_TAG_union_type, DW_TAG_subprogram]
+            .contains(&entry.tag())
+        {
+            open.push((entry.depth(), entry.offset()));
+        }
+        if entry.tag() == DW_TAG_subprogram && entry.attr(gimli::DW_AT_linkage_name).is_none() {
+            for pair in open.windows(2).rev() {
+                if scopes.insert(pair[1].1, pair[0].1).is_some() {
+                    break;
+                }
+            }
+        }
+    }
+    scopes
 }
 
 /// The path has no `.` or `..` in it, since each unit may reach one file in its own way.

@@ -31,7 +31,7 @@ pub struct Dwarf {
 }
 
 enum Index {
-    /// The units are opened when a definition is first asked for.
+    /// The units are opened when a definition or a scope is first asked for.
     OneFile {
         resolver: ElfResolver,
         elf: Elf,
@@ -48,6 +48,30 @@ struct Found {
     symbol: Vec<u8>,
     source: Option<(PathBuf, Option<u32>)>,
     definition: Option<(String, u32)>,
+    /// Stands in for a symbol in C++ that is only the function's own name.
+    scoped_name: Option<String>,
+}
+
+impl Found {
+    fn is_bare(&self) -> bool {
+        !self.symbol.is_empty() && !self.symbol.starts_with(b"_Z")
+    }
+
+    fn is_cpp(&self) -> bool {
+        let is_cpp = |file: &Path| {
+            file.extension()
+                .is_some_and(|own| ["cc", "cpp", "cxx", "C", "hh", "hpp"].iter().any(|one| own == *one))
+                || file.iter().any(|directory| directory == "c++")
+        };
+        self.source.as_ref().is_some_and(|(file, _)| is_cpp(file)) || cpp_symbol(&self.symbol).is_some()
+    }
+}
+
+/// g++ gives no linkage name to a function that only its own unit can call, and an inlined one has no symbol either.
+fn lacks_scopes(chain: &[Found]) -> bool {
+    let is_rust =
+        |one: &Found| one.source.as_ref().is_some_and(|(file, _)| file.extension() == Some("rs".as_ref()));
+    chain.iter().skip(1).any(Found::is_bare) && chain.iter().any(Found::is_cpp) && !chain.iter().any(is_rust)
 }
 
 impl Dwarf {
@@ -83,17 +107,33 @@ impl Dwarf {
 
     /// A function, whose name is empty if DWARF gives it none, then those inlined in it.
     pub fn places(&mut self, address: LinkAddress, options: NameOptions, detail: Detail) -> Vec<Place> {
-        let found = match (&mut self.index, detail) {
-            (Index::OneFile { resolver, .. }, Detail::Names) => find(resolver, address),
-            (Index::OneFile { elf, units, .. }, Detail::Definitions) => {
-                *units = units.take().or_else(|| Some(Units::in_one_file(elf).ok()?.into()));
-                units.as_mut().and_then(|units| units.find(address))
+        let gives_definitions = detail == Detail::Definitions || matches!(self.index, Index::Spread(_));
+        let found = match &mut self.index {
+            Index::OneFile { resolver, elf, units } => {
+                let mut ask_again = || {
+                    *units = units.take().or_else(|| Some(Units::in_one_file(elf).ok()?.into()));
+                    units.as_mut()?.find(address)
+                };
+                match detail {
+                    Detail::Definitions => ask_again(),
+                    Detail::Names => find(resolver, address).map(|mut chain| {
+                        let scoped = (options.inlined && lacks_scopes(&chain)).then(ask_again).flatten();
+                        for (own, scoped) in chain.iter_mut().zip(scoped.unwrap_or_default()).skip(1) {
+                            if own.symbol == scoped.symbol {
+                                (own.scoped_name, own.definition) = (scoped.scoped_name, scoped.definition);
+                            }
+                        }
+                        chain
+                    }),
+                }
             }
-            (Index::Spread(units), _) => units.find(address),
+            Index::Spread(units) => units.find(address),
         };
-        let place = |(depth, Found { symbol, source, definition })| {
-            let (name, source) =
-                (function_name(&symbol), source.map(|(file, line)| (printable_path(&file), line)));
+        let place = |(depth, Found { symbol, source, definition, scoped_name })| {
+            // Lambdas and overloads share a name even with its scopes.
+            let scoped_clue = scoped_name.is_some().then(|| FxBuildHasher.hash_one(&definition));
+            let name = scoped_name.unwrap_or_else(|| function_name(&symbol));
+            let source = source.map(|(file, line)| (printable_path(&file), line));
             let is_bare = name.as_bytes() == symbol && !name.is_empty() || symbol.contains(&b'<');
             let in_module =
                 source.as_ref().filter(|_| is_bare).and_then(|(file, _)| rust_in_module(&name, file));
@@ -102,7 +142,7 @@ impl Dwarf {
             // Within one file, only closures share a name. Other symbols that differ are a generic function's instances.
             let closure = (name.contains("{{closure}}") || name.contains("operator()")).then_some(&symbol);
             Place {
-                clue: file.map(|file| FxBuildHasher.hash_one((file, closure))),
+                clue: scoped_clue.or(file.map(|file| FxBuildHasher.hash_one((file, closure)))),
                 function: if symbol.is_empty() && depth > 0 {
                     "[inlined]".into()
                 } else {
@@ -111,7 +151,7 @@ impl Dwarf {
                 source: source.filter(|_| options.lines).and_then(|(file, line)| Some((file, line?))),
                 origin: Origin {
                     mangled: cpp_symbol(&symbol),
-                    definition: definition.filter(|_| !symbol.is_empty()),
+                    definition: definition.filter(|_| gives_definitions && !symbol.is_empty()),
                     ..Origin::default()
                 },
             }
@@ -136,6 +176,7 @@ fn find(resolver: &ElfResolver, address: LinkAddress) -> Option<Vec<Found>> {
         symbol: symbol.into(),
         source: source.map(|source| (source.to_path().into_owned(), source.line)),
         definition: None,
+        scoped_name: None,
     };
     // Where DWARF has nothing, it falls back on the last symbol, however far back that is.
     let is_a_guess = function.size.is_none() && function.addr != 0;

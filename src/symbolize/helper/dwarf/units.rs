@@ -13,7 +13,7 @@ use anyhow::{Context as _, Result};
 use gimli::{DwarfPackage, SectionId};
 
 use super::definitions::Definitions;
-use super::{Found, Reader};
+use super::{Found, Reader, lacks_scopes};
 use crate::elf::debug_file::{DebugFile, DebugSearch};
 use crate::elf::debuginfod::Debuginfod;
 use crate::elf::dwarf::shared_link;
@@ -105,9 +105,10 @@ impl Units {
         let Self { units, split, definitions } = self;
         let mut frames = complete(split.as_ref(), units.find_frames(address.0)).ok()?;
         let unit = complete(split.as_ref(), units.find_dwarf_and_unit(address.0));
-        let (mut found, mut outermost) = (Vec::new(), None);
+        let (mut found, mut entries, mut outermost) = (Vec::new(), Vec::new(), None);
         while let Some(frame) = frames.next().ok()? {
             outermost = unit.zip(frame.dw_die_offset);
+            entries.push(outermost);
             // A call that the compiler has put on no line is still in its file.
             let default_line = (!found.is_empty()).then_some(0);
             found.push(Found {
@@ -116,6 +117,7 @@ impl Units {
                     .location
                     .and_then(|place| Some((place.file?.into(), place.line.or(default_line)))),
                 definition: outermost.and_then(|(unit, entry)| definitions.of(unit, entry)),
+                scoped_name: None,
             });
         }
         // The linker leaves the functions that it drops at address zero, where they overlap real ones.
@@ -123,6 +125,13 @@ impl Units {
             unit.attr_address(unit.entry(entry).ok()?.attr_value(gimli::DW_AT_low_pc)?).ok()?
         });
         found.reverse();
+        if lacks_scopes(&found) {
+            for (function, entry) in found.iter_mut().zip(entries.into_iter().rev()) {
+                if let Some((unit, entry)) = entry.filter(|_| function.is_bare()) {
+                    (function.scoped_name, function.definition) = definitions.in_scope(unit, entry);
+                }
+            }
+        }
         (start != Some(0)).then_some(found)
     }
 }
