@@ -49,6 +49,10 @@ impl<Rounds: Iterator<Item = Vec<Event>>> Source for FakeSource<Rounds> {
         FAKE_END
     }
 
+    fn losses(&self) -> u64 {
+        0
+    }
+
     fn report(&self) -> CaptureReport {
         CaptureReport {
             backend: Backend::Bpf,
