@@ -177,6 +177,10 @@ impl Reader {
             () => wait(&kernel, subject.as_deref()),
         };
         let own = self.own_code.stack(&user);
+        // A lock's own function says more than the system call under it.
+        let takes_a_lock =
+            |frame: &&Frame| is_waiting && own.is_empty() && vocabulary::lock(&frame.name).is_some();
+        let others = &user[user.iter().position(takes_a_lock).unwrap_or(0)..];
         let call = kernel
             .iter()
             .rev()
@@ -192,7 +196,7 @@ impl Reader {
                 && (means(Meaning::Calls(Call::EventQueue)) || has(&kernel, &["epoll_wait", "epoll_pwait"])),
             is_dispatched: has_chore(Chore::Dispatching),
             is_own: !own.is_empty(),
-            stack: if own.is_empty() { &user } else { &own }
+            stack: if own.is_empty() { others } else { &own }
                 .iter()
                 .rev()
                 .map(|frame| frame.name.clone())

@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::activity::{Activity, Cause, Reader, Work};
+use super::receivers::waits_for_a_turn;
 use crate::analysis::Graph;
 use crate::analysis::survey::Births;
 use crate::analysis::waits::idle::Purposes;
@@ -142,11 +143,16 @@ impl Program {
         let (stacks, mut reader) = (&graph.stacks, Reader::default());
         let purposes = Purposes::of_recording(stacks, &graph.waits, &graph.queued, timeline.length);
         let (mut programs, mut places) = (BTreeMap::<Arc<str>, Self>::new(), FxHashMap::default());
+        let idle_on_locks = waits_for_a_turn(stacks, timeline.length);
         let mut activities = FxHashMap::default();
         for lane in &timeline.lanes {
             let mut activity_of = |bin: Bin| {
                 let leaf = timeline.stack_of(bin)?;
-                let read = || Rc::new(reader.read(stacks, leaf, bin.is_waiting(), &purposes));
+                let read = || {
+                    let one = reader.read(stacks, leaf, bin.is_waiting(), &purposes);
+                    let is_idle = one.cause == Cause::Lock && idle_on_locks.contains(&leaf);
+                    Rc::new(if is_idle { Activity { cause: Cause::Idle, ..one } } else { one })
+                };
                 Some((leaf, Rc::clone(activities.entry((leaf, bin.is_waiting())).or_insert_with(read))))
             };
             let mut entries = Vec::from_iter(

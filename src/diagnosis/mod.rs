@@ -2,6 +2,7 @@
 
 pub mod activity;
 pub mod evidence;
+mod receivers;
 mod rules;
 pub mod tasks;
 

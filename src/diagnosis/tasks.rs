@@ -121,13 +121,27 @@ impl Sightings {
         if call == Some(Call::Semaphore) && together == 0 && count >= self.looks {
             return Some((Purpose::Alone, count));
         }
+        // The program's own code awaits a bare future, which may be a permit, as Tornado's are.
+        let is_own = self
+            .stacks
+            .frame(leaf)
+            .source
+            .as_ref()
+            .is_some_and(|source| !vocabulary::is_library(&source.file));
+        if call.is_none() && is_in_request && is_own && count > 2 * self.looks {
+            return Some((Purpose::InDoubt, count));
+        }
         let purpose = match call.filter(|_| together > 0)? {
             Call::Semaphore => Purpose::Queued,
             // `wait_for` starts a task that has only the wait, and whose caller is unknown.
             Call::Queue | Call::Event if callers == 0 => return None,
+            // A request that waits on a condition may be a subscriber to news.
+            Call::Queue if is_in_request => Purpose::Queued,
             // Workers stay, while a task that is started for one job comes and goes.
-            Call::Queue | Call::Event if is_in_request || newcomers > 1 || with_a_job > 0 => Purpose::Queued,
-            Call::Queue | Call::Event if callers > 1 || self.has_busy_siblings(leaf) => Purpose::InDoubt,
+            Call::Queue | Call::Event if newcomers > 1 || with_a_job > 0 => Purpose::Queued,
+            Call::Queue | Call::Event if is_in_request || callers > 1 || self.has_busy_siblings(leaf) => {
+                Purpose::InDoubt
+            }
             _ => return None,
         };
         Some((purpose, together))

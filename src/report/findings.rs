@@ -88,7 +88,7 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
         (capture.backend != Backend::Bpf, format!("who holds a lock: {}", to_use_bpf(capture.allows_bpf))),
         (
             has("runtime.sysmon"),
-            "goroutines' waits in a select, for a value from a channel, and for the network: profile dump --tasks lists them".into(),
+            "goroutines' waits in a select, on a channel that few share or that may bring news, and for the network: profile dump --tasks lists them".into(),
         ),
         (
             has("java.lang.VirtualThread") || lanes.any(|lane| lane.name.starts_with("VirtualThread-")),

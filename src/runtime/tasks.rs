@@ -33,7 +33,7 @@ pub struct Primitive {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Errand {
     Unknown,
-    /// It is in no loop, so it is no worker that waits for its next job.
+    /// It is in no loop, or in an inner one, so it is no worker that waits for its next job.
     OneJob,
     /// It has taken something from another queue, or from a socket, in this turn of its loop.
     HasTakenAJob,

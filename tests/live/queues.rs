@@ -43,6 +43,7 @@ fn in_threads_and_tasks() {
     let cases = [
         ("idle", None),
         ("idle-beside-a-pool", None),
+        ("idle-in-sessions", None),
         ("steady-jobs", None),
         ("tasks-idle", None),
         ("drained", Some("work_with_a_pool")),
@@ -111,6 +112,23 @@ fn in_gunicorns_threads_and_greenlets() {
     }
 }
 
+fn goroutines_queue_only_at_one_channel_that_is_a_resource() {
+    require_installed("go");
+    let lab = Lab::with_bpf();
+    let cases = [
+        ("pool", Some("main.handle")),
+        ("own", None),
+        ("shutdown", None),
+        ("ticker", None),
+        ("generators", None),
+    ];
+    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
+    lab.sh(&format!("GOCACHE={cache} go build $FIXTURES/programs/channels.go"));
+    let targets = cases.map(|(name, _)| lab.start(&format!("./channels {name}")));
+    let named = cases.iter().zip(&targets).map(|(&(name, function), target)| (name, target, function));
+    assert_queues(&lab, &Vec::from_iter(named));
+}
+
 fn tasks_that_are_not_read_are_said_to_be() {
     let Some(node) = installed("node24/bin/node") else { return };
     let lab = Lab::with_bpf();
@@ -123,5 +141,6 @@ crate::tests! {
     in_threads_and_tasks,
     a_worker_that_has_its_job_is_not_idle_in_any_python,
     in_gunicorns_threads_and_greenlets,
+    goroutines_queue_only_at_one_channel_that_is_a_resource,
     tasks_that_are_not_read_are_said_to_be,
 }

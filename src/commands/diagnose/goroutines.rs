@@ -11,7 +11,7 @@ use crate::inspect::dump::{Contents, Coroutine, Dump};
 use crate::inspect::file_locks::FileLocks;
 use crate::process::Inferior;
 use crate::runtime::Loaded;
-use crate::runtime::go::{self, Awaited, Goroutines};
+use crate::runtime::go::{self, Awaited, Goroutines, Lines};
 use crate::units::Pid;
 
 fn awaited(dump: &Dump, task: &Coroutine) -> Option<Awaited> {
@@ -29,7 +29,10 @@ impl Looks<'_> {
         let (mut looks, mut tasks) = (0, Vec::new());
         while looks < LOOKS && tasks.len() < ENOUGH_STACKS {
             std::thread::sleep(BETWEEN_LOOKS * u32::from(looks > 0));
-            tasks.extend(goroutines.suspended().0.into_iter().filter(|task| Awaited::may_be(&task.state)));
+            let (waiting, lines) = (goroutines.suspended().0.into_iter(), Lines::of(&goroutines));
+            tasks.extend(
+                waiting.filter(|task| Awaited::may_be(&task.state) && !lines.rule_out(&task.id, &task.state)),
+            );
             looks += 1;
         }
         let contents = Contents { threads: Vec::new(), tasks, file_locks: FileLocks::default() };

@@ -1,5 +1,6 @@
 //! What the waits and mappings of Go's runtime are for. `elf/go.rs` reads its tables.
 
+mod channels;
 mod critical_sections;
 mod deadlocks;
 mod goroutines;
@@ -7,6 +8,7 @@ mod paths;
 mod queues;
 mod threads;
 
+pub use self::channels::Lines;
 pub use self::deadlocks::deadlocked;
 pub use self::goroutines::Goroutines;
 pub use self::queues::Awaited;

@@ -93,11 +93,16 @@ impl Primitives {
             }
             let turn = self.turn(objects, frame)?;
             // What comes before a loop only sets it up.
-            let takes = turn.takes.iter().filter(|_| turn.is_in_a_loop || !has_met_a_loop);
+            let takes = turn.takes.iter().filter(|_| turn.loops > 0 || !has_met_a_loop);
             let mut earlier =
                 takes.filter_map(|path| objects.value_at(frame, path)).take_while(|&one| one != awaited);
             if earlier.any(|source| is_a_source_of_jobs(objects, source)) {
-                return Some(Errand::HasTakenAJob);
+                // An inner loop may take the parts of its job from a queue of its own.
+                return Some(if turn.loops > 1 || has_met_a_loop {
+                    Errand::OneJob
+                } else {
+                    Errand::HasTakenAJob
+                });
             }
             has_met_a_loop |= turn.may_loop;
             errand = Some(Errand::OneJob);

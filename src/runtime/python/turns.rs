@@ -8,7 +8,8 @@ pub struct Turn {
     /// The receivers of the calls that take something in, in order, since the top of the outermost loop around the line.
     /// Outside a loop, they are those of the whole function.
     pub takes: Vec<String>,
-    pub is_in_a_loop: bool,
+    /// The number of loops around the line.
+    pub loops: usize,
 }
 
 /// These methods of a queue or a socket wait for something to come in.
@@ -21,14 +22,14 @@ impl Turn {
         let starts =
             |line: &str, words: &[&str]| words.iter().any(|word| line.trim_start().starts_with(word));
         let is_a_loop = |line: &str| starts(line, &["for ", "while ", "while(", "async for "]);
-        let (mut depth, mut top, mut branch) = (usize::MAX, None, 0);
+        let (mut depth, mut top, mut branch, mut loops) = (usize::MAX, None, 0, 0);
         for (index, line) in lines.iter().enumerate().rev() {
             let indent = line.len() - line.trim_start().len();
             // The last line of a long header stands for none of it.
             if indent < depth && !starts(line, &[")"]) {
                 depth = indent;
                 if is_a_loop(line) {
-                    top = Some(index);
+                    (top, loops) = (Some(index), loops + 1);
                 } else if starts(line, &["else", "elif ", "except"]) {
                     // What another branch takes has not been taken.
                     branch = branch.max(index);
@@ -42,7 +43,7 @@ impl Turn {
                 .flat_map(|line| receivers(line))
                 .map(String::from)
                 .collect(),
-            is_in_a_loop: top.is_some(),
+            loops,
         }
     }
 }

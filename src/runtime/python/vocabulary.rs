@@ -38,6 +38,9 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
             &[
                 "*acquire (threading.py:*",
                 "*acquire (locks.py:*",
+                // Tornado's `acquire` returns a future, and so leaves no frame.
+                "Semaphore.__aenter__ (locks.py:*",
+                "Lock.__aenter__ (locks.py:*",
                 "Queue.put (queue.py:*",
                 "put (queue.py:*",
                 "Queue.put (queues.py:*",
