@@ -42,16 +42,17 @@ fn six_threads_on_one_mutex_are_within_five_percent_of_their_own_measure() {
 fn a_descriptor_that_is_used_again_does_not_name_the_lock() {
     require_installed("perl flock");
     let lab = Lab::new();
-    for (after, name) in
-        [("", "[file lock /"), ("close F; open F, q(>other);", "[file lock on descriptor 3, later /")]
-    {
+    // The look may come before the descriptor is closed, while it is, or after it has been opened again.
+    let honest = ["/cart]", "[file lock on descriptor 3]", "[file lock on descriptor 3, later /"];
+    for (after, names) in [("", &honest[..1]), ("close F; open F, q(>other);", &honest)] {
         let waiter = format!("perl -e 'open F, q(>cart); flock F, 2; {after} sleep 1'");
         let stacks = lab
             .sh(&format!(
                 "flock cart sleep 2 & until ! flock -n cart true; do :; done; $PROFILE --locks -f -- {waiter}"
             ))
             .stacks();
-        assert_eq!(stacks.weight_where(|stack| stack.contains(name)), stacks.total(), "{stacks:?}");
+        let named = stacks.weight_where(|stack| names.iter().any(|name| stack.contains(name)));
+        assert_eq!(named, stacks.total(), "{stacks:?}");
     }
 }
 
