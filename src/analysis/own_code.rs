@@ -84,8 +84,7 @@ impl OwnCode {
     pub fn innermost(&mut self, frames: &[&Frame]) -> Option<usize> {
         let in_script = |frame: &&Frame| frame.kind == FrameKind::Jit;
         let own_script = frames.iter().position(|frame| in_script(frame) && self.is_own(frame));
-        let any_script =
-            || frames.iter().position(|frame| frame.is_script() && !frame.name.ends_with(" [C]"));
+        let any_script = || frames.iter().position(|frame| frame.is_written_in_script());
         own_script.or_else(any_script).or_else(|| {
             let collector = frames.iter().rposition(|frame| self.author(frame) == Author::Collector);
             (collector.unwrap_or(0)..frames.len()).find(|&place| self.is_own(frames[place]))

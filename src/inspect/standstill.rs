@@ -14,7 +14,7 @@ pub fn is_for_good(dump: &Dump, pid: Pid, waiters: &[Tid]) -> bool {
     // Libraries park their idle threads on locks too.
     let takes_it_itself = |thread: &Thread| {
         let frames = dump.user_frames(thread.stack);
-        let script = frames.iter().position(|frame| frame.is_script() && !frame.name.ends_with(" [C]"));
+        let script = frames.iter().position(|frame| frame.is_written_in_script());
         own_code.innermost(&frames).is_some_and(|own| script.is_none_or(|script| script == own))
     };
     dump.has_held_still

@@ -124,6 +124,11 @@ impl Frame {
         self.kind == FrameKind::Jit && (has_line || self.name.ends_with(" [C]"))
     }
 
+    /// A runtime's built-ins are script frames too, but have no source.
+    pub fn is_written_in_script(&self) -> bool {
+        self.is_script() && !self.name.ends_with(" [C]")
+    }
+
     /// The function, wherever in it the thread was.
     pub fn function(&self) -> Self {
         Self::new(self.name.clone(), self.kind)

@@ -53,10 +53,10 @@ impl LockUsers {
                 .iter()
                 .any(|name| frame.name.contains(name))
         };
-        let caller = self.own_code.innermost(frames).and_then(|own| {
-            (own + 1..frames.len())
-                .find(|&place| frames[place].is_script() && !frames[place].name.ends_with(" [C]"))
-        });
+        let caller = self
+            .own_code
+            .innermost(frames)
+            .and_then(|own| (own + 1..frames.len()).find(|&place| frames[place].is_written_in_script()));
         let own =
             self.own_code.stack(&frames[caller.filter(|&place| is_with(&frames[place])).unwrap_or(0)..]);
         let mut is_a_wrapper = |frame: &Frame| {
