@@ -1,5 +1,7 @@
 //! What is particular to Python: its tasks, greenlets, perf trampolines and fingerprints.
 
+use regex::Regex;
+
 use crate::heap::pythons;
 use crate::support::dump::Dump;
 use crate::support::{Capture, Lab, assert_within, installed, require_installed};
@@ -59,17 +61,20 @@ fn awaits_are_followed_through_wrappers_or_marked() {
 
 fn under_traffic_every_waiting_task_is_found_and_those_that_moved_are_counted() {
     let lab = Lab::with_bpf();
+    let unread = Regex::new(r"(\d+) asyncio tasks? could not be read, because the program went on").unwrap();
     for python in ["python3.8/bin/python", "python3.14/bin/python"].into_iter().filter_map(installed) {
-        let target = lab.start(&format!("{python} $FIXTURES/programs/awaiting.py traffic"));
-        let dumps = [(); 3].map(|()| lab.dump(&format!("--tasks -p {}", target.pid())));
-        for dump in &dumps {
-            assert_eq!(count(dump, "export > pages > read_page > wait"), 100, "{python}: {dump:?}");
-        }
-        let accounts_for_the_brief = |dump: &Dump| {
-            dump.stderr.contains("could not be read, because the program went on")
-                || chains(dump).iter().any(|chain| chain.starts_with("flicker"))
+        let dumps = |job| {
+            let target = lab.start(&format!("{python} $FIXTURES/programs/awaiting.py {job}"));
+            [(); 5].map(|()| lab.dump(&format!("--tasks -p {}", target.pid())))
         };
-        assert!(dumps.iter().any(accounts_for_the_brief), "{python}: {dumps:?}");
+        for dump in dumps("traffic") {
+            assert_eq!(count(&dump, "export > pages > read_page > wait"), 100, "{python}: {dump:?}");
+        }
+        for dump in dumps("restless") {
+            let moved = unread.captures(&dump.stderr).map_or(0, |found| found[1].parse().unwrap());
+            // One of the 51 tasks may be on the thread.
+            assert!((50..=51).contains(&(dump.list("tasks").len() + moved)), "{python}: {dump:?}");
+        }
     }
 }
 
