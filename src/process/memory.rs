@@ -2,6 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::{BufRead, BufReader, Read};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -18,8 +19,8 @@ use crate::units::{Address, Bytes, Pid, Tid};
 pub trait ProcessMemory: Send + Sync {
     fn read(&self, address: Address, buffer: &mut [u8]) -> Option<()>;
 
-    /// Lines count from one.
-    fn source_line(&self, path: &str, number: u32) -> Option<String>;
+    /// Lines count from one. Returns fewer where the file ends, and none if it may not be what the process runs.
+    fn source_lines(&self, path: &str, numbers: RangeInclusive<u32>) -> Vec<String>;
 
     /// Tells whether the process has ended or begun another program since it was first read. No read succeeds then.
     fn is_gone(&self) -> bool {
@@ -32,6 +33,10 @@ impl dyn ProcessMemory + '_ {
         const MAX_BYTES: Bytes = Bytes::mib(4);
         let mut bytes = vec![0; Some(length).filter(|&length| Bytes(length) <= MAX_BYTES)? as usize];
         self.read(Address(address), &mut bytes).map(|()| bytes)
+    }
+
+    pub fn source_line(&self, path: &str, number: u32) -> Option<String> {
+        self.source_lines(path, number..=number).pop()
     }
 
     pub fn words<const COUNT: usize>(&self, address: u64) -> Option<[u64; COUNT]> {
@@ -95,8 +100,8 @@ impl<Memory: ProcessMemory + ?Sized> ProcessMemory for Arc<Memory> {
         (**self).read(address, buffer)
     }
 
-    fn source_line(&self, path: &str, number: u32) -> Option<String> {
-        (**self).source_line(path, number)
+    fn source_lines(&self, path: &str, numbers: RangeInclusive<u32>) -> Vec<String> {
+        (**self).source_lines(path, numbers)
     }
 
     fn is_gone(&self) -> bool {
@@ -124,26 +129,9 @@ impl LiveMemory {
         };
         self.file.get_or_init(open).as_ref()
     }
-}
-
-/// The file stays with the address space that it was opened on. It is empty once that is gone, whereas an address that
-/// is only not mapped gives an error.
-fn has_memory(file: &File) -> bool {
-    !matches!(file.read_at(&mut [0], 0), Ok(0))
-}
-
-impl ProcessMemory for LiveMemory {
-    fn read(&self, address: Address, buffer: &mut [u8]) -> Option<()> {
-        self.file()?.read_exact_at(buffer, native::untagged(address).0).ok()
-    }
-
-    fn is_gone(&self) -> bool {
-        !self.file().is_some_and(has_memory)
-    }
 
     /// A file that has changed since the process started may not be what it runs.
-    fn source_line(&self, path: &str, number: u32) -> Option<String> {
-        const MAX_FILE_BYTES: Bytes = Bytes::mib(8);
+    fn source(&self, path: &str) -> Option<File> {
         /// The clocks that are compared are coarse.
         const SLACK: Duration = Duration::from_secs(1);
         let tid = Tid(self.pid.0);
@@ -165,11 +153,30 @@ impl ProcessMemory for LiveMemory {
                 + Duration::new(part.ctime().clamp(0, i64::from(u32::MAX)) as u64, part.ctime_nsec() as u32)
         });
         let file_age = SystemTime::now().duration_since(changed.max()?).unwrap_or_default();
-        let lines = BufReader::new(Some(file).filter(|_| file_age + SLACK >= age)?.take(MAX_FILE_BYTES.0))
-            .split(b'\n');
-        Some(
-            String::from_utf8_lossy(&lines.map_while(Result::ok).nth(number.checked_sub(1)? as usize)?)
-                .into(),
-        )
+        (file_age + SLACK >= age).then_some(file)
+    }
+}
+
+/// The file stays with the address space that it was opened on. It is empty once that is gone, whereas an address that
+/// is only not mapped gives an error.
+fn has_memory(file: &File) -> bool {
+    !matches!(file.read_at(&mut [0], 0), Ok(0))
+}
+
+impl ProcessMemory for LiveMemory {
+    fn read(&self, address: Address, buffer: &mut [u8]) -> Option<()> {
+        self.file()?.read_exact_at(buffer, native::untagged(address).0).ok()
+    }
+
+    fn is_gone(&self) -> bool {
+        !self.file().is_some_and(has_memory)
+    }
+
+    fn source_lines(&self, path: &str, numbers: RangeInclusive<u32>) -> Vec<String> {
+        const MAX_FILE_BYTES: Bytes = Bytes::mib(8);
+        let Some(file) = self.source(path) else { return Vec::new() };
+        let lines = BufReader::new(file.take(MAX_FILE_BYTES.0)).split(b'\n').map_while(Result::ok);
+        let wanted = (1..=*numbers.end()).zip(lines).filter(|(number, _)| numbers.contains(number));
+        wanted.map(|(_, line)| String::from_utf8_lossy(&line).into()).collect()
     }
 }

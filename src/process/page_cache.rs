@@ -1,5 +1,6 @@
 //! Recently read pages, for a walk that makes millions of small reads.
 
+use std::ops::RangeInclusive;
 use std::sync::{Mutex, PoisonError};
 
 use super::ProcessMemory;
@@ -48,7 +49,7 @@ impl ProcessMemory for PageCache<'_> {
         Some(())
     }
 
-    fn source_line(&self, path: &str, number: u32) -> Option<String> {
-        self.memory.source_line(path, number)
+    fn source_lines(&self, path: &str, numbers: RangeInclusive<u32>) -> Vec<String> {
+        self.memory.source_lines(path, numbers)
     }
 }

@@ -1,5 +1,6 @@
 //! Naming the functions that a walker has fingerprinted by their contents.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -168,8 +169,8 @@ impl ProcessMemory for Frozen<'_> {
         Some(())
     }
 
-    fn source_line(&self, path: &str, number: u32) -> Option<String> {
-        self.live.source_line(path, number)
+    fn source_lines(&self, path: &str, numbers: RangeInclusive<u32>) -> Vec<String> {
+        self.live.source_lines(path, numbers)
     }
 }
 

@@ -103,6 +103,7 @@ impl<Value> Rechecked<Value> {
 
 #[cfg(test)]
 mod tests {
+    use std::ops::RangeInclusive;
     use std::sync::atomic::{AtomicU8, Ordering};
 
     use super::*;
@@ -115,8 +116,8 @@ mod tests {
             Some(())
         }
 
-        fn source_line(&self, _: &str, _: u32) -> Option<String> {
-            None
+        fn source_lines(&self, _: &str, _: RangeInclusive<u32>) -> Vec<String> {
+            Vec::new()
         }
     }
 

@@ -279,7 +279,8 @@ fn a_hang_that_no_rule_can_judge_is_named_as_not_looked_at() {
 
 fn a_dump_names_the_cycle_in_each_python_ruby_and_java() {
     let lab = Lab::with_bpf();
-    let pythons = pythons().chain(installed("python3.8/bin/python"));
+    let others = ["python3.8/bin/python", "python3.14t/bin/python"];
+    let pythons = pythons().chain(others.into_iter().filter_map(installed));
     let pythons = pythons.flat_map(|python| {
         ["cycle", "methods", "globals"].map(|name| format!("{python} $FIXTURES/programs/hangs.py {name}"))
     });

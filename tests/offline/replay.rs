@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
+use std::ops::RangeInclusive;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
@@ -84,8 +85,8 @@ impl ProcessMemory for Saved {
         Some(())
     }
 
-    fn source_line(&self, _: &str, _: u32) -> Option<String> {
-        None
+    fn source_lines(&self, _: &str, _: RangeInclusive<u32>) -> Vec<String> {
+        Vec::new()
     }
 }
 

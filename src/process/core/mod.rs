@@ -4,6 +4,7 @@ mod files;
 mod unpack;
 
 use std::fs::File;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -151,7 +152,7 @@ impl ProcessMemory for Core {
     }
 
     /// Nothing tells whether the sources are still those that the process ran.
-    fn source_line(&self, _: &str, _: u32) -> Option<String> {
-        None
+    fn source_lines(&self, _: &str, _: RangeInclusive<u32>) -> Vec<String> {
+        Vec::new()
     }
 }

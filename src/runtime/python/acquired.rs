@@ -1,56 +1,37 @@
 //! The locks that a frame has taken by calls of `acquire`. Nothing in memory records those, so they are read from the
 //! statements that must have run before the frame's present one.
 
-use rustc_hash::FxHashMap;
-
-use super::code::Code;
 use super::objects::Objects;
+use super::source::{Sources, code_in, indent, is_a_loop, is_in_a_path, starts};
 
-const MAX_LINES: u32 = 200;
-
-/// The lines that have been read, by their code object and number.
-#[derive(Default)]
-pub struct Sources(FxHashMap<(u64, u32), Option<String>>);
-
-impl Sources {
-    /// Gives each object on which the frame has called `acquire`, and that it has not named since.
-    /// `awaited` is the lock that its thread waits for.
-    pub fn acquired(&mut self, objects: &Objects<'_>, frame: u64, awaited: Option<u64>) -> Option<Vec<u64>> {
-        let (layout, memory, address) = (objects.layout, objects.memory, objects.code_of(frame));
-        objects.code_uses_name(address, "acquire").then_some(())?;
-        let code = Code::read(layout, memory, address)?;
-        let line = code.line_of(layout, memory, address, memory.word(frame, layout.frames.instruction))?;
-        let mut text = |number| {
-            self.0.entry((address, number)).or_insert_with(|| memory.source_line(&code.file, number)).clone()
-        };
-        let first = code.first_line.max(line.saturating_sub(MAX_LINES));
-        let source = (first..=line).map(&mut text).collect::<Option<Vec<_>>>()?;
-        let value_of = |path: &str| objects.value_at(frame, path);
-        let is_awaited = |path: &str| awaited.is_some() && value_of(path) == awaited;
-        let mut paths = receivers(&source, is_awaited);
-        // To acquire a lock twice is also a way to wait for a signal.
-        paths.retain(|path| {
-            !is_awaited(path)
-                || is_released_finally(path, (line..line.saturating_add(MAX_LINES)).map_while(&mut text))
-        });
-        Some(paths.into_iter().filter_map(value_of).collect())
-    }
+/// Gives each object on which the frame has called `acquire`, and that it has not named since.
+/// `awaited` is the lock that its thread waits for.
+pub fn acquired(
+    sources: &mut Sources,
+    objects: &Objects<'_>,
+    frame: u64,
+    awaited: Option<u64>,
+) -> Option<Vec<u64>> {
+    objects.code_uses_name(objects.code_of(frame), "acquire").then_some(())?;
+    let source = sources.of(objects, frame)?;
+    let value_of = |path: &str| objects.value_at(frame, path);
+    let is_awaited = |path: &str| awaited.is_some() && value_of(path) == awaited;
+    let mut paths = receivers(&source.so_far, is_awaited);
+    // To acquire a lock twice is also a way to wait for a signal.
+    paths.retain(|path| !is_awaited(path) || is_released_finally(path, &source.ahead));
+    Some(paths.into_iter().filter_map(value_of).collect())
 }
 
-fn is_released_finally(path: &str, rest: impl Iterator<Item = String>) -> bool {
-    let in_function = rest.take_while(|line| !line.trim_start().starts_with("def "));
+fn is_released_finally(path: &str, ahead: &[String]) -> bool {
+    let in_function = code_in(ahead).take_while(|line| !starts(line, &["def ", "async def "]));
     let mut block = in_function.skip_while(|line| line.trim() != "finally:");
     block.nth(1).is_some_and(|line| line.trim() == format!("{path}.release()"))
 }
 
 /// `source` ends with the line that is running.
 fn receivers(source: &[String], is_awaited: impl Fn(&str) -> bool) -> Vec<&str> {
-    let indent = |line: &str| line.len() - line.trim_start().len();
-    let starts = |line: &str, words: &[&str]| words.iter().any(|word| line.trim_start().starts_with(word));
-    let loops = ["for ", "while ", "async for "];
-    let lines = source.iter().map(|line| line.split('#').next().unwrap_or_default());
-    let mut lines = lines.filter(|line| !line.trim().is_empty()).rev();
-    let Some(mut present) = lines.next().filter(|line| !starts(line, &loops)) else { return Vec::new() };
+    let mut lines = code_in(source).rev();
+    let Some(mut present) = lines.next().filter(|line| !is_a_loop(line)) else { return Vec::new() };
     let mut depth = indent(present);
     // Of several statements on the present line, those before the one that waits have run.
     let waits = present.split(';').position(|statement| receiver(statement).is_some_and(&is_awaited));
@@ -59,7 +40,7 @@ fn receivers(source: &[String], is_awaited: impl Fn(&str) -> bool) -> Vec<&str> 
     let (mut found, mut later) = (Vec::new(), Vec::new());
     for line in [present].into_iter().filter(|line| !line.is_empty()).chain(lines) {
         // An earlier turn of a loop may have let go, and the lines of a long string are no statements.
-        if indent(line) < depth && starts(line, &loops) || line.contains("\"\"\"") || line.contains("'''") {
+        if indent(line) < depth && is_a_loop(line) || line.contains("\"\"\"") || line.contains("'''") {
             break;
         }
         let has_run = indent(line) <= depth && !line.contains(':');
@@ -75,18 +56,14 @@ fn receivers(source: &[String], is_awaited: impl Fn(&str) -> bool) -> Vec<&str> 
     found
 }
 
-fn is_in_a_name(character: char) -> bool {
-    character.is_alphanumeric() || character == '_'
-}
-
 fn receiver(statement: &str) -> Option<&str> {
     let path = statement.trim().strip_suffix(".acquire()")?;
-    path.chars().all(|character| is_in_a_name(character) || character == '.').then_some(path)
+    path.chars().all(is_in_a_path).then_some(path)
 }
 
 /// A statement that names a lock may have released it, handed it on, or given the name to another.
 fn names(statement: &str, path: &str) -> bool {
-    let mut paths = statement.split(|character| !is_in_a_name(character) && character != '.');
+    let mut paths = statement.split(|character| !is_in_a_path(character));
     paths.any(|one| one.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
 }
 
@@ -110,6 +87,8 @@ mod tests {
         assert_eq!(held("def f():\n  if x:\n    a.acquire()\n  else:\n    b.acquire()"), "");
         assert_eq!(held("def f():\n  if x: y(); a.acquire()\n  b.acquire()"), "");
         assert_eq!(held("def f():\n  a.acquire(timeout=1)\n  b.acquire()"), "");
-        assert_eq!(held("def f():\n  a.acquire()\n  while x:\n    b.acquire()"), "");
+        for header in ["while x", "while(x)"] {
+            assert_eq!(held(&format!("def f():\n  a.acquire()\n  {header}:\n    b.acquire()")), "");
+        }
     }
 }

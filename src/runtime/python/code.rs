@@ -83,8 +83,18 @@ impl Code {
         address: u64,
         instruction: u64,
     ) -> Option<u32> {
-        let in_copy = Self::offset_in_copy(layout, memory, address, instruction);
-        self.line_at(in_copy.unwrap_or_else(|| Self::offset_of(layout, address, instruction)))
+        self.line_at(Self::offset_in_any_copy(layout, memory, address, instruction))
+    }
+
+    /// Without the global lock, each thread may run a copy of the bytecode.
+    pub fn offset_in_any_copy(
+        layout: &Layout,
+        memory: &dyn ProcessMemory,
+        code: u64,
+        instruction: u64,
+    ) -> u64 {
+        let in_copy = Self::offset_in_copy(layout, memory, code, instruction);
+        in_copy.unwrap_or_else(|| Self::offset_of(layout, code, instruction))
     }
 
     /// Returns the offset in the bytecode that a frame's field for its instruction stands for.

@@ -4,6 +4,7 @@
 mod acquired;
 mod code;
 mod containers;
+mod frames;
 mod generators;
 mod gil;
 mod heap;
@@ -11,6 +12,7 @@ mod holders;
 mod layout;
 mod objects;
 mod primitives;
+mod source;
 mod tasks;
 mod trampolines;
 mod turns;

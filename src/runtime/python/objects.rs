@@ -183,10 +183,7 @@ impl<'a> Objects<'a> {
     /// Returns where the items of a tuple are, and their number.
     pub fn tuple(&self, object: u64) -> Option<(u64, u64)> {
         self.type_of(object).filter(|kind| kind.has(flags::TUPLE))?;
-        Some((
-            object.wrapping_add(if self.layout.minor >= 14 { 32 } else { 24 }),
-            self.memory.word(object, 16u8),
-        ))
+        Some((self.place_of(object, if self.layout.minor >= 14 { 32 } else { 24 }), self.field(object, 16)))
     }
 
     pub fn code_of(&self, frame: u64) -> u64 {

@@ -5,8 +5,9 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::code::Code;
-use super::holders::{frames, kept_slots, slots};
+use super::frames::{frames, kept_slots, object_in, receiver_in, slots};
 use super::objects::Objects;
+use super::source::Sources;
 use super::turns::Turn;
 use crate::runtime::tasks::{Errand, Primitive};
 use crate::runtime::vocabulary::{self, Call, Meaning};
@@ -26,7 +27,7 @@ pub struct Primitives {
     meanings: FxHashMap<u64, Option<Meaning>>,
     /// These go by code object and instruction.
     turns: FxHashMap<[u64; 2], Option<Rc<Turn>>>,
-    lines_read: u32,
+    sources: Sources,
 }
 
 /// Returns the threads that queue for a resource. Each comes with its stack pointer.
@@ -111,18 +112,9 @@ impl Primitives {
     }
 
     fn turn(&mut self, objects: &Objects<'_>, frame: u64) -> Option<Rc<Turn>> {
-        /// Each line takes a reading of its file.
-        const MAX_LINES: u32 = 2000;
-        let (layout, memory, address) = (objects.layout, objects.memory, objects.code_of(frame));
-        let instruction = memory.word(frame, layout.frames.instruction);
-        let read = || {
-            let code = Code::read(layout, memory, address)?;
-            let last = code.line_of(layout, memory, address, instruction)?;
-            self.lines_read = self.lines_read.saturating_add(last.checked_sub(code.first_line)?);
-            (self.lines_read <= MAX_LINES).then_some(())?;
-            let lines = (code.first_line..=last).map(|number| memory.source_line(&code.file, number));
-            Some(Rc::new(Turn::of(&lines.collect::<Option<Vec<_>>>()?)))
-        };
+        let (address, instruction) =
+            (objects.code_of(frame), objects.memory.word(frame, objects.layout.frames.instruction));
+        let read = || Some(Rc::new(Turn::of(&self.sources.of(objects, frame)?.so_far)));
         self.turns.entry([address, instruction]).or_insert_with(read).clone()
     }
 }
@@ -134,21 +126,13 @@ fn is_a_source_of_jobs(objects: &Objects<'_>, object: u64) -> bool {
         || ["maxsize", "_maxsize"].iter().any(|name| objects.attribute(object, name).is_some())
 }
 
-/// From 3.14 on, the low bits of a slot are flags.
-fn object_in(objects: &Objects<'_>, slot: u64) -> u64 {
-    objects.memory.word(slot, 0u8) & !3
-}
-
 /// Finds the object whose method a frame is calling. It follows what the frame's `with` statements keep.
 fn compiled_receiver(objects: &Objects<'_>, frame: u64) -> Option<(Call, u64)> {
-    const RECEIVER: u64 = 24;
     /// The slots are those of a loop's iterator, a method and its object. Any further ones may be stale.
     const OF_A_CALL: u64 = 3;
     let kept = kept_slots(objects, frame).unwrap_or(0);
     slots(objects, frame, kept + OF_A_CALL)?.skip(kept as usize).find_map(|slot| {
-        let held = object_in(objects, slot);
-        let is_bound = objects.type_of(held)?.name == "method";
-        let object = if is_bound { objects.field(held, RECEIVER) } else { held };
+        let object = receiver_in(objects, slot)?;
         let class = objects.type_of(object)?;
         let &(_, kind) = COMPILED.iter().find(|(module, _)| class.built_on.starts_with(module))?;
         Some((kind, object))

@@ -1,6 +1,8 @@
 //! How far a thread or a task has come in the turn of its loop. A wait for work and one for a pooled connection may
 //! have the same stack, so the statements that lead to the wait have to tell them apart.
 
+use super::source::{code_in, indent, is_a_loop, is_in_a_path, starts};
+
 /// What the source of one function shows, up to the line that is running.
 pub struct Turn {
     /// A loop starts before this line, whether or not it has ended.
@@ -17,17 +19,12 @@ const TAKES: [&str; 4] = [".get(", ".accept(", ".recv(", ".recvfrom("];
 
 impl Turn {
     pub fn of(source: &[String]) -> Self {
-        let lines = source.iter().map(|line| line.split('#').next().unwrap_or_default());
-        let lines = Vec::from_iter(lines.filter(|line| !line.trim().is_empty()));
-        let starts =
-            |line: &str, words: &[&str]| words.iter().any(|word| line.trim_start().starts_with(word));
-        let is_a_loop = |line: &str| starts(line, &["for ", "while ", "while(", "async for "]);
+        let lines = Vec::from_iter(code_in(source));
         let (mut depth, mut top, mut branch, mut loops) = (usize::MAX, None, 0, 0);
         for (index, line) in lines.iter().enumerate().rev() {
-            let indent = line.len() - line.trim_start().len();
             // The last line of a long header stands for none of it.
-            if indent < depth && !starts(line, &[")"]) {
-                depth = indent;
+            if indent(line) < depth && !starts(line, &[")"]) {
+                depth = indent(line);
                 if is_a_loop(line) {
                     (top, loops) = (Some(index), loops + 1);
                 } else if starts(line, &["else", "elif ", "except"]) {
@@ -58,9 +55,7 @@ fn receivers(line: &str) -> impl Iterator<Item = &str> {
     let calls = dots.filter(move |(_, call)| {
         TAKES.into_iter().any(|method| waits(call, method)) || call.starts_with(".get,")
     });
-    calls.filter_map(|(before, _)| {
-        before.rsplit(|c: char| !c.is_alphanumeric() && c != '_' && c != '.').next()
-    })
+    calls.filter_map(|(before, _)| before.rsplit(|character| !is_in_a_path(character)).next())
 }
 
 #[cfg(test)]
