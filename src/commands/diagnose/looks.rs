@@ -1,6 +1,6 @@
 //! What is asked of a live process beside the recording: its deadlocks, its goroutines and its peers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::analysis::survey::DESCRIPTOR;
@@ -43,11 +43,14 @@ impl Looks<'_> {
     pub fn add_to(&self, program: &mut Program) {
         let waiting = BTreeSet::from_iter(program.last_waits.iter().map(|(task, _)| task.pid));
         let is_blocked = program.in_threads(total(program.spent_where(|one| one.cause == Cause::Lock))) > 0.1;
+        // A dump reads every thread, so no process has more than one.
+        let mut dumps = BTreeMap::new();
+        let mut dump_of = |pid| dumps.entry(pid).or_insert_with(|| self.dump(pid).map(Rc::new)).clone();
         let hangs = waiting.into_iter().take(MAX_PROCESSES).filter(|_| is_blocked);
         program.hang = hangs
-            .filter_map(|pid| self.hang(program, pid))
+            .filter_map(|pid| hang(program, pid, &*dump_of(pid)?))
             .min_by_key(|hang| matches!(hang.kind, HangKind::LongHold(_)));
-        program.open_ended = self.open_ended(program);
+        program.open_ended = open_ended(program, dump_of);
         if program.spent.iter().any(|one| one.activity.stack.iter().any(|name| name.starts_with("runtime.")))
         {
             let processes = program.processes.keys().take(MAX_PROCESSES);
@@ -59,29 +62,6 @@ impl Looks<'_> {
         add_connections(program);
     }
 
-    /// A recording does not show timeouts, so a dump has to.
-    fn open_ended(&self, program: &Program) -> Vec<Spent> {
-        /// Of these, only a futex takes a timeout.
-        const CALLS: [&str; 8] = ["futex", "read", "readv", "write", "writev", "openat", "wait4", "waitid"];
-        let waits = Vec::from_iter(program.other_waits.iter().filter(|(_, wait)| {
-            wait.activity.is_own
-                && program.lasts_throughout(wait)
-                && wait.activity.call.as_deref().is_none_or(|call| CALLS.contains(&call))
-        }));
-        let processes = BTreeSet::from_iter(waits.iter().map(|(task, _)| task.pid));
-        let dumps = processes.into_iter().take(MAX_PROCESSES).filter_map(|pid| self.dump(pid));
-        let is_open_ended = |wait: &Wait| CALLS.contains(&wait.call) && !wait.has_timeout;
-        let threads =
-            dumps.flat_map(|dump| dump.threads).filter(|one| one.wait.as_ref().is_some_and(is_open_ended));
-        let threads =
-            BTreeSet::from_iter(threads.filter(|one| one.role != Role::Deadlocked).map(|one| one.tid));
-        waits
-            .into_iter()
-            .filter(|(task, _)| threads.contains(&task.tid))
-            .map(|(_, wait)| wait.clone())
-            .collect()
-    }
-
     fn dump(&self, pid: Pid) -> Option<Dump> {
         let inferior = Inferior::live(pid, self.names.debug_dirs.clone()).ok()?;
         let runtimes = Loaded::of(&inferior);
@@ -90,54 +70,74 @@ impl Looks<'_> {
         let contents = Contents { file_locks: FileLocks::read_for(&threads), threads, tasks: Vec::new() };
         Dump::of(&inferior, &runtimes, contents, self.stacks, self.names).ok()
     }
+}
 
-    fn hang(&self, program: &Program, pid: Pid) -> Option<Hang> {
-        let dump = self.dump(pid)?;
-        let thread = |tid| dump.threads.iter().find(|thread| thread.tid == tid);
-        let describe = |tid, spent: Option<&Spent>| {
-            let thread = thread(tid)?;
-            let spent = spent.cloned().unwrap_or_else(|| spent_in(&dump.stacks, thread.stack));
-            let (function, wait) = (spent.activity.function()?, thread.wait.as_ref()?);
-            let text = match wait.lock.is_some() || wait.owner != Owner::Unknown {
-                true => format!("thread {tid}, in {function}, {wait}"),
-                false => format!("thread {tid}, in {function}"),
-            };
-            Some((text, spent))
+/// A recording does not show timeouts, so a dump has to.
+fn open_ended(program: &Program, dump_of: impl FnMut(Pid) -> Option<Rc<Dump>>) -> Vec<Spent> {
+    /// Of these, only a futex takes a timeout.
+    const CALLS: [&str; 8] = ["futex", "read", "readv", "write", "writev", "openat", "wait4", "waitid"];
+    let waits = Vec::from_iter(program.other_waits.iter().filter(|(_, wait)| {
+        wait.activity.is_own
+            && program.lasts_throughout(wait)
+            && wait.activity.call.as_deref().is_none_or(|call| CALLS.contains(&call))
+    }));
+    let processes = BTreeSet::from_iter(waits.iter().map(|(task, _)| task.pid));
+    let dumps = Vec::from_iter(processes.into_iter().take(MAX_PROCESSES).filter_map(dump_of));
+    let is_open_ended = |wait: &Wait| CALLS.contains(&wait.call) && !wait.has_timeout;
+    let threads = dumps
+        .iter()
+        .flat_map(|dump| &dump.threads)
+        .filter(|one| one.wait.as_ref().is_some_and(is_open_ended));
+    let threads = BTreeSet::from_iter(threads.filter(|one| one.role != Role::Deadlocked).map(|one| one.tid));
+    waits.into_iter().filter(|(task, _)| threads.contains(&task.tid)).map(|(_, wait)| wait.clone()).collect()
+}
+
+fn hang(program: &Program, pid: Pid, dump: &Dump) -> Option<Hang> {
+    let thread = |tid| dump.threads.iter().find(|thread| thread.tid == tid);
+    let describe = |tid, spent: Option<&Spent>| {
+        let thread = thread(tid)?;
+        let spent = spent.cloned().unwrap_or_else(|| spent_in(&dump.stacks, thread.stack));
+        let (function, wait) = (spent.activity.function()?, thread.wait.as_ref()?);
+        let text = match wait.lock.is_some() || wait.owner != Owner::Unknown {
+            true => format!("thread {tid}, in {function}, {wait}"),
+            false => format!("thread {tid}, in {function}"),
         };
-        if let Some(cycle) = dump.deadlocks.first() {
-            let threads = cycle.iter().map(|&tid| describe(tid, None)).collect::<Option<_>>()?;
-            return Some(Hang { pid, kind: HangKind::Cycle, threads });
-        }
-        // A wait that will give up, or that has ended since, is ordinary contention.
-        let goes_on = |tid, spent: &Spent| {
-            thread(tid).is_some_and(|thread| {
-                thread.wait.as_ref().is_some_and(|wait| !wait.has_timeout)
-                    && spent_in(&dump.stacks, thread.stack).activity.stack == spent.activity.stack
-            })
-        };
-        let stuck = program.last_waits.iter().filter(|(task, wait)| {
-            task.pid == pid && program.lasts_throughout(wait) && goes_on(task.tid, wait)
-        });
-        let (waiters, threads): (Vec<_>, Vec<_>) =
-            stuck.filter_map(|(task, wait)| Some((task.tid, describe(task.tid, Some(wait))?))).unzip();
-        let holder = waiters.iter().find_map(|&tid| match thread(tid)?.wait.as_ref()?.owner {
-            Owner::Thread(holder) if !waiters.contains(&holder) => {
-                let place = spent_in(&dump.stacks, thread(holder)?.stack);
-                Some(format!("a thread that is now in {}", place.activity.function()?).into())
-            }
-            Owner::Gone(holder) => {
-                Some(format!("thread {holder}, which has ended or is another process's").into())
-            }
-            Owner::Process { pid, .. } => Some(format!("process {pid}").into()),
-            Owner::Readers => Some("readers".into()),
-            _ => None,
-        });
-        let kind = match standstill::is_for_good(&dump, pid, &waiters) {
-            true => HangKind::Standstill,
-            false => HangKind::LongHold(holder),
-        };
-        (!threads.is_empty()).then_some(Hang { pid, kind, threads })
+        Some((text, spent))
+    };
+    if let Some(cycle) = dump.deadlocks.first() {
+        let threads = cycle.iter().map(|&tid| describe(tid, None)).collect::<Option<_>>()?;
+        return Some(Hang { pid, kind: HangKind::Cycle, threads });
     }
+    // A wait that will give up, or that has ended since, is ordinary contention.
+    let goes_on = |tid, spent: &Spent| {
+        thread(tid).is_some_and(|thread| {
+            thread.wait.as_ref().is_some_and(|wait| !wait.has_timeout)
+                && spent_in(&dump.stacks, thread.stack).activity.stack == spent.activity.stack
+        })
+    };
+    let stuck = program
+        .last_waits
+        .iter()
+        .filter(|(task, wait)| task.pid == pid && program.lasts_throughout(wait) && goes_on(task.tid, wait));
+    let (waiters, threads): (Vec<_>, Vec<_>) =
+        stuck.filter_map(|(task, wait)| Some((task.tid, describe(task.tid, Some(wait))?))).unzip();
+    let holder = waiters.iter().find_map(|&tid| match thread(tid)?.wait.as_ref()?.owner {
+        Owner::Thread(holder) if !waiters.contains(&holder) => {
+            let place = spent_in(&dump.stacks, thread(holder)?.stack);
+            Some(format!("a thread that is now in {}", place.activity.function()?).into())
+        }
+        Owner::Gone(holder) => {
+            Some(format!("thread {holder}, which has ended or is another process's").into())
+        }
+        Owner::Process { pid, .. } => Some(format!("process {pid}").into()),
+        Owner::Readers => Some("readers".into()),
+        _ => None,
+    });
+    let kind = match standstill::is_for_good(dump, pid, &waiters) {
+        true => HangKind::Standstill,
+        false => HangKind::LongHold(holder),
+    };
+    (!threads.is_empty()).then_some(Hang { pid, kind, threads })
 }
 
 /// Reading the table of connections is slow on a busy server, so it is read only if a wait needs it.
