@@ -49,6 +49,8 @@ struct walk {
     struct memo memos[1 << MEMO_BITS];
     // About how many reads of the target's memory the copy has taken.
     u64 reads;
+    // The array of the interpreter's own frames, if it may lie in the native stack. No unwinder needs it.
+    u64 array_from, array_to;
 };
 
 // What a walker may keep for a thread. Another thread may overwrite it at any time.

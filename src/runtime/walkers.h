@@ -18,6 +18,7 @@ _Static_assert(LANGUAGES <= MAX_WALKERS, "a plan needs room for each walker");
 INLINE void run_walkers(u32 context, struct walk *walk, u64 from, u64 to)
 {
     forget_memos(walk);
+    walk->array_to = 0;
     add_mark(context, walk, COPIED);
     if (RUNS(PYTHON))
         walk_python(context, walk, walk->plan.layouts[PYTHON][0]);

@@ -46,6 +46,19 @@ fn a_stack_that_is_only_just_deep_keeps_all_its_weight() {
     assert_split(&record(&lab, "-t 4", &format!("{PYTHON} 60 split")), "60 frames");
 }
 
+/// A copy of that megabyte takes several times what a sample earns at this rate.
+fn the_room_that_ruby_reserves_in_a_threads_stack_is_not_copied() {
+    require_installed("/usr/bin/ruby");
+    let lab = Lab::with_bpf();
+    let program =
+        "/usr/bin/ruby -e 'def spin = loop {}; puts :ready; $stdout.flush; Thread.new { spin }.join'";
+    let said = record(&lab, "-F 299 -t 1", program);
+    said.stacks().assert_share("[libc.so.6];*;rb_vm_invoke_proc;*;spin (-e:1)_[j]", 0.9);
+    let line = said.stderr.lines().find(|line| line.contains("passed over"));
+    let passed_over = line.map_or(0, |line| line.split(' ').next().unwrap().parse().unwrap());
+    assert!(passed_over < 100, "{}", said.stderr);
+}
+
 fn deep_stacks_keep_their_share_of_wall_clock_time_and_of_events() {
     let lab = Lab::with_bpf();
     for flags in ["--wall -t 4", "-e syscall:write -t 8"] {
@@ -222,6 +235,7 @@ fn many_stacks_without_guards_are_copied_only_to_their_tops() {
 crate::tests! {
     a_deep_stack_keeps_its_share_beside_a_shallow_one_in_every_language,
     a_stack_that_is_only_just_deep_keeps_all_its_weight,
+    the_room_that_ruby_reserves_in_a_threads_stack_is_not_copied,
     deep_stacks_keep_their_share_of_wall_clock_time_and_of_events,
     a_comparison_allows_for_the_samples_that_were_passed_over,
     deep_waits_add_up_and_keep_their_deep_wakers,

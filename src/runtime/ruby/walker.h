@@ -27,7 +27,6 @@ enum { RUBY_FRAME = 'R' << 8, RUBY_C_METHOD, RUBY_CALL, RUBY_UNFINISHED };
 #define RUBY_BODY 16
 #define RUBY_DEFINITION 16
 #define RUBY_ORIGINAL_ID 32
-#define RUBY_END(walk) (walk)->own[0]
 
 // A path may be an array of the path as it was given and the whole one, which code from a string lacks.
 INLINE u64 ruby_text_fingerprint(u32 context, struct walk *walk, struct ruby_layout *layout, u64 object)
@@ -79,7 +78,7 @@ INLINE struct memo *read_ruby_sequence(u32 context, struct walk *walk, u64 seque
 VERIFIED_ONCE u64 copy_ruby_frame(u32 context, u64 frame)
 {
     struct walk *walk = walk_of(context);
-    if (!walk || frame >= RUBY_END(walk) || must_stop(context, 3))
+    if (!walk || frame >= walk->array_to || must_stop(context, 3))
         return 0;
     struct ruby_layout *layout = layout_in(walk, RUBY);
     u64 *words = walk->script_words;
@@ -119,7 +118,9 @@ VERIFIED_ONCE int walk_ruby(u32 context)
     u64 *words = walk->script_words;
     if (bpf_probe_read_user(words, 24, thread_local_word(where->kind, where->slot, where->offset)))
         return 0;
-    RUBY_END(walk) = words[0] + 8 * words[1];
+    // In 3.1 and 3.2, each thread but the main one has this array in its native stack.
+    walk->array_from = words[0];
+    walk->array_to = words[0] + 8 * words[1];
     if (copy_ruby_frames(context, words[2]))
         add_mark(context, walk, RUBY_UNFINISHED);
     return 0;

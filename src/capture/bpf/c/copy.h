@@ -142,6 +142,7 @@ VERIFIED_ONCE int send_scripts(u32 context)
     copy->header.kind = RECORD_SCRIPT;
     copy->walk.instruction_register = space->record.regs.PHP_INSTRUCTION;
     run_walkers(context, &copy->walk, space->extent.running.from, space->extent.running.to);
+    leave_out(&space->extent, copy->walk.array_from, copy->walk.array_to);
     if (!space->cost.is_passed_over)
         flush_entries(copy);
     return !copy->is_lost;

@@ -20,7 +20,8 @@ struct span {
 
 struct extent {
     struct span running;
-    // The stack that the thread left for a signal stack, or the other of a goroutine's and the thread's.
+    // The stack that the thread left for a signal stack, the other of a goroutine's and the thread's, or the
+    // rest of a stack that has been divided.
     struct span left;
     u64 goroutine_sp, system_sp;
     bool may_be_cut;
@@ -120,6 +121,16 @@ INLINE void limit_span(struct extent *extent, struct span *span)
         span->to = span->from + FIRST_GUESS;
         extent->may_be_cut = true;
     }
+}
+
+// Divides the running stack round a part that is not needed. Pages that were never used cost the most to
+// copy, since each is a fault.
+INLINE void leave_out(struct extent *extent, u64 from, u64 to)
+{
+    if (extent->left.to || from <= extent->running.from || to <= from || to >= extent->running.to)
+        return;
+    extent->left = (struct span){to, extent->running.to};
+    extent->running.to = from;
 }
 
 INLINE void find_extent(struct extent *extent, struct task_struct *task, u32 pid, struct pt_regs *registers)
