@@ -124,8 +124,7 @@ impl<'a> Waits<'a> {
             } else if wait.lock.is_none() && wait.owner == Owner::Unknown {
                 wait.owner = self.joined(thread.task.tid, &user).map_or(Owner::Unknown, Owner::Joined);
             }
-        } else if call.name == "ppoll" && ruby::awaits_a_mutex(frames) {
-            // The thread that watches for signals sleeps in this call, whatever it waits for.
+        } else if call.name == "ppoll" && vocabulary::built_lock(&user) == Some(ruby::MUTEX) {
             self.describe_language_lock(&mut wait, thread.task.tid, ruby::MUTEX);
         } else if FileLocks::is_waited_for_by(call) {
             wait.lock = Some(format!("the lock of {}", file.as_deref().unwrap_or("a file")));

@@ -2,7 +2,7 @@
 
 use crate::support::programs::{javas, pythons, start_postgres};
 use crate::support::runtimes::Language;
-use crate::support::{Lab, Running, Stacks, require_installed};
+use crate::support::{Lab, Running, Stacks, assert_within, require_installed};
 
 struct Blame {
     table: String,
@@ -129,6 +129,24 @@ fn in_ruby_no_thread_is_blamed_for_giving_up_the_gvl() {
     }
 }
 
+/// Ruby 3.1 has the main thread sleep in a poll, and reserves 1 MiB on the stack of each other.
+fn in_ruby_every_thread_that_waits_is_counted_and_blames_the_holder() {
+    require_installed("/usr/bin/ruby");
+    let lab = Lab::with_bpf();
+    let target = lab.start("/usr/bin/ruby $FIXTURES/programs/queued_main.rb");
+    let blame = Blame::of(&lab, &target, "");
+    blame.assert_is_held_by("Ruby mutex in quick_read", "slow_reload");
+    // Of each 105 ms, a thread waits for 95.
+    for (root, threads) in [(";ruby_run_node;", 1.0), (";rb_vm_invoke_proc;", 2.0)] {
+        let waited = blame.stacks.weight_where(|stack| {
+            stack.split_once(";[Ruby mutex in ").is_some_and(|(waiter, _)| waiter.contains(root))
+        });
+        assert_within(waited, threads * 0.9e6, 0.1, &blame.stacks);
+    }
+    let found = lab.sh(&format!("$PROFILE diagnose -t 1 -p {}", target.pid())).stdout;
+    assert!(found.contains("held by slow_reload"), "{found}");
+}
+
 fn in_java() {
     let lab = Lab::with_bpf();
     for (java, _) in javas(&lab, "Convoy").into_iter().take(1) {
@@ -169,6 +187,7 @@ crate::tests! {
     in_python,
     a_locking_decorator_or_context_manager_does_not_hide_the_holder,
     in_ruby_no_thread_is_blamed_for_giving_up_the_gvl,
+    in_ruby_every_thread_that_waits_is_counted_and_blames_the_holder,
     in_java,
     a_row_in_postgresql_is_held_by_a_backend_that_does_something_else,
 }

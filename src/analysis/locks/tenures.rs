@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::judge::Lock;
 use crate::analysis::wait_log::LoggedWait;
 use crate::runtime::vocabulary::{Identity, LockKind};
-use crate::units::{Address, Pid, Task, Timestamp};
+use crate::units::{Address, Pid, Task, Tid, Timestamp};
 
 /// What the names of one stack say about its waits.
 pub struct Contention {
@@ -71,11 +71,17 @@ pub struct Tenures<'a> {
 enum Queue<'a> {
     Word(Address),
     Name(&'a str),
+    /// The thread sleeps on no word that is known, as in a poll.
+    Thread(Tid),
 }
 
 fn queue<'a>(wait: &LockWait<'a>) -> (Pid, Queue<'a>) {
     let Lock { name, kind, word } = &wait.stack.lock;
-    (wait.task.pid, word.filter(|_| kind.1 == Identity::Taker).map_or(Queue::Name(name), Queue::Word))
+    let queue = match kind.1 {
+        Identity::Taker => word.map_or(Queue::Thread(wait.task.tid), Queue::Word),
+        _ => Queue::Name(name),
+    };
+    (wait.task.pid, queue)
 }
 
 fn release_time(wait: &LockWait<'_>) -> Option<Timestamp> {
@@ -203,7 +209,7 @@ mod tests {
     use crate::units::Weight;
 
     /// A wait is its thread, its word, its takers, and its start, release and end in milliseconds, with the thread and the
-    /// function that ended it. Thread 0 is a timer.
+    /// function that ended it. Thread 0 is a timer, and word 0 is none.
     type Row = (u32, u64, &'static str, [u64; 3], u32, &'static str);
 
     /// Returns the holders of one of the waits, from first to last, each with its milliseconds.
@@ -212,7 +218,7 @@ mod tests {
             lock: Lock {
                 name: "lock".into(),
                 kind: LockKind("lock", Identity::Taker),
-                word: Some(Address(word)),
+                word: (word != 0).then_some(Address(word)),
             },
             may_lack_releaser: false,
             takers: takers.split(' ').map(Arc::from).collect(),
@@ -244,7 +250,7 @@ mod tests {
 
     #[test]
     fn a_convoy_is_the_slow_holders_whether_or_not_its_threads_share_a_word() {
-        for words in [[8, 8, 8], [8, 16, 24]] {
+        for words in [[8, 8, 8], [8, 16, 24], [0, 16, 0]] {
             let rows = [
                 (2, words[0], "read", [10, 200, 201], 1, "reload"),
                 (3, words[1], "read", [20, 203, 204], 2, "read"),

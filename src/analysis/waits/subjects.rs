@@ -107,11 +107,17 @@ impl Argument {
     }
 }
 
-/// It errs towards yes.
+/// Tells whether the wait's registers would fit a wait for a lock. Other waits may fit too.
 pub fn may_be_a_lock(stack: &PendingStack) -> bool {
     let user = stack.raw.as_ref().and_then(|raw| raw.user.as_ref());
     matches!(Argument::of(stack), Some(Argument::Futex(_)))
-        || user.is_some_and(|user| may_lock_a_file(&user.registers))
+        || user.is_some_and(|user| may_lock_a_file(&user.registers) || may_poll_for_a_lock(&user.registers))
+}
+
+/// Ruby may wait for a mutex in a `ppoll` of one or two descriptors. That call ends with the size of a signal mask.
+fn may_poll_for_a_lock(registers: &Registers) -> bool {
+    let [count, mask, size] = [1, 3, 4].map(|index| registers.get(SYSTEM_CALL_ARGUMENTS[index]));
+    matches!((count, mask, size), (Some(1 | 2), Some(0), Some(8)))
 }
 
 fn may_lock_a_file(registers: &Registers) -> bool {
@@ -152,7 +158,8 @@ impl Subjects {
         if let Argument::Descriptor(descriptor) = argument {
             let (task, path) = (stack.task.id, || procfs::open_file(stack.task.id, descriptor));
             file.look_if_due(now, path);
-            if may_be_a_lock(stack) {
+            let user = stack.raw.as_ref().and_then(|raw| raw.user.as_ref());
+            if user.is_some_and(|user| may_lock_a_file(&user.registers)) {
                 locked_file.look_if_due(now, || holds_or_awaits_lock(task, descriptor).then(path)?);
             }
         }

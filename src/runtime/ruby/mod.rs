@@ -87,9 +87,11 @@ fn built_lock(frames: &[&str]) -> Option<LockKind> {
         .iter()
         .any(|name| ["[libruby", "rb_", "ruby_"].iter().any(|start| name.starts_with(start)))
         .then_some(())?;
-    has(&["pthread_cond_"]).then_some(())?;
+    let is_on_a_condition = has(&["pthread_cond_"]);
     match built_in(frames[script]) {
-        Some(method) if takes_a_mutex(method) => Some(MUTEX),
+        // Until 3.2, the main thread and the one that watches for signals sleep in `ppoll`, whatever they wait for.
+        Some(method) if takes_a_mutex(method) && (is_on_a_condition || has(&["ppoll"])) => Some(MUTEX),
+        _ if !is_on_a_condition => None,
         _ if has(&[
             "gvl_acquire",
             "thread_sched_to_running",
@@ -124,15 +126,6 @@ fn verdict(frames: &[&str], call: Option<Call>) -> Option<Verdict> {
         "select" => wraps(call?, method),
         _ => None,
     }
-}
-
-/// `frames` are leaf first.
-pub fn awaits_a_mutex(frames: &[&Frame]) -> bool {
-    frames
-        .iter()
-        .find(|frame| frame.is_script())
-        .and_then(|frame| built_in(&frame.name))
-        .is_some_and(takes_a_mutex)
 }
 
 /// Another thread ends any wait inside `Timeout.timeout`.
