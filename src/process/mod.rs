@@ -37,7 +37,7 @@ pub use heaviest::Heaviest;
 pub use inferior::Inferior;
 pub use memory::{LiveMemory, ProcessMemory};
 pub use own_use::OwnUse;
-pub use page_cache::PageCache;
+pub use page_cache::{PAGE_BYTES, PageCache};
 pub use placement::Placement;
 pub use scope::{ProcessSet, Scope};
 pub use select::{Selection, Target};

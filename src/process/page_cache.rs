@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use super::ProcessMemory;
 use crate::units::Address;
 
-const PAGE_BYTES: usize = 4096;
+pub const PAGE_BYTES: usize = 4096;
 const PAGES: usize = 4096;
 
 pub struct PageCache<'a> {

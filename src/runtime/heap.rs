@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use crate::process::{Inferior, ProcessMemory};
+use crate::process::{Inferior, PAGE_BYTES, ProcessMemory};
 use crate::profile::{Frame, FrameKind, NodeId, Tree};
 use crate::text::{printable, shortened};
 use crate::units::{Bytes, Weight};
@@ -180,6 +180,15 @@ impl<'a> HeapWalk<'a> {
 
     pub fn uncached(&self) -> &'a dyn ProcessMemory {
         &*self.inferior.memory
+    }
+
+    /// Tells whether an object's header lies in two pages, of which the cache has one from before a change. Such a header
+    /// may join one object's type to another's length.
+    pub fn is_torn(&self, object: u64) -> bool {
+        const HEADER_WORDS: usize = 6;
+        let header = |memory: &dyn ProcessMemory| memory.words::<HEADER_WORDS>(object);
+        object as usize % PAGE_BYTES + 8 * HEADER_WORDS > PAGE_BYTES
+            && header(self.memory) != header(self.uncached())
     }
 
     pub fn is_new(&self, object: u64) -> bool {

@@ -64,13 +64,17 @@ impl Objects<'_> {
         while let Some(level) = walk.next_level() {
             for reference in level {
                 let (object, path) = (reference.object(), reference.path);
+                let visit_afresh = |walk: &mut HeapWalk<'_>| {
+                    let fresh = self.through(walk.uncached());
+                    fresh.visit(walk, object, &*fresh.type_of(object)?, path, reference.kind())
+                };
                 // A container may have moved its items since its page was read.
-                let size = self.type_of(object).and_then(|kind| {
-                    self.visit(walk, object, &kind, path, reference.kind()).or_else(|| {
-                        let fresh = self.through(walk.uncached());
-                        fresh.visit(walk, object, &*fresh.type_of(object)?, path, reference.kind())
-                    })
-                });
+                let size = match walk.is_torn(object) {
+                    true => visit_afresh(walk),
+                    false => self.type_of(object).and_then(|kind| {
+                        self.visit(walk, object, &kind, path, reference.kind()).or_else(|| visit_afresh(walk))
+                    }),
+                };
                 if size.is_none() {
                     log::debug!(
                         "cannot read the {:?} at {object:#x}",
