@@ -64,6 +64,14 @@ impl Calls {
         }
     }
 
+    /// As `end_open_run`, for frames that no call of the loop runs. They join the last run from the `first` on.
+    pub(super) fn end_run_of_c(&mut self, first: usize) {
+        match self.runs[first..].last_mut() {
+            Some((_, end)) => *end = self.frames.len(),
+            None => self.end_open_run(),
+        }
+    }
+
     /// Gives each run from the `first` on to one call of `loops`. `is_inner` tells the frames that a loop does its work
     /// in, which the script's frames replace too.
     pub(super) fn place_runs(

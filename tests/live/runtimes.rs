@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use crate::scripts::by_name;
 use crate::support::runtimes::{Interpreter, Language};
-use crate::support::{Lab, Running, Stacks, assert_within, installed, require_installed};
+use crate::support::{Capture, Lab, Running, Stacks, assert_within, installed, require_installed};
 
 /// Stops before the program does, whose end is not of the script.
 fn attach(lab: &Lab, flags: &str, program: &str) -> Stacks {
@@ -80,6 +80,17 @@ fn a_function_that_is_drawn_under_the_c_that_calls_it_is_marked() {
     assert!(marked > 0.0 && marked == stacks.weight("order;*;Perl_pp_sort"), "{stacks:?}");
     stacks.assert_share("Perl_pp_sort;*;order", 0.2);
     stacks.assert_none("Perl_pp_sort;*;[being entered or left by]_[j]");
+}
+
+fn the_frames_of_a_ruby_enumerator_are_in_their_own_calls() {
+    let lab = Lab::with_bpf();
+    let script = "def spin = (i = 0; i += 1 while true); puts :ready; $stdout.flush; Enumerator.new { [1].each { spin } }.next";
+    for ruby in Language::Ruby.versions() {
+        let target = lab.start(&format!("{} -e '{script}'", ruby.command));
+        let stacks = by_name(lab.profile(Capture::Bpf, &format!("-u -t 0.3 -p {}", target.pid())).stacks());
+        stacks.assert_share("each [C]_[j];*;spin", 0.9);
+        stacks.assert_none("[being entered or left by]_[j]");
+    }
 }
 
 fn inlining_that_v8_does_not_record_is_marked() {
@@ -356,6 +367,7 @@ crate::tests! {
     node_gives_the_split_in_each_tier,
     a_frame_that_is_being_made_is_never_under_the_wrong_caller,
     a_function_that_is_drawn_under_the_c_that_calls_it_is_marked,
+    the_frames_of_a_ruby_enumerator_are_in_their_own_calls,
     inlining_that_v8_does_not_record_is_marked,
     a_line_of_javascript_is_the_sources_or_its_file_is_shown_as_generated,
     nodes_workers_that_follow_each_other_keep_their_own_names,

@@ -372,7 +372,8 @@ impl Runtime for Ruby {
             };
             calls.add(name, names);
         }
-        calls.end_open_run();
+        // Only methods in C can be below the outermost call, as in the fiber of an enumerator.
+        calls.end_run_of_c(first_run);
         let is_inner = |frame: &UserFrame| matches!(frame, UserFrame::Jit(_)) || self.core.holds(frame);
         calls.place_runs(first_run, sample, &self.execute, is_inner);
         // The timer's thread and the idle shared ones wait on behalf of the threads that are on none.
