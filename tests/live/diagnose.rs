@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::support::dump::Dump;
 use crate::support::programs::{
     HELLO, Site, free_port, javas, pythons, start_nginx, start_postgres, start_redis,
 };
@@ -297,6 +298,22 @@ fn a_dump_names_the_cycle_in_each_python_ruby_and_java() {
     }
 }
 
+fn a_thread_that_waits_on_a_condition_holds_its_other_locks() {
+    let lab = Lab::with_bpf();
+    for python in pythons().chain(installed("python3.8/bin/python")) {
+        let target = lab.start(&format!("{python} $FIXTURES/programs/hangs.py conditions"));
+        let dump = lab.dump(&format!("-p {}", target.pid()));
+        let owner_of = |thread: &Value| thread["wait"]["owner"].clone();
+        let threads = dump.list("threads");
+        let on_news = threads.iter().find(|one| Dump::stack(one).contains("await_news")).unwrap();
+        let first = threads.iter().find(|one| owner_of(one) == on_news["tid"]);
+        assert!(
+            first.is_some_and(|first| threads.iter().any(|one| owner_of(one) == first["tid"])),
+            "{python}: {dump:?}"
+        );
+    }
+}
+
 fn goroutines_are_deadlocked_only_in_a_cycle_of_known_holders() {
     require_installed("go");
     let lab = Lab::with_bpf();
@@ -417,6 +434,7 @@ crate::tests! {
     only_a_hang_that_cannot_end_is_a_deadlock,
     a_hang_that_no_rule_can_judge_is_named_as_not_looked_at,
     a_dump_names_the_cycle_in_each_python_ruby_and_java,
+    a_thread_that_waits_on_a_condition_holds_its_other_locks,
     goroutines_are_deadlocked_only_in_a_cycle_of_known_holders,
     in_openresty,
     idle_servers_get_no_finding_and_busy_ones_only_cpu,

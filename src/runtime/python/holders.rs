@@ -28,21 +28,26 @@ pub fn lock_waits(objects: &Objects<'_>, threads: &[OsThread]) -> Vec<LockWait> 
         let awaited = thread.futex.and_then(|futex| awaited(objects, top, futex));
         waits.extend(awaited.map(|lock| (thread.tid, lock)));
         joins.extend(join(objects, thread.tid, top, threads));
-        if !is_in_a_condition(objects, &frames) {
-            let held = |&frame: &u64| {
-                let mut locks = entered(objects, frame).unwrap_or_default();
-                // A function that releases a lock inside its `with` has to acquire it again.
-                locks.retain(|&lock| {
-                    Some(lock) != awaited || !objects.code_uses_name(objects.code_of(frame), "release")
-                });
-                locks.extend(acquired(&mut sources, objects, frame, awaited).unwrap_or_default());
-                locks
-            };
-            for lock in frames.iter().flat_map(held) {
-                // Code may release a lock inside its `with`, and then two threads seem to hold it.
-                let holder = holders.entry(lock).or_insert(Some(thread.tid));
-                *holder = holder.filter(|&tid| tid == thread.tid);
-            }
+        let (callers, let_go) = match in_a_condition(objects, &frames) {
+            Some(depth) => match objects.value_at(frames[depth], "self._lock") {
+                Some(lock) if is_a_lock(objects, lock) => (&frames[depth + 1..], Some(lock)),
+                _ => continue,
+            },
+            None => (&frames[..], None),
+        };
+        let held = |&frame: &u64| {
+            let mut locks = entered(objects, frame).unwrap_or_default();
+            // A function that releases a lock inside its `with` has to acquire it again.
+            locks.retain(|&lock| {
+                Some(lock) != awaited || !objects.code_uses_name(objects.code_of(frame), "release")
+            });
+            locks.extend(acquired(&mut sources, objects, frame, awaited).unwrap_or_default());
+            locks
+        };
+        for lock in callers.iter().flat_map(held).filter(|&lock| Some(lock) != let_go) {
+            // Code may release a lock inside its `with`, and then two threads seem to hold it.
+            let holder = holders.entry(lock).or_insert(Some(thread.tid));
+            *holder = holder.filter(|&tid| tid == thread.tid);
         }
     }
     let describe = |(waiter, lock)| {
@@ -66,11 +71,12 @@ fn join(objects: &Objects<'_>, waiter: Tid, top: u64, threads: &[OsThread]) -> O
     Some(LockWait::on_thread(waiter, Address(object), other.tid))
 }
 
-/// A condition lets go of its lock while it waits, though its caller is still inside the `with`.
-fn is_in_a_condition(objects: &Objects<'_>, frames: &[u64]) -> bool {
-    let read = |&frame: &u64| Code::read(objects.layout, objects.memory, objects.code_of(frame));
-    let mut nearest = frames.iter().take(2).filter_map(read);
-    nearest.any(|code| code.file.ends_with("/threading.py") && code.name.ends_with("wait"))
+/// Finds the frame of a condition's `wait`, which lets go of its lock though its caller is still inside the `with`.
+fn in_a_condition(objects: &Objects<'_>, frames: &[u64]) -> Option<usize> {
+    frames.iter().take(2).position(|&frame| {
+        Code::read(objects.layout, objects.memory, objects.code_of(frame))
+            .is_some_and(|code| code.file.ends_with("/threading.py") && code.name.ends_with("wait"))
+    })
 }
 
 /// Returns the lock that a slot of a value stack holds, by itself or as the receiver of a bound method.
