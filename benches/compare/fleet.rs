@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use flame_profile::process::procfs::{self, Status};
+use flame_profile::procfs::{self, Status};
 use flame_profile::units::Pid;
 use rustix::process::Signal;
 

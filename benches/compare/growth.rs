@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flame_profile::capture::{Event, EventKind};
-use flame_profile::process::procfs::{self, Stat};
+use flame_profile::procfs::{self, Stat};
 use flame_profile::units::{Pid, Weight};
 
 use crate::fake::{self, FIRST_PID, Program};

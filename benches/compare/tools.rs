@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use flame_profile::process::procfs::{self, Status};
+use flame_profile::procfs::{self, Status};
 use flame_profile::units::{Pid, Tid};
 use inferno::collapse::Collapse;
 use rustix::process::Signal;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flame_profile::process::procfs;
+use flame_profile::procfs;
 use flame_profile::units::Pid;
 
 use crate::support::programs::{self, whole_share};

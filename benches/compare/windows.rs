@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use flame_profile::process::procfs;
+use flame_profile::procfs;
 use flame_profile::sys::perf_event::PerfEvent;
 use flame_profile::units::Pid;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::wait_log::Waking;
-use crate::diagnostic::Warning;
 use crate::probe::Resolver;
 use crate::probe::row::Row;
 use crate::process::TaskName;
 use crate::stacks::{PendingStack, Processes, StackId, StackPool};
 use crate::units::{Task, Timestamp, Weight};
+use crate::warning::Warning;
 
 /// The one value that goes from an analysis to a sink.
 pub struct Sample {

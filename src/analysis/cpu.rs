@@ -6,15 +6,15 @@ use super::{
 };
 use crate::capture::counter::Counter;
 use crate::capture::{Backend, CaptureReport, Pace, to_use_bpf};
-use crate::diagnostic::with_remedy;
+use crate::machine::rights;
 use crate::probe::field::Columns;
 use crate::probe::filter::Filter;
 use crate::probe::row::Row;
-use crate::process::rights;
 use crate::profile::Unit;
 use crate::stacks::PendingStack;
 use crate::text::duration;
 use crate::units::Weight;
+use crate::warning::with_remedy;
 
 pub(super) const TOO_FAST: &str = "samples came faster than they could be read; lower the rate with -F";
 pub(super) const SHARED_COUNTER: &str =

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::capture::Pace;
-use crate::process::cpu_time::CpuTime;
+use crate::meters::cpu_time::CpuTime;
 use crate::profile::Grain;
 use crate::units::Weight;
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::matcher::{Consumer, Matcher, Occurrence};
 use super::{Analysis, Context, Event, Input, Metric, Mode, Needs, PeriodEnd, SlowSpan, Summary};
 use crate::capture::CaptureReport;
-use crate::diagnostic::Warning;
 use crate::probe::ProbePlan;
 use crate::units::Timestamp;
+use crate::warning::Warning;
 
 pub struct SlowWatch {
     mode: Box<Mode>,

@@ -10,7 +10,7 @@ use super::placements::Placements;
 use super::shortfall::samples_due;
 use super::wait_log::LoggedWait;
 use crate::capture::{CaptureReport, Pace};
-use crate::process::cpu_time::CpuTime;
+use crate::meters::cpu_time::CpuTime;
 use crate::profile::histogram::Histogram;
 use crate::profile::{ContendedLock, Frame, FrameKind, Grain, NodeId, Tally, Timeline, Tree, Unit};
 use crate::stacks::{Marker, Outcome, Quality};

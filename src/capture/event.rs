@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::HandlerId;
-use crate::process::maps::MapEntry;
+use crate::procfs::maps::MapEntry;
 use crate::units::{Address, Task, Timestamp, Weight};
 use crate::unwind::RawStack;
 

@@ -8,8 +8,8 @@ mod order;
 mod outside;
 mod overflows;
 mod overhead;
-pub mod perf;
 pub mod perf_event;
+pub mod plain;
 mod probing;
 pub mod snapshot;
 pub mod tracefs;
@@ -20,24 +20,22 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use self::kernel::Kernel;
+use self::perf_event::clock::Clock;
+use self::perf_event::nmi::Hazard;
+use crate::capture::counter::Counter;
+use crate::machine::{Machine, rights};
+use crate::runtime::threads::ThreadLocal;
+use crate::scope::Scope;
+use crate::sys::walker::WalkerPlan;
+use crate::units::{Address, Bytes, CountingTimes, Hertz, Pid, Timestamp, Weight};
+use crate::warning::Warning;
 pub use event::{Event, EventKind, Hit, Reason, Scheduling, Value, Wait};
 pub use order::TimeOrder;
 pub use outside::registers_if_blocked;
 pub use overflows::Overflows;
 pub use overhead::Overhead;
 pub use probing::{Attachment, HandlerId, Pacing, Point, ProbeSettings, Site};
-
-use self::kernel::Kernel;
-use self::perf_event::clock::Clock;
-use self::perf_event::nmi::Hazard;
-use crate::capture::counter::Counter;
-use crate::diagnostic::Warning;
-use crate::process::Scope;
-use crate::process::machine::Machine;
-use crate::process::rights;
-use crate::runtime::threads::ThreadLocal;
-use crate::sys::walker::WalkerPlan;
-use crate::units::{Address, Bytes, CountingTimes, Hertz, Pid, Timestamp, Weight};
 
 /// Says what is left to do for assisted capture. `allows_bpf` is false after `--no-bpf`.
 pub fn steps_to_bpf(allows_bpf: bool) -> String {
@@ -314,7 +312,7 @@ pub fn open(scope: &Scope, plan: &CapturePlan, warnings: &mut Vec<Warning>) -> R
     if let Some(flag) = needs_bpf {
         bail!("{flag} needs assisted capture\nFor that, {}.", steps_to_bpf(plan.allow_bpf));
     }
-    let source = perf::PerfSource::open(scope, plan, &machine, clock)?;
+    let source = plain::PlainSource::open(scope, plan, &machine, clock)?;
     if !source.report().sees_kernel {
         let unseen = if plan.samples_cpu { "time in the kernel is" } else { "kernel frames are" };
         warnings.push(Warning {

@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::bpf::MAX_STACK_BYTES;
 use crate::arch::{Registers, native};
-use crate::process::machine::page_size;
-use crate::process::maps::{self, MapEntry};
-use crate::process::procfs;
+use crate::machine::page_size;
+use crate::procfs;
+use crate::procfs::maps::{self, MapEntry};
 use crate::text::printable;
 use crate::units::{Address, Bytes, Pid, Task};
 use crate::unwind::{RawStack, StackMemory, UserStack};

@@ -26,7 +26,7 @@ impl Tracefs {
             fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY)
         });
         let mount = mount.ok().with_context(|| {
-            let remedy = crate::process::rights::after_refusal("CAP_SYS_ADMIN");
+            let remedy = crate::machine::rights::after_refusal("CAP_SYS_ADMIN");
             format!("tracepoints need tracefs, which cannot be read or mounted\n{remedy}. The kernel needs CONFIG_EVENT_TRACING.")
         })?;
         Ok(Self { root: own_path(&mount), _mount: Some(mount) })

@@ -18,14 +18,14 @@ use self::args::{Arguments, Job};
 use crate::commands::{
     diagnose, doctor, dump, heap, latency, list, print, record, render, shdict, top, trace,
 };
-use crate::diagnostic::BadUsage;
 use crate::process::as_owner;
 use crate::profile::Pair;
 use crate::report::Console;
 use crate::symbolize::helper;
+use crate::warning::BadUsage;
 
 pub fn main() -> ExitCode {
-    crate::commands::prepare_for_signals();
+    crate::session::signals::prepare_for_signals();
     crate::sys::names::keep_to_built_in_services();
     if std::env::args_os().nth(1).is_some_and(|first| first == helper::ARGUMENT) {
         // A helper ends when the profiler closes its socket, and has nobody to complain to.

@@ -16,10 +16,10 @@ use crate::analysis::spans::SpanOptions;
 use crate::analysis::waits::{WaitOptions, WaitSelection, Waits};
 use crate::capture::Pacing;
 use crate::capture::counter::Counter;
-use crate::diagnostic::bad_usage;
 use crate::probe::spec::Watch;
 use crate::probe::{ProbePlan, StackPart};
 use crate::units::Hertz;
+use crate::warning::bad_usage;
 
 pub fn chosen(RecordFlags { weights, waits, frames, sampling, .. }: &RecordFlags) -> Result<Box<Mode>> {
     let selection = &weights.selection;

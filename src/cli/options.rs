@@ -12,20 +12,25 @@ use super::args::{
 };
 use super::modes;
 use crate::analysis::slow_watch::SlowWatch;
-use crate::commands::{FlightOptions, Presenter, SessionOptions, Trigger, diagnose, record, render, top};
-use crate::diagnostic::bad_usage;
+use crate::commands::{diagnose, record, render, top};
 use crate::format::Style;
 use crate::format::read::ReadOptions;
+use crate::periods::flight::FlightOptions;
+use crate::periods::trigger::Trigger;
+use crate::presenter::Presenter;
 use crate::probe::ProbePlan;
-use crate::process::{Selection, TaskNaming};
+use crate::process::TaskNaming;
 use crate::profile::View;
 use crate::recorder::RecordOptions;
 use crate::report::Console;
+use crate::scope::Selection;
+use crate::session::SessionOptions;
 use crate::sink::OutputOptions;
 use crate::sink::push::{Client, Credentials, LONGEST_PERIOD, Labels, PushOptions, Pyroscope, Scheme};
 use crate::stacks::{Level, StackOptions};
 use crate::symbolize::NameOptions;
 use crate::units::Hertz;
+use crate::warning::bad_usage;
 
 impl TargetFlags {
     fn session(

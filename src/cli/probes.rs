@@ -6,12 +6,12 @@ use super::args::{EventSelection, LatencyFlags, TraceFlags};
 use crate::analysis::spans::SpanOptions;
 use crate::capture::counter::Counter;
 use crate::commands::{latency, trace};
-use crate::diagnostic::bad_usage;
 use crate::probe::field::{ColumnId, Common, Field};
 use crate::probe::filter::Filter;
 use crate::probe::spec::{Probe, Watch};
 use crate::probe::{ProbePlan, StackPart};
 use crate::report::totals::Totals;
+use crate::warning::bad_usage;
 
 /// `plan` already has the fields that are to be shown.
 pub fn events(mut watches: Vec<Watch>, selection: &EventSelection, mut plan: ProbePlan) -> Result<ProbePlan> {

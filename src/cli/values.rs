@@ -9,9 +9,9 @@ use regex::Regex;
 
 use crate::analysis::io::IoKind;
 use crate::capture::Reason;
-use crate::capture::perf::MAX_STACK_SIZE;
-use crate::commands::Trigger;
+use crate::capture::plain::MAX_STACK_SIZE;
 use crate::format::{Format, NarrowestBox};
+use crate::periods::trigger::Trigger;
 use crate::probe::spec::Watch;
 use crate::profile::MemoryLimit;
 use crate::stacks::Level;

@@ -9,10 +9,12 @@ use syscalls::Sysno;
 use super::print;
 use crate::capture::{self, Backend, CapturePlan, HandlerId, ProbeSettings, Site, WaitTiming};
 use crate::elf::Binary;
+use crate::machine::{Machine, rights};
 use crate::probe::{Action, Handler, Role, has_kprobes, system_call};
-use crate::process::machine::Machine;
-use crate::process::{Binaries, Contents, Owner, ProcessSet, Scope, Selection, Target, maps, rights};
+use crate::process::{Binaries, Contents, Owner};
+use crate::procfs::maps;
 use crate::report::doctor::{self, Finding};
+use crate::scope::{ProcessSet, Scope, Selection, Target};
 use crate::stacks::Processes;
 use crate::units::{Hertz, Pid, Task};
 

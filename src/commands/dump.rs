@@ -5,20 +5,21 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::source::ensure_is_there;
-use super::{Presenter, Source, print_with};
+use super::print_with;
 use crate::arch::Processor;
 use crate::capture::snapshot::ThreadReader;
-use crate::diagnostic::Warning;
+use crate::inferior::Inferior;
 use crate::inspect::dump::{Contents, Dump};
 use crate::inspect::file_locks::FileLocks;
-use crate::process::Inferior;
+use crate::presenter::Presenter;
 use crate::report;
 use crate::runtime::go::Goroutines;
 use crate::runtime::{Loaded, SuspendedTask, TaskList, Tasks};
+use crate::session::inspection::{Source, ensure_is_there};
 use crate::sink::{Output, OutputOptions};
 use crate::stacks::StackOptions;
 use crate::symbolize::{NameOptions, NamePlan};
+use crate::warning::Warning;
 
 pub struct Options {
     pub source: Source,

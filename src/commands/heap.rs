@@ -4,11 +4,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use super::{Presenter, Source};
-use crate::process::priority::yield_to_target;
+use crate::machine::priority::yield_to_target;
+use crate::presenter::Presenter;
 use crate::profile::{Profile, Unit};
 use crate::report;
 use crate::runtime::Loaded;
+use crate::session::inspection::Source;
 use crate::sink::{Output, OutputOptions};
 
 pub struct Options {

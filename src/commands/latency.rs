@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::print;
-use super::session::{Session, SessionOptions};
 use crate::analysis::spans::{SpanOptions, Spans};
 use crate::probe::field::ColumnId;
 use crate::report::cost::Cost;
 use crate::report::{Console, slow_spans};
+use crate::session::{Session, SessionOptions};
 
 pub struct Options {
     pub session: SessionOptions,

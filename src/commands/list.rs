@@ -9,12 +9,12 @@ use super::doctor::mapped_files;
 use super::print;
 use crate::capture::counter::Counter;
 use crate::capture::perf_event::clock::Clock;
+use crate::machine::Machine;
 use crate::probe::catalogue::{self, Entry, Pattern};
 use crate::probe::linked;
 use crate::probe::spec::Probe;
-use crate::process::machine::Machine;
-use crate::process::{Selection, Target};
 use crate::report::Console;
+use crate::scope::{Selection, Target};
 use crate::text::printable;
 use crate::units::{Hertz, Pid};
 

@@ -3,37 +3,20 @@
 pub mod diagnose;
 pub mod doctor;
 pub mod dump;
-mod flight;
 pub mod heap;
 pub mod latency;
 pub mod list;
-mod presenter;
 pub mod print;
-mod push;
 pub mod record;
 pub mod render;
-mod rotation;
-mod session;
 pub mod shdict;
-mod shutdown;
-mod signals;
-mod source;
 pub mod top;
 pub mod trace;
-mod trigger;
-mod window;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-
-pub use self::flight::FlightOptions;
-pub use self::presenter::Presenter;
-pub use self::session::SessionOptions;
-pub use self::signals::prepare_for_signals;
-pub use self::source::{Origin, Source};
-pub use self::trigger::Trigger;
 
 pub fn print(text: &[u8]) -> Result<ExitCode> {
     print_with(|out| out.write_all(text))

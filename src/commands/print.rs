@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::source::ensure_is_there;
-use super::{Source, print};
+use super::print;
 use crate::format::json::json_line;
 use crate::inspect::values::{Reader, Request};
 use crate::report::{Console, values};
+use crate::session::inspection::{Source, ensure_is_there};
 use crate::text::printable;
 
 pub struct Options {

@@ -7,22 +7,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::flight::{Destination, Flight, FlightOptions};
-use super::presenter::{Presenter, check_something_is_left};
-use super::push::Push;
-use super::rotation::{Rotation, Schedule};
-use super::session::{Session, SessionOptions};
 use crate::analysis::Mode;
-use crate::diagnostic::bad_usage;
 use crate::format::{Document, Format};
-use crate::process::Selection;
+use crate::periods::flight::{Destination, Flight, FlightOptions};
+use crate::periods::push::Push;
+use crate::periods::rotation::{Rotation, Schedule};
+use crate::presenter::{Presenter, check_something_is_left};
 use crate::profile::About;
 use crate::profile::histogram::Histogram;
 use crate::report::cost::Cost;
 use crate::report::{histogram, summary};
+use crate::scope::Selection;
+use crate::session::{Session, SessionOptions};
 use crate::sink::push::PushOptions;
 use crate::sink::{GraphRecording, Output, OutputOptions};
 use crate::units::{Hertz, Weight};
+use crate::warning::bad_usage;
 
 pub struct Options {
     pub session: SessionOptions,

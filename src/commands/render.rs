@@ -10,12 +10,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::presenter::{Presenter, check_something_is_left};
 use crate::analysis::heap::IN_USE;
 use crate::demangle::java::stable_name;
-use crate::diagnostic::bad_usage;
 use crate::format::read::{self, ReadOptions, Sink};
 use crate::format::{Document, Format};
+use crate::presenter::{Presenter, check_something_is_left};
 use crate::profile::{
     Comparison, Frame, FrameKind, Pair, Profile, Tree, Unit, only_scripts, with_roots_as_tasks,
     without_scripts,
@@ -25,6 +24,7 @@ use crate::sink::{Output, OutputOptions};
 use crate::stacks::Level;
 use crate::text::{percent, printable_path, shortened};
 use crate::units::Weight;
+use crate::warning::bad_usage;
 
 const STANDARD_INPUT: &str = "-";
 const NO_WEIGHT: &str = "all the weights are zero\nCheck that the tool which wrote them recorded something.";

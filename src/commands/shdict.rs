@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::source::ensure_is_there;
-use super::{Source, print};
+use super::print;
 use crate::format::json::{Lazy, json_line, write_json_line};
 use crate::nearest::Nearest;
 use crate::report::{Console, shdict as report};
 use crate::runtime::nginx::{Dictionary, Listing};
+use crate::session::inspection::{Source, ensure_is_there};
 use crate::text::{escaped_bytes, printable};
 
 pub struct Options {

@@ -10,10 +10,10 @@ use super::file_locks::FileLocks;
 use super::waits::{Owner, Wait, Waits};
 use crate::analysis::waits::idle::Purposes;
 use crate::capture::snapshot::{RunState, ThreadSnapshot, is_still_blocked};
-use crate::diagnostic::Warning;
 use crate::elf::core::Signal;
+use crate::inferior::Inferior;
 use crate::process::jit::Jits;
-use crate::process::{Inferior, Runtimes, Snapshot, TaskName};
+use crate::process::{Runtimes, Snapshot, TaskName};
 use crate::profile::{Frame, FrameKind, NodeId, Tree};
 use crate::runtime::holders::OsThread;
 use crate::runtime::unread::Unread;
@@ -22,6 +22,7 @@ use crate::stacks::{Level, NameGap, PendingStack, Quality, StackOptions, StackPo
 use crate::symbolize::{NamePlan, NamePool};
 use crate::units::{Task, Tid, Timestamp, Weight};
 use crate::unwind::RawStack;
+use crate::warning::Warning;
 
 /// What has to be read while the process is as it was. Naming can wait.
 pub struct Contents {

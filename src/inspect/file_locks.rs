@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::waits::Owner;
 use crate::capture::snapshot::{Call, ThreadSnapshot};
-use crate::process::procfs::{self, Stat};
+use crate::procfs::{self, Stat};
 use crate::units::{Inode, Pid};
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use super::dump::{Dump, Thread};
 use super::waits::{Owner, Wait};
 use crate::analysis::own_code::OwnCode;
-use crate::process::procfs::{Stat, Status};
+use crate::procfs::{Stat, Status};
 use crate::units::{Pid, Tid};
 
 /// `waiters` have been in their present waits for locks throughout a recording.

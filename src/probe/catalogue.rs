@@ -54,7 +54,7 @@ pub fn tracepoints(pattern: &Pattern) -> (Vec<Entry>, Option<anyhow::Error>) {
 }
 
 pub fn kernel_functions(pattern: &Pattern) -> Vec<Entry> {
-    let names = crate::process::machine::kernel_functions()
+    let names = crate::machine::kernel_functions()
         .filter(|_| kernel::has_kprobes())
         .map(|name| format!("kprobe:{name}"));
     let types = KernelTypes::open();

@@ -15,8 +15,8 @@ use super::tracefs::{Declaration, layout_of};
 use crate::arch::{Convention, native};
 use crate::capture::Point;
 use crate::capture::tracefs::Tracefs;
+use crate::machine::kernel_functions;
 use crate::nearest::Nearest;
-use crate::process::machine::kernel_functions;
 use crate::types::KernelTypes;
 
 pub const MAX_MATCHES: usize = 1000;

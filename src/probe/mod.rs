@@ -24,16 +24,16 @@ mod user;
 use std::sync::Arc;
 
 use anyhow::Result;
-pub use handler::{Action, Fetch, Handler, Role, StackPart, Start, Step, Test, TextSource};
-pub use kernel::{has_kprobes, system_call, tracepoint};
-pub use resolver::Resolver;
-pub use user::{Function, UserFile};
 
 use self::field::{ColumnId, Columns, Common};
 use self::filter::Filter;
 use self::spec::{Probe, Watch};
 use crate::capture::{Pacing, Point, ProbeSettings};
-use crate::diagnostic::Warning;
+use crate::warning::Warning;
+pub use handler::{Action, Fetch, Handler, Role, StackPart, Start, Step, Test, TextSource};
+pub use kernel::{has_kprobes, system_call, tracepoint};
+pub use resolver::Resolver;
+pub use user::{Function, UserFile};
 
 pub type Planned = Vec<(Point, Handler)>;
 

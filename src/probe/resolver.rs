@@ -19,9 +19,9 @@ use super::{Action, Fetch, Handler, Planned, ProbePlan, Role, StackPart};
 use crate::arch::Convention;
 use crate::capture::counter::Counter;
 use crate::capture::{HandlerId, Pacing, Point, Site};
-use crate::diagnostic::Warning;
 use crate::elf::Binary;
 use crate::nearest::Nearest;
+use crate::warning::Warning;
 
 #[derive(Default)]
 pub struct Resolver {

@@ -7,10 +7,10 @@ use super::kernel::Kernel;
 use super::layout::Layout;
 use super::user::{Function, UserFile};
 use crate::capture::Point;
-use crate::diagnostic::Warning;
 use crate::elf::debuginfod::Downloads;
 use crate::text::printable_path;
 use crate::types::{KernelTypes, where_to_get};
+use crate::warning::Warning;
 
 #[derive(Default)]
 pub struct TypeNeeds {

@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::geteuid;
 
-use super::procfs::Status;
 use crate::elf::headers::MAX_PART_BYTES;
 use crate::elf::{memory_file, open_regular, own_path};
+use crate::procfs::Status;
 use crate::units::Tid;
 
 /// The first argument of that child.

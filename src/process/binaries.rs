@@ -10,9 +10,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use rustix::fs::{AtFlags, StatxFlags};
 
-use super::maps::MapEntry;
-use super::{Contents, as_owner, image, procfs};
+use super::{Contents, as_owner, image};
 use crate::elf::{Binary, Copied, Root, open_regular};
+use crate::procfs;
+use crate::procfs::maps::MapEntry;
 use crate::units::{BinaryId, FileKey, Inode, Task, Tid};
 
 pub struct Binaries {
@@ -161,7 +162,7 @@ fn starts_as_elf(binary: &Binary) -> bool {
         && magic == object::elf::ELFMAG
 }
 
-pub(super) fn without_deleted_mark(path: &Path) -> &Path {
+pub fn without_deleted_mark(path: &Path) -> &Path {
     let bytes = path.as_os_str().as_bytes();
     Path::new(std::ffi::OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
 }

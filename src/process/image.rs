@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use object::elf::{DT_GNU_HASH, DT_HASH, DT_STRTAB, DT_SYMTAB, ELFMAG, PT_DYNAMIC, PT_LOAD};
 
-use super::maps::{self, MapEntry};
-use super::procfs;
 use crate::elf::headers::MAX_PART_BYTES;
 use crate::elf::{Elf, memory_file};
+use crate::procfs;
+use crate::procfs::maps::{self, MapEntry};
 use crate::units::{Address, FileOffset, Pid};
 
 /// Every 64-bit process has the same one, so ours will do.

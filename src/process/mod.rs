@@ -1,46 +1,20 @@
-//! Processes and their mappings: finding them, launching them, and following them over time.
+//! The target's processes over time: their names, their mappings, and the code that they generate.
 
-mod access;
-pub mod account;
 pub mod as_owner;
 mod binaries;
-pub mod core;
-pub mod cpu_time;
 mod heaviest;
 mod image;
-mod inferior;
 pub mod jit;
-pub mod launch;
-pub mod load;
-pub mod machine;
-pub mod maps;
-mod memory;
 mod moved_code;
-mod own_use;
-mod page_cache;
 mod placement;
-pub mod priority;
-pub mod procfs;
-pub mod rights;
-mod scope;
-mod select;
-pub mod service;
-pub mod sockets;
 mod space;
 mod state;
 mod table;
 mod title;
-pub mod vitals;
 
-pub use binaries::{Binaries, Owner};
-pub use heaviest::Heaviest;
-pub use inferior::Inferior;
-pub use memory::{LiveMemory, ProcessMemory};
-pub use own_use::OwnUse;
-pub use page_cache::{PAGE_BYTES, PageCache};
-pub use placement::Placement;
-pub use scope::{ProcessSet, Scope};
-pub use select::{Selection, Target};
-pub use space::{AddressSpace, Contents};
-pub use state::{Runtimes, TaskName, TaskNaming};
-pub use table::{PeriodOfProcesses, ProcessTable, Snapshot};
+pub use self::binaries::{Binaries, Owner, without_deleted_mark};
+pub use self::heaviest::Heaviest;
+pub use self::placement::Placement;
+pub use self::space::{AddressSpace, Contents};
+pub use self::state::{Process, Runtimes, TaskName, TaskNaming};
+pub use self::table::{PeriodOfProcesses, ProcessTable, Snapshot};

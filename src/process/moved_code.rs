@@ -3,10 +3,11 @@
 
 use object::elf::PT_LOAD;
 
-use super::machine::page_size;
-use super::maps::MapEntry;
-use super::{Binaries, Contents, LiveMemory, Owner, ProcessMemory};
+use super::{Binaries, Contents, Owner};
 use crate::elf::Binary;
+use crate::machine::page_size;
+use crate::memory::{LiveMemory, ProcessMemory};
+use crate::procfs::maps::MapEntry;
 use crate::units::{Address, Bytes, FileOffset, Inode, LinkAddress, LoadBias};
 
 /// Segments that are aligned for huge pages lie this far apart at most.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::Arc;
 
-use super::procfs::{self, Stat};
+use crate::procfs::{self, Stat};
 use crate::text::printable;
 use crate::units::Pid;
 

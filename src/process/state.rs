@@ -5,11 +5,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::jit::{JitId, JitRuntime};
-use super::maps::{self, MapEntry};
 use super::placement::{Membership, Placement};
 use super::title::Title;
-use super::{AddressSpace, Binaries, Contents, Owner, moved_code, procfs};
+use super::{AddressSpace, Binaries, Contents, Owner, moved_code};
 use crate::elf::{Binary, Root};
+use crate::procfs;
+use crate::procfs::maps::{self, MapEntry};
 use crate::units::{Pid, Task, Tid, Weight};
 
 /// What is known of the language runtimes in a process. `runtime/` has the one implementation.

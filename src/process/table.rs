@@ -8,10 +8,11 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jit::{FramePointerFlag, Jit, JitId, JitLogs, JitSymbols, Jits};
-use super::maps::MapEntry;
 use super::state::{Process, Thread};
-use super::{AddressSpace, Binaries, Contents, Heaviest, Runtimes, Scope, TaskName, TaskNaming};
+use super::{AddressSpace, Binaries, Contents, Heaviest, Runtimes, TaskName, TaskNaming};
 use crate::elf::Binary;
+use crate::procfs::maps::MapEntry;
+use crate::scope::Scope;
 use crate::units::{Pid, Task, Timestamp, Weight};
 
 /// A thread is still sampled for a while after it is said to have exited, as it frees its memory.
@@ -228,7 +229,7 @@ impl<R: Runtimes> ProcessTable<R> {
 
     /// Tells whether `text` is in its command line or its environment, as far as those can be read.
     pub fn was_started_with(&self, pid: Pid, text: &str) -> bool {
-        super::procfs::was_started_with(pid, text) == Some(true)
+        crate::procfs::was_started_with(pid, text) == Some(true)
     }
 
     pub fn is_alive(&self, pid: Pid) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::procfs;
+use crate::procfs;
 use crate::text::shortened;
 use crate::units::Tid;
 

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use crate::analysis::Stretch;
 use crate::capture::{CaptureReport, Source};
-use crate::diagnostic::Warning;
-use crate::process::Scope;
-use crate::process::cpu_time::{CpuMeter, CpuTime};
-use crate::process::machine::Machine;
+use crate::machine::Machine;
+use crate::meters::cpu_time::{CpuMeter, CpuTime};
+use crate::scope::Scope;
 use crate::stacks::Processes;
 use crate::units::{Hertz, Timestamp};
+use crate::warning::Warning;
 
 pub struct Meter {
     cpu: CpuMeter,

@@ -17,11 +17,12 @@ pub use self::period::Period;
 use self::pipeline::Pipeline;
 use crate::analysis::{Analysis, Needs, PeriodEnd, SlowSpan};
 use crate::capture::{self, CapturePlan, Source, TimeOrder};
-use crate::diagnostic::Warning;
-use crate::process::{Scope, TaskNaming};
+use crate::process::TaskNaming;
+use crate::scope::Scope;
 use crate::stacks::StackOptions;
 use crate::symbolize::NamePlan;
 use crate::units::{Bytes, Hertz, Pid, Timestamp, Weight};
+use crate::warning::Warning;
 
 /// How to record, whatever the mode.
 #[derive(Clone)]

@@ -6,13 +6,13 @@ use std::time::SystemTime;
 use super::meter::Readings;
 use crate::analysis::{Findings, Measurement, Metric, Needs};
 use crate::capture::Source;
-use crate::diagnostic::Warning;
+use crate::machine::is_short_of_files;
 use crate::process::PeriodOfProcesses;
-use crate::process::machine::is_short_of_files;
 use crate::profile::{Unit, only_scripts};
 use crate::report::cost;
 use crate::sink::{Aggregate, Recording};
 use crate::stacks::{Handover, Level, StackPool, UnnamedStacks};
+use crate::warning::Warning;
 
 /// What the pipeline made of one period, but for its stacks.
 pub struct Gathered<F> {

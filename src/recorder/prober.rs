@@ -12,16 +12,18 @@ use crate::analysis::Change;
 use crate::arch::{follows_call, is_safe_to_probe};
 use crate::capture::kernel::Kernel;
 use crate::capture::{Hit, Point, Site, Source, Value};
-use crate::diagnostic::Warning;
 use crate::elf::Binary;
 use crate::probe::Resolver;
 use crate::probe::linked::{self, Linked};
 use crate::probe::spec::Probe;
-use crate::process::{AddressSpace, Scope, maps, procfs};
+use crate::process::AddressSpace;
+use crate::procfs::{self, maps};
+use crate::scope::Scope;
 use crate::stacks::Processes;
 use crate::text::{counted, printable};
 use crate::units::{Address, BinaryId, FileKey, FileOffset, Pid, Task};
 use crate::unwind::{Code, CodeFile, CodeMap};
+use crate::warning::Warning;
 
 #[derive(Default)]
 pub struct Prober {

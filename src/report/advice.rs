@@ -5,18 +5,17 @@ use rustc_hash::FxHashSet;
 use super::leaves::Leaves;
 use crate::analysis::Advice;
 use crate::capture::bpf::MAX_STACK_BYTES;
-use crate::capture::perf::MAX_STACK_SIZE;
+use crate::capture::plain::MAX_STACK_SIZE;
 use crate::capture::{Backend, to_use_bpf};
-use crate::diagnostic::with_remedy;
 use crate::elf::debuginfod;
-use crate::process::machine::{MORE_FILES, Machine};
-use crate::process::rights;
+use crate::machine::{MORE_FILES, Machine, rights};
 use crate::runtime::Gap;
 use crate::sink::GraphRecording;
 use crate::stacks::NameGap;
 use crate::text::percent;
 use crate::units::Weight;
 use crate::unwind::Failure;
+use crate::warning::with_remedy;
 
 /// Missing weight and missing callers mislead, where a missing name only hides.
 const NAMES_MATTER: f64 = 0.1;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::elf::debuginfod::Downloads;
-use crate::process::machine::MORE_FILES;
+use crate::machine::MORE_FILES;
 use crate::symbolize::Progress;
 
 #[derive(Clone)]

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use crate::analysis::Measurement;
 use crate::capture::Overhead;
-use crate::diagnostic::Warning;
-use crate::process::OwnUse;
-use crate::process::machine::Machine;
+use crate::machine::{Machine, OwnUse};
 use crate::text::{counted, duration, percent};
+use crate::warning::Warning;
 
 #[derive(Default)]
 pub struct Cost {

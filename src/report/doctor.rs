@@ -13,12 +13,10 @@ use crate::capture::perf_event::nmi::Hazard;
 use crate::elf::debug_file::DebugSearch;
 use crate::elf::go::GoTable;
 use crate::elf::{Binary, read_eh_frame};
-use crate::process::machine::Machine;
-use crate::process::rights;
+use crate::machine::{Machine, rights};
 use crate::runtime::{Interpreters, Moment, unread};
 use crate::text::{printable, printable_path};
-use crate::units::Timestamp;
-use crate::units::{Bytes, Hertz};
+use crate::units::{Bytes, Hertz, Timestamp};
 
 /// One row of the report.
 pub struct Finding {

@@ -8,19 +8,20 @@ use serde_json::{Value, json};
 
 use super::advice::to_find_symbols;
 use crate::capture::snapshot::RunState;
-use crate::diagnostic::Warning;
 use crate::elf::core::Signal;
 use crate::format::json::{Lazy, write_json_line};
 use crate::format::text::label;
+use crate::inferior::Inferior;
 use crate::inspect::dump::{Dump, Role, Thread};
 use crate::inspect::waits::{Owner, Wait};
-use crate::process::{Inferior, rights};
+use crate::machine::rights;
 use crate::profile::{Frame, FrameKind, NodeId, Profile, Tree, Unit};
 use crate::runtime::Gap;
 use crate::stacks::NameGap;
 use crate::text::{counted, percent};
 use crate::units::{Pid, Tid, Weight};
 use crate::unwind::Failure;
+use crate::warning::Warning;
 
 fn state_name(state: RunState) -> &'static str {
     match state {

@@ -11,7 +11,7 @@ use crate::capture::{Backend, to_use_bpf};
 use crate::diagnosis::activity::Cause;
 use crate::diagnosis::evidence::{Program, total};
 use crate::diagnosis::{Finding, Look, doubts};
-use crate::process::rights;
+use crate::machine::rights;
 use crate::profile::Conclusion;
 use crate::runtime::Activity;
 use crate::sink::GraphRecording;

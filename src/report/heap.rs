@@ -1,9 +1,9 @@
 //! What is said of a script's heap.
 
-use crate::diagnostic::Warning;
 use crate::runtime::heap::Heap;
 use crate::text::{bytes, counted, percent};
 use crate::units::{Bytes, Weight};
+use crate::warning::Warning;
 
 pub fn summary(heap: &Heap) -> String {
     let total = heap.paths.total();

@@ -3,7 +3,7 @@
 use super::summary::Tone;
 use crate::analysis::Advice;
 use crate::capture::{Backend, steps_to_bpf};
-use crate::process::rights;
+use crate::machine::rights;
 use crate::profile::Unit;
 use crate::runtime::{Activity, Gap, Language, LanguageId};
 use crate::sink::GraphRecording;

@@ -1,8 +1,8 @@
 //! What a look at the suspended tasks has left out.
 
-use crate::diagnostic::Warning;
 use crate::runtime::{TaskList, Tasks};
 use crate::text::counted;
+use crate::warning::Warning;
 
 const WHAT_IS_READ: &str = "only goroutines, LuaJIT's coroutines, asyncio's tasks and greenlets can be read";
 

@@ -8,12 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::leaves::Leaves;
 use super::summary::{self, Tone};
 use crate::analysis::Metric;
-use crate::diagnostic::Warning;
 use crate::profile::{Frame, FrameKind, Profile, Tree};
 use crate::sink::GraphRecording;
 use crate::stacks::{Marker, NameGap};
 use crate::text::{duration, shortened};
 use crate::units::Weight;
+use crate::warning::Warning;
 
 /// What has to be said of a period that its stacks do not show.
 pub struct PeriodFacts {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::cache::{Cache, CodeKey};
 use super::{Freed, Names, ScriptSample};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::profile::{Frame, FrameKind, LabelId, Mark};
 use crate::sys::walker::ScriptEntry;
 use crate::text::printable;

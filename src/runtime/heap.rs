@@ -7,7 +7,8 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use crate::process::{Inferior, PAGE_BYTES, ProcessMemory};
+use crate::inferior::Inferior;
+use crate::memory::{PAGE_BYTES, ProcessMemory};
 use crate::profile::{Frame, FrameKind, NodeId, Tree};
 use crate::text::{printable, shortened};
 use crate::units::{Bytes, Weight};

@@ -6,8 +6,10 @@ use super::vocabulary::Arena;
 use super::{LanguageId, Loader, Request, Runtime, RuntimeLock, jit};
 use crate::arch::Processor;
 use crate::elf::Binary;
+use crate::inferior::Inferior;
+use crate::memory::{LiveMemory, ProcessMemory};
 use crate::process::jit::JitRuntime;
-use crate::process::{AddressSpace, Inferior, LiveMemory, ProcessMemory, Runtimes};
+use crate::process::{AddressSpace, Runtimes};
 use crate::sys::walker::WalkerPlan;
 use crate::units::{Address, Pid, Task};
 

@@ -3,7 +3,7 @@
 use crate::demangle::java;
 use crate::elf::{Binary, SymbolTable};
 use crate::process::jit::{FramePointerFlag, FramePointers, JitRuntime};
-use crate::process::procfs::was_started_with;
+use crate::procfs::was_started_with;
 use crate::units::Pid;
 
 const UNREAD: JitRuntime = JitRuntime {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::arch::MachineCode;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::units::{Address, LinkAddress};
 
 /// All the code of a process, read whenever it is asked for.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::units::{Address, Bytes, Timestamp};
 
 /// A process's memory, for a sample that was taken at `time`.

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::live_code::Live;
 use crate::arch;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::units::{Address, LinkAddress};
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::loops::function_at;
 use crate::arch::{self, ThreadLocalAccess};
 use crate::elf::{Binary, Elf};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::units::{Address, LinkAddress, LoadBias};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

@@ -12,10 +12,10 @@ use rustix::fs::Access;
 
 use super::rescue;
 use super::temporary::{self, Contents, save_in};
-use crate::diagnostic::bad_usage;
 use crate::format::{self, Document, Format, Style};
 use crate::text::printable_path;
 use crate::units::Bytes;
+use crate::warning::bad_usage;
 
 const ANY_SIZE: Bytes = Bytes(u64::MAX);
 

@@ -3,10 +3,10 @@
 use std::time::SystemTime;
 
 use crate::analysis::{Graph, Measurement, Metric, Needs, PlacedStacks, Summary};
-use crate::diagnostic::Warning;
 use crate::process::PeriodOfProcesses;
 use crate::stacks::{Level, NamedStacks};
 use crate::units::Timestamp;
+use crate::warning::Warning;
 
 pub type GraphRecording = Recording<Box<dyn Summary>>;
 

@@ -10,7 +10,6 @@ use super::worker::Unwound;
 use super::{Marker, RawFrame, StackId, StackPlace};
 use crate::arch::native::INTERRUPT_ENTRIES;
 use crate::demangle::inline_chain;
-use crate::diagnostic::Warning;
 use crate::elf::{Binary, Copied, Elf};
 use crate::process::jit::{Jit, JitId};
 use crate::profile::{
@@ -22,6 +21,7 @@ use crate::runtime::vocabulary;
 use crate::symbolize::{KernelSymbols, NamePool, Names, Place};
 use crate::text::{counted, printable_path};
 use crate::units::{Address, BinaryId, Pid, Timestamp, Weight};
+use crate::warning::Warning;
 
 /// What the workers made of one period.
 pub struct UnnamedStacks {

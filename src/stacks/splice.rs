@@ -110,7 +110,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::process::LiveMemory;
+    use crate::memory::LiveMemory;
     use crate::runtime::Runtime;
     use crate::sys::walker::WalkerLayout;
     use crate::units::Pid;

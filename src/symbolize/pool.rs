@@ -13,7 +13,7 @@ use super::definitions::Doubts;
 use super::protocol::{Detail, Place};
 use super::supervisor::{NamePlan, Supervisor};
 use crate::elf::Binary;
-use crate::process::priority::yield_to_target;
+use crate::machine::priority::yield_to_target;
 use crate::units::{BinaryId, FileOffset};
 
 pub struct NamePool {

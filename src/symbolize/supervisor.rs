@@ -15,9 +15,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::helper;
 use super::protocol::{self, Detail, Introduction, NameOptions, Place, Reply, Request};
-use crate::elf::Binary;
-use crate::elf::memory_file;
-use crate::process::OwnUse;
+use crate::elf::{Binary, memory_file};
+use crate::machine::OwnUse;
 use crate::text::printable_path;
 use crate::units::{BinaryId, FileOffset, Pid};
 

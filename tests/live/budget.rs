@@ -1,6 +1,6 @@
 //! That holding deep stacks and many processes to a budget leaves the picture true. The benchmarks measure the loss.
 
-use flame_profile::process::machine::Machine;
+use flame_profile::machine::Machine;
 
 use crate::support::runtimes::descents;
 use crate::support::{Capture, Finished, Lab, Running, Stacks, assert_within, require_installed, run};

@@ -6,8 +6,8 @@ use crate::support::{Capture, Finished, Lab, Running, assert_within, require, ru
 use flame_profile::capture::bpf::BpfSource;
 use flame_profile::capture::perf_event::clock::Clock;
 use flame_profile::capture::{CapturePlan, EventKind, Source};
-use flame_profile::process::machine::Machine;
-use flame_profile::process::{Selection, Target};
+use flame_profile::machine::Machine;
+use flame_profile::scope::{Selection, Target};
 use flame_profile::units::{Hertz, Pid};
 use rustix::process::Signal;
 

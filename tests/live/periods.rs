@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::support::{Lab, Running, Stacks, assert_within, has, is_root, require, run};
-use flame_profile::process::procfs::Status;
+use flame_profile::procfs::Status;
 use flame_profile::units::Tid;
 use rustix::process::Signal;
 

@@ -43,7 +43,7 @@ fn threads_born_while_we_attach_count_once() {
 fn three_thousand_threads_work_under_a_low_limit_on_files() {
     let lab = Lab::new();
     lab.build("threads");
-    let needed = 3100 * flame_profile::process::machine::Machine::this().online_cpus().len() as u64;
+    let needed = 3100 * flame_profile::machine::Machine::this().online_cpus().len() as u64;
     let hard_limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
     for capture in lab.captures() {
         if capture == Capture::Bpf

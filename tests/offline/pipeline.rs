@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use flame_profile::capture::{Event, EventKind};
-use flame_profile::process::{LiveMemory, Scope};
+use flame_profile::memory::LiveMemory;
 use flame_profile::runtime::{Activity, Calls, Gap, Interpreters, LanguageId, Names, Runtime, ScriptSample};
+use flame_profile::scope::Scope;
 use flame_profile::stacks::{PendingStack, Processes, StackPool};
 use flame_profile::symbolize::NamePool;
 use flame_profile::sys::walker::WalkerLayout;

@@ -4,7 +4,7 @@ use flame_profile::arch::{Registers, x86_64};
 use flame_profile::capture::bpf::wire::Decoder;
 use flame_profile::capture::perf_event::decode::{self, EventId, Record};
 use flame_profile::capture::{Event, EventKind, Reason, Scheduling};
-use flame_profile::process::maps::MapEntry;
+use flame_profile::procfs::maps::MapEntry;
 use flame_profile::units::{Address, FileKey, FileOffset, Pid, Task, Tid, Timestamp, Weight};
 use flame_profile::unwind::{RawStack, StackMemory, UserStack};
 use proptest::collection::vec;

@@ -7,12 +7,14 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use flame_profile::arch::Registers;
-use flame_profile::process::{LiveMemory, ProcessMemory, Scope, maps};
+use flame_profile::memory::{LiveMemory, ProcessMemory};
+use flame_profile::procfs::maps;
 use flame_profile::runtime::lua::{Interpreter, LuaJit};
 use flame_profile::runtime::python::{CPython, Layout, PYTHON_3_11};
 use flame_profile::runtime::v8::{self, V8};
 use flame_profile::runtime::{Interpreters, LanguageId, Runtime};
 use flame_profile::runtime::{perl::Perl, php::Php, ruby::Ruby};
+use flame_profile::scope::Scope;
 use flame_profile::stacks::{Processes, RawFrame, Splicer};
 use flame_profile::sys::walker::WalkerLayout;
 use flame_profile::units::{Address, Pid, Timestamp};

@@ -9,12 +9,12 @@ use super::unseen::FilesWithHeaps;
 use super::unwatched::Unwatched;
 use crate::arch::Convention;
 use crate::capture::{Point, ProbeSettings};
-use crate::diagnostic::Warning;
 use crate::probe::spec::Probe;
 use crate::probe::{
     Action, Fetch, FindFunctions, Function, Handler, Planned, ProbeSet, Role, StackPart, Test, UserFile,
     system_call,
 };
+use crate::warning::Warning;
 
 /// Its values are a size, a count, a block that it replaces, where its result goes, and a pool.
 pub const ALLOCATE: Role = Role::BuiltIn(0);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::process::machine::page_size;
+use crate::machine::page_size;
 use crate::units::{Address, Bytes, Weight};
 
 /// One process's blocks and mappings. `Owner` stands for a stack.

@@ -21,12 +21,12 @@ use self::summary::{HeapSummary, Losses};
 use self::unseen::UnseenHeaps;
 use super::{Analysis, Change, Context, Event, Input, Metric, Needs, Origin, PeriodEnd, State, Summary};
 use crate::capture::{CaptureReport, Hit, Pacing, Value};
-use crate::diagnostic::Warning;
 use crate::probe::{ProbePlan, Role};
 use crate::profile::Unit;
 use crate::runtime::Request;
 use crate::stacks::{PendingStack, Top};
 use crate::units::{Address, Bytes, Task, Timestamp, Weight};
+use crate::warning::Warning;
 
 const MAX_POOLS: usize = 1 << 16;
 /// No process has room for this much, and an allocator may refuse it without asking the kernel.

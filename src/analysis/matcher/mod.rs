@@ -15,7 +15,6 @@ use self::pairing::{Pairing, Side};
 use self::shared_loop::{QueueId, SharedLoops};
 use super::{Change, Context, Event, Input, PeriodEnd};
 use crate::capture::{Hit, Value};
-use crate::diagnostic::Warning;
 use crate::probe::row::{Cell, Row};
 use crate::probe::{Fetch, Handler, ProbePlan, Role, StackPart};
 use crate::process::AddressSpace;
@@ -24,6 +23,7 @@ use crate::stacks::PendingStack;
 use crate::text::until_nul;
 use crate::units::{Address, Bytes, Task, Timestamp, Weight};
 use crate::unwind::UserFrame;
+use crate::warning::Warning;
 
 pub struct Matcher {
     spans: Spans<Pairing, Occurrence>,

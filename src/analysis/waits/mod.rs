@@ -312,7 +312,7 @@ impl Summary for WaitSummary {
             capture if capture.sees_kernel => "some time on the CPU fell between samples; raise -F",
             _ => &format!(
                 "time in the kernel shows as [unsampled]; {}",
-                crate::process::rights::to_gain("CAP_PERFMON").unwrap_or("the kernel refuses it".into())
+                crate::machine::rights::to_gain("CAP_PERFMON").unwrap_or("the kernel refuses it".into())
             ),
         };
         let share = self.idle.share_of(measurement.total);

@@ -12,7 +12,7 @@ use crate::arch::native::SYSTEM_CALL_ARGUMENTS;
 use crate::capture::registers_if_blocked;
 use crate::elf::Binary;
 use crate::elf::symbols::Symbols;
-use crate::process::procfs;
+use crate::procfs;
 use crate::profile::Frame;
 use crate::stacks::{PendingStack, Top};
 use crate::text::printable_path;

@@ -7,7 +7,7 @@ use super::programs::Programs;
 use super::wire::Listed;
 use crate::capture::outside::StackReader;
 use crate::capture::{Event, Scheduling, Wait};
-use crate::process::{LiveMemory, ProcessMemory};
+use crate::memory::{LiveMemory, ProcessMemory};
 use crate::runtime::go;
 use crate::units::Timestamp;
 

@@ -9,7 +9,7 @@ use super::object::Object;
 use crate::arch::Processor;
 use crate::capture::kernel::Kernel;
 use crate::capture::perf_event::attr;
-use crate::process::machine::{Machine, kernel_functions};
+use crate::machine::{Machine, kernel_functions};
 use crate::sys::bpf::{self, ProgramKind};
 use crate::sys::perf_event::{PerfEvent, Watched};
 

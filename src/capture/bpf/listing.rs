@@ -7,8 +7,8 @@ use super::programs::Programs;
 use super::wire::Listed;
 use crate::capture::CapturePlan;
 use crate::capture::perf_event::clock::Clock;
-use crate::process::Scope;
-use crate::process::machine::Machine;
+use crate::machine::Machine;
+use crate::scope::Scope;
 use crate::units::{Address, Hertz, Pid, Tid};
 
 pub struct ThreadLister {

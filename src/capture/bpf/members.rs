@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::capture::{Event, EventKind};
-use crate::process::Scope;
+use crate::scope::Scope;
 use crate::units::Pid;
 
 /// For a cgroup that has no perf_event controller, to which the kernel cannot tie an event.

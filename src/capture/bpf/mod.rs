@@ -36,12 +36,12 @@ use super::{
     Attachment, Backend, CapturePlan, CaptureReport, Event, Feedback, Overflows, Overhead, Pace, Skipped,
     Source, WaitTiming,
 };
-use crate::diagnostic::Warning;
-use crate::process::Scope;
-use crate::process::machine::Machine;
+use crate::machine::Machine;
+use crate::scope::Scope;
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::sys::walker::WalkerPlan;
 use crate::units::{Address, Bytes, CountingTimes, Cpu, Pid, Timestamp, Weight};
+use crate::warning::Warning;
 
 pub struct BpfSource {
     probes: Option<Probes>,

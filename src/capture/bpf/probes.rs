@@ -17,8 +17,8 @@ use crate::capture::kernel::Kernel;
 use crate::capture::tracefs::Tracefs;
 use crate::capture::{Attachment, HandlerId, Point};
 use crate::elf::own_path;
-use crate::process::machine::Machine;
-use crate::process::procfs::{self, Stat};
+use crate::machine::Machine;
+use crate::procfs::{self, Stat};
 use crate::sys::bpf::{self, ProgramKind};
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::units::{Cpu, FileKey, Pid};
@@ -255,7 +255,7 @@ fn explain(error: &io::Error, probe: &str) -> anyhow::Error {
     let remedy = match error.raw_os_error().unwrap_or(0) {
         libc::EACCES | libc::EPERM => &format!(
             "Probes need CAP_SYS_ADMIN, and a kernel that is not locked down. {}.",
-            crate::process::rights::after_refusal("CAP_SYS_ADMIN")
+            crate::machine::rights::after_refusal("CAP_SYS_ADMIN")
         ),
         libc::EMFILE | libc::ENFILE => {
             "Each probe needs two files in each process; raise the hard limit (ulimit -Hn)."

@@ -1,6 +1,5 @@
 //! Attaching the BPF programs, and reaching their maps.
 
-use perf_event_open_sys::bindings::perf_event_attr;
 use std::collections::VecDeque;
 use std::ffi::CStr;
 use std::io::{ErrorKind, Read};
@@ -9,20 +8,20 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use anyhow::{Context, Result, bail, ensure};
 use aya::include_bytes_aligned;
 use aya::maps::{Array, CgroupArray, HashMap, Map, PerCpuArray};
+use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::FxHashMap;
 
-use super::fitness;
 use super::hits::{WireHandler, WireRepeat};
 use super::object::Object;
 use super::ring::StackRing;
-use super::settings;
 use super::wire::{self, Listed, Settings, Switches};
+use super::{fitness, settings};
 use crate::capture::kernel::Kernel;
 use crate::capture::perf_event::clock::Clock;
 use crate::capture::{CapturePlan, Event, HandlerId, Pacing, ProbeSettings};
-use crate::process::Scope;
-use crate::process::machine::Machine;
+use crate::machine::Machine;
 use crate::runtime::threads::ThreadLocal;
+use crate::scope::Scope;
 use crate::sys::bpf::{self, ProgramKind};
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::sys::walker::WalkerPlan;

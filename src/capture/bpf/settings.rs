@@ -1,7 +1,6 @@
 //! What the BPF programs are told before they are loaded.
 
 use std::os::unix::fs::MetadataExt;
-
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,8 +9,8 @@ use super::wire::{self, Settings};
 use crate::capture::kernel::Kernel;
 use crate::capture::perf_event::clock::Clock;
 use crate::capture::{CapturePlan, Pacing, ProbeSettings};
-use crate::process::Scope;
-use crate::process::machine::Machine;
+use crate::machine::Machine;
+use crate::scope::Scope;
 use crate::units::Pid;
 
 /// `HIT_WINDOW_NS` in `c/pacing.h`.

@@ -10,10 +10,10 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use super::attr;
 use super::periods::{self, Thinning};
 use crate::capture::counter::Counter;
-use crate::diagnostic::Warning;
-use crate::process::machine::{CoreType, Machine};
+use crate::machine::{CoreType, Machine};
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::units::{Cpu, Hertz};
+use crate::warning::Warning;
 
 #[derive(Clone, Debug)]
 pub struct Clock {
@@ -260,7 +260,7 @@ pub fn permitted_rate(machine: &Machine, wanted: Hertz, warnings: &mut Vec<Warni
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::process::machine::tests::fake;
+    use crate::machine::tests::fake;
 
     const ONLINE: (&str, &str) = ("sys/devices/system/cpu/online", "0-3");
     const HYBRID: [(&str, &str); 5] = [

@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings::*;
 use crate::arch::{Registers, native};
 use crate::capture::{Event, EventKind, Reason, Scheduling};
 use crate::cursor::Cursor;
-use crate::process::maps::MapEntry;
+use crate::procfs::maps::MapEntry;
 use crate::text::{printable, until_nul};
 use crate::units::{Address, FileKey, FileOffset, Task, Timestamp, Weight};
 use crate::unwind::{RawStack, UserStack};

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::diagnostic::Warning;
-use crate::process::machine::Machine;
+use crate::machine::Machine;
 use crate::text::duration;
 use crate::units::{Cpu, Inode};
+use crate::warning::Warning;
 
 const PAUSE: Duration = Duration::from_millis(100);
 

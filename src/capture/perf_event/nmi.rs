@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::capture::kernel::Kernel;
-use crate::process::machine::Machine;
+use crate::machine::Machine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hazard {
@@ -27,7 +27,7 @@ impl Hazard {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::process::machine::tests::fake;
+    use crate::machine::tests::fake;
 
     const RATE: &str = "proc/sys/kernel/perf_event_max_sample_rate";
     const PERCENT: &str = "proc/sys/kernel/perf_cpu_time_max_percent";

@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::{Error, anyhow};
 
 use super::attr;
-use crate::process::Scope;
-use crate::process::machine::Permissions;
-use crate::process::rights::after_refusal;
+use crate::machine::Permissions;
+use crate::machine::rights::after_refusal;
+use crate::scope::Scope;
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::text::printable_path;
 use crate::units::Cpu;

@@ -176,7 +176,7 @@ impl RingError {
             Self::NoLockedMemory => anyhow::anyhow!(
                 "no locked memory is left for the sample buffers\n\
                  {}, stop this user's other profilers, or raise the limit (ulimit -l).",
-                crate::process::rights::after_refusal("CAP_IPC_LOCK")
+                crate::machine::rights::after_refusal("CAP_IPC_LOCK")
             ),
         }
     }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::arch::native::DESCRIPTOR_IS_UNDER_THREAD_POINTER;
-use crate::process::Inferior;
+use crate::inferior::Inferior;
 use crate::units::{Address, Tid};
 
 /// The ids are those of the process's own PID namespace.

@@ -11,12 +11,13 @@ use crate::arch::{Registers, SystemCall, native};
 use crate::capture::bpf::listing::ThreadLister;
 use crate::capture::bpf::wire::Listed;
 use crate::capture::outside::{kernel_names, parse_registers};
-use crate::diagnostic::Warning;
-use crate::process::machine::Machine;
-use crate::process::{Inferior, procfs};
+use crate::inferior::Inferior;
+use crate::machine::Machine;
+use crate::procfs;
 use crate::runtime::Loaded;
 use crate::units::Task;
 use crate::unwind::RawStack;
+use crate::warning::Warning;
 
 /// Returns `None` if the thread is running or runnable.
 fn blocked_in(task: Task) -> Option<(Registers, Option<SystemCall>)> {

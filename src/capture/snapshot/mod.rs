@@ -13,12 +13,13 @@ pub use self::live::is_still_blocked;
 pub use self::pause::Pause;
 use self::stack::StackCopier;
 use crate::arch::SystemCall;
-use crate::diagnostic::Warning;
-use crate::process::{Inferior, procfs};
+use crate::inferior::Inferior;
+use crate::procfs;
 use crate::runtime::go::Goroutines;
 use crate::runtime::{Loaded, RuntimeLock};
 use crate::units::{Address, Task, Tid};
 use crate::unwind::{RawStack, StackMemory};
+use crate::warning::Warning;
 
 pub struct ThreadSnapshot {
     pub task: Task,

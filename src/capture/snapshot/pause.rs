@@ -14,8 +14,8 @@ use rustc_hash::FxHashSet;
 
 use super::{ThreadSnapshot, describe};
 use crate::elf::core::CoreThread;
-use crate::process::procfs::{self, Status};
-use crate::process::rights;
+use crate::machine::rights;
+use crate::procfs::{self, Status};
 use crate::sys::ptrace::{register_set, seize_and_interrupt};
 use crate::units::{Address, Pid, Task};
 

@@ -3,10 +3,10 @@
 use super::{RunState, ThreadSnapshot};
 use crate::capture::counter::Counter;
 use crate::capture::{self, CapturePlan, EventKind, Feedback, Source};
-use crate::diagnostic::Warning;
-use crate::process::Scope;
+use crate::scope::Scope;
 use crate::sys::walker::WalkerPlan;
 use crate::units::{Hertz, Pid};
+use crate::warning::Warning;
 
 pub struct Sampler(Box<dyn Source>);
 

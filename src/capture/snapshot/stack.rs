@@ -3,7 +3,7 @@
 use super::ThreadSnapshot;
 use crate::arch::Registers;
 use crate::capture::outside::StackReader;
-use crate::process::Inferior;
+use crate::inferior::Inferior;
 use crate::runtime::Loaded;
 use crate::runtime::go::{self, Goroutines};
 use crate::units::{Address, Bytes};

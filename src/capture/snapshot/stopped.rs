@@ -3,7 +3,7 @@
 use super::{Pause, RunState, ThreadReader, ThreadSnapshot};
 use crate::arch::StoppedThread;
 use crate::elf::core::CoreThread;
-use crate::process::core::Core;
+use crate::inferior::core::Core;
 use crate::units::{Address, Task};
 use crate::unwind::RawStack;
 

@@ -9,14 +9,15 @@ use clap::{ArgGroup, Args};
 
 use super::PresentationFlags;
 use crate::cli::values;
-use crate::commands::dump::Form;
-use crate::commands::{Origin, Source, dump, heap, print, shdict};
-use crate::diagnostic::bad_usage;
+use crate::commands::dump::{self, Form};
+use crate::commands::{heap, print, shdict};
 use crate::inspect::values::Request;
 use crate::report::Console;
+use crate::session::inspection::{Origin, Source};
 use crate::stacks::{Level, StackOptions};
 use crate::symbolize::NameOptions;
 use crate::units::Pid;
+use crate::warning::bad_usage;
 
 pub const DUMP_EXAMPLES: &str = "\
 Examples:

@@ -7,8 +7,8 @@ use inferno::flamegraph::color::{BackgroundColor, Palette};
 use regex::Regex;
 
 use crate::cli::values;
-use crate::commands::Presenter;
 use crate::format::{Drawing, Format, NarrowestBox, Style};
+use crate::presenter::Presenter;
 use crate::profile::{MemoryLimit, Unit, View};
 use crate::report::Console;
 use crate::sink::OutputOptions;

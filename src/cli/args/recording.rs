@@ -9,7 +9,7 @@ use clap::{ArgGroup, Args};
 use super::{PresentationFlags, WeightFlags};
 use crate::capture::Reason;
 use crate::cli::values;
-use crate::commands::Trigger;
+use crate::periods::trigger::Trigger;
 use crate::stacks::Level;
 use crate::units::{Bytes, Hertz, Pid};
 use crate::unwind::CallGraph;

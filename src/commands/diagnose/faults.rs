@@ -11,10 +11,11 @@ use anyhow::{Context, Result};
 use crate::analysis::counter::Counting;
 use crate::analysis::cpu::SampleFilter;
 use crate::analysis::{Analysis, Summary};
-use crate::capture::{self, counter::Counter};
-use crate::process::Scope;
+use crate::capture;
+use crate::capture::counter::Counter;
 use crate::profile::{Frame, Tree};
 use crate::recorder::{Period, RecordOptions, Recorder};
+use crate::scope::Scope;
 use crate::symbolize::NamePlan;
 use crate::units::Hertz;
 

@@ -7,9 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::looks::{Looks, spent_in};
 use crate::diagnosis::evidence::{Queue, Spent};
+use crate::inferior::Inferior;
 use crate::inspect::dump::{Contents, Coroutine, Dump};
 use crate::inspect::file_locks::FileLocks;
-use crate::process::Inferior;
 use crate::runtime::Loaded;
 use crate::runtime::go::{self, Awaited, Goroutines, Lines};
 use crate::units::Pid;

@@ -13,8 +13,7 @@ use anyhow::{Result, ensure};
 
 use self::faults::PageFaults;
 use self::looks::Looks;
-use super::session::{Session, SessionOptions};
-use super::{Presenter, print};
+use super::print;
 use crate::analysis::survey::{Births, Survey};
 use crate::analysis::waits::idle::Purposes;
 use crate::capture::Backend;
@@ -23,12 +22,14 @@ use crate::diagnosis::evidence::{Program, Spent, total};
 use crate::diagnosis::{self, Kind};
 use crate::format::Document;
 use crate::format::json::json_line;
-use crate::process::procfs::Stat;
-use crate::process::vitals::{Vitals, VitalsMeter};
+use crate::meters::vitals::{Vitals, VitalsMeter};
+use crate::presenter::Presenter;
+use crate::procfs::Stat;
 use crate::profile::{Frame, Tree};
 use crate::report::cost::Cost;
 use crate::report::findings::{self, Diagnosis, Suggestions};
 use crate::runtime::vocabulary::Chore;
+use crate::session::{Session, SessionOptions};
 use crate::sink::{Output, OutputOptions};
 use crate::units::Pid;
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::looks::{Looks, MAX_PROCESSES};
 use crate::diagnosis::evidence::Program;
 use crate::diagnosis::tasks::{Sightings, TaskQueues};
-use crate::process::Inferior;
+use crate::inferior::Inferior;
 use crate::runtime::{Loaded, python};
 use crate::text::counted;
 use crate::units::Pid;

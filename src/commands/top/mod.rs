@@ -12,16 +12,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::presenter::Presenter;
 use super::record;
-use super::rotation::{MAX_WAITING, OnceEach, Period};
-use super::session::Session;
-use super::window::Window;
 use crate::format::Document;
-use crate::process::priority::yield_to_target;
+use crate::machine::priority::yield_to_target;
+use crate::periods::rotation::{MAX_WAITING, OnceEach, Period};
+use crate::periods::window::Window;
+use crate::presenter::Presenter;
 use crate::profile::{About, Profile};
 use crate::report::Console;
 use crate::report::hottest::{Query, Table};
+use crate::session::Session;
 use crate::sink::Output;
 
 pub struct Options {

@@ -11,12 +11,12 @@ use ratatui::text::Line;
 use ratatui::widgets::{self, Cell, TableState};
 
 use super::terminal::Terminal;
-use crate::commands::Presenter;
-use crate::commands::signals::Signals;
 use crate::format::{Document, Format};
+use crate::presenter::Presenter;
 use crate::profile::Profile;
 use crate::report::Console;
 use crate::report::hottest::{Query, Table, of_thread};
+use crate::session::signals::Signals;
 use crate::sink::Output;
 use crate::text::printable_path;
 

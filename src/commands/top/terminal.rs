@@ -19,8 +19,8 @@ use rustix::termios::{
 use signal_hook::consts::{SIGCONT, SIGTSTP};
 
 use super::keys;
-use crate::commands::shutdown::Shutdown;
-use crate::commands::signals::unless_ignored;
+use crate::session::shutdown::Shutdown;
+use crate::session::signals::unless_ignored;
 use crate::sys::signal::take_default_action;
 
 const ENTER_SCREEN: &[u8] = b"\x1b[?1049h";

@@ -6,7 +6,7 @@ use super::{Blame, of_threads, share};
 use crate::diagnosis::activity::{Activity, Cause, Work};
 use crate::diagnosis::evidence::{Program, total};
 use crate::diagnosis::{Finding, Kind, Look};
-use crate::process::vitals::Reading;
+use crate::meters::vitals::Reading;
 use crate::runtime::vocabulary::Chore;
 use crate::text::{bytes, counted, duration, percent};
 use crate::units::Bytes;

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use self::globals::Globals;
 use crate::elf::debuginfod::Downloads;
+use crate::inferior::Inferior;
 use crate::probe::evaluate::{Evaluator, Place, Typing, Untyped, Value};
 use crate::probe::field::Field;
 use crate::probe::syntax::{Scanner, SyntaxError};
-use crate::process::Inferior;
 use crate::text::until_nul;
 use crate::types::{Shape, Type};
 use crate::units::Address;

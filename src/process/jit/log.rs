@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{Announcement, JitRuntime, JitSymbols, jitdump, perf_map};
 use crate::elf::Root;
-use crate::process::procfs::{Stat, Status};
+use crate::procfs::{Stat, Status};
 use crate::units::{Bytes, ClockOffset, Pid, Tid, Timestamp};
 
 /// Read in one go, so that a long log does not hold up the draining of the rings.

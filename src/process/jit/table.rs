@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::{FramePointerFlag, FramePointers, JitLogs, JitRuntime, JitSymbols};
 use crate::elf::{Binary, Root};
-use crate::process::{AddressSpace, procfs};
+use crate::process::AddressSpace;
+use crate::procfs;
 use crate::units::Pid;
 
 /// The generated code of one run of one program.

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::goroutines::{Goroutines, Parked};
-use crate::process::{PageCache, ProcessMemory};
+use crate::memory::{PageCache, ProcessMemory};
 use crate::units::Address;
 
 /// The ids of the goroutines that share their channel with several others.

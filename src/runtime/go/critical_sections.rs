@@ -9,7 +9,7 @@ use crate::arch::{self, Effect};
 use crate::cursor::Cursor;
 use crate::elf::Binary;
 use crate::elf::go::GoTable;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::units::{Address, Bytes, LinkAddress, LoadBias};
 
 /// What holds on every path to a call.

@@ -6,7 +6,7 @@ use super::critical_sections::CriticalSections;
 use super::goroutines::{Goroutines, Parked};
 use super::paths::{OF_MUTEX, OF_READERS, OF_WRITER};
 use crate::arch::Register;
-use crate::process::{PageCache, ProcessMemory};
+use crate::memory::{PageCache, ProcessMemory};
 use crate::units::{Address, LinkAddress, LoadBias};
 
 /// A goroutine's dealings with semaphores, by which its locks go.

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::threads::Header;
 use crate::arch::{self, Register, Registers};
 use crate::elf::{Binary, SymbolTable};
-use crate::process::Inferior;
+use crate::inferior::Inferior;
 use crate::runtime::{SuspendedTask, TaskStack};
 use crate::text::printable;
 use crate::units::{Address, Bytes, LinkAddress, LoadBias, Tid};

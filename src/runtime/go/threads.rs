@@ -4,7 +4,8 @@
 
 use std::ops::Range;
 
-use crate::process::{AddressSpace, ProcessMemory};
+use crate::memory::ProcessMemory;
+use crate::process::AddressSpace;
 use crate::runtime::threads::ThreadLocal;
 use crate::units::{Address, Bytes};
 use crate::unwind::{Parked, StackMemory, UserStack};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::layout::MethodLayout;
 use super::pool::Pool;
 use super::tables::Tables;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::runtime::holders::{LockWait, OsThread};
 use crate::units::{Address, Tid};
 

@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use super::stream::Encoding;
 use super::tables::Tables;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 
 /// The tables do not describe the interpreter's frames, or the encoding of scopes.
 const KNOWN_VERSIONS: RangeInclusive<u32> = 11..=25;

@@ -7,7 +7,7 @@ use super::pool::Pool;
 use super::stream::Encoding;
 use crate::cursor::Cursor;
 use crate::demangle::java::stable_name;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::profile::{Frame, FrameKind};
 use crate::runtime::recheck::{Found, Witness};
 use crate::text::printable;

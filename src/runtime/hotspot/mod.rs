@@ -26,7 +26,7 @@ use super::recheck::{Moment, Rechecked};
 use super::{Activity, Calls, Freed, Gap, Language, Names, Runtime, ScriptSample};
 use crate::arch::Registers;
 use crate::arch::native::hotspot as abi;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::profile::UNRECORDED_INLINING;
 use crate::sys::walker::WalkerLayout;
 use crate::units::Address;

@@ -2,7 +2,7 @@
 
 use super::layout::MethodLayout;
 use crate::demangle::java::{Generated, from_modified_utf8};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 
 pub struct Pool<'a> {
     pub layout: &'a MethodLayout,

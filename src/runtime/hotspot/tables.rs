@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::elf::{Elf, SymbolTable};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::text::until_nul;
 use crate::units::{Address, LinkAddress, LoadBias};
 

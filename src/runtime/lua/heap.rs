@@ -5,7 +5,8 @@ use anyhow::{Result, ensure};
 use super::coroutines::Prototypes;
 use super::prototype::{HEADER_BYTES, string, type_of};
 use super::state::*;
-use crate::process::{Inferior, PageCache, ProcessMemory};
+use crate::inferior::Inferior;
+use crate::memory::{PageCache, ProcessMemory};
 use crate::runtime::heap::{Heap, HeapWalk, ITEMS, MANY_KEYS, MAX_NAMED_KEYS, PathId};
 use crate::units::Bytes;
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::prototype::type_of;
 use super::state::*;
-use crate::process::{PageCache, ProcessMemory};
+use crate::memory::{PageCache, ProcessMemory};
 use crate::runtime::Freed;
 use crate::units::Timestamp;
 

@@ -30,7 +30,7 @@ use super::vocabulary::Arena;
 use super::{
     Activity, Calls, Freed, Gap, LabelId, Language, Moment, Names, Request, Runtime, ScriptSample, Tasks,
 };
-use crate::process::Inferior;
+use crate::inferior::Inferior;
 use crate::profile::UNRECORDED_INLINING;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::{Address, Bytes};

@@ -3,7 +3,7 @@
 use super::holders::{Call, CodeId, Holder, Holders};
 use super::prototype::{Prototype, Source};
 use super::state::State;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::profile::{Frame, FrameKind};
 use crate::runtime::Freed;
 use crate::text::printable;

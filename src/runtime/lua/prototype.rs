@@ -1,7 +1,7 @@
 //! A Lua function's file, lines and bytecode, and the names that those give away.
 
 use crate::cursor::Cursor;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::profile::Mark;
 use crate::runtime::Freed;
 use crate::runtime::cache::Cache;

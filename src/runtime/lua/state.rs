@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::prototype::{string, type_of};
 use super::{Interpreter, LANGUAGE};
-use crate::process::{Inferior, ProcessMemory};
+use crate::inferior::Inferior;
+use crate::memory::ProcessMemory;
 use crate::runtime::heap::AddressSet;
 use crate::units::{Address, Bytes};
 

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::holders::CodeId;
 use super::prototype::{HEADER_BYTES, type_of};
 use super::state::{FUNCTION, PROTOTYPE, TRACE};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::runtime::cache::Cache;
 use crate::units::{Address, Bytes};
 

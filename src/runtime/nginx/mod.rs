@@ -12,7 +12,8 @@ use anyhow::{Result, bail};
 
 use self::entry::Node;
 pub use self::entry::{Entry, Value};
-use crate::process::{Inferior, ProcessMemory};
+use crate::inferior::Inferior;
+use crate::memory::ProcessMemory;
 use crate::runtime::heap::AddressSet;
 use crate::units::{Address, Bytes};
 

@@ -1,7 +1,7 @@
 //! Names for the code of string evals. Perl numbers those in the order in which they run, which differs between runs.
 
 use super::{Layout, key};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::sys::walker::ScriptEntry;
 
 /// Returns whether this is `(eval 12)`. Under the debugger, the place of the eval follows.

@@ -14,7 +14,7 @@ use super::threads::ThreadLocal;
 use super::vocabulary::{Arena, Call, Identity, LockKind, Meaning, Vocabulary};
 use super::{Activity, Calls, Gap, Language, Loader, Names, Runtime, ScriptSample};
 use crate::elf::{Binary, Elf, SymbolTable};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::profile::Mark;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::{Address, Bytes, LinkAddress, LoadBias};

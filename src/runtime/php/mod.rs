@@ -11,8 +11,8 @@ use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Meaning, Vocabul
 use super::{Activity, Calls, Gap, Language, Loader, Moment, Names, Request, Runtime, ScriptSample};
 use crate::arch::{self, Register, Registers};
 use crate::elf::{Binary, Elf, SymbolTable};
-use crate::process::ProcessMemory;
-use crate::process::machine::page_size;
+use crate::machine::page_size;
+use crate::memory::ProcessMemory;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::{Address, Bytes, LinkAddress};
 use crate::unwind::{Failure, InterpreterFrames, UserStack};

@@ -1,7 +1,7 @@
 //! A code object's name, file and lines.
 
 use super::layout::Layout;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::profile::{Frame, Mark};
 use crate::units::Bytes;
 

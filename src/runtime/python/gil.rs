@@ -1,7 +1,7 @@
 //! Who holds the global interpreter lock.
 
 use super::Layout;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::runtime::RuntimeLock;
 use crate::units::Address;
 

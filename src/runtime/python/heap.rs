@@ -13,7 +13,7 @@ use super::containers::Keys;
 use super::generators::Generator;
 use super::layout::list;
 use super::objects::{LINK_BYTES, Objects, Type, flags};
-use crate::process::Inferior;
+use crate::inferior::Inferior;
 use crate::runtime::heap::{Heap, HeapWalk, ITEMS, MANY_KEYS, MAX_NAMED_KEYS, PathId};
 use crate::units::Bytes;
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use crate::cursor::Cursor;
 use crate::elf::{Binary, SymbolTable};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::runtime::loops::{NativeCode, exported_function};
 use crate::runtime::offsets::Offsets;
 use crate::units::{Bytes, LinkAddress, LoadBias};

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::code::{Code, string};
 use super::layout::list;
 use super::{LANGUAGE, Layout};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::runtime::heap::AddressSet;
 
 /// These are bits of `tp_flags`.

@@ -2,7 +2,7 @@
 //! unwind table, and those of 3.12 keep no frame pointer.
 
 use crate::arch::{self, Layout, Registers};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::runtime::cache::Cache;
 use crate::runtime::live_code::Excerpt;
 use crate::units::{Address, Bytes, LinkAddress};

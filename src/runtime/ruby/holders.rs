@@ -3,7 +3,7 @@
 //! The structs change between releases, so their fields are found by what they point to.
 
 use super::threads::{CONTEXT, THREAD_OF_CONTEXT};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::runtime::holders::{LockWait, OsThread};
 use crate::units::Address;
 

@@ -28,7 +28,8 @@ use super::{
 };
 use crate::arch::{self, Registers};
 use crate::elf::{Binary, SymbolTable};
-use crate::process::{Inferior, ProcessMemory};
+use crate::inferior::Inferior;
+use crate::memory::ProcessMemory;
 use crate::profile::{Frame, FrameKind};
 use crate::sys::walker::{ScriptEntry, WalkerLayout, WalkerPlan, packed};
 use crate::units::{Address, Bytes, LinkAddress};

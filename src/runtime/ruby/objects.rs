@@ -2,7 +2,7 @@
 
 use super::{Layout, encodings};
 use crate::cursor::Cursor;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::profile::Mark;
 use crate::runtime::functions::{Function, MAX_NAME_BYTES, without_addresses};
 use crate::units::Address;

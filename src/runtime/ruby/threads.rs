@@ -2,7 +2,7 @@
 //!
 //! The structs of the VM and of a Ractor change between patch releases, so their lists are found by what links to them.
 
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::units::Address;
 
 /// These are offsets in `rb_vm_t`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Layout;
 use super::script::{ANONYMOUS, Script};
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::runtime::cache::Cache;
 use crate::runtime::functions::{Function, MAX_NAME_BYTES};
 

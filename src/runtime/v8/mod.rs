@@ -16,7 +16,7 @@ use super::recheck::Rechecked;
 use super::vocabulary::{Arena, Chore, Meaning, Vocabulary};
 use super::{Activity, Calls, Freed, Gap, Language, Moment, Names, Runtime, ScriptSample};
 use crate::elf::SymbolTable;
-use crate::process::ProcessMemory;
+use crate::memory::ProcessMemory;
 use crate::profile::UNRECORDED_INLINING;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::Address;

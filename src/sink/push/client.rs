@@ -13,8 +13,8 @@ use super::connection::{agent, endpoint, is_encrypted};
 use super::credentials::Credentials;
 use super::outbox::{Answer, Courier, Failure};
 use super::protocol::Protocol;
-use crate::diagnostic::{Warning, bad_usage};
 use crate::text::{printable, shortened};
+use crate::warning::{Warning, bad_usage};
 
 pub struct Client {
     pub protocol: &'static dyn Protocol,

@@ -13,9 +13,9 @@ use ureq::tls::{PemItem, RootCerts, parse_pem};
 use ureq::{Agent, Proxy, ProxyProtocol};
 
 use super::outbox::SENDERS;
-use crate::diagnostic::bad_usage;
 use crate::http::client_trusting;
 use crate::text::printable_path;
+use crate::warning::bad_usage;
 
 /// Adds the protocol's `path`. No error repeats the text, which may hold a password.
 pub fn endpoint(text: &str, path: &str) -> Result<Uri> {

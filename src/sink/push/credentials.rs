@@ -9,8 +9,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use encoding_rs_io::DecodeReaderBytes;
 
-use crate::diagnostic::bad_usage;
 use crate::sys::process::take_variable;
+use crate::warning::bad_usage;
 
 #[derive(Clone, Copy)]
 pub enum Scheme {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::diagnostic::bad_usage;
-use crate::process::service::Service;
+use super::service::Service;
 use crate::text::{is_unprintable, printable, shortened};
+use crate::warning::bad_usage;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Labels(BTreeMap<String, String>);

@@ -8,6 +8,7 @@ pub mod outbox;
 pub mod protocol;
 mod pyroscope;
 mod queue;
+mod service;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,11 +22,11 @@ pub use self::labels::Labels;
 use self::outbox::{Deliveries, Limits, News, Outbox};
 use self::protocol::Protocol;
 pub use self::pyroscope::Pyroscope;
+use self::service::{MAX_NAMES, PAST_THE_LIMIT, Services};
 use crate::analysis::PlacedStacks;
-use crate::diagnostic::Warning;
 use crate::process::Placement;
-use crate::process::service::{MAX_NAMES, PAST_THE_LIMIT, Services};
 use crate::profile::{Frame, Profile, Tree};
+use crate::warning::Warning;
 
 /// A profile bears the time of its start, and a store refuses one that is an hour old.
 pub const LONGEST_PERIOD: Duration = Duration::from_secs(30 * 60);

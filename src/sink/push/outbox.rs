@@ -1,9 +1,8 @@
 //! The threads that send the queue to the store. Posting a period never blocks.
 
-use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use rustc_hash::FxHashMap;
 use ureq::http::StatusCode;
@@ -11,7 +10,7 @@ use ureq::http::StatusCode;
 use super::Labels;
 pub use super::queue::Deliveries;
 use super::queue::{Fate, Queue, Request};
-use crate::process::priority::yield_to_target;
+use crate::machine::priority::yield_to_target;
 use crate::text::{bytes, counted, duration};
 use crate::units::Bytes;
 

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{Kind, Link, Reading};
-use crate::process::Inferior;
+use crate::inferior::Inferior;
 use crate::runtime::python::layout::list;
 use crate::runtime::python::objects::Objects;
 use crate::units::{Address, Bytes};

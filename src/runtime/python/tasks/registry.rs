@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::process::Inferior;
+use crate::inferior::Inferior;
 use crate::runtime::python::Layout;
 use crate::runtime::python::objects::Objects;
 use crate::units::Bytes;

@@ -1,0 +1,108 @@
+//! The most recent part of a recording that goes on.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::analysis::heap::IN_USE;
+use crate::presenter::Presenter;
+use crate::profile::{About, Frame, Profile, Timeline, Timing, Tree};
+use crate::report::window::{PeriodFacts, describe};
+use crate::sink::GraphRecording;
+use crate::units::{Timestamp, Weight};
+
+/// It holds whole periods, so what they have learnt of stacks and names goes with them.
+pub struct Window {
+    length: Duration,
+    /// This holds for all periods.
+    about: About,
+    periods: VecDeque<Period>,
+}
+
+struct Period {
+    start: Timestamp,
+    profile: Profile,
+    facts: PeriodFacts,
+}
+
+impl Period {
+    fn end(&self) -> Timestamp {
+        self.start + self.profile.timing.length.unwrap_or_default()
+    }
+}
+
+fn is_a_level(profile: &Profile) -> bool {
+    profile.quantity.as_deref() == Some(IN_USE)
+}
+
+impl Window {
+    pub fn new(length: Duration, about: About) -> Self {
+        Self { length, about, periods: VecDeque::new() }
+    }
+
+    pub fn add(&mut self, recording: GraphRecording, presenter: &Presenter) {
+        let (start, facts) = (recording.origin, PeriodFacts::of(&recording));
+        let profile = presenter.recording(recording, &self.about);
+        // A window can end at any time in the newest period.
+        self.periods.retain(|old| !is_a_level(&profile) && start.since(old.end()) < self.length);
+        self.periods.push_back(Period { start, profile, facts });
+    }
+
+    pub fn end(&self) -> Timestamp {
+        self.periods.back().map(Period::end).unwrap_or_default()
+    }
+
+    /// Returns what is known of `length` before `end`, with the time at which that starts. Of a level, such as the memory
+    /// that is held, that is the newest period.
+    pub fn before(&self, end: Timestamp, length: Duration) -> Option<(Timestamp, Profile)> {
+        let (end, first) = (end.min(self.end()), self.periods.front()?);
+        if is_a_level(&first.profile) {
+            return Some((first.start, first.profile.clone()));
+        }
+        let range = first.start + end.since(first.start).saturating_sub(length)..end;
+        let overlaps = |period: &&Period| period.end().min(range.end) > period.start.max(range.start);
+        let parts = Vec::from_iter(self.periods.iter().filter(overlaps));
+        let Period { start: origin, profile: main, .. } = parts.first()?;
+        let (stacks, timeline, weights) = joined(&parts, &range);
+        let start = main.timing.start.and_then(|start| {
+            start.checked_add(range.start.since(*origin))?.checked_sub(origin.since(range.start))
+        });
+        let mut profile = Profile {
+            title: main.title.clone(),
+            quantity: main.quantity.clone(),
+            timing: Timing { start, length: Some(timeline.length), period: main.timing.period },
+            grain: parts
+                .iter()
+                .map(|part| part.profile.grain)
+                .reduce(|sum, grain| sum + grain)
+                .unwrap_or_default(),
+            about: self.about.clone(),
+            timeline: Some(timeline),
+            ..Profile::new(main.unit.clone(), stacks)
+        };
+        describe(&mut profile, parts.iter().map(|part| &part.facts).zip(weights).collect());
+        Some((range.start, profile))
+    }
+}
+
+/// Also returns the weight that each part has in the range.
+fn joined(parts: &[&Period], range: &Range<Timestamp>) -> (Tree<Frame>, Timeline, Vec<Weight>) {
+    let timelines =
+        parts.iter().filter_map(|part| Some((part.start, &part.profile, part.profile.timeline.as_ref()?)));
+    let resolution =
+        timelines.clone().map(|(.., timeline)| timeline.resolution).max().unwrap_or(Timeline::FINEST);
+    let (mut stacks, mut whole) =
+        (Tree::default(), Timeline::empty(range.end.since(range.start), resolution));
+    let mut weights = Vec::new();
+    for (origin, part, timeline) in timelines {
+        let frames = Vec::from_iter(part.stacks.frames().iter().map(|frame| stacks.intern(frame)));
+        let nodes =
+            stacks.graft(&part.stacks, |stacks, caller, frame| stacks.callee(caller, frames[frame.index()]));
+        let wanted = timeline.snapped(range.start.since(origin)..range.end.since(origin));
+        let entries = timeline.lanes.iter().flat_map(|lane| lane.entries.iter());
+        weights.push(entries.filter_map(|entry| entry.within(&wanted)).map(|entry| entry.weight).sum());
+        whole.add(timeline, &wanted, origin.since(range.start), |node| nodes[node.index()]);
+    }
+    whole.sort();
+    (whole.weigh(&stacks), whole, weights)
+}
