@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use flame_profile::capture::perf_event::decode;
-use flame_profile::elf::{Binary, Root};
+use flame_profile::elf::Binary;
 use flame_profile::format::Format;
+use flame_profile::host::host;
 use flame_profile::process::{AddressSpace, Contents};
 use flame_profile::profile::{Frame, FrameKind, Profile, Tree, Unit};
 use flame_profile::symbolize::NamePool;
@@ -18,7 +19,13 @@ use flame_profile::unwind::{CallGraph, Unwinder};
 
 fn binary(path: &std::path::Path) -> Arc<Binary> {
     let file = std::fs::File::open(path).unwrap();
-    Arc::new(Binary::new(BinaryId(0), path.into(), Arc::new(Root::own().unwrap()), Some(file), [].into()))
+    Arc::new(Binary::new(
+        BinaryId(0),
+        path.into(),
+        Arc::new(host().own_root().unwrap()),
+        Some(file),
+        [].into(),
+    ))
 }
 
 fn decoding(criterion: &mut Criterion) {

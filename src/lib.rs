@@ -18,6 +18,7 @@ mod demangle;
 pub mod diagnosis;
 pub mod elf;
 pub mod format;
+pub mod host;
 mod http;
 pub mod inferior;
 pub mod inspect;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use flame_profile::capture::{Event, EventKind};
+use flame_profile::host::host;
 use flame_profile::procfs::{self, Stat};
 use flame_profile::units::{Pid, Weight};
 
@@ -62,8 +63,12 @@ pub fn large_machine(_: &Lab) {
     });
     let cpu_time =
         |stat: Option<Stat>| stat.map_or(0.0, |stat| (stat.user_time + stat.system_time).as_secs_f64());
-    let times =
-        || [cpu_time(Stat::of_thread(Pid::own().main_thread())), cpu_time(Stat::of_process(Pid::own()))];
+    let times = || {
+        [
+            cpu_time(Stat::of_thread(host().own_pid().main_thread())),
+            cpu_time(Stat::of_process(host().own_pid())),
+        ]
+    };
     let before = times();
     let recording = fake::record(rounds, Weight::ZERO);
     let [reader, all] = std::array::from_fn(|index| times()[index] - before[index]);

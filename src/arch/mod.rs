@@ -15,8 +15,10 @@ pub mod x86_64;
 
 use std::ops::Range;
 
-#[cfg(target_arch = "aarch64")]
-pub use aarch64 as native;
+use serde::{Deserialize, Serialize};
+
+use self::flow::Transfers;
+use crate::units::{Address, Bytes, LinkAddress};
 pub use effects::{Effect, Source};
 pub use exits::{Exits, exits, return_addresses};
 pub use flow::{Branch, Condition, branches, first_dispatch};
@@ -24,13 +26,13 @@ pub use layout::{Layout, Saved, Slot};
 pub use operand::{Convention, Operand, SavedRegister};
 pub use registers::{Register, RegisterSet, Registers};
 pub use stopped::{StoppedThread, SystemCall};
+
+#[cfg(target_arch = "aarch64")]
+pub use aarch64 as native;
 #[cfg(target_arch = "x86_64")]
 pub use x86_64 as native;
 
-use self::flow::Transfers;
-use crate::units::{Address, Bytes, LinkAddress};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Processor {
     X86_64,
     Aarch64,

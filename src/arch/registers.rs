@@ -1,5 +1,7 @@
 //! The general registers.
 
+use serde::{Deserialize, Serialize};
+
 use crate::units::Address;
 
 /// The registers that have a role have the same number on every processor. The others have their DWARF numbers.
@@ -28,8 +30,9 @@ impl RegisterSet {
 }
 
 /// Register values, of which some may be unknown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registers {
+    #[serde(with = "serde_big_array::BigArray")]
     values: [u64; Register::COUNT],
     known: u64,
 }

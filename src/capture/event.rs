@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::HandlerId;
 use crate::procfs::maps::MapEntry;
 use crate::units::{Address, Task, Timestamp, Weight};
 use crate::unwind::RawStack;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     pub time: Timestamp,
     pub task: Task,
@@ -21,7 +23,7 @@ impl Event {
 }
 
 /// Samples, hits and scheduling are of the target alone. The other events may be about any process.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EventKind {
     /// `weight` is above one when this sample stands for others that were not taken.
     Sample {
@@ -46,7 +48,7 @@ pub enum EventKind {
 }
 
 /// A probe has fired.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hit {
     pub handler: HandlerId,
     /// Above its own amount when it stands for others that were not kept.
@@ -69,7 +71,7 @@ impl Hit {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Value {
     Word(u64),
     Text(Vec<u8>),
@@ -84,7 +86,7 @@ impl From<Scheduling<Box<RawStack>>> for EventKind {
 }
 
 /// Why a thread is off the CPU. A sleep includes the time from being woken to getting a CPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     /// Waiting for an event, a lock or a timer
     Sleep,
@@ -95,7 +97,7 @@ pub enum Reason {
 }
 
 /// News of a thread's coming and going. Each way to capture has its own share of these.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scheduling<Stack> {
     /// It existed when the recording started.
     Present,
@@ -124,7 +126,7 @@ pub enum Scheduling<Stack> {
     BlindUntil(Timestamp),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait<Stack> {
     pub since: Timestamp,
     pub reason: Reason,

@@ -12,21 +12,17 @@ pub mod perf_event;
 pub mod plain;
 mod probing;
 pub mod snapshot;
+mod sources;
 pub mod tracefs;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
-use self::kernel::Kernel;
-use self::perf_event::clock::Clock;
-use self::perf_event::nmi::Hazard;
 use crate::capture::counter::Counter;
-use crate::machine::{Machine, rights};
 use crate::runtime::threads::ThreadLocal;
-use crate::scope::Scope;
 use crate::sys::walker::WalkerPlan;
 use crate::units::{Address, Bytes, CountingTimes, Hertz, Pid, Timestamp, Weight};
 use crate::warning::Warning;
@@ -36,20 +32,7 @@ pub use outside::registers_if_blocked;
 pub use overflows::Overflows;
 pub use overhead::Overhead;
 pub use probing::{Attachment, HandlerId, Pacing, Point, ProbeSettings, Site};
-
-/// Says what is left to do for assisted capture. `allows_bpf` is false after `--no-bpf`.
-pub fn steps_to_bpf(allows_bpf: bool) -> String {
-    match (rights::to_gain("CAP_SYS_ADMIN"), allows_bpf) {
-        (Some(rights), true) => rights,
-        (Some(rights), false) => format!("{rights}, and leave out --no-bpf"),
-        (None, false) => "leave out --no-bpf".into(),
-        (None, true) => "mend what profile doctor reports".into(),
-    }
-}
-
-pub fn to_use_bpf(allows_bpf: bool) -> String {
-    format!("{}, for assisted capture", steps_to_bpf(allows_bpf))
-}
+pub use sources::{LiveSources, Sources, replace_sources, sources, steps_to_bpf, to_use_bpf};
 
 #[derive(Clone, Debug)]
 pub struct CapturePlan {
@@ -156,7 +139,7 @@ pub enum Feedback {
     Preview(Pid, bool),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CaptureReport {
     pub backend: Backend,
     /// The user has not refused assisted capture.
@@ -223,14 +206,14 @@ impl CaptureReport {
 }
 
 /// Events at which the kernel did not run our program. Some may have been other processes'.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Skipped {
     pub hits: u64,
     pub switches: u64,
     pub forks: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Backend {
     /// The manual calls this assisted capture, and the other plain capture.
     Bpf,
@@ -239,7 +222,7 @@ pub enum Backend {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WaitTiming {
     Exact,
     /// There were too many. At the worst, those shorter than this were sampled by their length.
@@ -252,80 +235,8 @@ pub enum WaitTiming {
 }
 
 /// How much CPU time one sample stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pace {
     OfAllTime(Duration),
     OfUserTime(Duration),
-}
-
-/// Opens the best source that this user may have, and adds to `warnings` what they should know of it.
-pub fn open(scope: &Scope, plan: &CapturePlan, warnings: &mut Vec<Warning>) -> Result<Box<dyn Source>> {
-    let machine = Machine::this();
-    let rate = perf_event::clock::permitted_rate(&machine, plan.rate, warnings);
-    let hazard = Hazard::on(&machine, Kernel::running());
-    // An NMI that finds the ring locked by another of our programs can spin for a quarter of a second.
-    let only_samples = plan.samples_cpu && !plan.times_waits && plan.probes.is_none();
-    let clock = match &plan.counter {
-        Some((counter, period)) => Clock::counting(&machine, counter, rate, *period)?,
-        None if only_samples && hazard.is_none() => Clock::best(&machine, rate),
-        None => Clock::timer(rate),
-    };
-    match hazard.filter(|_| clock.is_hardware) {
-        Some(Hazard::Panic) => bail!(
-            "sampling by a hardware event can crash this KVM guest, whose kernel is not known to have the fix\n\
-             Leave out -e, or boot with no-kvmapf, or use Linux 7.3, or 6.12 from 6.12.117 on."
-        ),
-        Some(Hazard::LowerRateLimit) => warnings.push(
-            Warning::new("the kernel may lower kernel.perf_event_max_sample_rate for the whole machine")
-                .because("it allows each interrupt of a hardware event very little time"),
-        ),
-        None => {}
-    }
-    if plan.counter.as_ref().is_some_and(|(counter, _)| counter.is_hardware() && counter.asks_for_precision) {
-        warnings.push(Warning::new(
-            ":p has no effect: a stack is copied at the interrupt, and a precise address from before that \
-             could belong under other callers",
-        ));
-    }
-    let permissions = machine.permissions();
-    let needs_bpf = [
-        (plan.probes.is_some(), "probing"),
-        (plan.finds_wakers && !plan.can_lack_wakers, "--wakers"),
-        (plan.needs_disk_state, "--state disk"),
-    ];
-    let needs_bpf = needs_bpf.into_iter().find_map(|(is_asked, flag)| is_asked.then_some(flag));
-    if plan.allow_bpf && (permissions.has_perfmon || permissions.has_sys_admin) {
-        match bpf::BpfSource::open(scope, plan, &machine, clock.clone()) {
-            Ok(source) => return Ok(Box::new(source)),
-            Err(error) if needs_bpf.is_some() => bail!(
-                "{} needs assisted capture, which failed: {error:#}\nIt needs root, or CAP_BPF and CAP_PERFMON, on Linux 5.15 or later (6.0 for probes on arm64); profile doctor says more.",
-                needs_bpf.unwrap_or_default()
-            ),
-            Err(error) => warnings.push(
-                Warning::new(
-                    "using plain capture, which cuts stacks deeper than 64 KiB and misses short-lived tasks",
-                )
-                .because(format!("assisted capture failed: {error:#}")),
-            ),
-        }
-    }
-    if let Some(flag) = needs_bpf {
-        bail!("{flag} needs assisted capture\nFor that, {}.", steps_to_bpf(plan.allow_bpf));
-    }
-    let source = plain::PlainSource::open(scope, plan, &machine, clock)?;
-    if !source.report().sees_kernel {
-        let unseen = if plan.samples_cpu { "time in the kernel is" } else { "kernel frames are" };
-        warnings.push(Warning {
-            remedy: rights::to_gain("CAP_PERFMON"),
-            ..Warning::new(format!("{unseen} not seen"))
-        });
-    }
-    Ok(Box::new(source))
-}
-
-/// Sleeps until the source or `other` needs attention, for `at_most`. Returns whether one does.
-pub fn wait(source: &dyn Source, other: BorrowedFd<'_>, at_most: Duration) -> bool {
-    let alarms = source.alarms().into_iter().chain([other]);
-    let mut watched: Vec<_> = alarms.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-    poll(&mut watched, Timespec::try_from(at_most).ok().as_ref()) != Ok(0)
 }

@@ -1,15 +1,15 @@
 //! Reading the stack of a thread that is not running, without stopping it. The caller has to make
 //! sure that the thread did not run meanwhile.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use rustc_hash::FxHashMap;
 
 use super::bpf::MAX_STACK_BYTES;
 use crate::arch::{Registers, native};
+use crate::host::host;
 use crate::machine::page_size;
 use crate::procfs;
 use crate::procfs::maps::{self, MapEntry};
@@ -59,7 +59,7 @@ impl StackReader {
                 _ => (length, may_be_cut),
             };
             self.buffer.resize(length.0 as usize, 0);
-            let length = process.memory.read_at(&mut self.buffer, place.0).ok()?;
+            let length = host().read_at(&process.memory, &mut self.buffer, place.0).ok()?;
             let copy = &self.buffer[..length];
             let mut memory = StackMemory::new(sp, if may_be_cut { without_unused_end(copy) } else { copy });
             memory.may_be_cut = may_be_cut;
@@ -71,7 +71,7 @@ impl StackReader {
     /// Returns `None` if the thread is running or runnable; otherwise its stack, if we may read that. `/proc`
     /// gives only some of its registers.
     pub fn read_blocked(&mut self, task: Task, parts: StackParts) -> Option<Option<Box<RawStack>>> {
-        let registers = match fs::read_to_string(procfs::thread_path(task, "syscall")) {
+        let registers = match host().read_text(procfs::thread_path(task, "syscall")) {
             Ok(line) => parse_registers(&line)?,
             Err(_) => {
                 return procfs::Stat::of_thread(task)
@@ -104,18 +104,19 @@ pub struct StackParts {
 }
 
 pub fn registers_if_blocked(task: Task) -> Option<Registers> {
-    parse_registers(&fs::read_to_string(procfs::thread_path(task, "syscall")).ok()?)
+    parse_registers(&host().read_text(procfs::thread_path(task, "syscall")).ok()?)
 }
 
 /// Tells whether the rules for ptrace keep us from reading this thread.
 pub fn is_forbidden(task: Task) -> bool {
-    fs::read(procfs::thread_path(task, "syscall"))
+    host()
+        .read(&procfs::thread_path(task, "syscall"))
         .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
 /// Leaf first. Only root may read them.
 pub fn kernel_names(task: Task) -> Vec<String> {
-    let text = fs::read_to_string(procfs::thread_path(task, "stack")).unwrap_or_default();
+    let text = host().read_text(procfs::thread_path(task, "stack")).unwrap_or_default();
     text.lines().filter_map(|line| line.split([' ', '+']).nth(1)).map(printable).collect()
 }
 
@@ -136,8 +137,8 @@ pub fn parse_registers(line: &str) -> Option<Registers> {
 impl Process {
     fn open(task: Task) -> Option<Self> {
         Some(Self {
-            memory: File::open(procfs::thread_path(task, "mem")).ok()?,
-            pagemap: File::open(procfs::thread_path(task, "pagemap")).ok(),
+            memory: host().open_memory(&procfs::thread_path(task, "mem")).ok()?,
+            pagemap: host().open_memory(&procfs::thread_path(task, "pagemap")).ok(),
             mappings: maps::read(task.pid).ok()?.1,
         })
     }
@@ -153,7 +154,9 @@ impl Process {
         let page = page_size().0;
         let first = range.start.0 / page;
         let mut entries = vec![0u64; (range.end.0 / page).saturating_sub(first) as usize];
-        self.pagemap.as_ref()?.read_exact_at(bytemuck::cast_slice_mut(&mut entries), 8 * first).ok()?;
+        host()
+            .read_exact_at(self.pagemap.as_ref()?, bytemuck::cast_slice_mut(&mut entries), 8 * first)
+            .ok()?;
         entries
             .iter()
             .position(|entry| entry >> GUARD_BIT & 1 == 1)

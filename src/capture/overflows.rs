@@ -1,7 +1,9 @@
 //! Holding a hardware event's interrupts against its count. An emulator or a hypervisor can drop one, after which the
 //! counter runs on and never interrupts again.
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Overflows {
     /// This many whole periods were counted.
     pub due: u64,

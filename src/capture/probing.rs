@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::bpf::hits::WireHandler;
 use crate::units::{FileOffset, Hertz};
 
@@ -69,5 +71,5 @@ pub enum Point {
     },
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HandlerId(pub u32);

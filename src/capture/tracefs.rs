@@ -1,39 +1,26 @@
 //! The kernel's list of tracepoints.
 
-use std::fs;
-use std::os::fd::OwnedFd;
-use std::path::PathBuf;
-
 use anyhow::{Context, Result};
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
-use crate::elf::own_path;
+use crate::host::host;
+use crate::machine::rights;
 
-pub struct Tracefs {
-    root: PathBuf,
-    /// A mount that is attached nowhere, and ends with this descriptor.
-    _mount: Option<OwnedFd>,
-}
+/// Shows that tracefs can be read.
+pub struct Tracefs(());
 
 impl Tracefs {
     pub fn open() -> Result<Self> {
-        let mut usual = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"].map(PathBuf::from).into_iter();
-        if let Some(root) = usual.find(|root| fs::File::open(root.join("available_events")).is_ok()) {
-            return Ok(Self { root, _mount: None });
-        }
-        let mount = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).and_then(|context| {
-            fsconfig_create(&context)?;
-            fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY)
-        });
-        let mount = mount.ok().with_context(|| {
-            let remedy = crate::machine::rights::after_refusal("CAP_SYS_ADMIN");
-            format!("tracepoints need tracefs, which cannot be read or mounted\n{remedy}. The kernel needs CONFIG_EVENT_TRACING.")
-        })?;
-        Ok(Self { root: own_path(&mount), _mount: Some(mount) })
+        host().read_tracing("events/header_page").ok().map(|_| Self(())).with_context(|| {
+let remedy = rights::after_refusal("CAP_SYS_ADMIN");
+format!("tracepoints need tracefs, which cannot be read or mounted\n{remedy}. The kernel needs CONFIG_EVENT_TRACING.")
+})
     }
 
     fn lines(&self, file: &str) -> Vec<String> {
-        fs::read_to_string(self.root.join(file)).unwrap_or_default().lines().map(String::from).collect()
+        String::from_utf8_lossy(&host().read_tracing(file).unwrap_or_default())
+            .lines()
+            .map(String::from)
+            .collect()
     }
 
     /// Gives each as `GROUP:NAME`.

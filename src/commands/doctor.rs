@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use syscalls::Sysno;
 
 use super::print;
-use crate::capture::{self, Backend, CapturePlan, HandlerId, ProbeSettings, Site, WaitTiming};
+use crate::capture::{Backend, CapturePlan, HandlerId, ProbeSettings, Site, WaitTiming, sources};
 use crate::elf::Binary;
+use crate::host::host;
 use crate::machine::{Machine, rights};
 use crate::probe::{Action, Handler, Role, has_kprobes, system_call};
 use crate::process::{Binaries, Contents, Owner};
@@ -75,13 +76,13 @@ fn modes(machine: &Machine) -> Vec<Finding> {
 
 fn try_mode(name: &str, plan: &CapturePlan) -> Finding {
     let own = ProcessSet {
-        roots: vec![Pid::own()],
+        roots: vec![host().own_pid()],
         with_descendants: false,
         follow_children: false,
         from_exec: false,
     };
     let mut warnings = Vec::new();
-    let tried = capture::open(&Scope::Processes(own), plan, &mut warnings).and_then(|mut source| {
+    let tried = sources().open(&Scope::Processes(own), plan, &mut warnings).and_then(|mut source| {
         // A probe's program is loaded only when it is first attached.
         if plan.probes.is_some() {
             let site = Site { point: system_call(Sysno::getppid, false), handler: HandlerId(0) };

@@ -2,19 +2,19 @@
 
 use std::any::Any;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use object::elf::PT_GNU_EH_FRAME;
 
+use super::Elf;
 use super::debug_file::DebugSearch;
 use super::go::GoTable;
 use super::greenlet::GreenletModule;
 use super::headers::MAX_PART_BYTES;
-use super::{Elf, Root};
 use crate::arch::{self, MachineCode, Processor, ThreadLocalAccess};
+use crate::host::{Root, host};
 use crate::text::printable;
 use crate::units::{BinaryId, Bytes, FileKey, FileOffset, LinkAddress};
 use crate::unwind::{CodeFile, FrameTable, RuntimeRule, Section};
@@ -55,8 +55,7 @@ pub struct Version(Bytes, SystemTime);
 
 impl Version {
     pub fn of(file: &File) -> Option<Self> {
-        let found = file.metadata().ok()?;
-        Some(Self(Bytes(found.len()), found.modified().ok()?))
+        host().file_status(file).ok().map(|found| Self(found.size, found.written))
     }
 }
 
@@ -72,7 +71,7 @@ impl Binary {
             id,
             path,
             root,
-            identity: file.as_ref().and_then(|file| file.metadata().ok()).map(|found| FileKey::of(&found)),
+            identity: file.as_ref().and_then(|file| host().file_status(file).ok()).map(|found| found.key),
             version: file.as_ref().and_then(Version::of),
             file: file.map(Arc::new),
             copied: None,
@@ -200,7 +199,7 @@ impl MachineCode for Elf {
     fn read_code<'b>(&self, address: LinkAddress, buffer: &'b mut [u8]) -> &'b [u8] {
         let length = self.locate(address).and_then(|(offset, rest)| {
             let wanted = buffer.len().min(rest.0 as usize);
-            self.file.read_at(&mut buffer[..wanted], offset.0).ok()
+            host().read_at(&self.file, &mut buffer[..wanted], offset.0).ok()
         });
         &buffer[..length.unwrap_or(0)]
     }

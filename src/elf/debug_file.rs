@@ -3,13 +3,12 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::Elf;
 use super::headers::{BuildId, credible_size};
-use super::root::open_regular;
-use super::{Elf, Root};
+use crate::host::{Links, Root, host};
 use crate::text::printable_path;
 use crate::units::Bytes;
 
@@ -32,13 +31,14 @@ impl DebugSearch<'_> {
     fn in_debug_dirs(&self, relative: PathBuf) -> impl Iterator<Item = (File, PathBuf)> {
         let system = Path::new(SYSTEM_DIR).join(&relative);
         let stays_inside = !relative.components().any(|part| part == std::path::Component::ParentDir);
-        let ours = move |path: PathBuf| Some((open_regular(stays_inside.then_some(&path)?).ok()?, path));
+        let ours = move |path: PathBuf| Some((host().open(stays_inside.then_some(&path)?).ok()?, path));
         let extra = self.extra_dirs.iter().filter_map(move |directory| ours(directory.join(&relative)));
         extra.chain(self.in_root(system.clone())).chain(std::iter::once(system).filter_map(ours))
     }
 
     fn in_root(&self, path: PathBuf) -> impl Iterator<Item = (File, PathBuf)> {
-        std::iter::once(path).filter_map(|path| Some((self.root.open(&path).ok()?, path)))
+        std::iter::once(path)
+            .filter_map(|path| Some((host().open_in(self.root, &path, Links::Followed).ok()?, path)))
     }
 
     fn by_build_id(&self, id: Option<&BuildId>) -> impl Iterator<Item = (File, PathBuf)> {
@@ -74,7 +74,7 @@ impl DebugSearch<'_> {
             .extra_dirs
             .iter()
             .flat_map(|dir| [dir.join(name), dir.join(name).with_added_extension("debug")]);
-        let unlinked = unlinked.filter_map(|path| Some((open_regular(&path).ok()?, path)));
+        let unlinked = unlinked.filter_map(|path| Some((host().open(&path).ok()?, path)));
         let (mut stale, mut symbols_only) = (None, None);
         for (file, found_at) in self.by_build_id(id.as_ref()).chain(linked).chain(unlinked) {
             match Elf::open(Arc::new(file)) {
@@ -113,11 +113,12 @@ impl DebugSearch<'_> {
 }
 
 fn checksum_of(file: &File) -> Option<u32> {
-    let length = Some(file.metadata().ok()?.len()).filter(|&length| Bytes(length) <= credible_size(file))?;
+    let length =
+        Some(host().file_status(file).ok()?.size.0).filter(|&length| Bytes(length) <= credible_size(file))?;
     let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; 1 << 16]);
     for offset in (0..length).step_by(buffer.len()) {
         let part = &mut buffer[..(length - offset).min(1 << 16) as usize];
-        file.read_exact_at(part, offset).ok()?;
+        host().read_exact_at(file, part, offset).ok()?;
         hasher.update(part);
     }
     Some(hasher.finalize())

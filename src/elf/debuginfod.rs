@@ -14,9 +14,10 @@ use tempfile::NamedTempFile;
 use ureq::Agent;
 use ureq::tls::RootCerts;
 
+use super::Elf;
 use super::debug_file::DebugFile;
 use super::headers::BuildId;
-use super::{Elf, open_regular};
+use crate::host::host;
 use crate::http::client_trusting;
 use crate::sys::names::IS_STATIC;
 use crate::text::{printable, printable_path};
@@ -137,7 +138,7 @@ impl Debuginfod {
     /// The cache has a file that says how long a miss is believed.
     fn life_of_misses(&self) -> Duration {
         const USUAL_SECONDS: u64 = 600;
-        let setting = self.cache.as_ref().and_then(|cache| open_regular(&cache.join("cache_miss_s")).ok());
+        let setting = self.cache.as_ref().and_then(|cache| host().open(&cache.join("cache_miss_s")).ok());
         let text = setting.and_then(|file| std::io::read_to_string(file.take(32)).ok());
         Duration::from_secs(text.and_then(|text| text.trim().parse().ok()).unwrap_or(USUAL_SECONDS))
     }
@@ -164,7 +165,7 @@ impl Debuginfod {
     ) -> Option<DebugFile> {
         let path = self.cache.as_ref().map(|cache| cache.join(id.hex()).join(kind));
         let found = |elf| DebugFile { elf, path: path.clone().unwrap_or_default() };
-        let cached = path.as_ref().and_then(|path| open_regular(path).ok());
+        let cached = path.as_ref().and_then(|path| host().open(path).ok());
         let is_recent_miss = cached.as_ref().and_then(|file| file.metadata().ok()).is_some_and(|found| {
             found.len() == 0
                 && found

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use object::LittleEndian as Le;
@@ -15,6 +15,7 @@ use object::read::elf::NoteIterator;
 
 use crate::arch::Processor;
 use crate::cursor::Cursor;
+use crate::host::host;
 use crate::text::until_nul;
 use crate::units::{Bytes, FileOffset, LinkAddress};
 
@@ -160,7 +161,7 @@ impl Elf {
 
     /// Writes the file, and then the contents of its packed sections, to which it turns their headers.
     pub fn write_unpacked(&self, copy: &File, most: Bytes) -> Option<()> {
-        let mut end = self.file.metadata().ok()?.len();
+        let mut end = host().file_status(&self.file).ok()?.size.0;
         copy.write_all_at(&read_at(&self.file, FileOffset(0), Bytes(end))?, 0).ok()?;
         let header: FileHeader64<Le> = read_table(copy, 0, 1)?.pop()?;
         let mut table: Vec<SectionHeader64<Le>> =
@@ -281,18 +282,18 @@ impl Elf {
 /// since holes cost a file's owner nothing.
 pub fn credible_size(file: &File) -> Bytes {
     const GROWTH: u64 = 16;
-    let on_disk = file.metadata().map_or(0, |found| found.blocks().saturating_mul(512));
+    let on_disk = host().file_status(file).map_or(0, |found| found.on_disk.0);
     Bytes(on_disk.saturating_mul(GROWTH).saturating_add(Bytes::mib(16).0))
 }
 
 pub(super) fn read_at(file: &File, offset: FileOffset, size: Bytes) -> Option<Vec<u8>> {
     if size > MAX_PART_BYTES.min(credible_size(file))
-        || offset.0.checked_add(size.0)? > file.metadata().ok()?.len()
+        || offset.0.checked_add(size.0)? > host().file_status(file).ok()?.size.0
     {
         return None;
     }
     let mut bytes = vec![0; size.0 as usize];
-    file.read_exact_at(&mut bytes, offset.0).ok().map(|()| bytes)
+    host().read_exact_at(file, &mut bytes, offset.0).ok().map(|()| bytes)
 }
 
 fn read_table<T: Pod>(file: &File, offset: u64, count: u16) -> Option<Vec<T>> {

@@ -8,11 +8,9 @@ pub mod dwarf;
 pub mod go;
 mod greenlet;
 pub mod headers;
-mod root;
 mod symbol_table;
 pub mod symbols;
 
 pub use binary::{Binary, Copied, Version, read_eh_frame};
 pub use headers::Elf;
-pub use root::{Root, memory_file, open_regular, own_path};
 pub use symbol_table::SymbolTable;

@@ -4,7 +4,6 @@ pub mod core;
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,11 +12,11 @@ use object::elf::PT_LOAD;
 
 use self::core::Core;
 use crate::arch::Processor;
-use crate::elf::{Binary, Root, SymbolTable};
+use crate::elf::{Binary, SymbolTable};
+use crate::host::{Root, host};
 use crate::machine::page_size;
 use crate::memory::{LiveMemory, ProcessMemory};
-use crate::process::Process;
-use crate::process::{AddressSpace, Binaries};
+use crate::process::{AddressSpace, Binaries, Process};
 use crate::procfs;
 use crate::procfs::maps::{self, MapEntry};
 use crate::units::{Address, Bytes, LoadBias, Pid, Tid};
@@ -39,7 +38,7 @@ pub struct Inferior {
 impl Inferior {
     pub fn live(pid: Pid, debug_dirs: Arc<[PathBuf]>) -> Result<Self> {
         let (tid, mappings) = maps::read(pid).with_context(|| format!("process {pid} has ended"))?;
-        if let Err(error) = File::open(procfs::path(tid, "mem")) {
+        if let Err(error) = host().open_memory(&procfs::path(tid, "mem")) {
             bail!(
                 "cannot read the memory of process {pid}: {error}\n\
                  That takes the same right as a debugger has, or CAP_SYS_PTRACE. {}.",
@@ -105,7 +104,7 @@ impl Inferior {
                 })
                 .collect(),
             None => {
-                let pagemap = File::open(procfs::path(Tid(self.pid.0), "pagemap"));
+                let pagemap = host().open_memory(&procfs::path(Tid(self.pid.0), "pagemap"));
                 ranges
                     .flat_map(|range| {
                         pagemap.as_ref().map_or(vec![range.clone()], |pagemap| in_use(pagemap, range))
@@ -122,7 +121,7 @@ fn in_use(pagemap: &File, range: Range<Address>) -> Vec<Range<Address>> {
     let (page, mut found) = (page_size().0, Vec::<Range<Address>>::new());
     for first in (range.start.0 / page..range.end.0 / page).step_by(PAGES_A_READ as usize) {
         let mut entries = vec![0u64; (range.end.0 / page - first).min(PAGES_A_READ) as usize];
-        let _ = pagemap.read_exact_at(bytemuck::cast_slice_mut(&mut entries), 8 * first);
+        let _ = host().read_exact_at(pagemap, bytemuck::cast_slice_mut(&mut entries), 8 * first);
         for (_, number) in
             entries.into_iter().zip(first..).filter(|(entry, _)| entry & PRESENT_OR_SWAPPED != 0)
         {

@@ -11,6 +11,7 @@ use super::waits::{Owner, Wait, Waits};
 use crate::analysis::waits::idle::Purposes;
 use crate::capture::snapshot::{RunState, ThreadSnapshot, is_still_blocked};
 use crate::elf::core::Signal;
+use crate::host::host;
 use crate::inferior::Inferior;
 use crate::process::jit::Jits;
 use crate::process::{Runtimes, Snapshot, TaskName};
@@ -20,7 +21,7 @@ use crate::runtime::unread::Unread;
 use crate::runtime::{Loaded, SuspendedTask, TaskStack};
 use crate::stacks::{Level, NameGap, PendingStack, Quality, StackOptions, StackPool, Top};
 use crate::symbolize::{NamePlan, NamePool};
-use crate::units::{Task, Tid, Timestamp, Weight};
+use crate::units::{Task, Tid, Weight};
 use crate::unwind::RawStack;
 use crate::warning::Warning;
 
@@ -189,7 +190,7 @@ impl Dump {
                 thread: None,
                 placement: None,
             }),
-            Timestamp::now(),
+            host().now(),
         );
         let submit = |(raw, is_waiting)| {
             pool.submit(PendingStack {

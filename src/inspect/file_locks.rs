@@ -1,12 +1,12 @@
 //! Who holds the locks on files, from `/proc/locks`.
 
-use std::os::unix::fs::MetadataExt;
-use std::{fs, io};
+use std::io;
 
 use rustc_hash::FxHashMap;
 
 use super::waits::Owner;
 use crate::capture::snapshot::{Call, ThreadSnapshot};
+use crate::host::{Links, host};
 use crate::procfs::{self, Stat};
 use crate::units::{Inode, Pid};
 
@@ -35,7 +35,7 @@ impl FileLocks {
             .flat_map(|thread| &thread.call)
             .any(|call| call.file.is_some() && Self::is_waited_for_by(call));
         let mut locks = Self::parse(
-            &is_needed.then(|| fs::read_to_string("/proc/locks").ok()).flatten().unwrap_or_default(),
+            &is_needed.then(|| host().read_text("/proc/locks").ok()).flatten().unwrap_or_default(),
         );
         let mut checked = FxHashMap::default();
         for Blocked { holder, inode, .. } in &mut locks.0 {
@@ -67,8 +67,9 @@ impl FileLocks {
 
     pub fn owner(&self, thread: &ThreadSnapshot, call: &Call) -> Owner {
         let (own, descriptor) = (thread.task.pid, call.arguments[0].unwrap_or_default() as i32);
-        let inode = fs::metadata(procfs::thread_path(thread.task, &format!("fd/{descriptor}")))
-            .map(|file| Inode(file.ino()))
+        let inode = host()
+            .status(&procfs::thread_path(thread.task, &format!("fd/{descriptor}")), Links::Followed)
+            .map(|file| file.key.inode)
             .ok();
         let mut ours = self
             .0
@@ -91,13 +92,14 @@ impl FileLocks {
 
 /// The list names the process that called `flock`, which may since have left the lock to a child.
 fn may_still_hold(pid: Pid, inode: Inode) -> bool {
-    let descriptors = match fs::read_dir(procfs::path(pid.main_thread().tid, "fdinfo")) {
+    let directory = procfs::path(pid.main_thread().tid, "fdinfo");
+    let descriptors = match host().list(&directory) {
         Ok(descriptors) => descriptors,
         Err(error) => return error.kind() == io::ErrorKind::PermissionDenied,
     };
     let file = format!(":{} ", inode.0);
     let has_it = |text: String| text.lines().any(|line| line.starts_with("lock:") && line.contains(&file));
-    descriptors.flatten().filter_map(|entry| fs::read_to_string(entry.path()).ok()).any(has_it)
+    descriptors.iter().flat_map(|(name, _)| host().read_text(directory.join(name))).any(has_it)
 }
 
 #[cfg(test)]

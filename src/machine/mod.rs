@@ -4,7 +4,6 @@ mod own_use;
 pub mod priority;
 pub mod rights;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::OnceLock;
@@ -14,6 +13,7 @@ use std::{fs, io};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::own_use::OwnUse;
+use crate::host::{Links, host};
 use crate::procfs::Status;
 use crate::units::{Bytes, Cpu, Hertz, Inode};
 
@@ -50,7 +50,7 @@ impl Machine {
     }
 
     fn read<T: FromStr>(&self, path: &str) -> Option<T> {
-        fs::read_to_string(self.root.join(path)).ok()?.trim().parse().ok()
+        host().read_text(self.root.join(path)).ok()?.trim().parse().ok()
     }
 
     fn cpu_list(&self, path: &str) -> Option<Vec<Cpu>> {
@@ -85,16 +85,14 @@ impl Machine {
     /// The kernel makes this directory anew each time that the CPU comes online.
     pub fn cpu_incarnation(&self, cpu: Cpu) -> Option<Inode> {
         let topology = self.root.join(format!("sys/devices/system/cpu/cpu{cpu}/topology"));
-        Some(Inode(topology.metadata().ok()?.ino()))
+        Some(host().status(&topology, Links::Followed).ok()?.key.inode)
     }
 
     pub fn core_types(&self) -> Vec<CoreType> {
         let online = self.online_cpus();
-        let units =
-            fs::read_dir(self.root.join("sys/bus/event_source/devices")).into_iter().flatten().flatten();
+        let units = host().names_in(self.root.join("sys/bus/event_source/devices"));
         // Only the units of cores list their CPUs under this name.
-        let hybrid = units.filter_map(|unit| {
-            let name = unit.file_name().into_string().ok()?;
+        let hybrid = units.filter_map(|name| {
             let mut cpus = self.cpu_list(&format!("sys/bus/event_source/devices/{name}/cpus"))?;
             cpus.retain(|cpu| online.contains(cpu));
             Some(CoreType { pmu: Some(self.event_source(&name)?), cpus })
@@ -201,9 +199,7 @@ pub fn is_short_of_files() -> bool {
 }
 
 pub fn kernel_functions() -> impl Iterator<Item = String> {
-    let lines = std::fs::File::open("/proc/kallsyms")
-        .into_iter()
-        .flat_map(|file| std::io::BufRead::lines(std::io::BufReader::new(file)));
+    let lines = host().kernel_symbols().into_iter().flat_map(io::BufRead::lines);
     lines.map_while(Result::ok).filter_map(|line| {
         let mut words = line.split_ascii_whitespace().skip(1);
         let (kind, name) = (words.next()?, words.next()?);

@@ -3,8 +3,8 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use crate::host::host;
 use crate::procfs::Status;
-use crate::sys::process::cpu_time;
 use crate::units::{Bytes, Pid};
 
 #[derive(Clone, Copy)]
@@ -29,12 +29,12 @@ fn helpers() -> MutexGuard<'static, Helpers> {
 impl OwnUse {
     pub fn so_far() -> Self {
         let mut helpers = helpers();
-        let all = [&helpers.living[..], &[Pid::own()]].concat();
+        let all = [&helpers.living[..], &[host().own_pid()]].concat();
         let peak = |pid: &Pid| Status::read(pid.main_thread().tid).ok()?.size("VmHWM");
         let memory = Bytes(all.iter().filter_map(peak).map(|size| size.0).sum());
         helpers.most_memory = helpers.most_memory.max(memory);
         Self {
-            cpu: helpers.ended_cpu + all.into_iter().filter_map(cpu_time).sum(),
+            cpu: helpers.ended_cpu + all.into_iter().filter_map(|pid| host().cpu_time(pid)).sum(),
             memory: helpers.most_memory,
         }
     }
@@ -47,6 +47,6 @@ impl OwnUse {
         Self::so_far();
         let mut helpers = helpers();
         helpers.living.retain(|&other| other != pid);
-        helpers.ended_cpu += cpu_time(pid).unwrap_or_default();
+        helpers.ended_cpu += host().cpu_time(pid).unwrap_or_default();
     }
 }

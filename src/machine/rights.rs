@@ -1,10 +1,11 @@
 //! How to get a right that the profiler lacks. Root in a container may lack one too, and sudo would not help it.
 
 use super::Machine;
+use crate::host::host;
 
 /// Returns `None` if the profiler runs as root and has the capability.
 pub fn to_gain(capability: &str) -> Option<String> {
-    advice(rustix::process::geteuid().is_root(), &Machine::this().capabilities(), capability)
+    advice(host().own_user().is_root(), &Machine::this().capabilities(), capability)
 }
 
 /// The same as the start of a sentence, for after the kernel has refused something.

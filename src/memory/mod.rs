@@ -2,19 +2,18 @@
 
 mod page_cache;
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::RangeInclusive;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
 pub use self::page_cache::{PAGE_BYTES, PageCache};
 use crate::arch::native;
-use crate::elf::Root;
+use crate::host::{FileKind, Links, host};
 use crate::procfs::{self, Stat};
 use crate::text::until_nul;
 use crate::units::{Address, Bytes, Pid, Tid};
@@ -128,7 +127,7 @@ impl LiveMemory {
             let tids = [Tid(self.pid.0)]
                 .into_iter()
                 .chain(std::iter::once(self.pid).flat_map(procfs::threads).map(|task| task.tid));
-            tids.flat_map(|tid| File::open(procfs::path(tid, "mem"))).find(has_memory)
+            tids.flat_map(|tid| host().open_memory(&procfs::path(tid, "mem"))).find(has_memory)
         };
         self.file.get_or_init(open).as_ref()
     }
@@ -141,21 +140,17 @@ impl LiveMemory {
         let path: PathBuf = if path.starts_with('/') {
             path.into()
         } else {
-            std::fs::read_link(procfs::path(tid, "cwd")).ok()?.join(path)
+            host().read_link(&procfs::path(tid, "cwd")).ok()?.join(path)
         };
-        let file = Root::at(&procfs::path(tid, "root")).ok()?.open(Path::new(&path)).ok()?;
-        let since_boot: Duration =
-            rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().ok()?;
-        let age = since_boot.saturating_sub(Stat::of_process(self.pid)?.started);
+        let root = host().root(&procfs::path(tid, "root")).ok()?;
+        let file = host().open_in(&root, &path, Links::Followed).ok()?;
+        let age = host().uptime().saturating_sub(Stat::of_process(self.pid)?.started);
         // Copying tools keep the time of the last write, and a release may be switched by a link.
         let within_root =
             |part: &Path| procfs::path(tid, "root").join(part.strip_prefix("/").unwrap_or(part));
-        let parts = path.ancestors().flat_map(|part| within_root(part).symlink_metadata());
-        let changed = parts.filter(Metadata::is_symlink).chain([file.metadata().ok()?]).map(|part| {
-            UNIX_EPOCH
-                + Duration::new(part.ctime().clamp(0, i64::from(u32::MAX)) as u64, part.ctime_nsec() as u32)
-        });
-        let file_age = SystemTime::now().duration_since(changed.max()?).unwrap_or_default();
+        let parts = path.ancestors().flat_map(|part| host().status(&within_root(part), Links::NotFollowed));
+        let all = parts.filter(|part| part.kind == FileKind::Link).chain([host().file_status(&file).ok()?]);
+        let file_age = host().date().duration_since(all.map(|part| part.changed).max()?).unwrap_or_default();
         (file_age + SLACK >= age).then_some(file)
     }
 }
@@ -163,12 +158,12 @@ impl LiveMemory {
 /// The file stays with the address space that it was opened on. It is empty once that is gone, whereas an address that
 /// is only not mapped gives an error.
 fn has_memory(file: &File) -> bool {
-    !matches!(file.read_at(&mut [0], 0), Ok(0))
+    !matches!(host().read_at(file, &mut [0], 0), Ok(0))
 }
 
 impl ProcessMemory for LiveMemory {
     fn read(&self, address: Address, buffer: &mut [u8]) -> Option<()> {
-        self.file()?.read_exact_at(buffer, native::untagged(address).0).ok()
+        host().read_exact_at(self.file()?, buffer, native::untagged(address).0).ok()
     }
 
     fn is_gone(&self) -> bool {
@@ -178,7 +173,8 @@ impl ProcessMemory for LiveMemory {
     fn source_lines(&self, path: &str, numbers: RangeInclusive<u32>) -> Vec<String> {
         const MAX_FILE_BYTES: Bytes = Bytes::mib(8);
         let Some(file) = self.source(path) else { return Vec::new() };
-        let lines = BufReader::new(file.take(MAX_FILE_BYTES.0)).split(b'\n').map_while(Result::ok);
+        let lines =
+            BufReader::new(host().reader(file).take(MAX_FILE_BYTES.0)).split(b'\n').map_while(Result::ok);
         let wanted = (1..=*numbers.end()).zip(lines).filter(|(number, _)| numbers.contains(number));
         wanted.map(|(_, line)| String::from_utf8_lossy(&line).into()).collect()
     }

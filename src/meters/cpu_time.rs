@@ -1,15 +1,14 @@
 //! How much CPU time the target really used, to hold the samples against.
 
-use std::fs;
 use std::ops::Add;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use crate::host::host;
 use crate::procfs::{self, Stat};
 use crate::scope::Scope;
-use crate::sys::process::cpu_time;
 use crate::units::Pid;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,7 +78,7 @@ impl Usage {
         let stat = Stat::of_process(pid)?;
         Some(Self {
             own: CpuTime {
-                total: cpu_time(pid).unwrap_or(stat.user_time + stat.system_time),
+                total: host().cpu_time(pid).unwrap_or(stat.user_time + stat.system_time),
                 user: stat.user_time,
             },
             reaped: CpuTime {
@@ -112,7 +111,7 @@ impl ProcessMeter {
 }
 
 fn cgroup_time(directory: &Path) -> Option<CpuTime> {
-    let stat = fs::read_to_string(directory.join("cpu.stat")).ok()?;
+    let stat = host().read_text(directory.join("cpu.stat")).ok()?;
     let field = |key| procfs::number_after(&stat, key).map(Duration::from_micros);
     Some(CpuTime { total: field("usage_usec")?, user: field("user_usec")? })
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::cpu_time::CpuMeter;
+use crate::host::host;
 use crate::machine::Machine;
 use crate::procfs::{self, Stat, Status};
 use crate::scope::Scope;
@@ -25,10 +26,8 @@ impl CpuLoad {
 
     /// Returns the share of one CPU since a little while ago; for the whole machine, that of all its CPUs.
     pub fn read(&mut self, members: impl Iterator<Item = Pid>) -> Option<f64> {
-        let (used, now) = (
-            self.meter.read(members).map(|used| used.total).or_else(busy_time_of_machine)?,
-            Timestamp::now(),
-        );
+        let (used, now) =
+            (self.meter.read(members).map(|used| used.total).or_else(busy_time_of_machine)?, host().now());
         // A process that is reaped takes its time with it.
         let used = used.max(self.readings.back().map_or(used, |&(_, before)| before));
         self.readings.push_back((now, used));
@@ -43,7 +42,7 @@ impl CpuLoad {
 /// This is the average over the CPUs.
 fn busy_time_of_machine() -> Option<Duration> {
     const IDLE_COLUMNS: [usize; 3] = [3, 4, 7];
-    let text = std::fs::read_to_string("/proc/stat").ok()?;
+    let text = host().read_text("/proc/stat").ok()?;
     let columns = text.lines().next()?.split_whitespace().skip(1).take(8).enumerate();
     let busy = columns
         .filter(|(column, _)| !IDLE_COLUMNS.contains(column))

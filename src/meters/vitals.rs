@@ -1,12 +1,10 @@
 //! The counts that the kernel keeps of a process anyway, read now and then during a recording.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::thread::sched_getaffinity;
-
+use crate::host::host;
 use crate::procfs::{self, Stat, Status, number_after};
 use crate::units::{Bytes, Pid, Tid};
 
@@ -48,7 +46,7 @@ impl Reading {
     fn of(pid: Pid, time: Duration) -> Option<Self> {
         let (status, io) = (
             Status::read(Tid(pid.0)).ok()?,
-            fs::read_to_string(procfs::path(Tid(pid.0), "io")).unwrap_or_default(),
+            host().read_text(procfs::path(Tid(pid.0), "io")).unwrap_or_default(),
         );
         let sum = |keys: [&str; 2]| keys.iter().filter_map(|key| number_after(&io, key)).sum();
         Some(Self {
@@ -63,7 +61,7 @@ impl Reading {
 
 impl Throttling {
     fn of(cgroup: &Path) -> Option<Self> {
-        let stat = fs::read_to_string(cgroup.join("cpu.stat")).ok()?;
+        let stat = host().read_text(cgroup.join("cpu.stat")).ok()?;
         Some(Self {
             cgroup: cgroup.into(),
             periods: number_after(&stat, "nr_periods")?,
@@ -74,7 +72,7 @@ impl Throttling {
 
 /// A quota may be on any cgroup above the process's own, in either version of the hierarchy.
 fn cgroups_of(pid: Pid) -> Vec<PathBuf> {
-    let list = fs::read_to_string(procfs::path(Tid(pid.0), "cgroup")).unwrap_or_default();
+    let list = host().read_text(procfs::path(Tid(pid.0), "cgroup")).unwrap_or_default();
     let own = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
         let mount = if controllers.is_empty() {
@@ -94,7 +92,7 @@ impl VitalsMeter {
         if time < self.next_reading {
             return;
         }
-        let start = Instant::now();
+        let start = host().now();
         for pid in living {
             let has_room = self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&pid);
             let Some(reading) = has_room.then(|| Reading::of(pid, time)).flatten() else { continue };
@@ -103,13 +101,13 @@ impl VitalsMeter {
                 cgroups.iter().for_each(|cgroup| {
                     _ = self.cgroups.entry(cgroup.clone()).or_insert_with(|| Throttling::of(cgroup))
                 });
-                let allowed = sched_getaffinity(rustix::process::Pid::from_raw(pid.0 as i32));
-                (Vitals { allowed_cpus: allowed.map_or(0, |set| set.count()), ..Vitals::default() }, cgroups)
+                let allowed = host().allowed_cpus(pid);
+                (Vitals { allowed_cpus: allowed.unwrap_or(0), ..Vitals::default() }, cgroups)
             });
             vitals.readings.push(reading);
         }
         // With thousands of processes, or in a long recording, readings are fewer.
-        self.next_reading = time + USUAL_PAUSE.max(start.elapsed() * 100).max(time / 50);
+        self.next_reading = time + USUAL_PAUSE.max(host().now().since(start) * 100).max(time / 50);
     }
 
     pub fn finish(self) -> BTreeMap<Pid, Vitals> {

@@ -1,7 +1,7 @@
 //! `--last` and `--trigger`: a flight recorder, which keeps only the recent past and writes it when there is cause.
 
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use crossbeam_channel::{Sender, bounded};
@@ -11,6 +11,7 @@ use super::trigger::{Firing, Trigger, Triggers};
 use super::window::Window;
 use crate::analysis::Mode;
 use crate::format::Document;
+use crate::host::host;
 use crate::machine::priority::yield_to_target;
 use crate::presenter::{Presenter, check_something_is_left};
 use crate::profile::About;
@@ -118,7 +119,7 @@ impl Flight {
             triggers: Triggers::new(options.triggers.clone(), scope, &session.user.signals),
             options,
             scope: scope.clone(),
-            last_cut: Timestamp::now(),
+            last_cut: host().now(),
             armed_from: Timestamp(0),
             firing: None,
             firings_left,
@@ -132,7 +133,7 @@ impl Flight {
 
     /// Returns whether the recording goes on.
     pub fn turn(&mut self, recorder: &mut Recorder<Mode>) -> Result<bool> {
-        let now = Timestamp::now();
+        let now = host().now();
         let fired =
             self.triggers.check(recorder, &self.scope, self.firing.is_none() && now >= self.armed_from);
         self.firing = self.firing.take().or(fired);
@@ -216,8 +217,8 @@ impl Writer {
                 self.presenter.write(Document::Profile(&profile), outputs)
             }
             Destination::EachTime(schedule) => {
-                let files = schedule
-                    .files_at(firing.map_or(SystemTime::now(), |firing| firing.time.on_the_clock()))?;
+                let files =
+                    schedule.files_at(firing.map_or(host().date(), |firing| host().date_of(firing.time)))?;
                 self.presenter.write(Document::Profile(&profile), &Output::unchecked(&files)?)?;
                 let names = Vec::from_iter(files.paths.iter().map(|path| printable_path(path)));
                 console.say(&format!("wrote {}: {}", names.join(", "), summary.join("; ")));

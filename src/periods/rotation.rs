@@ -13,6 +13,7 @@ use rustc_hash::FxHashSet;
 use super::push::Push;
 use crate::analysis::{Mode, Summary};
 use crate::format::Document;
+use crate::host::host;
 use crate::machine::priority::yield_to_target;
 use crate::presenter::Presenter;
 use crate::profile::About;
@@ -59,7 +60,7 @@ impl Schedule {
         /// Enough to see any field of a time come round.
         const PERIODS_CHECKED: u32 = 100;
         let zone = TimeZone::fixed(ZonedDateTime::now().offset());
-        let (schedule, now) = (Self { patterns: patterns.clone(), every, zone }, SystemTime::now());
+        let (schedule, now) = (Self { patterns: patterns.clone(), every, zone }, host().date());
         let starts = (0..PERIODS_CHECKED).map_while(|number| now.checked_add(every.checked_mul(number)?));
         let names: Vec<_> = starts
             .take_while(|&start| ZonedDateTime::try_from(start).is_ok())
@@ -92,7 +93,7 @@ impl Schedule {
     }
 
     pub fn outputs_now(&self) -> Result<Vec<Output>> {
-        Output::prepare(&self.files_at(SystemTime::now())?)
+        Output::prepare(&self.files_at(host().date())?)
     }
 
     /// Returns a period's files, and makes the directories whose names hold a part of the time.
@@ -139,7 +140,7 @@ impl Rotation {
         };
         let writer =
             thread::Builder::new().name("writer".into()).spawn(write_all).context("cannot start a thread")?;
-        Ok(Self { every, start: SystemTime::now(), begun: Duration::ZERO, periods, writer })
+        Ok(Self { every, start: host().date(), begun: Duration::ZERO, periods, writer })
     }
 
     /// Returns how long the recorder may now be left alone, which is at most `left`.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::analysis::Mode;
+use crate::host::host;
 use crate::meters::load::{CpuLoad, resident};
 use crate::probe::spec::Watch;
 use crate::recorder::Recorder;
@@ -36,7 +37,7 @@ pub struct Triggers {
     cpu: Option<CpuLoad>,
     /// SIGUSR1 sets this, if it is a trigger.
     is_signalled: Arc<AtomicBool>,
-    next_reading: Instant,
+    next_reading: Timestamp,
     /// A level that is still above its limit does not fire again.
     is_high: bool,
 }
@@ -46,7 +47,7 @@ impl Triggers {
         let awaits_signal = all.iter().any(|trigger| matches!(trigger, Trigger::Signal));
         let is_signalled = if awaits_signal { signals.claim_usr1() } else { Arc::default() };
         let cpu = all.iter().any(|trigger| matches!(trigger, Trigger::Cpu(_))).then(|| CpuLoad::new(scope));
-        Self { all, cpu, is_signalled, next_reading: Instant::now(), is_high: false }
+        Self { all, cpu, is_signalled, next_reading: host().now(), is_high: false }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -56,7 +57,7 @@ impl Triggers {
     /// It has to be asked in each round. What happens while it is not armed is passed over, but for a signal, which
     /// waits its turn, and a level, which fires if it is still high by then.
     pub fn check(&mut self, recorder: &mut Recorder<Mode>, scope: &Scope, is_armed: bool) -> Option<Firing> {
-        let now = |cause| Firing { time: Timestamp::now(), cause, length: Duration::ZERO };
+        let now = |cause| Firing { time: host().now(), cause, length: Duration::ZERO };
         let span = recorder
             .take_slowest_span()
             .filter(|_| self.all.iter().any(|one| matches!(one, Trigger::Span(..))));
@@ -73,7 +74,7 @@ impl Triggers {
     fn level(&mut self, recorder: &Recorder<Mode>, scope: &Scope, is_armed: bool) -> Option<String> {
         /// With thousands of processes, readings are dear, and so fewer.
         const REST: u32 = 100;
-        let start = Some(Instant::now()).filter(|&now| now >= self.next_reading)?;
+        let start = Some(host().now()).filter(|&now| now >= self.next_reading)?;
         let cpu = self.cpu.as_mut().and_then(|cpu| cpu.read(recorder.living()));
         let high = self.all.iter().find_map(|trigger| match *trigger {
             Trigger::Cpu(limit) => {
@@ -85,7 +86,7 @@ impl Triggers {
             }
             Trigger::Span(..) | Trigger::Signal => None,
         });
-        self.next_reading = start + start.elapsed() * REST;
+        self.next_reading = start + host().now().since(start) * REST;
         let is_new = is_armed && !self.is_high;
         self.is_high = high.is_some() && (self.is_high || is_armed);
         high.filter(|_| is_new)

@@ -1,7 +1,6 @@
 //! Finding probes in the kernel.
 
 use std::cell::OnceCell;
-use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -15,6 +14,7 @@ use super::tracefs::{Declaration, layout_of};
 use crate::arch::{Convention, native};
 use crate::capture::Point;
 use crate::capture::tracefs::Tracefs;
+use crate::host::host;
 use crate::machine::kernel_functions;
 use crate::nearest::Nearest;
 use crate::types::KernelTypes;
@@ -140,7 +140,7 @@ pub fn system_call(call: Sysno, is_exit: bool) -> Point {
 }
 
 pub fn has_kprobes() -> bool {
-    Path::new("/sys/bus/event_source/devices/kprobe").exists()
+    host().exists("/sys/bus/event_source/devices/kprobe")
 }
 
 fn functions(pattern: &str, is_return: bool) -> Result<Vec<Found>> {

@@ -2,13 +2,14 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use crate::elf::Binary;
 use crate::elf::symbols::{SymbolKind, Symbols};
-use crate::elf::{Binary, Root, open_regular};
+use crate::host::host;
 use crate::text::until_nul;
 use crate::units::BinaryId;
 
@@ -21,11 +22,11 @@ pub struct Linked {
 
 /// A file by the profiler's own path to it.
 pub fn open(path: &Path) -> Option<Arc<Binary>> {
-    let file = open_regular(path).ok()?;
+    let file = host().open(path).ok()?;
     let binary = Binary::new(
         BinaryId::default(),
-        path.canonicalize().ok()?,
-        Root::own().ok()?.into(),
+        host().resolve(path).ok()?,
+        host().own_root().ok()?.into(),
         Some(file),
         [].into(),
     );
@@ -62,7 +63,7 @@ impl Linked {
 
 fn interpreter_of(script: &Binary) -> Option<Arc<Binary>> {
     let mut start = [0; 256];
-    let length = script.file.as_ref()?.read_at(&mut start, 0).ok()?;
+    let length = host().read_at(script.file.as_ref()?, &mut start, 0).ok()?;
     let path =
         start[..length].strip_prefix(b"#!")?.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
     open(Path::new(OsStr::from_bytes(path)))

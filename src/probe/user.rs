@@ -7,15 +7,15 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail, ensure};
 use wildmatch::WildMatch;
 
-use super::Planned;
 use super::kernel::MAX_MATCHES;
 use super::layout::Layout;
-use super::{Action, Fetch, Handler, Role, linked, usdt};
+use super::{Action, Fetch, Handler, Planned, Role, linked, usdt};
 use crate::arch::{self, Condition, Convention, Exits, native};
 use crate::capture::Point;
 use crate::elf::Binary;
 use crate::elf::debuginfod::Downloads;
 use crate::elf::symbols::{Symbol, SymbolKind, Symbols};
+use crate::host::host;
 use crate::text::printable_path;
 use crate::types::{Dwarf, Signature};
 use crate::units::LinkAddress;
@@ -59,7 +59,7 @@ impl<'a> UserFile<'a> {
         if wanted.contains('/') {
             let path = Path::new(wanted);
             return self.binary.path == path
-                || path.canonicalize().is_ok_and(|path| self.binary.path == path);
+                || host().resolve(path).is_ok_and(|path| self.binary.path == path);
         }
         let name = self.binary.name();
         let is_start = |start: &str| {
@@ -69,7 +69,7 @@ impl<'a> UserFile<'a> {
             linked::on_path(wanted.as_ref()).into_iter().chain([self.binary.path.with_file_name(wanted)]);
         is_start(wanted)
             || is_start(&format!("lib{wanted}"))
-            || links.flat_map(std::fs::canonicalize).any(|path| path == self.binary.path)
+            || links.flat_map(|link| host().resolve(&link)).any(|path| path == self.binary.path)
     }
 
     fn point(&self, address: LinkAddress, semaphore: Option<LinkAddress>) -> Option<Point> {

@@ -15,7 +15,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::geteuid;
 
 use crate::elf::headers::MAX_PART_BYTES;
-use crate::elf::{memory_file, open_regular, own_path};
+use crate::host::{host, memory_file, own_path};
 use crate::procfs::Status;
 use crate::units::Tid;
 
@@ -52,7 +52,7 @@ pub fn copy(link: &Path, tid: Tid) -> Option<File> {
 
 /// Copies the file that standard input locates to standard output.
 pub fn serve() -> io::Result<()> {
-    let file = open_regular(&own_path(&io::stdin()))?;
+    let file = host().open(&own_path(&io::stdin()))?;
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let length = io::copy(&mut file.take(MAX_PART_BYTES.0), &mut output)?;
     if length < MAX_PART_BYTES.0 { Ok(()) } else { Err(io::ErrorKind::FileTooLarge.into()) }

@@ -1,17 +1,16 @@
 //! Finding the very file that a process has mapped, once for each file.
 
-use std::fs::{self, File, Metadata};
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use rustix::fs::{AtFlags, StatxFlags};
 
 use super::{Contents, as_owner, image};
-use crate::elf::{Binary, Copied, Root, open_regular};
+use crate::elf::{Binary, Copied};
+use crate::host::{FileStatus, Links, Root, RootId, host};
 use crate::procfs;
 use crate::procfs::maps::MapEntry;
 use crate::units::{BinaryId, FileKey, Inode, Task, Tid};
@@ -19,7 +18,7 @@ use crate::units::{BinaryId, FileKey, Inode, Task, Tid};
 pub struct Binaries {
     pub debug_dirs: Arc<[PathBuf]>,
     own_root: Arc<Root>,
-    roots: FxHashMap<RootKey, Arc<Root>>,
+    roots: FxHashMap<RootId, Arc<Root>>,
     current: FxHashMap<Identity, Arc<Binary>>,
     next_id: BinaryId,
 }
@@ -33,18 +32,11 @@ pub struct Owner<'a> {
     pub root: &'a Arc<Root>,
 }
 
-/// The same directory is another root in another mount namespace.
-#[derive(PartialEq, Eq, Hash)]
-struct RootKey {
-    mount: u64,
-    inode: Inode,
-}
-
 impl Binaries {
     pub fn new(debug_dirs: Arc<[PathBuf]>) -> io::Result<Self> {
         Ok(Self {
             debug_dirs,
-            own_root: Arc::new(Root::own()?),
+            own_root: Arc::new(host().own_root()?),
             roots: FxHashMap::default(),
             current: FxHashMap::default(),
             next_id: BinaryId(0),
@@ -62,13 +54,8 @@ impl Binaries {
 
     /// Returns `None` if the thread has gone.
     pub fn root_of(&mut self, tid: Tid) -> Option<Arc<Root>> {
-        let root = Root::at(&procfs::path(tid, "root")).ok()?;
-        let Ok(found) =
-            rustix::fs::statx(&root, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID)
-        else {
-            return Some(Arc::new(root));
-        };
-        let key = RootKey { mount: found.stx_mnt_id, inode: Inode(found.stx_ino) };
+        let root = host().root(&procfs::path(tid, "root")).ok()?;
+        let Some(key) = root.id else { return Some(Arc::new(root)) };
         if !self.roots.contains_key(&key) {
             // A root that we hold keeps an ended container's file system alive.
             self.roots.retain(|_, root| Arc::strong_count(root) > 1);
@@ -91,7 +78,7 @@ impl Binaries {
             }
             known => {
                 let (file, copied) = if is_pseudo_file {
-                    ((path == Path::new("[vdso]")).then(image::vdso).flatten(), None)
+                    ((path == Path::new("[vdso]")).then(|| host().vdso().ok()).flatten(), None)
                 } else {
                     self.open_or_copy(entry, owner)
                 };
@@ -127,22 +114,22 @@ impl Binaries {
     /// The path alone is not enough: the file may be in a container, or deleted, or replaced. A copy stands in for a file
     /// that cannot be opened.
     fn open_or_copy(&self, entry: &MapEntry, owner: &Owner<'_>) -> (Option<File>, Option<Copied>) {
-        let is_same_inode = |found: &Metadata| Inode(found.ino()) == entry.file.inode;
-        let checked = |file: io::Result<File>, is_right: &dyn Fn(&Metadata) -> bool| {
-            file.ok().filter(|file| file.metadata().is_ok_and(|found| is_right(&found)))
+        let is_same_inode = |found: &FileStatus| found.key.inode == entry.file.inode;
+        let checked = |file: io::Result<File>, is_right: &dyn Fn(&FileStatus) -> bool| {
+            file.ok().filter(|file| host().file_status(file).is_ok_and(|found| is_right(&found)))
         };
         let link = link_to(entry, owner.task);
-        let linked = open_regular(&link);
+        let linked = host().open(&link);
         let is_closed = linked.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EACCES));
         // Some layered file systems show one inode in a mapping and another in a file.
-        let is_same_path = || fs::read_link(&link).is_ok_and(|path| path == entry.path);
+        let is_same_path = || host().read_link(&link).is_ok_and(|path| path == entry.path);
         // Device numbers differ on btrfs and overlayfs. But outside the process's own root, an inode
         // number alone could be chance.
-        let is_same_file = |found: &Metadata| FileKey::of(found) == entry.file;
+        let is_same_file = |found: &FileStatus| found.key == entry.file;
         let file = checked(linked, &|found| is_same_inode(found) || is_same_path())
-            .or_else(|| checked(owner.root.open(&entry.path), &is_same_inode))
-            .or_else(|| checked(self.own_root.open(&entry.path), &is_same_file))
-            .or_else(|| checked(open_regular(&procfs::path(owner.task.tid, "exe")), &is_same_inode));
+            .or_else(|| checked(host().open_in(owner.root, &entry.path, Links::Followed), &is_same_inode))
+            .or_else(|| checked(host().open_in(&self.own_root, &entry.path, Links::Followed), &is_same_file))
+            .or_else(|| checked(host().open(&procfs::path(owner.task.tid, "exe")), &is_same_inode));
         if file.is_some() {
             return (file, None);
         }
@@ -158,7 +145,7 @@ fn link_to(entry: &MapEntry, task: Task) -> PathBuf {
 
 fn starts_as_elf(binary: &Binary) -> bool {
     let mut magic = [0; 4];
-    binary.file.as_ref().is_some_and(|file| file.read_exact_at(&mut magic, 0).is_ok())
+    binary.file.as_ref().is_some_and(|file| host().read_exact_at(file, &mut magic, 0).is_ok())
         && magic == object::elf::ELFMAG
 }
 

@@ -6,16 +6,12 @@ use std::sync::Arc;
 
 use object::elf::{DT_GNU_HASH, DT_HASH, DT_STRTAB, DT_SYMTAB, ELFMAG, PT_DYNAMIC, PT_LOAD};
 
+use crate::elf::Elf;
 use crate::elf::headers::MAX_PART_BYTES;
-use crate::elf::{Elf, memory_file};
+use crate::host::{host, memory_file};
 use crate::procfs;
 use crate::procfs::maps::{self, MapEntry};
 use crate::units::{Address, FileOffset, Pid};
-
-/// Every 64-bit process has the same one, so ours will do.
-pub fn vdso() -> Option<File> {
-    copy_mappings(Pid::own(), |entry| entry.path.as_os_str() == "[vdso]").map(|(file, _)| file)
-}
 
 /// What is loaded of a file: its code, its unwind tables and its exported names.
 pub fn from_process(pid: Pid, mapped: &MapEntry) -> Option<File> {
@@ -30,11 +26,11 @@ fn copy_mappings(pid: Pid, is_wanted: impl Fn(&MapEntry) -> bool) -> Option<(Fil
     let (tid, mut entries) = maps::read(pid).ok()?;
     entries.retain(is_wanted);
     let start = entries.first().filter(|first| first.offset == FileOffset(0))?.range.start;
-    let (memory, image) = (File::open(procfs::path(tid, "mem")).ok()?, memory_file().ok()?);
+    let (memory, image) = (host().open_memory(&procfs::path(tid, "mem")).ok()?, memory_file().ok()?);
     let mut buffer = vec![0; 1 << 16];
     // Reading shared memory that only holds generated code would make the kernel allocate all of it.
-    memory
-        .read_exact_at(&mut buffer[..ELFMAG.len()], start.0)
+    host()
+        .read_exact_at(&memory, &mut buffer[..ELFMAG.len()], start.0)
         .ok()
         .filter(|()| buffer.starts_with(&ELFMAG))?;
     let mut budget = MAX_PART_BYTES.0;
@@ -44,7 +40,7 @@ fn copy_mappings(pid: Pid, is_wanted: impl Fn(&MapEntry) -> bool) -> Option<(Fil
         for within in (0..length).step_by(buffer.len()) {
             let part = &mut buffer[..(length - within).min(1 << 16) as usize];
             // The gaps between segments are mapped too, and may lie beyond the end of the file.
-            let Ok(read) = memory.read_at(part, entry.range.start.0 + within) else { break };
+            let Ok(read) = host().read_at(&memory, part, entry.range.start.0 + within) else { break };
             image.write_all_at(&part[..read], entry.offset.0.checked_add(within)?).ok()?;
         }
     }
@@ -72,7 +68,7 @@ mod tests {
 
     #[test]
     fn memory_that_is_no_program_is_not_copied() {
-        assert!(copy_mappings(Pid::own(), |entry| entry.path.as_os_str() == "[stack]").is_none());
-        assert!(vdso().is_some());
+        assert!(copy_mappings(host().own_pid(), |entry| entry.path.as_os_str() == "[stack]").is_none());
+        assert!(copy_mappings(host().own_pid(), |entry| entry.path.as_os_str() == "[vdso]").is_some());
     }
 }

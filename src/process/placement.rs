@@ -1,8 +1,8 @@
 //! Where on the machine a process runs: its cgroup, which tells what service it is part of.
 
-use std::fs;
 use std::sync::Arc;
 
+use crate::host::host;
 use crate::procfs::{self, Stat};
 use crate::text::printable;
 use crate::units::Pid;
@@ -41,7 +41,7 @@ impl Membership {
         if std::mem::replace(&mut self.is_fresh, true) {
             return false;
         }
-        let Ok(lines) = fs::read(procfs::path(pid.main_thread().tid, "cgroup")) else { return false };
+        let Ok(lines) = host().read(&procfs::path(pid.main_thread().tid, "cgroup")) else { return false };
         let cgroup = chosen(&String::from_utf8_lossy(&lines)).map(printable).unwrap_or_default();
         let mut is_kernel_thread = false;
         if cgroup.split('/').all(|part| matches!(part, "" | "..")) {

@@ -147,12 +147,12 @@ impl CodeMap for AddressSpace {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::elf::Root;
+    use crate::host::host;
     use crate::units::BinaryId;
 
     #[test]
     fn a_new_mapping_splits_the_one_that_it_lands_in() {
-        let binary = Binary::new(BinaryId(0), "a".into(), Root::own().unwrap().into(), None, [].into());
+        let binary = Binary::new(BinaryId(0), "a".into(), host().own_root().unwrap().into(), None, [].into());
         let mut space = AddressSpace::default();
         space.map(Address(0x1000)..Address(0x5000), Contents::File(binary.into(), FileOffset(0x100)));
         let before = space.clone();

@@ -1,17 +1,18 @@
 //! The title that a server writes over its command line. It changes without any event, so it is read now and then.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crate::host::host;
 use crate::procfs;
 use crate::text::shortened;
-use crate::units::Tid;
+use crate::units::{Tid, Timestamp};
 
 #[derive(Clone, Default)]
 pub struct Title {
     /// A new child has its parent's until it writes its own.
     pub first: Arc<str>,
-    last_read: Option<Instant>,
+    last_read: Option<Timestamp>,
     /// These were seen while the process was being sampled, each so many times.
     seen: Vec<(Arc<str>, u32)>,
 }
@@ -27,8 +28,8 @@ impl Title {
 
     pub fn refresh(&mut self, tid: Tid) {
         const INTERVAL: Duration = Duration::from_millis(50);
-        if self.last_read.is_none_or(|last| last.elapsed() > INTERVAL) {
-            self.last_read = Some(Instant::now());
+        if self.last_read.is_none_or(|last| host().now().since(last) > INTERVAL) {
+            self.last_read = Some(host().now());
             arguments(tid).into_iter().for_each(|title| self.see(title));
         }
     }

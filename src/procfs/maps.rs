@@ -1,16 +1,19 @@
 //! A process's memory mappings, from `/proc`.
 
 use std::ffi::OsStr;
+use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::{fs, io};
 
+use serde::{Deserialize, Serialize};
+
+use crate::host::host;
 use crate::procfs;
 use crate::units::{Address, FileKey, FileOffset, Pid, Tid};
 
 /// One mapping, as `/proc/PID/maps` and the kernel's mmap records both describe it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MapEntry {
     pub range: Range<Address>,
     pub offset: FileOffset,
@@ -22,7 +25,7 @@ pub struct MapEntry {
 
 /// The mappings, and a thread through which the process's other files can be reached.
 pub fn read(pid: Pid) -> io::Result<(Tid, Vec<MapEntry>)> {
-    let through = |tid| fs::read(procfs::path(tid, "maps")).map(|text| (tid, parse(&text)));
+    let through = |tid| host().read(&procfs::path(tid, "maps")).map(|text| (tid, parse(&text)));
     let by_main_thread = through(Tid(pid.0))?;
     if !by_main_thread.1.is_empty() {
         return Ok(by_main_thread);

@@ -3,7 +3,6 @@
 pub mod maps;
 pub mod sockets;
 
-use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -11,6 +10,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::host::host;
 use crate::text::printable;
 use crate::units::{Bytes, Pid, Task, Tid};
 
@@ -26,8 +26,7 @@ pub fn thread_path(task: Task, file: &str) -> PathBuf {
 }
 
 fn numbered_entries(directory: &Path) -> Vec<u32> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    host().names_in(directory).flat_map(|name| name.parse()).collect()
 }
 
 pub fn all_processes() -> Vec<Pid> {
@@ -40,16 +39,17 @@ pub fn threads(pid: Pid) -> Vec<Task> {
 }
 
 pub fn thread_name(task: Task) -> Option<String> {
-    let name = fs::read(thread_path(task, "comm")).ok()?;
+    let name = host().read(&thread_path(task, "comm")).ok()?;
     Some(printable(name.strip_suffix(b"\n").unwrap_or(&name)))
 }
 
 pub fn open_file(task: Task, descriptor: u32) -> Option<PathBuf> {
-    fs::read_link(thread_path(task, &format!("fd/{descriptor}"))).ok()
+    host().read_link(&thread_path(task, &format!("fd/{descriptor}"))).ok()
 }
 
 pub fn holds_lock(task: Task, descriptor: u32) -> bool {
-    fs::read_to_string(thread_path(task, &format!("fdinfo/{descriptor}")))
+    host()
+        .read_text(thread_path(task, &format!("fdinfo/{descriptor}")))
         .is_ok_and(|info| info.contains("\nlock:"))
 }
 
@@ -60,14 +60,15 @@ pub fn number_after(text: &str, key: &str) -> Option<u64> {
 
 /// The program's name as it was started, then its arguments.
 pub fn command_line(tid: Tid) -> Vec<String> {
-    let bytes = fs::read(path(tid, "cmdline")).unwrap_or_default();
+    let bytes = host().read(&path(tid, "cmdline")).unwrap_or_default();
     bytes.split(|&byte| byte == 0).filter(|word| !word.is_empty()).map(printable).collect()
 }
 
 /// Tells whether `text` is in its command line or its environment.
 pub fn was_started_with(pid: Pid, text: &str) -> Option<bool> {
     let has = |file| {
-        fs::read(path(Tid(pid.0), file))
+        host()
+            .read(&path(Tid(pid.0), file))
             .ok()
             .filter(|bytes| !bytes.is_empty())
             .map(|bytes| String::from_utf8_lossy(&bytes).contains(text))
@@ -78,7 +79,7 @@ pub fn was_started_with(pid: Pid, text: &str) -> Option<bool> {
 /// Children, grandchildren and so on, without the roots, and without the profiler.
 pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
     let children = Children::new();
-    let mut seen: FxHashSet<Pid> = roots.iter().copied().chain([Pid::own()]).collect();
+    let mut seen: FxHashSet<Pid> = roots.iter().copied().chain([host().own_pid()]).collect();
     let (mut found, mut pending) = (Vec::new(), roots.to_vec());
     while let Some(parent) = pending.pop() {
         for child in children.of(parent) {
@@ -96,7 +97,7 @@ struct Children(Option<FxHashMap<Pid, Vec<Pid>>>);
 
 impl Children {
     fn new() -> Self {
-        if Path::new("/proc/thread-self/children").exists() {
+        if host().exists("/proc/thread-self/children") {
             return Self(None);
         }
         let mut by_parent = FxHashMap::<Pid, Vec<Pid>>::default();
@@ -113,7 +114,7 @@ impl Children {
             return by_parent.get(&parent).cloned().unwrap_or_default();
         }
         let lists =
-            threads(parent).into_iter().flat_map(|task| fs::read_to_string(thread_path(task, "children")));
+            threads(parent).into_iter().flat_map(|task| host().read_text(thread_path(task, "children")));
         lists
             .flat_map(|list| list.split_whitespace().flat_map(str::parse).map(Pid).collect::<Vec<_>>())
             .collect()
@@ -138,11 +139,11 @@ pub struct Stat {
 
 impl Stat {
     pub fn of_process(pid: Pid) -> Option<Self> {
-        Self::parse(&fs::read(path(Tid(pid.0), "stat")).ok()?)
+        Self::parse(&host().read(&path(Tid(pid.0), "stat")).ok()?)
     }
 
     pub fn of_thread(task: Task) -> Option<Self> {
-        Self::parse(&fs::read(thread_path(task, "stat")).ok()?)
+        Self::parse(&host().read(&thread_path(task, "stat")).ok()?)
     }
 
     /// The resolution of the times.
@@ -187,15 +188,15 @@ pub struct Status(String);
 
 impl Status {
     pub fn read(tid: Tid) -> io::Result<Self> {
-        Ok(Self(String::from_utf8_lossy(&fs::read(path(tid, "status"))?).into_owned()))
+        host().read_text(path(tid, "status")).map(Self)
     }
 
     pub fn of_thread(task: Task) -> io::Result<Self> {
-        Ok(Self(String::from_utf8_lossy(&fs::read(thread_path(task, "status"))?).into_owned()))
+        host().read_text(thread_path(task, "status")).map(Self)
     }
 
     pub fn own() -> io::Result<Self> {
-        fs::read("/proc/self/status").map(|bytes| Self(String::from_utf8_lossy(&bytes).into_owned()))
+        host().read_text("/proc/self/status").map(Self)
     }
 
     /// The last word of a line: of several ids, the innermost or the one that owns new files.

@@ -1,14 +1,11 @@
 //! The other end of a process's TCP connections.
 
-use std::fs;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use crate::host::host;
 use crate::procfs;
 use crate::units::{Inode, Pid, Tid};
 
@@ -48,7 +45,7 @@ impl Connection {
         const INET_DIAG_INFO: u8 = 2;
         const HEADER_BYTES: usize = 16;
         const BODY_BYTES: usize = 72;
-        let host = |address: SocketAddr| match address.ip() {
+        let octets = |address: SocketAddr| match address.ip() {
             IpAddr::V4(four) => [&four.octets()[..], &[0; 12]].concat(),
             IpAddr::V6(six) => six.octets().into(),
         };
@@ -69,17 +66,14 @@ impl Connection {
             &kind,
             &any_state,
             &ports,
-            &host(self.own),
-            &host(self.peer),
+            &octets(self.own),
+            &octets(self.peer),
             &any_interface,
             &any_cookie,
         ]
         .concat();
-        let socket = diagnostic_socket(self.owner)?;
-        let mut reply = [0; 4096];
-        net::send(&socket, &request, SendFlags::empty()).ok()?;
-        let (length, _) = net::recv(&socket, &mut reply, RecvFlags::DONTWAIT).ok()?;
-        let (body, mut attributes) = reply.get(HEADER_BYTES..length)?.split_at_checked(BODY_BYTES)?;
+        let reply = host().ask_about_socket(self.owner, &request).ok()?;
+        let (body, mut attributes) = reply.get(HEADER_BYTES..)?.split_at_checked(BODY_BYTES)?;
         (u64::from(u32::from_ne_bytes(*body.last_chunk()?)) == inode.0).then_some(())?;
         loop {
             let [low, high, kind, _] = *attributes.first_chunk()?;
@@ -92,29 +86,12 @@ impl Connection {
     }
 }
 
-/// Such a socket tells only of the network namespace in which it was made, so a thread goes to the process's to make it.
-fn diagnostic_socket(pid: Pid) -> Option<OwnedFd> {
-    let make = move || {
-        // Without the right to move, the process may still be in our own.
-        if let Ok(namespace) = fs::File::open(procfs::path(Tid(pid.0), "ns/net")) {
-            let _ = move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network));
-        }
-        net::socket_with(
-            AddressFamily::NETLINK,
-            SocketType::DGRAM,
-            SocketFlags::CLOEXEC,
-            Some(netlink::SOCK_DIAG),
-        )
-    };
-    std::thread::Builder::new().spawn(make).ok()?.join().ok()?.ok()
-}
-
 /// These are all in the process's network namespace, by their sockets' inodes.
 pub fn connections(pid: Pid) -> FxHashMap<Inode, Connection> {
     parse(
         pid,
         &["net/tcp", "net/tcp6"]
-            .map(|table| fs::read_to_string(procfs::path(Tid(pid.0), table)).unwrap_or_default())
+            .map(|table| host().read_text(procfs::path(Tid(pid.0), table)).unwrap_or_default())
             .concat(),
     )
 }

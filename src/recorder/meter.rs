@@ -1,10 +1,11 @@
 //! The counts that run on through a recording, read off period by period.
 
 use std::mem::replace;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::analysis::Stretch;
 use crate::capture::{CaptureReport, Source};
+use crate::host::host;
 use crate::machine::Machine;
 use crate::meters::cpu_time::{CpuMeter, CpuTime};
 use crate::scope::Scope;
@@ -16,7 +17,7 @@ pub struct Meter {
     cpu: CpuMeter,
     /// This is the highest reading so far, since a process that is reaped takes its time with it.
     used: Option<CpuTime>,
-    next_reading: Instant,
+    next_reading: Timestamp,
     /// The period's readings are only kept if its samples' times are.
     history: Option<Vec<Reading>>,
     /// The rest are as they were at the start of the period.
@@ -47,7 +48,7 @@ impl Meter {
         Self {
             cpu: CpuMeter::start(scope),
             used: None,
-            next_reading: Instant::now(),
+            next_reading: host().now(),
             history: keeps_time.then(Vec::new),
             start,
             used_before: CpuTime::default(),
@@ -58,21 +59,21 @@ impl Meter {
     }
 
     pub fn read_if_due(&mut self, processes: &Processes, source: &dyn Source) {
-        if Instant::now() >= self.next_reading {
+        if host().now() >= self.next_reading {
             self.read(processes, source);
         }
     }
 
     pub fn read(&mut self, processes: &Processes, source: &dyn Source) {
         const USUAL_PAUSE: Duration = Duration::from_millis(250);
-        let start = Instant::now();
+        let start = host().now();
         self.used =
             self.used.into_iter().chain(self.cpu.read(processes.living())).max_by_key(|used| used.total);
         self.history.iter_mut().for_each(|history| {
-            history.push(Reading { time: Timestamp::now(), used: self.used, losses: source.losses() })
+            history.push(Reading { time: host().now(), used: self.used, losses: source.losses() })
         });
         // With thousands of processes, readings are dear, and so fewer.
-        self.next_reading = start + USUAL_PAUSE.max(start.elapsed() * 200);
+        self.next_reading = start + USUAL_PAUSE.max(host().now().since(start) * 200);
     }
 
     pub fn end_period(&mut self, end: Timestamp, source: &mut dyn Source) -> Readings {

@@ -16,7 +16,8 @@ use self::meter::Meter;
 pub use self::period::Period;
 use self::pipeline::Pipeline;
 use crate::analysis::{Analysis, Needs, PeriodEnd, SlowSpan};
-use crate::capture::{self, CapturePlan, Source, TimeOrder};
+use crate::capture::{CapturePlan, Source, TimeOrder};
+use crate::host::host;
 use crate::process::TaskNaming;
 use crate::scope::Scope;
 use crate::stacks::StackOptions;
@@ -106,7 +107,7 @@ impl<A: Analysis + ?Sized> Recorder<A> {
     }
 
     pub fn elapsed(&self) -> Duration {
-        Timestamp::now().since(self.started)
+        host().now().since(self.started)
     }
 
     pub fn weight_so_far(&self) -> Weight {
@@ -157,15 +158,14 @@ impl<A: Analysis + ?Sized> Recorder<A> {
             (false, true) => Self::ROUND / 5,
             (false, false) => Self::ROUND,
         };
-        let round_end = Timestamp::now() + at_most.min(length);
+        let round_end = host().now() + at_most.min(length);
         let drained_to = loop {
-            let left = round_end.since(Timestamp::now());
-            let is_urgent = capture::wait(
-                &*self.source,
-                alarm,
+            let left = round_end.since(host().now());
+            let is_urgent = host().wait(
+                &[self.source.alarms(), vec![alarm]].concat(),
                 self.source.time_to_next_drain().unwrap_or(left).min(left),
             );
-            let now = Timestamp::now();
+            let now = host().now();
             self.source.drain(self.order.inbox());
             if is_urgent || now >= round_end {
                 break now;
@@ -180,7 +180,7 @@ impl<A: Analysis + ?Sized> Recorder<A> {
     /// Ends one period, and starts the next at the same instant.
     pub fn cut(&mut self) -> Result<Period<A::Findings>> {
         self.source.checkpoint();
-        let end = PeriodEnd { time: Timestamp::now(), is_last: false };
+        let end = PeriodEnd { time: host().now(), is_last: false };
         self.meter.read(&self.pipeline.processes, &*self.source);
         self.source.drain(self.order.inbox());
         self.pipeline.process(self.order.release_before(end.time));

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use super::meter::Readings;
 use crate::analysis::{Findings, Measurement, Metric, Needs};
 use crate::capture::Source;
+use crate::host::host;
 use crate::machine::is_short_of_files;
 use crate::process::PeriodOfProcesses;
 use crate::profile::{Unit, only_scripts};
@@ -53,7 +54,7 @@ impl<F: Findings> Period<F> {
             stacks,
             handover,
             level,
-            start: readings.start.on_the_clock(),
+            start: host().date_of(readings.start),
             readings,
             is_short_of_files: is_short_of_files(),
         }

@@ -13,6 +13,7 @@ use super::period::Gathered;
 use super::prober::Prober;
 use crate::analysis::{self, Analysis, Change, Context, Input, Output, PeriodEnd, SlowSpan};
 use crate::capture::{CaptureReport, Event, EventKind, Feedback, Hit, Scheduling, Source};
+use crate::host::host;
 use crate::machine::priority::run_ahead_of_target;
 use crate::probe::Resolver;
 use crate::procfs;
@@ -87,7 +88,7 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
         pipeline.steer_walkers(source);
         // Until capture is on, what was read of a process can go out of date unnoticed.
         pipeline.processes.forget_all();
-        pipeline.last_exec = Timestamp::now();
+        pipeline.last_exec = host().now();
         Ok(pipeline)
     }
 
@@ -102,7 +103,7 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
     /// A new program's probes and interpreters go unseen until the next round, so that should be soon.
     pub fn expects_new_code(&self) -> bool {
         const START_UP: Duration = Duration::from_millis(100);
-        self.prober.has_user_probes || Timestamp::now().since(self.last_exec) < START_UP
+        self.prober.has_user_probes || host().now().since(self.last_exec) < START_UP
     }
 
     /// Tells the source what the later stages have learnt.

@@ -13,6 +13,7 @@ use crate::arch::{follows_call, is_safe_to_probe};
 use crate::capture::kernel::Kernel;
 use crate::capture::{Hit, Point, Site, Source, Value};
 use crate::elf::Binary;
+use crate::host::host;
 use crate::probe::Resolver;
 use crate::probe::linked::{self, Linked};
 use crate::probe::spec::Probe;
@@ -82,7 +83,7 @@ impl Prober {
         let members = if self.has_user_probes { scope.processes_now() } else { Vec::new() };
         let mapped: Vec<_> = members
             .into_iter()
-            .filter(|&pid| pid != Pid::own())
+            .filter(|&pid| pid != host().own_pid())
             .map(|pid| (pid, processes.files_of(pid)))
             .collect();
         let is_mapped =

@@ -1,6 +1,5 @@
 //! What works on this machine, and how to get the rest.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,10 +12,11 @@ use crate::capture::perf_event::nmi::Hazard;
 use crate::elf::debug_file::DebugSearch;
 use crate::elf::go::GoTable;
 use crate::elf::{Binary, read_eh_frame};
+use crate::host::host;
 use crate::machine::{Machine, rights};
 use crate::runtime::{Interpreters, Moment, unread};
 use crate::text::{printable, printable_path};
-use crate::units::{Bytes, Hertz, Timestamp};
+use crate::units::{Bytes, Hertz};
 
 /// One row of the report.
 pub struct Finding {
@@ -70,9 +70,9 @@ pub fn of_machine(machine: &Machine) -> Vec<Finding> {
             "used only with -e, since the kernel allows its interrupts little time"
         }
     };
-    let has_types = Path::new("/sys/kernel/btf/vmlinux").exists();
+    let has_types = host().exists("/sys/kernel/btf/vmlinux");
     let locked = getrlimit(Resource::Memlock).current.filter(|_| !capabilities.contains(&"CAP_IPC_LOCK"));
-    let has_tracefs = fs::read_dir("/sys/kernel/tracing/events").is_ok();
+    let has_tracefs = host().list(Path::new("/sys/kernel/tracing/events")).is_ok();
     vec![
         Finding::new("kernel", printable(rustix::system::uname().release().to_bytes())),
         Finding::new("perf_event_paranoid", paranoid.map_or("absent".into(), |level| level.to_string()))
@@ -80,7 +80,7 @@ pub fn of_machine(machine: &Machine) -> Vec<Finding> {
             .unless(paranoid <= Some(2) || permissions.has_sys_admin, "sudo sysctl kernel.perf_event_paranoid=2")
             .unless(paranoid <= Some(1) || is_privileged, "for kernel frames: sudo sysctl kernel.perf_event_paranoid=1"),
         Finding::new("capabilities", if capabilities.is_empty() { "none".into() } else { capabilities.join(" ") })
-.unless_lacking(is_privileged || !rustix::process::geteuid().is_root(), "CAP_SYS_ADMIN").unless(
+.unless_lacking(is_privileged || !host().own_user().is_root(), "CAP_SYS_ADMIN").unless(
             is_privileged,
             "run with sudo, or: sudo setcap cap_perfmon,cap_bpf,cap_sys_ptrace,cap_syslog+ep \"$(command -v profile)\"",
         ),
@@ -104,9 +104,10 @@ pub fn of_machine(machine: &Machine) -> Vec<Finding> {
 
 fn container(under_seccomp: bool) -> String {
     const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
-    let own_pids =
-        fs::read_link("/proc/self/ns/pid").is_ok_and(|link| link != Path::new(FIRST_PID_NAMESPACE));
-    let own_users = fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
+    let own_pids = host()
+        .read_link(Path::new("/proc/self/ns/pid"))
+        .is_ok_and(|link| link != Path::new(FIRST_PID_NAMESPACE));
+    let own_users = host().read_text("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
     let signs = [
         (own_pids, "a PID namespace, so only its own processes are seen"),
         (own_users, "a user namespace, whose privileges do not count"),
@@ -121,7 +122,7 @@ pub fn of_runtimes(interpreters: Option<&Interpreters>, files: &[Arc<Binary>]) -
     const UNREAD: &str = "its frames are not read, so only its C functions are shown";
     let known = interpreters.into_iter().flat_map(|all| {
         all.runtimes.iter().map(|(id, runtime)| {
-            let (language, moment) = (id.language(), Moment { memory: &*all.memory, time: Timestamp::now() });
+            let (language, moment) = (id.language(), Moment { memory: &*all.memory, time: host().now() });
             let state = match (runtime.is_a_known_version(moment), runtime.walker_layout()) {
                 (true, Some(_)) => "its frames are read, with assisted capture".into(),
                 (true, None) => "its frames are read".into(),

@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 use serde_json::{Map, Value};
 
 use super::histogram::number;
+use crate::host::host;
 use crate::probe::field::{ColumnId, Columns, Common};
 use crate::probe::row::{Cell, Row};
 use crate::profile::{FrameKind, NodeId};
@@ -22,7 +23,7 @@ pub struct Clock {
 
 impl Default for Clock {
     fn default() -> Self {
-        Self { at_zero: Timestamp(0).on_the_clock(), zone: TimeZone::system() }
+        Self { at_zero: host().date_of(Timestamp(0)), zone: TimeZone::system() }
     }
 }
 

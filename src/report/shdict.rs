@@ -5,16 +5,17 @@ use std::time::SystemTime;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
+use crate::host::host;
 use crate::runtime::nginx::{Dictionary, Entry, Listing, Value};
 use crate::text::{bytes, duration, escaped_bytes, grouped, quoted};
 
 /// An entry stays in memory after it has expired. A core is judged by the time at which it is read.
 fn has_expired(entry: &Entry) -> bool {
-    entry.expires.is_some_and(|time| time <= SystemTime::now())
+    entry.expires.is_some_and(|time| time <= host().date())
 }
 
 fn expiry(entry: &Entry) -> String {
-    match entry.expires.map(|time| time.duration_since(SystemTime::now())) {
+    match entry.expires.map(|time| time.duration_since(host().date())) {
         None => "never".into(),
         Some(Ok(left)) => format!("in {}", duration(left)),
         Some(Err(_)) => "expired".into(),

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::host::host;
 use crate::memory::ProcessMemory;
 use crate::units::{Address, Bytes, Timestamp};
 
@@ -77,13 +78,13 @@ impl<Value> Rechecked<Value> {
         let (entries, bytes) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let known = entries.range_mut(..=address).next_back().map(|(_, entry)| entry);
         if let Some(entry) = known.filter(|entry| address < entry.found.range.end) {
-            let now = (entry.checked < time).then(Timestamp::now);
+            let now = (entry.checked < time).then(|| host().now());
             if now.is_none() || holds(&entry.found.witnesses) {
                 entry.checked = now.unwrap_or(entry.checked);
                 return (entry.since <= time).then(|| entry.found.value.clone());
             }
         }
-        let checked = Timestamp::now();
+        let checked = host().now();
         let Found { range, value, witnesses, size } =
             read().filter(|found| found.range.contains(&address) && holds(&found.witnesses))?;
         if *bytes > MAX_BYTES {
@@ -134,7 +135,7 @@ mod tests {
         };
         let tick = || {
             std::thread::sleep(std::time::Duration::from_millis(1));
-            Timestamp::now()
+            host().now()
         };
         assert_eq!(at(tick()), Some(1));
         let in_doubt = tick();

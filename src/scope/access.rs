@@ -1,10 +1,8 @@
 //! Why a process may not be inspected. The kernel gives one error for all causes, and each has another remedy.
 
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 
-use rustix::process::{getegid, geteuid};
-
+use crate::host::{Links, User, host};
 use crate::procfs::{self, Status, maps};
 use crate::units::{Pid, Tid};
 
@@ -20,10 +18,11 @@ const WITH_SUDO: &str = "Run with sudo, or with the capabilities CAP_PERFMON and
 pub fn refusal(pid: Pid) -> Option<Refusal> {
     maps::read(pid).err().filter(|error| error.kind() == ErrorKind::PermissionDenied)?;
     let (status, own) = (Status::read(Tid(pid.0)).ok()?, Status::own().ok()?);
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    let User { uid: user, gid: group } = host().own_user();
     let (users, groups) = (status.all::<u32>("Uid"), status.all::<u32>("Gid"));
     // The files of a process that is not dumpable belong to root.
-    let owner = std::fs::metadata(procfs::path(Tid(pid.0), "maps")).map_or(user, |file| file.uid());
+    let owner =
+        host().status(&procfs::path(Tid(pid.0), "maps"), Links::Followed).map_or(user, |file| file.owner);
     let capabilities = |status: &Status, set| {
         status.last::<String>(set).and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0)
     };

@@ -3,11 +3,12 @@
 mod access;
 mod target;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::target::{Selection, Target};
+use crate::host::{FileKind, host};
 use crate::procfs;
 use crate::units::Pid;
 
@@ -69,14 +70,12 @@ impl Scope {
 fn processes_under(cgroup: &Path) -> Vec<Pid> {
     let (mut found, mut pending) = (Vec::new(), vec![cgroup.to_owned()]);
     while let Some(directory) = pending.pop() {
-        let members = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
+        let members = host().read_text(directory.join("cgroup.procs")).unwrap_or_default();
         // Those outside our PID namespace are listed as zero.
         found.extend(members.lines().flat_map(str::parse).filter(|&pid| pid != 0).map(Pid));
-        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        let entries = host().list(&directory).unwrap_or_default().into_iter();
         pending.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
+            entries.filter(|(_, kind)| *kind == FileKind::Directory).map(|(name, _)| directory.join(name)),
         );
     }
     found

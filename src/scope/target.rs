@@ -1,17 +1,17 @@
 //! From the user's choice of target to the processes that it means.
 
-use std::fs::{self, File};
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{self, PidfdFlags, pidfd_open};
 
 use super::access::{Refusal, refusal};
 use super::{ProcessSet, Scope};
+use crate::host::host;
 use crate::procfs::{self, Stat, Status};
 use crate::text::{counted, printable, printable_path};
 use crate::units::{Pid, Tid};
@@ -47,7 +47,9 @@ impl Target {
             watch: None,
         };
         ensure!(
-            fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&Pid::own().to_string())),
+            host()
+                .read_link(Path::new("/proc/self"))
+                .is_ok_and(|own| own == Path::new(&host().own_pid().to_string())),
             "/proc is missing, or shows another PID namespace than the profiler's\n\
              Mount it for this one: mount -t proc proc /proc"
         );
@@ -89,13 +91,12 @@ impl Target {
 
     pub fn has_ended(&mut self) -> bool {
         if let Some(watch) = &self.watch
-            && poll(&mut [PollFd::new(watch, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
+            && !host().wait(&[watch.as_fd()], Duration::ZERO)
         {
             return false;
         }
         let watched = self.living.last().copied();
-        self.watch = watched
-            .and_then(|(pid, _)| pidfd_open(process::Pid::from_raw(pid.0 as i32)?, PidfdFlags::empty()).ok());
+        self.watch = watched.and_then(|(pid, _)| host().exit_alarm(pid));
         // The main thread's own file is cheap, where the process's adds up all of its threads.
         let has_ended = |&mut (pid, started): &mut (Pid, Duration)| {
             Stat::of_thread(pid.main_thread())
@@ -158,7 +159,7 @@ fn process_of(id: Pid, warnings: &mut Vec<Warning>) -> Result<Pid> {
 
 fn processes_named(name: &str, warnings: &mut Vec<Warning>) -> Result<Vec<Pid>> {
     let is_match = |&pid: &Pid| {
-        pid != Pid::own()
+        pid != host().own_pid()
             && is_named(pid, name)
             && Stat::of_process(pid).is_some_and(|stat| !stat.is_dead_process())
     };
@@ -186,28 +187,26 @@ fn is_named(pid: Pid, name: &str) -> bool {
     let Some(kept) = procfs::thread_name(pid.main_thread()) else { return false };
     let is_file_named = |path: &Path| path.file_name().is_some_and(|file| file == name);
     kept == name
-        || fs::read_link(procfs::path(Tid(pid.0), "exe")).is_ok_and(|program| is_file_named(&program))
+        || host().read_link(&procfs::path(Tid(pid.0), "exe")).is_ok_and(|program| is_file_named(&program))
         || name.get(..KEPT_BYTES) == Some(&kept)
             && procfs::command_line(Tid(pid.0)).iter().take(2).any(|word| is_file_named(Path::new(word)))
 }
 
 /// `path` is a directory of a cgroup file system, or a cgroup as `/proc/PID/cgroup` names it.
 fn open_cgroup(path: &Path) -> Result<Scope> {
-    const MAGIC_NUMBERS: [i64; 2] = [0x6367_7270, 0x27_e0eb];
     const MOUNTS: [&str; 3] = ["/sys/fs/cgroup", "/sys/fs/cgroup/perf_event", "/sys/fs/cgroup/unified"];
     let relative = path.strip_prefix("/").unwrap_or(path);
-    let is_cgroup = |candidate: &PathBuf| {
-        rustix::fs::statfs(candidate).is_ok_and(|system| MAGIC_NUMBERS.contains(&system.f_type))
-            && fs::metadata(candidate).is_ok_and(|found| found.is_dir())
+    let candidates = [path.to_owned()].into_iter().chain(MOUNTS.map(|mount| Path::new(mount).join(relative)));
+    let mut opened = candidates.map(|path| (host().open_cgroup(&path), path));
+    let is_there = |outcome: &io::Result<File>| {
+        !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
     };
-    let mut candidates =
-        [path.to_owned()].into_iter().chain(MOUNTS.map(|mount| Path::new(mount).join(relative)));
-    let found = candidates.find(is_cgroup).with_context(|| {
+    let (directory, found) = opened.find(|(outcome, _)| is_there(outcome)).with_context(|| {
         format!(
             "no such cgroup: {}\nGive a directory under /sys/fs/cgroup; /proc/PID/cgroup shows a process's.",
             printable_path(path)
         )
     })?;
-    let directory = File::open(&found).with_context(|| format!("cannot open {}", printable_path(&found)))?;
+    let directory = directory.with_context(|| format!("cannot open {}", printable_path(&found)))?;
     Ok(Scope::Cgroup(Arc::new(directory), found))
 }

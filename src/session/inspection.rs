@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use signal_hook::consts::SIGTSTP;
 
 use crate::capture::snapshot::Pause;
-use crate::elf::Root;
+use crate::host::host;
 use crate::inferior::Inferior;
 use crate::inferior::core::{Core, FileSearch};
 use crate::machine::raise_open_file_limit;
@@ -43,7 +43,7 @@ impl Source {
             }
             Origin::Core { path, sysroot } => {
                 let directory = sysroot.clone().unwrap_or("/".into());
-                let root = Root::at(&directory).map_err(|error| {
+                let root = host().root(&directory).map_err(|error| {
                     anyhow!(
                         "cannot open {}: {error}\nGive --sysroot a directory.",
                         printable_path(&directory)

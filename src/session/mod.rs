@@ -18,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 use self::signals::Signals;
 use crate::analysis::Analysis;
 use crate::capture::{self, Backend};
+use crate::host::host;
 use crate::launch::account::{Account, invoking_user};
 use crate::launch::{HeldCommand, RunningCommand, Streams};
 use crate::machine::{Machine, raise_open_file_limit};
@@ -27,7 +28,7 @@ use crate::recorder::{Period, RecordOptions, Recorder};
 use crate::report::Console;
 use crate::scope::{Selection, Target};
 use crate::symbolize::{NameOptions, NamePlan, Progress};
-use crate::text::{duration, printable, shortened};
+use crate::text::{duration, shortened};
 use crate::warning::Warning;
 
 pub struct SessionOptions {
@@ -121,8 +122,11 @@ impl Session {
             || held.as_ref().map(|held| Target::launched(held.pid(), held.description(), follows_children));
         let mut target = selected.or_else(launched).context("no target")?;
 
-        let source =
-            capture::open(&target.scope, &record.capture_plan(analysis.needs()), &mut target.warnings)?;
+        let source = capture::sources().open(
+            &target.scope,
+            &record.capture_plan(analysis.needs()),
+            &mut target.warnings,
+        )?;
         ensure!(
             source.report().sees_kernel || !record.stacks.without_user_frames,
             "-k needs the right to see the kernel\n{}, or leave out -k.",
@@ -157,7 +161,7 @@ impl Session {
     pub fn about(&self) -> About {
         About {
             target: self.target.description.clone(),
-            host: printable(rustix::system::uname().nodename().to_bytes()),
+            host: host().name(),
             warnings: self.target.warnings.iter().map(Warning::to_string).collect(),
             ..About::default()
         }

@@ -1,10 +1,10 @@
 //! The names of the kernel, its modules and BPF programs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::BufRead;
 use std::ops::Range;
 
+use crate::host::host;
 use crate::units::Address;
 
 #[derive(Default)]
@@ -21,9 +21,7 @@ impl KernelSymbols {
     const ANY_BPF_PROGRAM: &str = "[bpf]";
 
     pub fn read() -> Self {
-        File::open("/proc/kallsyms")
-            .map(|file| Self::parse(BufReader::with_capacity(1 << 16, file)))
-            .unwrap_or_default()
+        host().kernel_symbols().map(Self::parse).unwrap_or_default()
     }
 
     pub fn parse(mut list: impl BufRead) -> Self {
@@ -107,16 +105,13 @@ impl KernelSymbols {
 
 /// The list gives no sizes, so only a variable that starts at one of the addresses is found.
 pub fn kernel_globals(addresses: &BTreeSet<Address>) -> BTreeMap<Address, String> {
-    let list = (!addresses.is_empty()).then(|| File::open("/proc/kallsyms").ok()).flatten();
+    let list = (!addresses.is_empty()).then(|| host().kernel_symbols().ok()).flatten();
     let entry = |line: String| {
         let mut fields = line.split_ascii_whitespace();
         let address = Address(u64::from_str_radix(fields.next()?, 16).ok()?);
         addresses.contains(&address).then(|| Some((address, fields.nth(1)?.into())))?
     };
-    list.into_iter()
-        .flat_map(|list| BufReader::new(list).lines().map_while(Result::ok))
-        .filter_map(entry)
-        .collect()
+    list.into_iter().flat_map(|list| list.lines().map_while(Result::ok)).filter_map(entry).collect()
 }
 
 #[cfg(test)]

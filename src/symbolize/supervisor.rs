@@ -15,7 +15,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::helper;
 use super::protocol::{self, Detail, Introduction, NameOptions, Place, Reply, Request};
-use crate::elf::{Binary, memory_file};
+use crate::elf::Binary;
+use crate::host::memory_file;
 use crate::machine::OwnUse;
 use crate::text::printable_path;
 use crate::units::{BinaryId, FileOffset, Pid};
@@ -111,7 +112,7 @@ impl Supervisor {
             thorough,
         });
         let is_new = introduction.is_some();
-        let descriptors = if is_new { &[file.as_fd(), binary.root.as_fd()][..] } else { &[] };
+        let descriptors = if is_new { &[file.as_fd(), binary.root.directory.as_fd()][..] } else { &[] };
         protocol::send(
             &helper.socket,
             &Request { binary: binary.id, introduction, offsets: offsets.to_vec(), detail },

@@ -4,11 +4,12 @@ use std::ffi::{c_long, c_void};
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
 
 use crate::units::Address;
 
 /// One thing that an interpreter keeps. Its language's walker says what the fields mean in each kind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct ScriptEntry {
     pub kind: u32,

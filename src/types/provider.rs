@@ -1,10 +1,10 @@
 //! Which package or server would have a file's debug information.
 
-use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::elf::{Binary, Root, debuginfod, own_path};
+use crate::elf::{Binary, debuginfod};
+use crate::host::{Links, Root, host, own_path};
 use crate::text::{printable, printable_path};
 
 const SERVERS: [(&str, &str); 6] = [
@@ -18,7 +18,8 @@ const SERVERS: [(&str, &str); 6] = [
 
 fn text_of(root: &Root, path: &Path) -> String {
     const MAX_BYTES: u64 = 8 << 20;
-    root.open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES))).unwrap_or_default()
+    let file = host().open_in(root, path, Links::Followed);
+    file.and_then(|file| io::read_to_string(host().reader(file).take(MAX_BYTES))).unwrap_or_default()
 }
 
 /// Returns a sentence that says what to do.
@@ -29,7 +30,8 @@ pub fn where_to_get(binary: &Binary) -> String {
         .iter()
         .find(|(name, _)| id.starts_with(name))
         .map_or("a debuginfod server", |&(_, server)| server);
-    let has_rpm = binary.root.open(Path::new("/usr/bin/rpm")).is_ok() && binary.path.starts_with("/usr");
+    let has_rpm = host().open_in(&binary.root, Path::new("/usr/bin/rpm"), Links::Followed).is_ok()
+        && binary.path.starts_with("/usr");
     let or_server = if debuginfod::has_servers() {
         String::new()
     } else {
@@ -48,9 +50,8 @@ fn debian_package(binary: &Binary) -> Option<String> {
     let path = binary.path.to_str()?;
     // Packages may still list what is under /usr by its older name.
     let names = [path, path.strip_prefix("/usr").unwrap_or(path)];
-    fs::read_dir(own_path(&*binary.root).join(LISTS)).ok()?.flatten().find_map(|entry| {
-        let file = entry.file_name();
-        let package = file.to_str()?.strip_suffix(".list")?.split(':').next()?;
+    host().names_in(own_path(&binary.root.directory).join(LISTS)).find_map(|file| {
+        let package = file.strip_suffix(".list")?.split(':').next()?;
         text_of(&binary.root, &Path::new(LISTS).join(&file))
             .lines()
             .any(|line| names.contains(&line))

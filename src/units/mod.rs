@@ -1,19 +1,14 @@
 //! Ids, addresses and quantities, each with a type of its own.
 
-mod time_namespace;
-
 use std::fmt;
 use std::fs::Metadata;
 use std::iter::Sum;
 use std::num::NonZeroU32;
 use std::ops::{Add, AddAssign, Sub};
 use std::os::unix::fs::MetadataExt;
-use std::sync::LazyLock;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-pub use self::time_namespace::ClockOffset;
 
 macro_rules! integer_types {
     ($($(#[$doc:meta])* $name:ident($inner:ty) as $format:literal;)*) => {$(
@@ -60,7 +55,7 @@ integer_types! {
 }
 
 /// A file, whatever its names are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileKey {
     pub device: u64,
     pub inode: Inode,
@@ -93,10 +88,6 @@ impl Task {
 }
 
 impl Pid {
-    pub fn own() -> Self {
-        Self(std::process::id())
-    }
-
     pub fn main_thread(self) -> Task {
         Task::new(self.0, self.0)
     }
@@ -126,16 +117,6 @@ impl Bytes {
 
 impl Timestamp {
     pub const END_OF_TIME: Self = Self(u64::MAX);
-
-    pub fn now() -> Self {
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-        static OFFSET: LazyLock<ClockOffset> = LazyLock::new(|| ClockOffset::of(Pid::own()));
-        OFFSET.remove(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
-    }
-
-    pub fn on_the_clock(self) -> SystemTime {
-        SystemTime::now().checked_sub(Self::now().since(self)).unwrap_or(SystemTime::UNIX_EPOCH)
-    }
 
     /// Returns zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
@@ -194,7 +175,7 @@ impl Sum for Weight {
 }
 
 /// A hardware event runs for less time than it is enabled when it has to share a counter with others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CountingTimes {
     pub enabled: Duration,
     pub running: Duration,
@@ -225,7 +206,7 @@ impl Sum for CountingTimes {
 }
 
 /// Samples a second.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Hertz(NonZeroU32);
 
 impl Hertz {

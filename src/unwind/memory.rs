@@ -1,10 +1,12 @@
 //! The bytes copied from a thread's stacks.
 
+use serde::{Deserialize, Serialize};
+
 use crate::units::Address;
 
 /// Runs of copied bytes. There are several when pages were not resident, or the thread was on a
 /// second stack.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StackMemory {
     bytes: Vec<u8>,
     /// These are in order of address.
@@ -13,7 +15,7 @@ pub struct StackMemory {
     pub may_be_cut: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Run {
     start: Address,
     index: usize,

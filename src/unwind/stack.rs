@@ -1,12 +1,15 @@
 //! A thread's state at one instant, as capture hands it to the unwinder.
 
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
 use super::StackMemory;
 use crate::arch::{Processor, Registers};
 use crate::sys::walker::ScriptEntry;
 use crate::units::{Address, Timestamp};
-use std::sync::{Mutex, PoisonError};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RawStack {
     /// Leaf first; empty if the thread was in user mode.
     pub kernel: Vec<Address>,
@@ -16,7 +19,7 @@ pub struct RawStack {
     pub user: Option<UserStack>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UserStack {
     pub processor: Processor,
     pub registers: Registers,
@@ -40,7 +43,7 @@ pub struct UserStack {
 }
 
 /// Where a thread that runs Go has left each of its two stacks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parked {
     /// The goroutine has called on to the thread's own stack from here.
     pub goroutine: Option<Address>,

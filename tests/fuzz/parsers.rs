@@ -8,10 +8,11 @@ use flame_profile::arch::Registers;
 use flame_profile::capture::bpf::wire::{self, Decoder};
 use flame_profile::capture::perf_event::decode;
 use flame_profile::capture::snapshot::ThreadReader;
+use flame_profile::elf::Binary;
 use flame_profile::elf::go::GoTable;
-use flame_profile::elf::{Binary, Root, memory_file, own_path};
 use flame_profile::format::Format;
 use flame_profile::format::read::{ReadOptions, read};
+use flame_profile::host::{host, memory_file, own_path};
 use flame_profile::inferior::core::{Core, FileSearch};
 use flame_profile::inspect::file_locks::FileLocks;
 use flame_profile::inspect::waits::Waits;
@@ -72,7 +73,8 @@ pub fn proc_files(bytes: &[u8]) -> usize {
 fn binary_of(bytes: &[u8]) -> Arc<Binary> {
     let mut file = memory_file().unwrap();
     file.write_all(bytes).unwrap();
-    Binary::new(BinaryId(0), "fuzzed".into(), Arc::new(Root::own().unwrap()), Some(file), [].into()).into()
+    Binary::new(BinaryId(0), "fuzzed".into(), Arc::new(host().own_root().unwrap()), Some(file), [].into())
+        .into()
 }
 
 /// Its headers, symbols and stubs; and its tables and code, by unwinding from many places.
@@ -113,7 +115,7 @@ pub fn core_dump(bytes: &[u8]) -> usize {
     file.write_all(bytes).unwrap();
     let Ok(core) = Core::open(&own_path(&file)) else { return 0 };
     let search = FileSearch {
-        root: Root::own().unwrap().into(),
+        root: host().own_root().unwrap().into(),
         is_root_chosen: false,
         debug_dirs: [].into(),
         user: &Console::new(true, false),

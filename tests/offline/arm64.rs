@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flame_profile::arch::{self, Processor, Register, Registers, ThreadLocalAccess};
-use flame_profile::elf::{Binary, Root, SymbolTable};
+use flame_profile::elf::{Binary, SymbolTable};
+use flame_profile::host::host;
 use flame_profile::process::{AddressSpace, Contents};
 use flame_profile::runtime::threads::first_loaded_by;
 use flame_profile::units::{Address, BinaryId, Bytes, FileOffset, LinkAddress};
@@ -30,7 +31,7 @@ struct Program {
 impl Program {
     fn new() -> Self {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/frames-arm64.elf");
-        let (root, file) = (Arc::new(Root::own().unwrap()), std::fs::File::open(path).unwrap());
+        let (root, file) = (Arc::new(host().own_root().unwrap()), std::fs::File::open(path).unwrap());
         let binary = Arc::new(Binary::new(BinaryId(0), path.into(), root, Some(file), [].into()));
         let mut space = AddressSpace::default();
         space.map(

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use flame_profile::arch::Register;
-use flame_profile::elf::{Binary, Root};
+use flame_profile::elf::Binary;
+use flame_profile::host::host;
 use flame_profile::process::{AddressSpace, Contents};
 use flame_profile::units::{Address, BinaryId};
 use flame_profile::unwind::{CallGraph, Failure, Unwinder, UserFrame, UserStack};
@@ -23,7 +24,7 @@ impl Bench {
         let binary = Binary::new(
             BinaryId(0),
             entry.path.clone(),
-            Arc::new(Root::own().unwrap()),
+            Arc::new(host().own_root().unwrap()),
             Some(file),
             [].into(),
         );

@@ -36,6 +36,7 @@ use super::{
     Attachment, Backend, CapturePlan, CaptureReport, Event, Feedback, Overflows, Overhead, Pace, Skipped,
     Source, WaitTiming,
 };
+use crate::host::host;
 use crate::machine::Machine;
 use crate::scope::Scope;
 use crate::sys::perf_event::{PerfEvent, Watched};
@@ -209,7 +210,7 @@ impl Source for BpfSource {
             .and_then(|()| self.samplers.enable())
             .context("cannot start sampling")?;
         self.programs.set_timing(self.plan.times_waits)?;
-        let start = Timestamp::now();
+        let start = host().now();
         self.programs.set_probing(Some(start))?;
         if self.plan.times_waits {
             edges::at_start(&mut self.programs, start, &mut self.pending)
@@ -256,12 +257,12 @@ impl Source for BpfSource {
         for cpu in self.hotplug.newly_online() {
             let outcome = self.watch(cpu);
             self.warnings.push(Hotplug::note(cpu, outcome));
-            events.push(Event::gap(Timestamp::now()));
+            events.push(Event::gap(host().now()));
         }
     }
 
     fn stop(&mut self) -> Timestamp {
-        let end = Timestamp::now();
+        let end = host().now();
         self.is_sampling = false;
         let _ = self.programs.set_probing(None);
         // An event that cannot be disabled ends when it is closed.

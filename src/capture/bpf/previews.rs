@@ -12,6 +12,7 @@ use super::edges;
 use super::programs::Programs;
 use crate::capture::outside::StackReader;
 use crate::capture::{Event, EventKind};
+use crate::host::host;
 use crate::units::{Pid, Task, Timestamp};
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ impl Previews {
         const FIRST_INTERVAL: Duration = Duration::from_millis(50);
         /// A look costs at most a hundredth of the time between two.
         const REST: u32 = 100;
-        let start = Timestamp::now();
+        let start = host().now();
         if self.processes.is_empty() || start < self.next {
             return Ok(());
         }
@@ -37,7 +38,7 @@ impl Previews {
         self.interval = (self.interval + self.interval / 40).max(FIRST_INTERVAL);
         self.next = start + self.interval;
         let mut threads = programs.list_threads()?;
-        self.next = self.next.max(start + Timestamp::now().since(start) * REST);
+        self.next = self.next.max(start + host().now().since(start) * REST);
         threads.retain(|thread| {
             let is_long = thread.since.is_none_or(|since| start.since(since) >= SHORTEST_WAIT);
             !thread.is_on_cpu && is_long && self.processes.contains(&thread.task.pid)

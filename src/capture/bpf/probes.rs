@@ -16,7 +16,7 @@ use super::programs::Programs;
 use crate::capture::kernel::Kernel;
 use crate::capture::tracefs::Tracefs;
 use crate::capture::{Attachment, HandlerId, Point};
-use crate::elf::own_path;
+use crate::host::own_path;
 use crate::machine::Machine;
 use crate::procfs::{self, Stat};
 use crate::sys::bpf::{self, ProgramKind};

@@ -9,9 +9,9 @@ use super::wire::{self, Settings};
 use crate::capture::kernel::Kernel;
 use crate::capture::perf_event::clock::Clock;
 use crate::capture::{CapturePlan, Pacing, ProbeSettings};
+use crate::host::host;
 use crate::machine::Machine;
 use crate::scope::Scope;
-use crate::units::Pid;
 
 /// `HIT_WINDOW_NS` in `c/pacing.h`.
 const WINDOWS_A_SECOND: u32 = 10;
@@ -65,7 +65,7 @@ pub fn of(scope: &Scope, plan: &CapturePlan, clock: &Clock, machine: &Machine) -
         max_credit_ns: max_credit.as_nanos() as u32,
         has_thread_table: (plan.times_waits && !Kernel::running().allocates_safely_in_tracing()).into(),
         counts_events: clock.counts_events().into(),
-        own_pid: Pid::own().0,
+        own_pid: host().own_pid().0,
         first_spare: 1 + machine.cpu_numbers() * WORKSPACES_A_CPU[usize::from(plan.probes.is_some())],
         spares: if plan.probes.is_some_and(|probes| probes.has_user_probes) { SPARE_WORKSPACES } else { 1 },
         ring_tries: if is_retried { RING_TRIES_IN_NMI } else { 1 },

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use super::attr;
 use super::decode::{self, EventId, Record};
 use crate::capture::{Event, EventKind};
+use crate::host::host;
 use crate::sys::perf_event::{PerfEvent, Watched};
 use crate::sys::perf_ring::PerfRing;
 use crate::units::{Bytes, Cpu, Task, Timestamp, Weight};
@@ -92,7 +93,7 @@ impl Rings {
         admit: impl FnMut(&Event, Task, Cpu, EventId) -> bool,
     ) {
         let was_full = self.drain(events, admit).is_some();
-        events.extend(was_full.then(|| Event::gap(Timestamp::now())));
+        events.extend(was_full.then(|| Event::gap(host().now())));
     }
 
     pub fn alarms(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

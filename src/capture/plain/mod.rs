@@ -25,6 +25,7 @@ use super::perf_event::{attr, refusal};
 use super::{
     Backend, CapturePlan, CaptureReport, Event, Overflows, Overhead, Pace, Skipped, Source, WaitTiming,
 };
+use crate::host::host;
 use crate::machine::Machine;
 use crate::scope::Scope;
 use crate::sys::perf_event::{PerfEvent, Watched};
@@ -166,7 +167,7 @@ impl Source for PlainSource {
         if !self.starts_at_exec {
             self.events().try_for_each(PerfEvent::enable).context("cannot start sampling")?;
         }
-        let start = Timestamp::now();
+        let start = host().now();
         self.waits.iter_mut().for_each(|waits| waits.start(start, &mut self.pending));
         Ok(start)
     }
@@ -193,7 +194,7 @@ impl Source for PlainSource {
         for cpu in if self.has_stopped { Vec::new() } else { self.hotplug.newly_online() } {
             let outcome = self.add_cpu(cpu).map_err(|error| error.explain(|error| anyhow!("{error}")));
             self.warnings.push(Hotplug::note(cpu, outcome));
-            events.push(Event::gap(Timestamp::now()));
+            events.push(Event::gap(host().now()));
         }
     }
 
@@ -202,7 +203,7 @@ impl Source for PlainSource {
     }
 
     fn stop(&mut self) -> Timestamp {
-        let end = Timestamp::now();
+        let end = host().now();
         self.has_stopped = true;
         // An event that cannot be disabled ends when it is closed.
         self.events().for_each(|event| _ = event.disable());

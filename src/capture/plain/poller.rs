@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::capture::outside::{StackParts, StackReader};
 use crate::capture::{Event, EventKind, Reason, Scheduling, Wait};
+use crate::host::host;
 use crate::procfs::{self, Status};
 use crate::units::{Task, Timestamp};
 use crate::unwind::RawStack;
@@ -117,7 +118,7 @@ impl Poller {
     }
 
     pub fn look(&mut self, is_last: bool, events: &mut Vec<Event>) {
-        let (start, too_late) = (Timestamp::now(), FAR_TOO_LATE + 4 * self.resolution());
+        let (start, too_late) = (host().now(), FAR_TOO_LATE + 4 * self.resolution());
         let takes_turns = self.threads.len() > CROWD && !is_last;
         self.looks = self.looks.wrapping_add(1);
         for (&task, thread) in &mut self.threads {
@@ -132,7 +133,7 @@ impl Poller {
             let push = |time, change: Scheduling<_>| events.push(Event { time, task, kind: change.into() });
             thread.look(task, too_late, read_stack, push);
         }
-        let end = Timestamp::now();
+        let end = host().now();
         // One long look, such as the first, says little about the next.
         let work = end.since(start).min(std::mem::replace(&mut self.last_work, end.since(start)));
         self.interval = (self.interval * 7 + MIN_PAUSE.max(work * PAUSE_PER_WORK)) / 8;
@@ -151,7 +152,7 @@ impl Thread {
         read_stack: impl FnOnce() -> Option<Option<Box<RawStack>>>,
         mut push: impl FnMut(Timestamp, Scheduling<Box<RawStack>>),
     ) {
-        let (now, Some(activity)) = (Timestamp::now(), self.activity(task)) else { return };
+        let (now, Some(activity)) = (host().now(), self.activity(task)) else { return };
         let last_look = std::mem::replace(&mut self.last_look, now);
         let is_first = self.activity.is_none();
         let before = self.activity.replace(activity).unwrap_or(activity);

@@ -9,6 +9,7 @@ use crate::capture::outside::{StackParts, StackReader};
 use crate::capture::perf_event::attr;
 use crate::capture::perf_event::rings::{RingError, Rings};
 use crate::capture::{Event, EventKind, Reason, Scheduling};
+use crate::host::host;
 use crate::scope::Scope;
 use crate::units::{Bytes, Cpu, Task, Timestamp};
 
@@ -36,7 +37,7 @@ impl Switches {
         attr.set_context_switch(1);
         attr::add_stacks(&mut attr, stack_size);
         let attachment = Attachment::open(scope, &rings, move |_| attr).map_err(RingError::Refused)?;
-        Ok(Self { rings, attachment, allowance: BURST, last_drained: Timestamp::now(), stack_size })
+        Ok(Self { rings, attachment, allowance: BURST, last_drained: host().now(), stack_size })
     }
 
     pub fn add_cpu(&mut self, cpu: Cpu) -> Result<(), RingError> {
@@ -49,7 +50,7 @@ impl Switches {
 
     /// Returns the time from which the records cannot be relied on or afforded, if there is one.
     pub fn drain(&mut self, events: &mut Vec<Event>) -> Option<Timestamp> {
-        let (first, now) = (events.len(), Timestamp::now());
+        let (first, now) = (events.len(), host().now());
         // A thread with two events has each record twice, which the accounting allows for.
         let full_since = self.rings.drain(events, |event, _, _, _| {
             matches!(event.kind, EventKind::Sample { .. } | EventKind::Scheduling(_))
@@ -72,10 +73,10 @@ impl Switches {
 pub fn read_blocked(threads: &[Task], parts: StackParts, events: &mut Vec<Event>) {
     let mut reader = StackReader::default();
     for &task in threads {
-        let from = Timestamp::now();
+        let from = host().now();
         if let Some(stack) = reader.read_blocked(task, parts) {
             let kind = Scheduling::SeenWaiting { from, reason: Reason::Sleep, stack }.into();
-            events.push(Event { time: Timestamp::now(), task, kind });
+            events.push(Event { time: host().now(), task, kind });
         }
     }
 }

@@ -9,6 +9,7 @@ use super::poller::Poller;
 use super::switches::{self, Switches};
 use crate::capture::outside::{StackParts, is_forbidden};
 use crate::capture::{Event, EventKind, Scheduling, WaitTiming};
+use crate::host::host;
 use crate::machine::rights;
 use crate::procfs;
 use crate::scope::Scope;
@@ -65,7 +66,7 @@ impl Waits {
     }
 
     pub fn time_to_next_look(&self) -> Option<Duration> {
-        self.switches.is_none().then(|| self.poller.next_look.since(Timestamp::now()))
+        self.switches.is_none().then(|| self.poller.next_look.since(host().now()))
     }
 
     /// `events` ends with `fresh` ones about the target's processes.
@@ -75,7 +76,7 @@ impl Waits {
         events[first..].sort_by_key(|event| event.time);
         events[first..].iter().for_each(|event| self.poller.note(event, follows_children));
         let Some(switches) = &mut self.switches else {
-            if is_last || self.poller.next_look <= Timestamp::now() {
+            if is_last || self.poller.next_look <= host().now() {
                 self.poller.look(is_last, events);
             }
             return;
@@ -83,7 +84,7 @@ impl Waits {
         let Some(last_good) = switches.drain(events) else { return };
         self.events().for_each(|event| _ = event.disable());
         (self.switches, self.had_too_many) = (None, true);
-        let now = Timestamp::now();
+        let now = host().now();
         // Whatever was recorded after that is only part of the story.
         events.retain(|event| event.time <= last_good || !matches!(event.kind, EventKind::Scheduling(_)));
         events.push(Event {

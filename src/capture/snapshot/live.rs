@@ -1,7 +1,6 @@
 //! Reading threads from outside. A copy counts only if its thread did not run meanwhile.
 
-use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -11,6 +10,8 @@ use crate::arch::{Registers, SystemCall, native};
 use crate::capture::bpf::listing::ThreadLister;
 use crate::capture::bpf::wire::Listed;
 use crate::capture::outside::{kernel_names, parse_registers};
+use crate::capture::sources;
+use crate::host::host;
 use crate::inferior::Inferior;
 use crate::machine::Machine;
 use crate::procfs;
@@ -21,7 +22,7 @@ use crate::warning::Warning;
 
 /// Returns `None` if the thread is running or runnable.
 fn blocked_in(task: Task) -> Option<(Registers, Option<SystemCall>)> {
-    let line = fs::read_to_string(procfs::thread_path(task, "syscall")).ok()?;
+    let line = host().read_text(procfs::thread_path(task, "syscall")).ok()?;
     let registers = parse_registers(&line)?;
     let name = line.split(' ').next()?.parse().ok().and_then(native::system_call_name);
     let arguments = native::SYSTEM_CALL_ARGUMENTS.map(|register| registers.get(register));
@@ -57,10 +58,9 @@ impl ThreadReader<'_> {
         const ROUNDS_TO_SETTLE: usize = 2;
         /// A thread that wakes often has run since any listing, so later rounds make do with fewer registers.
         const ROUNDS_WITH_LISTING: usize = 8;
-        let (pid, machine) = (self.inferior.pid, Machine::this());
-        let permissions = machine.permissions();
+        let (pid, permissions) = (self.inferior.pid, Machine::this().permissions());
         let lister = (allows_bpf && (permissions.has_perfmon || permissions.has_sys_admin))
-            .then(|| ThreadLister::open(pid, &machine));
+            .then(|| sources().thread_lister(pid));
         let mut lister = lister.and_then(|lister| {
             lister.inspect_err(|error| log::info!("assisted capture failed: {error:#}")).ok()
         });
@@ -107,11 +107,12 @@ impl ThreadReader<'_> {
                     .for_each(|sampler| caught.extend(sampler.catch(&mut pending)));
             }
             if pending.is_empty()
-                || since.get_or_insert_with(Instant::now).elapsed() > PATIENCE && round > ROUNDS_WITH_LISTING
+                || host().now().since(*since.get_or_insert_with(|| host().now())) > PATIENCE
+                    && round > ROUNDS_WITH_LISTING
             {
                 break;
             }
-            std::thread::sleep(ROUND);
+            host().sleep(ROUND);
         }
         caught.append(&mut pending);
         for stack in caught

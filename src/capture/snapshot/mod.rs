@@ -13,6 +13,7 @@ pub use self::live::is_still_blocked;
 pub use self::pause::Pause;
 use self::stack::StackCopier;
 use crate::arch::SystemCall;
+use crate::host::host;
 use crate::inferior::Inferior;
 use crate::procfs;
 use crate::runtime::go::Goroutines;
@@ -124,7 +125,7 @@ impl<'a> ThreadReader<'a> {
         let descriptor =
             arguments[0].filter(|_| ON_A_DESCRIPTOR.contains(&name) && self.inferior.core.is_none());
         let file = descriptor.and_then(|number| {
-            std::fs::read_link(procfs::thread_path(task, &format!("fd/{}", number as i32))).ok()
+            host().read_link(&procfs::thread_path(task, &format!("fd/{}", number as i32))).ok()
         });
         let futex = arguments[0].filter(|_| name == "futex").map(|address| self.futex(Address(address)));
         Call { name, arguments, file, futex }

@@ -2,7 +2,7 @@
 
 use super::{RunState, ThreadSnapshot};
 use crate::capture::counter::Counter;
-use crate::capture::{self, CapturePlan, EventKind, Feedback, Source};
+use crate::capture::{CapturePlan, EventKind, Feedback, Source, sources};
 use crate::scope::Scope;
 use crate::sys::walker::WalkerPlan;
 use crate::units::{Hertz, Pid};
@@ -15,7 +15,7 @@ impl Sampler {
         let timer = Counter::all().into_iter().find(Counter::is_a_clock).map(|clock| (clock, None));
         let plan = CapturePlan { allow_bpf, counter: timer, ..CapturePlan::on_cpu(Hertz::new(999)) };
         let open = || {
-            let mut source = capture::open(&Scope::of_process(pid), &plan, &mut Vec::new())?;
+            let mut source = sources().open(&Scope::of_process(pid), &plan, &mut Vec::new())?;
             source.feedback(Feedback::CopyScripts(pid, scripts));
             source.start().map(|_| Self(source))
         };

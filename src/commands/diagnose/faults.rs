@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use crate::analysis::counter::Counting;
 use crate::analysis::cpu::SampleFilter;
 use crate::analysis::{Analysis, Summary};
-use crate::capture;
 use crate::capture::counter::Counter;
+use crate::capture::sources;
 use crate::profile::{Frame, Tree};
 use crate::recorder::{Period, RecordOptions, Recorder};
 use crate::scope::Scope;
@@ -35,7 +35,7 @@ impl PageFaults {
         let thread = thread::Builder::new().name("page faults".into()).spawn(move || {
             let counter = Counter::named("page-faults").context("there is no such counter")?;
             let analysis = Box::new(Counting { counter, period: None, filter: SampleFilter(None) });
-            let source = capture::open(&scope, &options.capture_plan(analysis.needs()), &mut Vec::new())?;
+            let source = sources().open(&scope, &options.capture_plan(analysis.needs()), &mut Vec::new())?;
             let recorder = Recorder::start(source, &scope, analysis, &options, names)?;
             drop(started);
             recorder.run(alarm.as_fd(), |_| Ok(is_alive.upgrade().map(|_| Duration::MAX)))

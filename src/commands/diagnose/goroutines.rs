@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::looks::{Looks, spent_in};
 use crate::diagnosis::evidence::{Queue, Spent};
+use crate::host::host;
 use crate::inferior::Inferior;
 use crate::inspect::dump::{Contents, Coroutine, Dump};
 use crate::inspect::file_locks::FileLocks;
@@ -28,7 +29,7 @@ impl Looks<'_> {
         let goroutines = Goroutines::of(&inferior)?.ok()?;
         let (mut looks, mut tasks) = (0, Vec::new());
         while looks < LOOKS && tasks.len() < ENOUGH_STACKS {
-            std::thread::sleep(BETWEEN_LOOKS * u32::from(looks > 0));
+            host().sleep(BETWEEN_LOOKS * u32::from(looks > 0));
             let (waiting, lines) = (goroutines.suspended().0.into_iter(), Lines::of(&goroutines));
             tasks.extend(
                 waiting.filter(|task| Awaited::may_be(&task.state) && !lines.rule_out(&task.id, &task.state)),

@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::looks::{Looks, MAX_PROCESSES};
 use crate::diagnosis::evidence::Program;
 use crate::diagnosis::tasks::{Sightings, TaskQueues};
+use crate::host::host;
 use crate::inferior::Inferior;
 use crate::runtime::{Loaded, python};
 use crate::text::counted;
@@ -56,9 +57,9 @@ impl Looks<'_> {
             .runtimes()
             .find(|(id, _)| id.language().name == python::LANGUAGE.name)
             .context(OTHER_KINDS)?;
-        let (start, mut kinds, mut gaps) = (Instant::now(), BTreeMap::<_, Sightings>::new(), BTreeSet::new());
+        let (start, mut kinds, mut gaps) = (host().now(), BTreeMap::<_, Sightings>::new(), BTreeSet::new());
         for look in 0..LOOKS {
-            std::thread::sleep(BETWEEN_LOOKS * u32::from(look > 0));
+            host().sleep(BETWEEN_LOOKS * u32::from(look > 0));
             let tasks = runtime.suspended_tasks(&inferior).context(OTHER_KINDS)??;
             gaps.extend(tasks.unread.iter().map(|library| format!("the tasks of {library} cannot be read")));
             let has_none = tasks.lists.iter().all(|list| list.found.is_empty());
@@ -68,7 +69,7 @@ impl Looks<'_> {
                 }
                 kinds.entry(list.noun).or_default().add(list);
             }
-            if has_none || start.elapsed() > ENOUGH_TIME {
+            if has_none || host().now().since(start) > ENOUGH_TIME {
                 break;
             }
         }

@@ -12,9 +12,9 @@ use super::Core;
 use crate::elf::core::MappedFile;
 use crate::elf::debuginfod::{self, Debuginfod, Downloads};
 use crate::elf::headers::BuildId;
-use crate::elf::{Binary, Elf, Root, memory_file, open_regular};
-use crate::process::without_deleted_mark;
-use crate::process::{AddressSpace, Contents};
+use crate::elf::{Binary, Elf};
+use crate::host::{Links, Root, host, memory_file};
+use crate::process::{AddressSpace, Contents, without_deleted_mark};
 use crate::text::printable_path;
 use crate::units::{Address, BinaryId, Bytes, FileOffset};
 use crate::warning::Warning;
@@ -134,8 +134,10 @@ impl FileSearch<'_> {
         let in_dirs = self
             .debug_dirs
             .iter()
-            .flat_map(|directory| names().flat_map(|name| open_regular(&directory.join(name))));
-        let files = in_root.flat_map(|path: PathBuf| self.root.open(&path)).chain(in_dirs);
+            .flat_map(|directory| names().flat_map(|name| host().open(&directory.join(name))));
+        let files = in_root
+            .flat_map(|path: PathBuf| host().open_in(&self.root, &path, Links::Followed))
+            .chain(in_dirs);
         let mut candidates = files.filter_map(|file| Elf::open(file.into())).peekable();
         let doubt = if candidates.peek().is_some() { Doubt::AnotherBuild } else { Doubt::Absent };
         // A file of debug information has the same build id, and no code.

@@ -1,15 +1,14 @@
 //! Following a process's perf map and jitdump file as they grow.
 
 use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
 use super::{Announcement, JitRuntime, JitSymbols, jitdump, perf_map};
-use crate::elf::Root;
+use crate::host::{ClockOffset, Links, Root, host};
 use crate::procfs::{Stat, Status};
-use crate::units::{Bytes, ClockOffset, Pid, Tid, Timestamp};
+use crate::units::{Bytes, Pid, Tid, Timestamp};
 
 /// Read in one go, so that a long log does not hold up the draining of the rings.
 const PORTION: Bytes = Bytes::mib(2);
@@ -42,18 +41,16 @@ impl JitLogs {
     pub fn new(pid: Pid, root: Arc<Root>, runtime: Option<&JitRuntime>) -> Self {
         let status = Status::read(Tid(pid.0)).ok();
         let field = |key| status.as_ref()?.last(key);
-        let uptime = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime))
-            .unwrap_or_default();
-        let age = Stat::of_process(pid).map(|stat| uptime.saturating_sub(stat.started));
+        let age = Stat::of_process(pid).map(|stat| host().uptime().saturating_sub(stat.started));
         Self {
             symbols: RwLock::new(JitSymbols::decoded_by(runtime.and_then(|runtime| runtime.decode_name)))
                 .into(),
             inner_pid: field("NStgid").map_or(pid, Pid),
             user: field("Uid"),
-            started: age.and_then(|age| SystemTime::now().checked_sub(age)),
+            started: age.and_then(|age| host().date().checked_sub(age)),
             root,
             is_snapshot: runtime.is_some_and(|runtime| runtime.writes_snapshots),
-            clock: ClockOffset::of(pid),
+            clock: ClockOffset::of(pid, host()),
             map: None,
             dump: None,
             last_caught_up: Timestamp::default(),
@@ -72,7 +69,7 @@ impl JitLogs {
 
     /// Reads a portion of what is new, and returns whether there is more.
     pub fn refresh(&mut self) -> bool {
-        let now = Timestamp::now();
+        let now = host().now();
         let (mut symbols, since) =
             (self.symbols.write().unwrap_or_else(PoisonError::into_inner), self.last_caught_up);
         if self.map.as_ref().is_none_or(Tail::was_replaced)
@@ -103,12 +100,11 @@ impl JitLogs {
     /// Anyone can write to `/tmp`, and an earlier process with this PID may have left a map there.
     fn open_map(&self) -> Option<Arc<File>> {
         const CLOCK_SLACK: Duration = Duration::from_secs(2);
-        let file =
-            self.root.open_unless_link(&PathBuf::from(format!("/tmp/perf-{}.map", self.inner_pid))).ok()?;
-        let found = file.metadata().ok()?;
-        let is_theirs =
-            found.uid() == 0 || found.uid() == self.user.unwrap_or(rustix::process::geteuid().as_raw());
-        let written = found.modified().ok()?.checked_add(CLOCK_SLACK)?;
+        let path = PathBuf::from(format!("/tmp/perf-{}.map", self.inner_pid));
+        let file = host().open_in(&self.root, &path, Links::NotFollowed).ok()?;
+        let found = host().file_status(&file).ok()?;
+        let is_theirs = found.owner == 0 || found.owner == self.user.unwrap_or(host().own_user().uid);
+        let written = found.written.checked_add(CLOCK_SLACK)?;
         (is_theirs && self.started.is_none_or(|started| written >= started)).then(|| Arc::new(file))
     }
 }
@@ -121,17 +117,17 @@ impl Tail {
     fn was_replaced(&self) -> bool {
         let mut seen = vec![0; self.last_seen.len()];
         let is_intact =
-            self.file.read_exact_at(&mut seen, self.position - self.last_seen.len() as u64).is_ok()
+            host().read_exact_at(&self.file, &mut seen, self.position - self.last_seen.len() as u64).is_ok()
                 && seen == self.last_seen;
-        !is_intact || self.file.metadata().is_ok_and(|found| found.nlink() == 0)
+        !is_intact || host().file_status(&self.file).is_ok_and(|found| found.is_deleted)
     }
 
     /// `parse` says how far it got, or `None` to give up. Returns whether there is more to read.
     fn advance(&mut self, parse: impl FnOnce(&[u8]) -> Option<u64>) -> bool {
-        let length = self.file.metadata().map_or(0, |found| found.len()).min(MAX_LOG_BYTES.0);
+        let length = host().file_status(&self.file).map_or(0, |found| found.size.0).min(MAX_LOG_BYTES.0);
         let unread = length.saturating_sub(self.position);
         let mut bytes = vec![0; unread.min(PORTION.0) as usize];
-        if unread == 0 || self.file.read_exact_at(&mut bytes, self.position).is_err() {
+        if unread == 0 || host().read_exact_at(&self.file, &mut bytes, self.position).is_err() {
             return false;
         }
         let used = parse(&bytes).unwrap_or(MAX_LOG_BYTES.0);

@@ -5,7 +5,8 @@ use std::sync::{Arc, RwLock};
 use rustc_hash::FxHashMap;
 
 use super::{FramePointerFlag, FramePointers, JitLogs, JitRuntime, JitSymbols};
-use crate::elf::{Binary, Root};
+use crate::elf::Binary;
+use crate::host::Root;
 use crate::process::AddressSpace;
 use crate::procfs;
 use crate::units::Pid;

@@ -8,11 +8,11 @@ use super::holders::{CodeId, Holders};
 use super::naming::{Caller, Scope};
 use super::prototype::{Prototype, string};
 use super::state::{FUNCTION, State, THREAD, listed, object_in};
+use crate::host::host;
 use crate::inferior::Inferior;
 use crate::memory::{PageCache, ProcessMemory};
 use crate::profile::{Frame, FrameKind};
 use crate::runtime::{SuspendedTask, TaskList, TaskStack};
-use crate::units::Timestamp;
 
 pub struct Call {
     pub base: u64,
@@ -81,7 +81,7 @@ impl<'a> Prototypes<'a> {
 pub fn suspended(inferior: &Inferior, states: &[State]) -> TaskList {
     const YIELDED: u8 = 1;
     let memory: &dyn ProcessMemory = &PageCache::new(&*inferior.memory);
-    let (mut prototypes, holders, time) = (Prototypes::new(memory), &Holders::default(), Timestamp::now());
+    let (mut prototypes, holders, time) = (Prototypes::new(memory), &Holders::default(), host().now());
     let mut list = TaskList::new("Lua coroutine", Vec::new());
     for &state in states {
         for (coroutine, kind) in listed(memory, state.newest_object(memory)) {

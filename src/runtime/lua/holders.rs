@@ -10,6 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::prototype::type_of;
 use super::state::*;
+use crate::host::host;
 use crate::memory::{PageCache, ProcessMemory};
 use crate::runtime::Freed;
 use crate::units::Timestamp;
@@ -90,7 +91,7 @@ impl Holders {
                 *known = Known::new();
             }
             let start = Instant::now();
-            known.searched = Some((Timestamp::now(), place));
+            known.searched = Some((host().now(), place));
             known.search(&PageCache::new(memory), call);
             known.spent += start.elapsed();
         }

@@ -24,6 +24,7 @@ use self::object::Object;
 use super::protocol::{self, Reply, Request};
 use crate::elf::debuginfod::{Debuginfod, Downloads};
 use crate::elf::headers::credible_size;
+use crate::host::Root;
 use crate::sys::process::release_mapped_files;
 use crate::units::Bytes;
 
@@ -46,8 +47,13 @@ pub fn serve() -> io::Result<()> {
         if let (Some(introduction), Ok([file, root])) =
             (request.introduction, <[_; 2]>::try_from(descriptors))
         {
-            let object =
-                Object::open(file.into(), &root.into(), &introduction, &mut debuginfod, &mut context);
+            let object = Object::open(
+                file.into(),
+                &Root { directory: root, id: None },
+                &introduction,
+                &mut debuginfod,
+                &mut context,
+            );
             objects.insert(request.binary, object);
         }
         let names = match objects.get_mut(&request.binary) {

@@ -10,8 +10,9 @@ use std::time::SystemTime;
 use rustix::fs::{Mode, OFlags};
 use tempfile::NamedTempFile;
 
+use crate::elf::Elf;
 use crate::elf::debuginfod::users_caches;
-use crate::elf::{Elf, own_path};
+use crate::host::own_path;
 use crate::units::Bytes;
 
 const MAX_CACHE: Bytes = Bytes::mib(256);

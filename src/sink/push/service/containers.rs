@@ -1,10 +1,11 @@
 //! The names of containers, from files that their runtimes keep. No daemon is asked.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 use serde_json::Value;
+
+use crate::host::host;
 
 #[derive(Clone, Debug)]
 pub struct Container {
@@ -49,9 +50,8 @@ impl Containers {
 /// The kubelet links each container's log as `POD_NAMESPACE_CONTAINER-ID.log`.
 fn of_kubelet(root: &Path, id: &str) -> Option<Container> {
     let ending = format!("-{id}.log");
-    fs::read_dir(root.join("var/log/containers")).ok()?.flatten().find_map(|link| {
-        let link = link.file_name();
-        let (pod, rest) = link.to_str()?.strip_suffix(&ending)?.split_once('_')?;
+    host().names_in(root.join("var/log/containers")).find_map(|link| {
+        let (pod, rest) = link.strip_suffix(&ending)?.split_once('_')?;
         let (namespace, name) = rest.split_once('_')?;
         let pod = Pod { name: pod.into(), namespace: namespace.into() };
         Some(Container {
@@ -65,7 +65,7 @@ fn of_kubelet(root: &Path, id: &str) -> Option<Container> {
 
 fn of_docker(root: &Path, id: &str) -> Option<Container> {
     const SERVICE_LABELS: [&str; 2] = ["com.docker.compose.service", "com.docker.swarm.service.name"];
-    let file = fs::read(root.join("var/lib/docker/containers").join(id).join("config.v2.json")).ok()?;
+    let file = host().read(&root.join("var/lib/docker/containers").join(id).join("config.v2.json")).ok()?;
     let settings: Value = serde_json::from_slice(&file).ok()?;
     let name = settings["Name"].as_str()?.trim_start_matches('/');
     let service = SERVICE_LABELS.iter().find_map(|label| settings["Config"]["Labels"][label].as_str());

@@ -14,10 +14,11 @@ use gimli::{DwarfPackage, SectionId};
 
 use super::definitions::Definitions;
 use super::{Found, Reader, lacks_scopes};
+use crate::elf::Elf;
 use crate::elf::debug_file::{DebugFile, DebugSearch};
 use crate::elf::debuginfod::Debuginfod;
 use crate::elf::dwarf::shared_link;
-use crate::elf::{Elf, Root};
+use crate::host::{Links, Root, host};
 use crate::symbolize::helper::{Context, unpacked};
 use crate::sys::mapping::map_for_good;
 use crate::text::printable_path;
@@ -162,7 +163,7 @@ impl SplitUnits {
             wanted.comp_dir.as_ref().map(as_path).unwrap_or_default().join(as_path(wanted.path.as_ref()?));
         let search = DebugSearch { root: &self.root, extra_dirs: &self.extra_dirs };
         let moved = search.by_name(&self.binary, path.as_os_str()).map(|(file, _)| file);
-        self.root.open(&path).into_iter().chain(moved).find_map(|file| {
+        host().open_in(&self.root, &path, Links::Followed).into_iter().chain(moved).find_map(|file| {
             let elf = Elf::open(Arc::new(file))?;
             let section = sections(&elf);
             let mut dwarf = gimli::Dwarf::load(|id| section(id.dwo_name())).ok()?;

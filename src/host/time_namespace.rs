@@ -1,18 +1,17 @@
 //! A time namespace moves a process's clock, and not the times that the kernel puts on events.
 
-use std::fs;
-
-use super::{Pid, Timestamp};
+use super::Host;
+use crate::units::{Pid, Timestamp};
 
 /// The nanoseconds by which a process's monotonic clock is ahead of the kernel's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClockOffset(i64);
 
 impl ClockOffset {
-    pub fn of(pid: Pid) -> Self {
-        let namespace = |pid: Pid, kind: &str| fs::read_link(format!("/proc/{pid}/ns/{kind}")).ok();
+    pub fn of(pid: Pid, host: &'static dyn Host) -> Self {
+        let namespace = |pid: Pid, kind: &str| host.read_link(format!("/proc/{pid}/ns/{kind}").as_ref()).ok();
         let parent = |pid: &Pid| {
-            let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+            let status = host.read_text(format!("/proc/{pid}/status")).ok()?;
             status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok()).map(Pid)
         };
         // The offsets shown are those for a process's children. If it has left its own namespace to them, it got
@@ -20,7 +19,7 @@ impl ClockOffset {
         let own = namespace(pid, "time");
         let giver =
             std::iter::successors(Some(pid), parent).find(|&pid| namespace(pid, "time_for_children") == own);
-        let text = giver.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/timens_offsets")).ok());
+        let text = giver.and_then(|pid| host.read_text(format!("/proc/{pid}/timens_offsets")).ok());
         text.and_then(|text| Self::parse(&text)).unwrap_or_default()
     }
 
