@@ -20,12 +20,12 @@ mod probes;
 mod push;
 mod reading;
 mod records;
-mod replay;
 mod report;
 mod timeline;
 mod tool;
 mod unwinding;
 mod views;
+mod walkers;
 mod wire;
 
 #[path = "../support/fake.rs"]
