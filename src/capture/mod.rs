@@ -133,8 +133,8 @@ pub enum Feedback {
     CopyMoreStack(Pid),
     /// It has loaded an interpreter, or has none any more.
     CopyScripts(Pid, Option<WalkerPlan>),
-    /// It is a Go program with C code, whose threads keep their goroutine here, or is none any more.
-    GoroutineSlot(Pid, Option<ThreadLocal>),
+    /// The threads of the process keep their running task here, which leads to their second stack, or no longer do.
+    TaskSlot(Pid, Option<ThreadLocal>),
     /// This says whether its stacks have names that can only be read while it lives.
     Preview(Pid, bool),
 }

@@ -11,6 +11,7 @@ use crate::capture::{Backend, CapturePlan, HandlerId, ProbeSettings, Site, WaitT
 use crate::elf::Binary;
 use crate::host::host;
 use crate::machine::{Machine, rights};
+use crate::memory::LiveMemory;
 use crate::probe::{Action, Handler, Role, has_kprobes, system_call};
 use crate::process::{Binaries, Contents, Owner};
 use crate::procfs::maps;
@@ -116,9 +117,10 @@ fn files(pid: Pid) -> Result<Vec<Finding>> {
     let (files, has_generated_code) = mapped_files(pid)?;
     let state = "named by a perf map or jitdump file, if the runtime writes one; walked by frame pointer";
     let generated = has_generated_code.then(|| Finding::new("generated code", state));
-    let interpreters =
-        Processes::new(&Scope::Machine, Default::default(), [].into())?.snapshot(pid).runtimes.0;
-    let runtimes = doctor::of_runtimes(interpreters.as_deref(), &files);
+    let mut processes = Processes::new(&Scope::Machine, Default::default(), [].into())?;
+    processes.files_of(pid);
+    let loaded = processes.runtimes(pid).cloned().unwrap_or_default();
+    let runtimes = doctor::of_runtimes(&loaded, &LiveMemory::of(pid), &files);
     Ok(runtimes.into_iter().chain(files.iter().map(|file| doctor::of_file(file))).chain(generated).collect())
 }
 

@@ -13,8 +13,7 @@ use crate::inspect::dump::{Contents, Dump};
 use crate::inspect::file_locks::FileLocks;
 use crate::presenter::Presenter;
 use crate::report;
-use crate::runtime::go::Goroutines;
-use crate::runtime::{Loaded, SuspendedTask, TaskList, Tasks};
+use crate::runtime::{Loaded, SuspendedTask, TaskReader, Tasks};
 use crate::session::inspection::{Source, ensure_is_there};
 use crate::sink::{Output, OutputOptions};
 use crate::stacks::StackOptions;
@@ -45,18 +44,12 @@ pub fn run(
     let (inferior, told) = source.open(console)?;
     let (runtimes, mut warnings) = (Loaded::of(&inferior), Vec::new());
     let contents = source.read(&inferior, console, |pause| {
-        let goroutines = Goroutines::of(&inferior)
-            .and_then(|found| found.map_err(|error| warnings.push(Warning::new(error.to_string()))).ok());
-        let threads = ThreadReader::new(&inferior, &runtimes, goroutines.as_ref()).all_threads(
-            pause,
-            allows_bpf,
-            &mut warnings,
-        );
-        let mut tasks = if with_tasks {
-            tasks(&inferior, &runtimes, goroutines.as_ref(), !source.is_held_still(), &mut warnings)
-        } else {
-            Vec::new()
-        };
+        let readers = TaskReaders::open(&inferior, &runtimes, &mut warnings);
+        let of_tasks = readers.opened.iter().map(|(_, reader)| &**reader).collect();
+        let threads =
+            ThreadReader::new(&inferior, &runtimes, of_tasks).all_threads(pause, allows_bpf, &mut warnings);
+        let mut tasks =
+            if with_tasks { readers.suspended(!source.is_held_still(), &mut warnings) } else { Vec::new() };
         tasks.extend(parked_threads(&inferior, &runtimes, &mut warnings));
         Contents { file_locks: FileLocks::read_for(&threads), threads, tasks }
     })?;
@@ -111,40 +104,51 @@ fn parked_threads(inferior: &Inferior, runtimes: &Loaded, warnings: &mut Vec<War
     parked
 }
 
-/// Says in `warnings` what was not read.
-fn tasks(
-    inferior: &Inferior,
-    runtimes: &Loaded,
-    goroutines: Option<&Goroutines<'_>>,
-    can_pause: bool,
-    warnings: &mut Vec<Warning>,
-) -> Vec<SuspendedTask> {
-    let mut all = Tasks::default();
-    all.lists.extend(
-        goroutines
-            .map(Goroutines::suspended)
-            .map(|(found, missed)| TaskList { missed, ..TaskList::new("goroutine", found) }),
-    );
-    let mut has_failed = false;
-    for (language, runtime) in runtimes.runtimes() {
-        let name = language.language().name;
-        match runtime.suspended_tasks(inferior) {
-            None => all.unread.push(name),
-            Some(Ok(Tasks { lists, unread })) => {
-                all.lists.extend(lists);
-                all.unread.extend(unread);
-            }
-            Some(Err(error)) => {
-                has_failed = true;
-                warnings.push(
-                    Warning::new(format!("{name}'s tasks are missing"))
-                        .because(error.to_string().replace('\n', ". ")),
-                );
+/// The readers of a process's tasks, each with the name of its language.
+#[derive(Default)]
+struct TaskReaders<'a> {
+    opened: Vec<(&'static str, Box<dyn TaskReader + 'a>)>,
+    /// The languages that have no reader.
+    unread: Vec<&'static str>,
+}
+
+impl<'a> TaskReaders<'a> {
+    /// A failure is told even without `--tasks`, since threads may then lack their second stacks.
+    fn open(inferior: &'a Inferior, runtimes: &'a Loaded, warnings: &mut Vec<Warning>) -> Self {
+        let mut readers = Self::default();
+        for (language, runtime) in runtimes.runtimes() {
+            let name = language.language().name;
+            match runtime.task_reader(inferior) {
+                None => readers.unread.push(name),
+                Some(Ok(reader)) => readers.opened.push((name, reader)),
+                Some(Err(error)) => warnings.push(Warning::new(error.to_string())),
             }
         }
+        readers
     }
-    if !has_failed || !all.lists.is_empty() || !all.unread.is_empty() {
-        warnings.extend(report::tasks::shortcomings(&all, can_pause));
+
+    /// Says in `warnings` what was not read.
+    fn suspended(&self, can_pause: bool, warnings: &mut Vec<Warning>) -> Vec<SuspendedTask> {
+        let mut all = Tasks { lists: Vec::new(), unread: self.unread.clone() };
+        let mut has_failed = false;
+        for (name, reader) in &self.opened {
+            match reader.suspended() {
+                Ok(Tasks { lists, unread }) => {
+                    all.lists.extend(lists);
+                    all.unread.extend(unread);
+                }
+                Err(error) => {
+                    has_failed = true;
+                    warnings.push(
+                        Warning::new(format!("{name}'s tasks are missing"))
+                            .because(error.to_string().replace('\n', ". ")),
+                    );
+                }
+            }
+        }
+        if !has_failed || !all.lists.is_empty() || !all.unread.is_empty() {
+            warnings.extend(report::tasks::shortcomings(&all, can_pause));
+        }
+        all.lists.into_iter().flat_map(|list| list.found).collect()
     }
-    all.lists.into_iter().flat_map(|list| list.found).collect()
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::print;
 use crate::format::json::json_line;
-use crate::inspect::values::{Reader, Request};
+use crate::inspect::values::{Request, ValueReader};
 use crate::report::{Console, values};
 use crate::session::inspection::{Source, ensure_is_there};
 use crate::text::printable;
@@ -22,7 +22,7 @@ pub struct Options {
 /// One that fails does not cost the others their values.
 pub fn run(Options { source, requests, is_json, max_items }: Options, console: &Console) -> Result<ExitCode> {
     let (inferior, _) = source.open(console)?;
-    let mut reader = Reader::new(&inferior, console, max_items);
+    let mut reader = ValueReader::new(&inferior, console, max_items);
     let mut read_all = || Vec::from_iter(requests.iter().map(|request| reader.read(request)));
     // The first reading loads the debug information, which a paused process should not wait for.
     let mut outcomes = read_all();

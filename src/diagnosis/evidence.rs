@@ -16,7 +16,7 @@ use crate::analysis::waits::idle::Purposes;
 use crate::meters::vitals::{Reading, Vitals};
 use crate::procfs::sockets::Connection;
 use crate::profile::timeline::{Bin, Lane, Timeline};
-use crate::runtime::go::Awaited;
+use crate::runtime::Awaited;
 use crate::runtime::vocabulary::Chore;
 use crate::units::{Pid, Task, Weight};
 
@@ -49,8 +49,11 @@ pub struct Program {
     pub hang: Option<Hang>,
     /// Those of `other_waits` that have lasted throughout, and have no timeout.
     pub open_ended: Vec<Spent>,
-    pub queued_goroutines: Vec<Queue>,
-    pub tasks: super::tasks::TaskQueues,
+    /// The waits that are not judged, if a runtime of the program notes why its tasks wait.
+    pub unjudged_waits: Option<&'static str>,
+    /// The queues that such a runtime shows.
+    pub queues: Vec<Queue>,
+    pub tasks: TaskQueues,
     /// Each of these has a time that only stands for its share of the page faults.
     pub page_faults: Vec<Spent>,
 }
@@ -86,9 +89,10 @@ pub enum HangKind {
     LongHold(Option<Arc<str>>),
 }
 
-/// Goroutines that wait for one kind of thing.
+/// Tasks that wait for one kind of thing.
 pub struct Queue {
     pub pid: Pid,
+    pub noun: &'static str,
     pub awaited: Awaited,
     /// The mean number of them at a look.
     pub length: f64,
@@ -100,9 +104,29 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(pid: Pid, awaited: Awaited) -> Self {
-        Self { pid, awaited, length: 0.0, waiters: Vec::new(), is_stuck: false, deadlocked: Vec::new() }
+    pub fn new(pid: Pid, noun: &'static str, awaited: Awaited) -> Self {
+        Self { pid, noun, awaited, length: 0.0, waiters: Vec::new(), is_stuck: false, deadlocked: Vec::new() }
     }
+}
+
+#[derive(Default)]
+pub struct TaskQueues {
+    pub queued: Vec<Waiters>,
+    /// These may as well be waiting for work.
+    pub in_doubt: Vec<Waiters>,
+    /// Each of these is the only waiter for a lock or a semaphore, whose holder is unknown.
+    pub alone: Vec<Waiters>,
+    /// Each says which tasks were not looked at, and why.
+    pub unseen: Vec<String>,
+}
+
+/// One process's tasks of one kind.
+pub struct Waiters {
+    pub pid: Pid,
+    pub noun: &'static str,
+    /// The mean number of them at a look.
+    pub length: f64,
+    pub stacks: Vec<Spent>,
 }
 
 impl Spent {

@@ -6,45 +6,25 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::Reader;
-use super::evidence::Spent;
+use super::evidence::{Spent, TaskQueues, Waiters};
 use crate::analysis::waits::idle::Purposes;
 use crate::profile::{Frame, FrameKind, NodeId, Tree};
 use crate::runtime::vocabulary::{self, Call, Meaning, Serving};
 use crate::runtime::{Primitive, TaskList, TaskStack};
 use crate::units::{Pid, Weight};
 
-#[derive(Default)]
-pub struct TaskQueues {
-    pub queued: Vec<Waiters>,
-    /// These may as well be waiting for work.
-    pub in_doubt: Vec<Waiters>,
-    /// Each of these is the only waiter for a lock or a semaphore, whose holder is unknown.
-    pub alone: Vec<Waiters>,
-    /// Each says which tasks were not looked at, and why.
-    pub unseen: Vec<String>,
-}
-
-/// One process's tasks of one kind.
-pub struct Waiters {
-    pub pid: Pid,
-    pub noun: &'static str,
-    /// The mean number of them at a look.
-    pub length: f64,
-    pub stacks: Vec<Spent>,
-}
-
 /// What the looks at one process have seen of one kind of task.
 #[derive(Default)]
 pub struct Sightings {
     stacks: Tree<Frame>,
-    places: FxHashMap<NodeId, Place>,
+    places: FxHashMap<NodeId, StackSightings>,
     looks: usize,
     at_first_look: FxHashSet<String>,
 }
 
 /// The sightings in one stack, over all looks.
 #[derive(Default)]
-struct Place {
+struct StackSightings {
     call: Option<Call>,
     count: usize,
     /// These waited on one object together with another task.
@@ -107,7 +87,7 @@ impl Sightings {
 
     /// Returns the purpose of the waits in a stack, and the number of sightings that it holds for.
     fn judge(&self, leaf: NodeId) -> Option<(Purpose, usize)> {
-        let Place { call, count, together, newcomers, with_a_job } = self.places[&leaf];
+        let StackSightings { call, count, together, newcomers, with_a_job } = self.places[&leaf];
         let names = self.names(leaf);
         let meanings = Vec::from_iter(names.iter().map(|name| vocabulary::meaning(name)));
         // A pool also opens connections, so the task has to be in its wait.

@@ -13,7 +13,7 @@ use super::debug_file::DebugSearch;
 use super::go::GoTable;
 use super::greenlet::GreenletModule;
 use super::headers::MAX_PART_BYTES;
-use crate::arch::{self, MachineCode, Processor, ThreadLocalAccess};
+use crate::arch::{MachineCode, Processor};
 use crate::host::{Root, host};
 use crate::text::printable;
 use crate::units::{BinaryId, Bytes, FileKey, FileOffset, LinkAddress};
@@ -37,7 +37,6 @@ pub struct Binary {
     eh_frame: OnceLock<Option<FrameTable>>,
     debug_frame: OnceLock<Option<FrameTable>>,
     go: OnceLock<Option<GoTable>>,
-    goroutine_slot: OnceLock<Option<ThreadLocalAccess>>,
     greenlet: OnceLock<Option<GreenletModule>>,
     interpreters: OnceLock<Box<dyn Any + Send + Sync>>,
 }
@@ -80,7 +79,6 @@ impl Binary {
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
             go: OnceLock::new(),
-            goroutine_slot: OnceLock::new(),
             greenlet: OnceLock::new(),
             interpreters: OnceLock::new(),
         }
@@ -113,15 +111,9 @@ impl Binary {
         self.go.get_or_init(|| GoTable::read(self.elf()?)).as_ref()
     }
 
-    /// Returns the thread-local variable that has the running goroutine, in a Go program that has C code.
-    pub fn goroutine_slot(&self) -> Option<ThreadLocalAccess> {
-        *self.goroutine_slot.get_or_init(|| {
-            let elf = self.elf()?;
-            elf.section(".go.buildinfo").and(elf.segment(object::elf::PT_TLS))?;
-            let readers: [&[u8]; 2] = [b"runtime.asmcgocall", b"runtime.load_g"];
-            let mut functions = self.go()?.functions().filter(|(name, _)| readers.contains(name));
-            functions.find_map(|(_, code)| arch::first_thread_local(self, &code))
-        })
+    /// Names the language whose own table gives the file's symbols and unwind rules, if there is one.
+    pub fn language_of_table(&self) -> Option<&'static str> {
+        self.go().map(|_| "Go")
     }
 
     fn read_debug_frame(&self) -> Option<FrameTable> {

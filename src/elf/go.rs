@@ -49,9 +49,19 @@ pub struct Function<'a> {
     fields: &'a [u8],
 }
 
+const SECTIONS: [&str; 2] = [".gopclntab", ".data.rel.ro.gopclntab"];
+
 impl GoTable {
+    /// Returns `None` for a file without Go code. It reads only the table's header, since the rest is large.
+    pub fn is_readable_in(elf: &Elf) -> Option<bool> {
+        let Some(section) = SECTIONS.into_iter().find_map(|name| elf.section(name)) else {
+            return elf.section(".go.buildinfo").map(|_| true);
+        };
+        Some(elf.loaded_contents(section.address, Bytes(8)).is_some_and(|header| version(&header).is_some()))
+    }
+
     pub fn read(elf: &Elf) -> Option<Self> {
-        let named = [".gopclntab", ".data.rel.ro.gopclntab"].into_iter().find_map(|name| elf.section(name));
+        let named = SECTIONS.into_iter().find_map(|name| elf.section(name));
         let (address, bytes) = match named {
             Some(section) => (section.address, elf.contents(section)?),
             None => {

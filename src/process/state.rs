@@ -18,6 +18,11 @@ use crate::units::{Pid, Task, Tid, Weight};
 pub trait Runtimes: Clone + Default {
     fn forked(&self, child: Pid) -> Self;
 
+    /// Returns only what unwinding needs, since each sample carries a copy.
+    fn for_samples(&self) -> Self {
+        self.clone()
+    }
+
     fn mapped(&mut self, pid: Pid, binary: &Binary, space: &AddressSpace);
 
     fn jit_runtime(binary: &Binary) -> Option<&'static JitRuntime>;

@@ -208,7 +208,7 @@ impl<R: Runtimes> ProcessTable<R> {
 
     pub fn snapshot(&mut self, pid: Pid) -> Snapshot<R> {
         let process = self.up_to_date(pid);
-        let (space, runtimes, mut jit) = (process.space.clone(), process.runtimes.clone(), process.jit);
+        let (space, runtimes, mut jit) = (process.space.clone(), process.runtimes.for_samples(), process.jit);
         if process.has_generated_code && jit.is_none() {
             let (root, runtime) =
                 (process.root.clone(), space.binaries().find_map(|binary| R::jit_runtime(binary)));

@@ -19,6 +19,7 @@ use crate::analysis::{Analysis, Needs, PeriodEnd, SlowSpan};
 use crate::capture::{CapturePlan, Source, TimeOrder};
 use crate::host::host;
 use crate::process::TaskNaming;
+use crate::runtime::Loaded;
 use crate::scope::Scope;
 use crate::stacks::StackOptions;
 use crate::symbolize::NamePlan;
@@ -116,6 +117,10 @@ impl<A: Analysis + ?Sized> Recorder<A> {
 
     pub fn living(&self) -> impl Iterator<Item = Pid> {
         self.pipeline.processes.living()
+    }
+
+    pub fn runtimes(&self, pid: Pid) -> Option<&Loaded> {
+        self.pipeline.processes.runtimes(pid)
     }
 
     /// Returns the slowest of the slow spans that have ended since it was last asked.

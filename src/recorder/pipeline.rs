@@ -17,8 +17,8 @@ use crate::host::host;
 use crate::machine::priority::run_ahead_of_target;
 use crate::probe::Resolver;
 use crate::procfs;
+use crate::runtime::Loaded;
 use crate::runtime::threads::ThreadLocal;
-use crate::runtime::{Loaded, go};
 use crate::scope::Scope;
 use crate::sink::{Aggregate, TaskNames, TimelineSink};
 use crate::stacks::{Level, PendingStack, Processes, StackPool};
@@ -39,7 +39,7 @@ pub struct Pipeline<A: ?Sized> {
     /// Capture may be running walkers in these processes.
     walked: FxHashSet<Pid>,
     /// The source has been told of these.
-    goroutine_slots: FxHashMap<Pid, ThreadLocal>,
+    task_slots: FxHashMap<Pid, ThreadLocal>,
     last_exec: Timestamp,
     /// A launched target was still our own program at this time. Repeats of its hits come only at the end.
     last_refused_hit: Timestamp,
@@ -75,7 +75,7 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
             output: Output::default(),
             names,
             walked: FxHashSet::default(),
-            goroutine_slots: FxHashMap::default(),
+            task_slots: FxHashMap::default(),
             last_exec: Timestamp::default(),
             last_refused_hit: Timestamp::default(),
         };
@@ -116,13 +116,13 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
     fn steer_walkers(&mut self, source: &mut dyn Source) {
         let shows_scripts = self.stacks.options.level != Level::Native;
         for pid in take(&mut self.processes.reloaded) {
-            let slot = self.processes.space(pid).and_then(go::goroutine_slot);
-            if slot != self.goroutine_slots.get(&pid).copied() {
-                self.goroutine_slots.remove(&pid);
-                self.goroutine_slots.extend(slot.map(|slot| (pid, slot)));
-                source.feedback(Feedback::GoroutineSlot(pid, slot));
-            }
             let loaded = self.processes.runtimes(pid);
+            let slot = loaded.and_then(Loaded::task_slot);
+            if slot != self.task_slots.get(&pid).copied() {
+                self.task_slots.remove(&pid);
+                self.task_slots.extend(slot.map(|slot| (pid, slot)));
+                source.feedback(Feedback::TaskSlot(pid, slot));
+            }
             let plan = loaded.and_then(|loaded| loaded.plan(shows_scripts));
             source.feedback(Feedback::Preview(
                 pid,

@@ -10,11 +10,11 @@ use crate::capture::kernel::Kernel;
 use crate::capture::perf_event::clock::Clock;
 use crate::capture::perf_event::nmi::Hazard;
 use crate::elf::debug_file::DebugSearch;
-use crate::elf::go::GoTable;
 use crate::elf::{Binary, read_eh_frame};
 use crate::host::host;
 use crate::machine::{Machine, rights};
-use crate::runtime::{Interpreters, Moment, unread};
+use crate::memory::ProcessMemory;
+use crate::runtime::{Loaded, Moment, unread};
 use crate::text::{printable, printable_path};
 use crate::units::{Bytes, Hertz};
 
@@ -118,23 +118,24 @@ fn container(under_seccomp: bool) -> String {
 }
 
 /// Names each runtime that a process has, and says whether its frames are read.
-pub fn of_runtimes(interpreters: Option<&Interpreters>, files: &[Arc<Binary>]) -> Vec<Finding> {
+pub fn of_runtimes(loaded: &Loaded, memory: &dyn ProcessMemory, files: &[Arc<Binary>]) -> Vec<Finding> {
     const UNREAD: &str = "its frames are not read, so only its C functions are shown";
-    let known = interpreters.into_iter().flat_map(|all| {
-        all.runtimes.iter().map(|(id, runtime)| {
-            let (language, moment) = (id.language(), Moment { memory: &*all.memory, time: host().now() });
-            let state = match (runtime.is_a_known_version(moment), runtime.walker_layout()) {
-                (true, Some(_)) => "its frames are read, with assisted capture".into(),
-                (true, None) => "its frames are read".into(),
-                (false, _) => format!("{UNREAD}: {}", language.known_versions),
-            };
-            Finding::new(&format!("runtime: {}", language.name), state)
-        })
+    let mut runtimes = Vec::from_iter(loaded.runtimes());
+    runtimes.sort_by_key(|(_, runtime)| !runtime.has_script_frames());
+    let known = runtimes.into_iter().filter_map(|(id, runtime)| {
+        let (language, moment) = (id.language(), Moment { memory, time: host().now() });
+        let state = match (runtime.is_a_known_version(moment), runtime.walker_layout()) {
+            (true, Some(_)) => "its frames are read, with assisted capture".into(),
+            (true, None) => "its frames are read".into(),
+            (false, _) if runtime.has_script_frames() => format!("{UNREAD}: {}", language.known_versions),
+            // Its frames are native, so the row of its file tells how they are read.
+            (false, _) => return None,
+        };
+        Some(Finding::new(&format!("runtime: {}", language.name), state))
     });
-    let others = files.iter().filter_map(|file| match file.elf().and_then(GoTable::read) {
-        Some(_) => Some(Finding::new("runtime: Go", "its frames are read")),
-        None => Some(Finding::new(&format!("runtime: {}", unread::runtime_in(file)?), UNREAD)),
-    });
+    let others = files
+        .iter()
+        .filter_map(|file| Some(Finding::new(&format!("runtime: {}", unread::runtime_in(file)?), UNREAD)));
     let mut all = Vec::from_iter(known.chain(others));
     let mut named = FxHashSet::default();
     all.retain(|finding| named.insert(finding.subject.clone()));
@@ -151,17 +152,18 @@ pub fn of_file(binary: &Binary) -> Finding {
     let search = DebugSearch { root: &binary.root, extra_dirs: &[] };
     let separate =
         (!elf.has_dwarf()).then(|| search.debug_file(elf, &binary.path, &mut Vec::new())).flatten();
-    let (debug, is_go) = (separate.as_ref().map_or(elf, |debug| &debug.elf), GoTable::read(elf).is_some());
+    let debug = separate.as_ref().map_or(elf, |debug| &debug.elf);
+    let own_table = binary.language_of_table();
     let symbols = [
         (debug.has_dwarf(), "symbols and DWARF"),
         (debug.section(".symtab").is_some(), "symbols"),
-        (is_go, "Go's symbols"),
+        (own_table.is_some(), &format!("{}'s symbols", own_table.unwrap_or_default())),
         (elf.section(".gnu_debugdata").is_some(), "MiniDebugInfo symbols"),
     ];
     let tables = [
         (read_eh_frame(elf).is_some(), ".eh_frame"),
         (debug.section(".debug_frame").is_some(), ".debug_frame"),
-        (is_go, "Go's"),
+        (own_table.is_some(), &format!("{}'s", own_table.unwrap_or_default())),
     ];
     let [symbols, tables] =
         [&symbols[..], &tables].map(|all| all.iter().find(|(has, _)| *has).map(|(_, name)| *name));

@@ -83,19 +83,20 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
         ))
     });
     let mut lanes = recording.graph.timeline.iter().flat_map(|timeline| &timeline.lanes);
+    let unjudged_waits = programs.iter().find_map(|program| program.unjudged_waits);
     let fixed = [
         (!capture.sees_kernel, format!("time in the kernel, and so system calls and paging: {}", rights::to_gain("CAP_PERFMON").unwrap_or("the kernel refuses it".into()))),
         (capture.backend != Backend::Bpf, format!("who holds a lock: {}", to_use_bpf(capture.allows_bpf))),
         (
-            has("runtime.sysmon"),
-            "goroutines' waits in a select, on a channel that few share or that may bring news, and for the network: profile dump --tasks lists them".into(),
+            unjudged_waits.is_some(),
+            format!("{}: profile dump --tasks lists them", unjudged_waits.unwrap_or_default()),
         ),
         (
             has("java.lang.VirtualThread") || lanes.any(|lane| lane.name.starts_with("VirtualThread-")),
             "what Java's virtual threads wait for, and so their locks, queues and deadlocks: jcmd PID Thread.dump_to_file FILE lists them".into(),
         ),
         (
-            has("runtime.sysmon") || !scripts.is_empty(),
+            unjudged_waits.is_some() || !scripts.is_empty(),
             "how much is allocated in a runtime's own heap, and by whom: only its collector's time is judged"
                 .into(),
         ),

@@ -1,10 +1,8 @@
 //! What a look at the suspended tasks has left out.
 
-use crate::runtime::{TaskList, Tasks};
+use crate::runtime::{TASKS_READ, TaskList, Tasks};
 use crate::text::counted;
 use crate::warning::Warning;
-
-const WHAT_IS_READ: &str = "only goroutines, LuaJIT's coroutines, asyncio's tasks and greenlets can be read";
 
 /// "None" is said only of the kinds that were read in full.
 pub fn shortcomings(tasks: &Tasks, can_pause: bool) -> Vec<Warning> {
@@ -26,12 +24,11 @@ pub fn shortcomings(tasks: &Tasks, can_pause: bool) -> Vec<Warning> {
         }
     }
     for name in &tasks.unread {
-        warnings.push(Warning::new(format!("any tasks of {name} were not looked at")).because(WHAT_IS_READ));
+        warnings.push(Warning::new(format!("any tasks of {name} were not looked at")).because(TASKS_READ));
     }
     if tasks.lists.is_empty() && tasks.unread.is_empty() {
-        warnings.push(
-            Warning::new("this program's tasks were not looked at, if it has any").because(WHAT_IS_READ),
-        );
+        warnings
+            .push(Warning::new("this program's tasks were not looked at, if it has any").because(TASKS_READ));
     }
     if !tasks.lists.is_empty() && tasks.lists.iter().all(|list| list.found.is_empty() && list.missed == 0) {
         let nouns = Vec::from_iter(tasks.lists.iter().map(|list| list.noun));

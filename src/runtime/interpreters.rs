@@ -1,7 +1,8 @@
-//! The interpreters that a process has loaded.
+//! The runtimes that a process has loaded.
 
 use std::sync::Arc;
 
+use super::threads::ThreadLocal;
 use super::vocabulary::Arena;
 use super::{LanguageId, Loader, Request, Runtime, RuntimeLock, jit};
 use crate::arch::Processor;
@@ -31,30 +32,36 @@ impl Interpreters {
     }
 }
 
-/// What the table of processes keeps for this folder.
+type Found = (LanguageId, Arc<dyn Runtime>);
+
+/// What the table of processes keeps for this folder: the runtimes that have script frames, and then the others.
 #[derive(Clone, Default)]
-pub struct Loaded(pub Option<Arc<Interpreters>>);
+pub struct Loaded(pub Option<Arc<Interpreters>>, Vec<Found>);
 
 impl Loaded {
+    fn new(runtimes: Vec<Found>, memory: impl ProcessMemory + 'static) -> Self {
+        let (scripts, compiled): (Vec<_>, _) =
+            runtimes.into_iter().partition(|(_, runtime)| runtime.has_script_frames());
+        Self((!scripts.is_empty()).then(|| Interpreters::new(scripts, Box::new(memory)).into()), compiled)
+    }
+
     /// The walkers know only this machine's processor.
     pub fn of(inferior: &Inferior) -> Self {
-        let runtimes = if inferior.processor == Processor::default() {
-            runtimes_in(&inferior.space)
-        } else {
-            Vec::new()
-        };
-        Self(
-            (!runtimes.is_empty())
-                .then(|| Interpreters::new(runtimes, Box::new(inferior.memory.clone())).into()),
-        )
+        let Self(interpreters, compiled) = Self::new(runtimes_in(&inferior.space), inferior.memory.clone());
+        Self(interpreters.filter(|_| inferior.processor == Processor::default()), compiled)
     }
 
     pub fn would_be_in(inferior: &Inferior) -> bool {
-        inferior.space.binaries().any(|binary| !loaders(binary).is_empty())
+        runtimes_in(&inferior.space).iter().any(|(_, runtime)| runtime.has_script_frames())
     }
 
     pub fn runtimes(&self) -> impl Iterator<Item = (LanguageId, &dyn Runtime)> {
-        self.0.iter().flat_map(|all| &all.runtimes).map(|(id, runtime)| (*id, &**runtime))
+        let interpreters = self.0.iter().flat_map(|all| &all.runtimes);
+        self.1.iter().chain(interpreters).map(|(id, runtime)| (*id, &**runtime))
+    }
+
+    pub fn task_slot(&self) -> Option<ThreadLocal> {
+        self.runtimes().find_map(|(_, runtime)| runtime.task_slot())
     }
 
     pub fn lock_at(&self, futex: Address) -> Option<RuntimeLock> {
@@ -69,7 +76,14 @@ impl Loaded {
     /// Returns what capture has to copy, if anything.
     pub fn plan(&self, shows_scripts: bool) -> Option<WalkerPlan> {
         let mut plan = self.0.as_ref()?.plan;
-        for id in LanguageId::all().filter(|id| !shows_scripts && !id.language().has_native_frames) {
+        for id in self
+            .0
+            .as_ref()?
+            .runtimes
+            .iter()
+            .map(|(id, _)| id)
+            .filter(|id| !shows_scripts && !id.language().has_native_frames)
+        {
             plan.layouts[usize::from(id.0)].fill(0);
         }
         Some(plan).filter(|plan| *plan != WalkerPlan::default())
@@ -87,12 +101,12 @@ fn loaders(binary: &Binary) -> &[(LanguageId, Loader)] {
     binary.interpreters(|| Vec::from_iter(LanguageId::all().filter_map(detect))).map_or(&[], Vec::as_slice)
 }
 
-fn runtimes_in(space: &AddressSpace) -> Vec<(LanguageId, Arc<dyn Runtime>)> {
+fn runtimes_in(space: &AddressSpace) -> Vec<Found> {
     let mut runtimes: Vec<(LanguageId, _)> = Vec::new();
     for (binary, bias) in space.loaded() {
         for (id, load) in loaders(binary) {
             if runtimes.iter().all(|(known, _)| known != id) {
-                log::debug!("there is a {} interpreter in {}", id.language().name, binary.name());
+                log::debug!("there is a {} runtime in {}", id.language().name, binary.name());
                 runtimes.push((*id, load(bias)));
             }
         }
@@ -110,15 +124,18 @@ impl Runtimes for Loaded {
         let inherit = |parent: &Arc<Interpreters>| {
             Interpreters::new(parent.runtimes.clone(), Box::new(LiveMemory::of(child))).into()
         };
-        Self(self.0.as_ref().map(inherit))
+        Self(self.0.as_ref().map(inherit), self.1.clone())
+    }
+
+    fn for_samples(&self) -> Self {
+        Self(self.0.clone(), Vec::new())
     }
 
     fn mapped(&mut self, pid: Pid, binary: &Binary, space: &AddressSpace) {
         if loaders(binary).is_empty() {
             return;
         }
-        let runtimes = runtimes_in(space);
-        self.0 = Some(Interpreters::new(runtimes, Box::new(LiveMemory::of(pid))).into());
+        *self = Self::new(runtimes_in(space), LiveMemory::of(pid));
     }
 
     fn jit_runtime(binary: &Binary) -> Option<&'static JitRuntime> {

@@ -36,7 +36,10 @@ pub use self::cache::Names;
 use self::heap::Heap;
 pub use self::interpreters::{Interpreters, Loaded, arena_of};
 pub use self::recheck::Moment;
-pub use self::tasks::{Primitive, SuspendedTask, TaskList, TaskStack, Tasks};
+pub use self::tasks::{
+    Awaited, Primitive, QueueEvidence, SuspendedTask, TaskList, TaskReader, TaskStack, Tasks,
+};
+use self::threads::ThreadLocal;
 use self::vocabulary::Arena;
 use crate::elf::Binary;
 use crate::inferior::Inferior;
@@ -47,7 +50,7 @@ use crate::units::{Address, Bytes, LoadBias, Task, Timestamp};
 use crate::unwind::{InterpreterFrames, UserFrame, UserStack, WalkedFrames};
 
 /// Those that have a walker come first, in the order of `walkers.h`.
-static LANGUAGES: [&Language; 7] = [
+static LANGUAGES: [&Language; 8] = [
     &lua::LANGUAGE,
     &python::LANGUAGE,
     &perl::LANGUAGE,
@@ -55,7 +58,14 @@ static LANGUAGES: [&Language; 7] = [
     &ruby::LANGUAGE,
     &v8::LANGUAGE,
     &hotspot::LANGUAGE,
+    &go::LANGUAGE,
 ];
+
+/// Tells the user which runtimes have `Runtime::task_reader`.
+pub const TASKS_READ: &str =
+    "only goroutines, LuaJIT's coroutines, asyncio's tasks and greenlets can be read";
+/// Tells the user which runtimes have `Runtime::queue_evidence`.
+pub const TASKS_JUDGED: &str = "only goroutines, asyncio's tasks and greenlets are judged";
 
 pub struct Language {
     pub name: &'static str,
@@ -95,8 +105,13 @@ impl LanguageId {
     }
 }
 
-/// One language's interpreter, as one process has loaded it. A fork shares it.
+/// One language's runtime, as one process has loaded it. A fork shares it.
 pub trait Runtime: Send + Sync {
+    /// The frames of a language that is compiled ahead of time are native, so no sample is given to its runtime.
+    fn has_script_frames(&self) -> bool {
+        true
+    }
+
     /// Returns `None` for a version that we do not know, and for a runtime that needs no walker.
     fn walker_layout(&self) -> Option<WalkerLayout>;
 
@@ -126,7 +141,6 @@ pub trait Runtime: Send + Sync {
         None
     }
 
-    /// Returns `None` for a language whose tasks we do not read.
     /// Returns the waits of these threads for the locks that the language gives its programs.
     fn lock_waits(&self, _: &dyn ProcessMemory, _: &[holders::OsThread]) -> Vec<holders::LockWait> {
         Vec::new()
@@ -137,7 +151,18 @@ pub trait Runtime: Send + Sync {
         Vec::new()
     }
 
-    fn suspended_tasks(&self, _: &Inferior) -> Option<Result<Tasks>> {
+    /// Returns `None` for a language whose tasks we do not read.
+    fn task_reader<'a>(&'a self, _: &'a Inferior) -> Option<Result<Box<dyn TaskReader + 'a>>> {
+        None
+    }
+
+    /// Returns `None` unless `diagnose` can tell which of its tasks queue for a resource.
+    fn queue_evidence(&self) -> Option<QueueEvidence> {
+        None
+    }
+
+    /// Returns the variable in which a thread keeps its task, if capture needs that to find the thread's second stack.
+    fn task_slot(&self) -> Option<ThreadLocal> {
         None
     }
 

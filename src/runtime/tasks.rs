@@ -1,11 +1,68 @@
 //! Work that is on no thread, and how much of it could be read.
 
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::vocabulary::Call;
 use crate::profile::Frame;
-use crate::units::Address;
-use crate::unwind::UserStack;
+use crate::units::{Address, Tid};
+use crate::unwind::{StackMemory, UserStack};
+
+/// Reads the tasks of one runtime in one process, as often as it is asked.
+pub trait TaskReader {
+    fn suspended(&self) -> Result<Tasks>;
+
+    /// A thread that runs a task with a native stack has two stacks. Adds the one that the thread is not on.
+    /// `own_tid` is in the thread's PID namespace, and `copy_from` copies the thread's own stack from an address in it.
+    fn add_second_stack(
+        &self,
+        _own_tid: Tid,
+        _: &mut UserStack,
+        _copy_from: &mut dyn FnMut(Address) -> StackMemory,
+    ) {
+    }
+
+    /// Returns the suspended tasks whose reasons for waiting make their stacks worth naming for `awaited`.
+    fn possibly_queued(&self) -> Vec<SuspendedTask> {
+        Vec::new()
+    }
+
+    /// Tells what a task in this state queues for. Its frames are leaf first.
+    fn awaited(&self, _state: &str, _: &[&Frame]) -> Option<Awaited> {
+        None
+    }
+
+    /// Returns the ids of the tasks that wait for each other's mutexes in a cycle.
+    fn deadlocked(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// A runtime that only lists its tasks needs no type for that.
+impl<List: Fn() -> Result<Tasks>> TaskReader for List {
+    fn suspended(&self) -> Result<Tasks> {
+        self()
+    }
+}
+
+/// How a runtime shows that a task queues for a resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QueueEvidence {
+    /// `TaskList::awaited` has the object that each task waits on.
+    Primitives,
+    /// The scheduler notes why each task waits, for `TaskReader::awaited`. `unjudged` names the waits that stay unclear.
+    WaitReasons { unjudged: &'static str },
+}
+
+/// What a task queues for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Awaited {
+    Mutex,
+    /// A pooled connection, or a permit of a semaphore.
+    Pool,
+    /// Room in a channel, as when one limits how many may go on, or a value in the middle of a request.
+    Channel,
+}
 
 /// Work that is on no thread, such as a coroutine.
 pub struct SuspendedTask {

@@ -22,7 +22,6 @@ use flame_profile::procfs::{self, maps};
 use flame_profile::profile::View;
 use flame_profile::report::Console;
 use flame_profile::runtime::Loaded;
-use flame_profile::runtime::go::Goroutines;
 use flame_profile::runtime::nginx::Dictionary;
 use flame_profile::symbolize::KernelSymbols;
 use flame_profile::symbolize::helper::symbols::Symbols;
@@ -121,18 +120,17 @@ pub fn core_dump(bytes: &[u8]) -> usize {
         user: &Console::new(true, false),
     };
     let inferior = core.into_inferior(&search, &mut Vec::new());
-    let (runtimes, goroutines) = (Loaded::of(&inferior), Goroutines::of(&inferior).and_then(Result::ok));
-    let threads = ThreadReader::new(&inferior, &runtimes, goroutines.as_ref()).all_threads(
-        None,
-        false,
-        &mut Vec::new(),
-    );
+    let runtimes = Loaded::of(&inferior);
+    let readers =
+        Vec::from_iter(runtimes.runtimes().filter_map(|(_, runtime)| runtime.task_reader(&inferior)?.ok()));
+    let of_tasks = readers.iter().map(|reader| &**reader).collect();
+    let threads = ThreadReader::new(&inferior, &runtimes, of_tasks).all_threads(None, false, &mut Vec::new());
     let (file_locks, mut count) = (FileLocks::default(), threads.len());
     let mut waits = Waits::new(&inferior, &runtimes, &threads, Vec::new(), &file_locks);
     count += threads.iter().filter_map(|thread| waits.of(thread, &[])).count();
-    count += goroutines.map_or(0, |all| all.suspended().0.len());
+    let lists = readers.iter().filter_map(|reader| reader.suspended().ok()).flat_map(|tasks| tasks.lists);
+    count += lists.map(|list| list.found.len()).sum::<usize>();
     for (_, runtime) in runtimes.runtimes() {
-        count += runtime.suspended_tasks(&inferior).and_then(Result::ok).map_or(0, |tasks| tasks.lists.len());
         count += runtime.heap(&inferior).and_then(Result::ok).map_or(0, |heap| heap.objects as usize);
     }
     for dictionary in Dictionary::all_in(&inferior) {

@@ -294,7 +294,7 @@ impl Source for BpfSource {
         match feedback {
             Feedback::CopyMoreStack(pid) => _ = self.cut_short.insert(pid),
             // If this fails, its stacks in C are truncated, which the profile shows.
-            Feedback::GoroutineSlot(pid, slot) => _ = self.programs.set_goroutine_slot(pid, slot),
+            Feedback::TaskSlot(pid, slot) => _ = self.programs.set_goroutine_slot(pid, slot),
             Feedback::Preview(pid, true) => _ = self.previews.processes.insert(pid),
             Feedback::Preview(pid, false) => _ = self.previews.processes.remove(&pid),
             Feedback::CopyScripts(pid, plan) => {

@@ -16,8 +16,7 @@ use crate::arch::SystemCall;
 use crate::host::host;
 use crate::inferior::Inferior;
 use crate::procfs;
-use crate::runtime::go::Goroutines;
-use crate::runtime::{Loaded, RuntimeLock};
+use crate::runtime::{Loaded, RuntimeLock, TaskReader};
 use crate::units::{Address, Task, Tid};
 use crate::unwind::{RawStack, StackMemory};
 use crate::warning::Warning;
@@ -82,8 +81,9 @@ pub struct ThreadReader<'a> {
 }
 
 impl<'a> ThreadReader<'a> {
-    pub fn new(inferior: &'a Inferior, runtimes: &'a Loaded, goroutines: Option<&'a Goroutines<'a>>) -> Self {
-        Self { inferior, runtimes, stacks: StackCopier::new(inferior, runtimes, goroutines) }
+    /// `tasks` lead to the second stacks of threads.
+    pub fn new(inferior: &'a Inferior, runtimes: &'a Loaded, tasks: Vec<&'a dyn TaskReader>) -> Self {
+        Self { inferior, runtimes, stacks: StackCopier::new(inferior, runtimes, tasks) }
     }
 
     pub fn all_threads(

@@ -4,22 +4,21 @@ use super::ThreadSnapshot;
 use crate::arch::Registers;
 use crate::capture::outside::StackReader;
 use crate::inferior::Inferior;
-use crate::runtime::Loaded;
-use crate::runtime::go::{self, Goroutines};
+use crate::runtime::{Loaded, TaskReader};
 use crate::units::{Address, Bytes};
 use crate::unwind::{Failure, StackMemory, Unwinder, UserStack};
 
 pub struct StackCopier<'a> {
     inferior: &'a Inferior,
     runtimes: &'a Loaded,
-    goroutines: Option<&'a Goroutines<'a>>,
+    tasks: Vec<&'a dyn TaskReader>,
     live: StackReader,
     unwinder: Unwinder,
 }
 
 impl<'a> StackCopier<'a> {
-    pub fn new(inferior: &'a Inferior, runtimes: &'a Loaded, goroutines: Option<&'a Goroutines<'a>>) -> Self {
-        Self { inferior, runtimes, goroutines, live: StackReader::default(), unwinder: Unwinder::default() }
+    pub fn new(inferior: &'a Inferior, runtimes: &'a Loaded, tasks: Vec<&'a dyn TaskReader>) -> Self {
+        Self { inferior, runtimes, tasks, live: StackReader::default(), unwinder: Unwinder::default() }
     }
 
     pub fn copy(&mut self, thread: &ThreadSnapshot, registers: Registers) -> UserStack {
@@ -38,9 +37,8 @@ impl<'a> StackCopier<'a> {
             stack.script =
                 plan.walk(&read, thread.thread_pointer.unwrap_or_default(), stack.memory.extent_above(sp));
         }
-        if let Some(goroutine) = self.goroutines.and_then(|all| all.on_thread(thread.own_tid)) {
-            let memory = &*self.inferior.memory;
-            go::add_other_stack(memory, goroutine, &mut stack, |sp| self.from(thread, sp));
+        for tasks in self.tasks.clone() {
+            tasks.add_second_stack(thread.own_tid, &mut stack, &mut |sp| self.from(thread, sp));
         }
         for _ in 0..MAX_OTHER_STACKS {
             let outcome =

@@ -1,9 +1,9 @@
 //! `profile diagnose`.
 
 mod faults;
-mod goroutines;
-mod looks;
+mod snapshots;
 mod tasks;
+mod wait_reasons;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -12,7 +12,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 
 use self::faults::PageFaults;
-use self::looks::Looks;
+use self::snapshots::Snapshots;
 use super::print;
 use crate::analysis::survey::{Births, Survey};
 use crate::analysis::waits::idle::Purposes;
@@ -49,9 +49,13 @@ pub fn run(Options { mut session, as_json, output, presenter }: Options) -> Resu
     let (mut session, recorder) = Session::start(session, Box::new(Survey::default()), true, console)?;
     let faults = PageFaults::start(session.target.scope.clone(), &record, session.names.clone())?;
     let (about, mut meter, mut births) = (session.about(), VitalsMeter::default(), Births::default());
+    let mut unjudged_waits = BTreeMap::new();
     let period = session.record(recorder, true, |recorder, left| {
         console.show_progress(recorder.elapsed(), || "watching".into());
         meter.read_if_due(recorder.elapsed(), recorder.living());
+        // A process may have ended by the time that it is judged, so its runtimes are asked now.
+        let ask = |pid| Some((pid, wait_reasons::unjudged(recorder.runtimes(pid)?)?));
+        unjudged_waits.extend(recorder.living().filter_map(ask));
         births = recorder.analysis().births;
         Ok(Some(left))
     })?;
@@ -67,8 +71,11 @@ pub fn run(Options { mut session, as_json, output, presenter }: Options) -> Resu
         "no thread of the target was seen\nWatch for longer, or choose a target that goes on running."
     );
     add_counts(&mut programs, &vitals, births);
-    let looks = Looks { stacks: record.stacks, names: &session.names, allows_bpf: record.allows_bpf };
-    programs.iter_mut().for_each(|program| looks.add_to(program));
+    let snapshots = Snapshots { stacks: record.stacks, names: &session.names, allows_bpf: record.allows_bpf };
+    for program in &mut programs {
+        program.unjudged_waits = program.processes.keys().find_map(|pid| unjudged_waits.get(pid).copied());
+        snapshots.add_to(program);
+    }
     let (mut found, mut unseen) = (diagnosis::findings(&programs), findings::unseen(&recording, &programs));
     match faults {
         Ok(named) if found.iter().any(|one| one.kind == Kind::MemoryGrowth) => {

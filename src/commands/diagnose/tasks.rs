@@ -1,4 +1,4 @@
-//! Looking at asyncio's tasks and at greenlets, whose waits a recording of threads does not see.
+//! The tasks of event loops, judged by the objects that they wait on. A recording of threads does not see their waits.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::looks::{Looks, MAX_PROCESSES};
-use crate::diagnosis::evidence::Program;
-use crate::diagnosis::tasks::{Sightings, TaskQueues};
+use super::snapshots::{MAX_PROCESSES, Snapshots};
+use crate::diagnosis::evidence::{Program, TaskQueues};
+use crate::diagnosis::tasks::Sightings;
 use crate::host::host;
 use crate::inferior::Inferior;
-use crate::runtime::{Loaded, python};
+use crate::runtime::{Loaded, QueueEvidence, TASKS_JUDGED};
 use crate::text::counted;
 use crate::units::Pid;
 
-impl Looks<'_> {
+impl Snapshots<'_> {
     /// Only a program with an event loop has requests that wait on no thread.
     pub(super) fn task_queues(&self, program: &Program) -> TaskQueues {
         let mut queues = TaskQueues::default();
@@ -27,7 +27,7 @@ impl Looks<'_> {
         let (busiest, others) = processes.split_at(processes.len().min(MAX_PROCESSES));
         let mut reasons = BTreeSet::new();
         for &pid in busiest {
-            match self.look_at_tasks(pid, &mut queues) {
+            match self.read_tasks(pid, &mut queues) {
                 Ok(gaps) => reasons.extend(gaps),
                 Err(error) => reasons.extend(error.to_string().lines().next().map(String::from)),
             }
@@ -45,22 +45,22 @@ impl Looks<'_> {
     }
 
     /// Returns what was not read.
-    fn look_at_tasks(&self, pid: Pid, queues: &mut TaskQueues) -> Result<BTreeSet<String>> {
-        const LOOKS: usize = 6;
-        const BETWEEN_LOOKS: Duration = Duration::from_millis(70);
-        /// A look for greenlets reads the whole heap, so a large one gets fewer looks.
+    fn read_tasks(&self, pid: Pid, queues: &mut TaskQueues) -> Result<BTreeSet<String>> {
+        const SNAPSHOTS: usize = 6;
+        const INTERVAL: Duration = Duration::from_millis(70);
+        /// Finding the tasks may take a reading of the whole heap, so a large one gets fewer snapshots.
         const ENOUGH_TIME: Duration = Duration::from_millis(500);
-        const OTHER_KINDS: &str = "only goroutines, asyncio's tasks and greenlets are judged";
         let inferior = Inferior::live(pid, self.names.debug_dirs.clone())?;
         let runtimes = Loaded::of(&inferior);
-        let (_, runtime) = runtimes
+        let reader = runtimes
             .runtimes()
-            .find(|(id, _)| id.language().name == python::LANGUAGE.name)
-            .context(OTHER_KINDS)?;
+            .filter(|(_, runtime)| runtime.queue_evidence() == Some(QueueEvidence::Primitives))
+            .find_map(|(_, runtime)| runtime.task_reader(&inferior))
+            .context(TASKS_JUDGED)??;
         let (start, mut kinds, mut gaps) = (host().now(), BTreeMap::<_, Sightings>::new(), BTreeSet::new());
-        for look in 0..LOOKS {
-            host().sleep(BETWEEN_LOOKS * u32::from(look > 0));
-            let tasks = runtime.suspended_tasks(&inferior).context(OTHER_KINDS)??;
+        for taken in 0..SNAPSHOTS {
+            host().sleep(INTERVAL * u32::from(taken > 0));
+            let tasks = reader.suspended()?;
             gaps.extend(tasks.unread.iter().map(|library| format!("the tasks of {library} cannot be read")));
             let has_none = tasks.lists.iter().all(|list| list.found.is_empty());
             for list in tasks.lists {

@@ -19,7 +19,7 @@ pub const ALL: [fn(&Program) -> Option<Finding>; 17] = [
     waiting::lock,
     waiting::queue,
     queues::tasks,
-    waiting::goroutines,
+    waiting::task_queues,
     waiting::disk,
     waiting::network,
     waiting::stall,

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{Blame, of_threads};
 use crate::diagnosis::activity::Cause;
-use crate::diagnosis::evidence::{Program, Spent};
-use crate::diagnosis::tasks::Waiters;
+use crate::diagnosis::evidence::{Program, Spent, Waiters};
 use crate::diagnosis::{Finding, Kind, Look};
 use crate::text::counted;
 

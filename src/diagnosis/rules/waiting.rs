@@ -7,7 +7,7 @@ use super::{Blame, heaviest, of_threads, share};
 use crate::diagnosis::activity::{Activity, Cause, Work};
 use crate::diagnosis::evidence::{Hang, HangKind, Program, Queue, Spent, Turn, total};
 use crate::diagnosis::{Finding, Kind, Look};
-use crate::runtime::go::Awaited;
+use crate::runtime::Awaited;
 use crate::runtime::vocabulary::Chore;
 use crate::text::{counted, duration, percent};
 
@@ -128,22 +128,23 @@ pub fn queue(program: &Program) -> Option<Finding> {
     Some(blame.finding(program, Kind::Queue, count, Look::Waits, summary))
 }
 
-pub fn goroutines(program: &Program) -> Option<Finding> {
-    let findings = program.queued_goroutines.iter().filter_map(|queue| goroutine_queue(program, queue));
+pub fn task_queues(program: &Program) -> Option<Finding> {
+    let findings = program.queues.iter().filter_map(|queue| task_queue(program, queue));
     findings.max_by(|one, other| one.importance.total_cmp(&other.importance))
 }
 
-fn goroutine_queue(program: &Program, queue: &Queue) -> Option<Finding> {
+fn task_queue(program: &Program, queue: &Queue) -> Option<Finding> {
     let (kind, least, awaited) = match queue.awaited {
         Awaited::Mutex => (Kind::Lock, 0.7, "waited for a mutex"),
         Awaited::Pool => (Kind::Queue, 0.7, "queued for a pooled connection or a semaphore"),
         // Each stage of a pipeline waits for the next.
         Awaited::Channel => (Kind::Queue, 3.0, "queued on a channel"),
     };
+    let noun = queue.noun;
     let finding = if queue.deadlocked.is_empty() {
         let blame = Blame::among(&Vec::from_iter(&queue.waiters));
         let summary = format!(
-            "on average {:.1} goroutines {awaited}, most of them in {}.{}",
+            "on average {:.1} {noun}s {awaited}, most of them in {}.{}",
             queue.length,
             blame.function(),
             if queue.is_stuck {
@@ -159,7 +160,7 @@ fn goroutine_queue(program: &Program, queue: &Queue) -> Option<Finding> {
             BTreeSet::from_iter(queue.deadlocked.iter().filter_map(|one| one.activity.function().cloned()));
         let summary = format!(
             "{} for a mutex in a cycle of holders, in {}.",
-            counted(queue.deadlocked.len() as u64, "goroutine waits", "goroutines wait"),
+            counted(queue.deadlocked.len() as u64, &format!("{noun} waits"), &format!("{noun}s wait")),
             Vec::from_iter(functions.into_iter().take(MAX_LISTED)).join(" and ")
         );
         blame.finding(program, Kind::Deadlock, OF_A_HANG.max(queue.length), Look::Tasks, summary)

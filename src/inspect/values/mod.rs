@@ -56,7 +56,7 @@ pub enum Datum {
     Missing(String),
 }
 
-pub struct Reader<'a> {
+pub struct ValueReader<'a> {
     evaluator: Evaluator<Globals<'a>>,
     inferior: &'a Inferior,
     max_items: u64,
@@ -64,7 +64,7 @@ pub struct Reader<'a> {
     values_left: u64,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ValueReader<'a> {
     pub fn new(inferior: &'a Inferior, user: &'a dyn Downloads, max_items: u64) -> Self {
         Self { evaluator: Evaluator(Globals::new(inferior, user)), inferior, max_items, values_left: 0 }
     }

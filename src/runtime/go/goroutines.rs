@@ -9,10 +9,12 @@ use super::threads::Header;
 use crate::arch::{self, Register, Registers};
 use crate::elf::{Binary, SymbolTable};
 use crate::inferior::Inferior;
-use crate::runtime::{SuspendedTask, TaskStack};
+use crate::runtime::{SuspendedTask, TaskList, TaskStack};
 use crate::text::printable;
 use crate::units::{Address, Bytes, LinkAddress, LoadBias, Tid};
 use crate::unwind::{StackMemory, UserStack};
+
+const NOUN: &str = "goroutine";
 
 const RUNNABLE: u32 = 1;
 const RUNNING: u32 = 2;
@@ -23,13 +25,13 @@ const LEAKED: u32 = 10;
 
 /// These are the words of `runtime.g` that move between releases, and the offset of `m.procid`.
 #[derive(Clone, Copy)]
-struct Layout {
+struct GoroutineLayout {
     link: usize,
     status: usize,
     thread_id: u8,
 }
 
-impl Layout {
+impl GoroutineLayout {
     /// `read` checks each goroutine against it, so a later release that differs is noticed.
     fn of_release(minor: u32) -> Self {
         match minor {
@@ -61,7 +63,7 @@ pub struct Goroutines<'a> {
     pub(super) inferior: &'a Inferior,
     pub(super) binary: &'a Binary,
     pub(super) bias: LoadBias,
-    layout: Layout,
+    layout: GoroutineLayout,
     all: Vec<u64>,
     by_thread: FxHashMap<Tid, u64>,
     /// This is the table of the reasons' names.
@@ -114,7 +116,7 @@ impl<'a> Goroutines<'a> {
             inferior,
             binary,
             bias,
-            layout: Layout::of_release(minor),
+            layout: GoroutineLayout::of_release(minor),
             all,
             by_thread: FxHashMap::default(),
             wait_reasons: None,
@@ -136,7 +138,8 @@ impl<'a> Goroutines<'a> {
 
     fn read(&self, address: u64) -> Option<Goroutine> {
         const BEING_SCANNED: u32 = 0x1000;
-        let (words, Layout { link, status, .. }) = (self.inferior.memory.words::<24>(address)?, self.layout);
+        let (words, GoroutineLayout { link, status, .. }) =
+            (self.inferior.memory.words::<24>(address)?, self.layout);
         let (start, &[ip, itself, ..]) = words.split_first_chunk()? else { return None };
         let header = Header::of(start);
         let mut registers = Registers::new(Address(ip), header.parked_sp, Some(words[link + 1]));
@@ -176,8 +179,7 @@ impl<'a> Goroutines<'a> {
         })
     }
 
-    /// Also returns how many would not hold still.
-    pub fn suspended(&self) -> (Vec<SuspendedTask>, u64) {
+    pub fn off_threads(&self) -> TaskList {
         const TRIES: usize = 4;
         const ALL_STACKS: Bytes = Bytes::mib(2048);
         let (mut tasks, mut missed, mut copied) = (Vec::new(), 0, Bytes(0));
@@ -206,7 +208,7 @@ impl<'a> Goroutines<'a> {
                 None => missed += 1,
             }
         }
-        (tasks, missed)
+        TaskList { missed, ..TaskList::new(NOUN, tasks) }
     }
 
     fn task(
@@ -227,7 +229,7 @@ impl<'a> Goroutines<'a> {
         };
         let stack =
             UserStack { processor: self.inferior.processor, registers, memory, ..UserStack::default() };
-        SuspendedTask { kind: "goroutine", id: id.to_string(), state, stack: TaskStack::Native(stack.into()) }
+        SuspendedTask { kind: NOUN, id: id.to_string(), state, stack: TaskStack::Native(stack.into()) }
     }
 }
 

@@ -1,13 +1,6 @@
 //! What a goroutine queues for.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Awaited {
-    Mutex,
-    /// A pooled connection, or a permit of a semaphore.
-    Pool,
-    /// Room in a channel, as when one limits how many may go on, or a value in the middle of a request.
-    Channel,
-}
+use crate::runtime::Awaited;
 
 const POOLS: [&str; 2] = ["database/sql.(*DB).conn", "golang.org/x/sync/semaphore.(*Weighted).Acquire"];
 /// All that an HTTP server does for a request is under this function.
@@ -15,12 +8,12 @@ const HANDLER: &str = "net/http.serverHandler.ServeHTTP";
 
 impl Awaited {
     /// Tells from a goroutine's reason for waiting whether its stack is worth naming.
-    pub fn may_be(reason: &str) -> bool {
+    pub(super) fn may_be(reason: &str) -> bool {
         reason.contains("Mutex") || ["semacquire", "select", "chan send", "chan receive"].contains(&reason)
     }
 
     /// `frames` are leaf first. Older versions give a WaitGroup the same reason as a mutex.
-    pub fn of(reason: &str, frames: &[&str]) -> Option<Self> {
+    pub(super) fn of(reason: &str, frames: &[&str]) -> Option<Self> {
         let asker = frames.iter().find(|name| package(name).is_some())?;
         match reason {
             _ if !Self::may_be(reason) => None,

@@ -4,8 +4,9 @@
 
 use std::ops::Range;
 
+use crate::arch;
+use crate::elf::Binary;
 use crate::memory::ProcessMemory;
-use crate::process::AddressSpace;
 use crate::runtime::threads::ThreadLocal;
 use crate::units::{Address, Bytes};
 use crate::unwind::{Parked, StackMemory, UserStack};
@@ -38,12 +39,14 @@ impl Header {
     }
 }
 
-/// Returns where the threads keep their running goroutine, if the process has both Go and C.
-pub fn goroutine_slot(space: &AddressSpace) -> Option<ThreadLocal> {
-    space.loaded().find_map(|(binary, bias)| {
-        let access = binary.goroutine_slot()?;
-        Some(ThreadLocal::accessed(binary.elf()?, access).placed(bias))
-    })
+/// Returns where the threads keep their running goroutine, if the file has both Go and C.
+pub fn goroutine_slot(binary: &Binary) -> Option<ThreadLocal> {
+    const READERS: [&[u8]; 2] = [b"runtime.asmcgocall", b"runtime.load_g"];
+    let elf = binary.elf()?;
+    elf.section(".go.buildinfo").and(elf.segment(object::elf::PT_TLS))?;
+    let mut functions = binary.go()?.functions().filter(|(name, _)| READERS.contains(name));
+    let access = functions.find_map(|(_, code)| arch::first_thread_local(binary, &code))?;
+    Some(ThreadLocal::accessed(elf, access))
 }
 
 /// Go's `m` points to its system, signal and current goroutines, in that order, at offsets that vary.

@@ -28,7 +28,7 @@ use super::cache::{Cache, CodeKey};
 use super::heap::Heap;
 use super::vocabulary::Arena;
 use super::{
-    Activity, Calls, Freed, Gap, LabelId, Language, Moment, Names, Request, Runtime, ScriptSample, Tasks,
+    Activity, Calls, Freed, Gap, LabelId, Language, Moment, Names, Request, Runtime, ScriptSample, TaskReader,
 };
 use crate::inferior::Inferior;
 use crate::profile::UNRECORDED_INLINING;
@@ -143,9 +143,11 @@ impl LuaJit {
 }
 
 impl Runtime for LuaJit {
-    fn suspended_tasks(&self, inferior: &Inferior) -> Option<Result<Tasks>> {
-        let states = State::all_in(inferior, self.interpreter.as_ref());
-        Some(states.map(|states| coroutines::suspended(inferior, &states).into()))
+    fn task_reader<'a>(&'a self, inferior: &'a Inferior) -> Option<Result<Box<dyn TaskReader + 'a>>> {
+        Some(Ok(Box::new(move || {
+            let states = State::all_in(inferior, self.interpreter.as_ref())?;
+            Ok(coroutines::suspended(inferior, &states).into())
+        })))
     }
 
     fn heap(&self, inferior: &Inferior) -> Option<Result<Heap>> {

@@ -32,7 +32,10 @@ use super::cache::{Cache, CodeKey};
 use super::heap::Heap;
 use super::holders::{LockWait, OsThread};
 use super::loops::NativeCode;
-use super::{Activity, Calls, Gap, Language, Moment, Names, Runtime, RuntimeLock, ScriptSample, Tasks};
+use super::{
+    Activity, Calls, Gap, Language, Moment, Names, QueueEvidence, Runtime, RuntimeLock, ScriptSample,
+    TaskReader,
+};
 use crate::inferior::Inferior;
 use crate::memory::{PageCache, ProcessMemory};
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
@@ -104,12 +107,15 @@ impl Runtime for CPython {
         objects.map(|objects| primitives::queued_threads(&objects, threads)).unwrap_or_default()
     }
 
-    fn suspended_tasks(&self, inferior: &Inferior) -> Option<Result<Tasks>> {
-        let memory = PageCache::new(&*inferior.memory);
-        Some(
-            Objects::new(self.layout.as_ref(), &memory)
-                .and_then(|objects| tasks::suspended(inferior, &objects)),
-        )
+    fn task_reader<'a>(&'a self, inferior: &'a Inferior) -> Option<Result<Box<dyn TaskReader + 'a>>> {
+        Some(Ok(Box::new(move || {
+            let memory = PageCache::new(&*inferior.memory);
+            tasks::suspended(inferior, &Objects::new(self.layout.as_ref(), &memory)?)
+        })))
+    }
+
+    fn queue_evidence(&self) -> Option<QueueEvidence> {
+        Some(QueueEvidence::Primitives)
     }
 
     fn heap(&self, inferior: &Inferior) -> Option<Result<Heap>> {

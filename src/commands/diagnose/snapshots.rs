@@ -1,4 +1,4 @@
-//! What is asked of a live process beside the recording: its deadlocks, its goroutines and its peers.
+//! What is asked of a live process beside the recording: its deadlocks, its tasks and its peers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -24,7 +24,8 @@ use crate::units::{Inode, Pid, Weight};
 /// No more of a program's processes than this are looked into.
 pub(super) const MAX_PROCESSES: usize = 4;
 
-pub struct Looks<'a> {
+/// How the snapshots of a process are taken.
+pub struct Snapshots<'a> {
     pub stacks: StackOptions,
     pub names: &'a NamePlan,
     pub allows_bpf: bool,
@@ -40,7 +41,7 @@ pub(super) fn spent_in(stacks: &Tree<Frame>, leaf: NodeId) -> Spent {
     Spent::of(Rc::new(Reader::default().read(&rooted, leaf, true, &Purposes::default())), Weight::ONE)
 }
 
-impl Looks<'_> {
+impl Snapshots<'_> {
     pub fn add_to(&self, program: &mut Program) {
         let waiting = BTreeSet::from_iter(program.last_waits.iter().map(|(task, _)| task.pid));
         let is_blocked = program.in_threads(total(program.spent_where(|one| one.cause == Cause::Lock))) > 0.1;
@@ -52,11 +53,9 @@ impl Looks<'_> {
             .filter_map(|pid| hang(program, pid, &*dump_of(pid)?))
             .min_by_key(|hang| matches!(hang.kind, HangKind::LongHold(_)));
         program.open_ended = open_ended(program, dump_of);
-        if program.spent.iter().any(|one| one.activity.stack.iter().any(|name| name.starts_with("runtime.")))
-        {
+        if program.unjudged_waits.is_some() {
             let processes = program.processes.keys().take(MAX_PROCESSES);
-            program.queued_goroutines =
-                processes.filter_map(|&pid| self.goroutine_queues(pid)).flatten().collect();
+            program.queues = processes.filter_map(|&pid| self.queues_by_reason(pid)).flatten().collect();
         } else {
             program.tasks = self.task_queues(program);
         }
@@ -66,8 +65,11 @@ impl Looks<'_> {
     fn dump(&self, pid: Pid) -> Option<Dump> {
         let inferior = Inferior::live(pid, self.names.debug_dirs.clone()).ok()?;
         let runtimes = Loaded::of(&inferior);
-        let threads =
-            ThreadReader::new(&inferior, &runtimes, None).all_threads(None, self.allows_bpf, &mut Vec::new());
+        let threads = ThreadReader::new(&inferior, &runtimes, Vec::new()).all_threads(
+            None,
+            self.allows_bpf,
+            &mut Vec::new(),
+        );
         let contents = Contents { file_locks: FileLocks::read_for(&threads), threads, tasks: Vec::new() };
         Dump::of(&inferior, &runtimes, contents, self.stacks, self.names).ok()
     }
