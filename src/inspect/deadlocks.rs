@@ -2,17 +2,17 @@
 
 use rustc_hash::FxHashMap;
 
-use super::dump::Thread;
-use super::waits::Owner;
+use super::owner::Owner;
+use super::waits::Wait;
 use crate::units::Tid;
 
-pub fn among(threads: &[Thread]) -> Vec<Vec<Tid>> {
-    let edge = |thread: &Thread| match thread.wait.as_ref().filter(|wait| !wait.has_timeout)?.owner {
-        Owner::Thread(owner) | Owner::Joined(owner) => Some((thread.tid, owner)),
-        Owner::Process { waits_for_us: true, .. } => Some((thread.tid, thread.tid)),
+pub fn among<'a>(waits: impl Iterator<Item = (Tid, &'a Wait)>) -> Vec<Vec<Tid>> {
+    let edge = |(waiter, wait): (Tid, &Wait)| match wait.owner {
+        Owner::Thread(owner) | Owner::Joined(owner) => Some((waiter, owner)),
+        Owner::Process { waits_for_us: true, .. } => Some((waiter, waiter)),
         _ => None,
     };
-    cycles(threads.iter().filter_map(edge).collect())
+    cycles(waits.filter(|(_, wait)| !wait.has_timeout).filter_map(edge).collect())
 }
 
 /// Each cycle starts at its lowest id. A thread waits for one other at most, so each edge is followed once.

@@ -7,7 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::deadlocks;
 use super::file_locks::FileLocks;
-use super::waits::{Owner, Wait, Waits};
+use super::owner::Owner;
+use super::waits::{Wait, Waits};
 use crate::analysis::waits::idle::Purposes;
 use crate::capture::snapshot::{RunState, ThreadSnapshot, is_still_blocked};
 use crate::elf::core::Signal;
@@ -148,7 +149,9 @@ impl Dump {
                     .iter()
                     .any(|thread| thread.task.tid == *tid && is_still_blocked(thread, inferior, runtimes))
         };
-        dump.deadlocks = deadlocks::among(&dump.threads);
+        dump.deadlocks = deadlocks::among(
+            dump.threads.iter().filter_map(|thread| Some((thread.tid, thread.wait.as_ref()?))),
+        );
         dump.deadlocks.retain(|cycle| cycle.iter().all(is_still));
         dump.has_held_still = snapshots.iter().all(|thread| is_still_blocked(thread, inferior, runtimes));
         dump.assign_roles(inferior, &queued);

@@ -4,7 +4,7 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 
-use super::waits::Owner;
+use super::owner::Owner;
 use crate::capture::snapshot::{Call, ThreadSnapshot};
 use crate::host::{Links, host};
 use crate::procfs::{self, Stat};

@@ -4,6 +4,7 @@ mod deadlocks;
 pub mod dump;
 pub mod file_locks;
 mod mutexes;
+pub mod owner;
 pub mod standstill;
 pub mod values;
 pub mod waits;

@@ -1,6 +1,6 @@
 //! Telling what a futex is part of, from the C library's frames and from the words around it.
 
-use super::waits::Owner;
+use super::owner::Owner;
 use crate::capture::snapshot::{Call, Futex};
 use crate::runtime::native::start_of_rwlock;
 use crate::units::{Address, Tid};

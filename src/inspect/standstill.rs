@@ -1,7 +1,8 @@
 //! Deadlocks on locks that record no holder. They are certain only if nothing in the process can ever run again.
 
 use super::dump::{Dump, Thread};
-use super::waits::{Owner, Wait};
+use super::owner::Owner;
+use super::waits::Wait;
 use crate::analysis::own_code::OwnCode;
 use crate::procfs::{Stat, Status};
 use crate::units::{Pid, Tid};

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::file_locks::FileLocks;
 use super::mutexes::{self, Primitive};
+use super::owner::Owner;
 use crate::capture::snapshot::{Call, Futex, ThreadSnapshot};
 use crate::elf::symbols::Symbols;
 use crate::inferior::Inferior;
@@ -15,7 +16,7 @@ use crate::runtime::holders::{LockWait, OsThread, is_descriptor_of};
 use crate::runtime::vocabulary::{self, LockKind, Meaning};
 use crate::runtime::{Loaded, ruby};
 use crate::text::printable_path;
-use crate::units::{Address, BinaryId, LinkAddress, Pid, Tid};
+use crate::units::{Address, BinaryId, LinkAddress, Tid};
 
 pub struct Wait {
     pub call: &'static str,
@@ -28,21 +29,6 @@ pub struct Wait {
     pub has_timeout: bool,
     /// Only a thread of this process can end it.
     pub is_private: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Owner {
-    Unknown,
-    Thread(Tid),
-    /// It is the thread's end that is waited for.
-    Joined(Tid),
-    /// No thread of this process has that id.
-    Gone(Tid),
-    Readers,
-    Process {
-        pid: Pid,
-        waits_for_us: bool,
-    },
 }
 
 impl fmt::Display for Wait {

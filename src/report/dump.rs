@@ -13,7 +13,8 @@ use crate::format::json::{Lazy, write_json_line};
 use crate::format::text::label;
 use crate::inferior::Inferior;
 use crate::inspect::dump::{Dump, Role, Thread};
-use crate::inspect::waits::{Owner, Wait};
+use crate::inspect::owner::Owner;
+use crate::inspect::waits::Wait;
 use crate::machine::rights;
 use crate::profile::{Frame, FrameKind, NodeId, Profile, Tree, Unit};
 use crate::runtime::Gap;
@@ -193,7 +194,7 @@ struct JsonFrame<'a> {
     line: Option<u32>,
 }
 
-/// Holds one stack at a time, since a server may have a million goroutines that share a few.
+/// Holds one stack at a time, since a server may have a million tasks that share a few.
 pub fn write_json(
     dump: &Dump,
     inferior: &Inferior,
