@@ -1,7 +1,5 @@
 //! Where a probe finds a value.
 
-use super::native;
-
 /// A register by its offset in the kernel's `struct pt_regs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SavedRegister(pub u16);
@@ -23,12 +21,6 @@ pub enum Convention {
     C,
     Go,
     SystemCall,
-}
-
-impl Convention {
-    pub fn argument(self, index: usize) -> SavedRegister {
-        native::arguments(self)[index.min(5)]
-    }
 }
 
 /// Reads a number as an assembler writes it.

@@ -189,7 +189,7 @@ impl Fetch {
     }
 
     pub fn argument(convention: Convention, index: usize) -> Self {
-        Self::register(convention.argument(index))
+        Self::register(native::arguments(convention)[index.min(5)])
     }
 
     pub fn result() -> Self {

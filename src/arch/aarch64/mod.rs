@@ -1,5 +1,6 @@
 //! arm64.
 
+mod condition;
 mod convention;
 mod decode;
 mod effects;
@@ -15,6 +16,7 @@ mod stopped;
 
 use std::ops::Range;
 
+pub use condition::*;
 pub use convention::*;
 pub use effects::*;
 pub use flow::*;

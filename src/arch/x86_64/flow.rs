@@ -2,39 +2,13 @@
 
 use std::ops::Range;
 
-use iced_x86::{ConditionCode, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::convention::FLAGS;
+use super::condition::Test;
 use super::instructions;
 use crate::arch::flow::{Flow, Transfer, Transfers};
-use crate::arch::{Condition, MachineCode, SavedRegister};
+use crate::arch::{Condition, MachineCode};
 use crate::units::LinkAddress;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Test(ConditionCode);
-
-impl Test {
-    pub fn operand(self) -> SavedRegister {
-        FLAGS
-    }
-
-    pub fn holds(self, flags: u64) -> bool {
-        use ConditionCode::*;
-        let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| flags >> bit & 1 == 1);
-        let holds = match self.0 {
-            None => true,
-            o | no => overflow,
-            b | ae => carry,
-            e | ne => zero,
-            be | a => carry || zero,
-            s | ns => sign,
-            p | np => parity,
-            l | ge => sign != overflow,
-            le | g => zero || sign != overflow,
-        };
-        holds != matches!(self.0, no | ae | ne | a | ns | np | ge | g)
-    }
-}
 
 pub fn transfers(code: &[u8], start: LinkAddress) -> Transfers {
     let instructions = Vec::from_iter(Decoder::with_ip(64, code, start.0, 0));

@@ -1,5 +1,6 @@
 //! x86-64.
 
+mod condition;
 mod convention;
 mod effects;
 mod flow;
@@ -17,6 +18,7 @@ mod stubs;
 
 use std::ops::Range;
 
+pub use condition::*;
 pub use convention::*;
 pub use effects::*;
 pub use flow::*;
