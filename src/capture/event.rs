@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::HandlerId;
 use crate::procfs::maps::MapEntry;
 use crate::units::{Address, Task, Timestamp, Weight};
 use crate::unwind::RawStack;
@@ -46,6 +45,9 @@ pub enum EventKind {
     /// Events of any kind were lost, so what is known of processes may be out of date.
     Gap,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HandlerId(pub u32);
 
 /// A probe has fired.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

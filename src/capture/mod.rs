@@ -26,12 +26,12 @@ use crate::runtime::threads::ThreadLocal;
 use crate::sys::walker::WalkerPlan;
 use crate::units::{Address, Bytes, CountingTimes, Hertz, Pid, Timestamp, Weight};
 use crate::warning::Warning;
-pub use event::{Event, EventKind, Hit, Reason, Scheduling, Value, Wait};
+pub use event::{Event, EventKind, HandlerId, Hit, Reason, Scheduling, Value, Wait};
 pub use order::TimeOrder;
 pub use outside::registers_if_blocked;
 pub use overflows::Overflows;
 pub use overhead::Overhead;
-pub use probing::{Attachment, HandlerId, Pacing, Point, ProbeSettings, Site};
+pub use probing::{Attachment, Pacing, Point, ProbeSettings, Site};
 pub use sources::{LiveSources, Sources, replace_sources, sources, steps_to_bpf, to_use_bpf};
 
 #[derive(Clone, Debug)]

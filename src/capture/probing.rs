@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use super::HandlerId;
 use super::bpf::hits::WireHandler;
 use crate::units::{FileOffset, Hertz};
 
@@ -70,6 +69,3 @@ pub enum Point {
         is_return: bool,
     },
 }
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct HandlerId(pub u32);
