@@ -5,6 +5,7 @@ mod inspecting;
 mod presentation;
 mod probing;
 mod recording;
+mod target;
 
 use clap::{Parser, Subcommand};
 
@@ -12,7 +13,8 @@ pub use self::files::{DiffFlags, ReadFlags, RenderFlags};
 use self::inspecting::{DumpFlags, HeapFlags, PrintFlags, ShdictFlags};
 pub use self::presentation::PresentationFlags;
 pub use self::probing::{EventSelection, LatencyFlags, ListFlags, SessionFlags, TraceFlags, WeightFlags};
-pub use self::recording::{DiagnoseFlags, PeriodFlags, PushFlags, RecordFlags, TargetFlags, TopFlags};
+pub use self::recording::{DiagnoseFlags, PeriodFlags, PushFlags, RecordFlags, TopFlags};
+pub use self::target::TargetFlags;
 use super::values;
 use crate::units::Pid;
 
