@@ -22,8 +22,8 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use self::input::{Input, Lines};
-pub(super) use self::sink::unnamed;
 pub use self::sink::{Amount, MAX_DEPTH, Sink};
+pub(super) use self::sink::{NO_TIME, unnamed};
 use self::syntax::Syntax;
 pub(super) use self::weights::Weights;
 use super::{html, pprof};
@@ -41,9 +41,6 @@ pub struct ReadOptions {
     /// Only this part of a report is read.
     pub range: Option<Range<Duration>>,
 }
-
-pub(super) const NO_TIME: &str =
-    "it does not keep time, so --from and --to cannot cut it\nRecord with -o report.html, which does.";
 
 /// A file with nothing in it, as `--every` writes for an idle period.
 #[derive(Debug)]

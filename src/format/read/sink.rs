@@ -14,6 +14,8 @@ use crate::units::{Bytes, Weight};
 pub const MAX_DEPTH: usize = 1_000_000;
 /// What pprof can hold.
 const MAX_TOTAL: Weight = Weight(i64::MAX as u64);
+pub const NO_TIME: &str =
+    "it does not keep time, so --from and --to cannot cut it\nRecord with -o report.html, which does.";
 const NO_STACK: &str = "[no stack]";
 const TOO_HEAVY: &str = "the weights add up to more than 2^63\nUse a larger unit.";
 
