@@ -5,6 +5,7 @@ mod coroutines;
 mod heap;
 mod holders;
 mod naming;
+mod native_frames;
 mod prototype;
 mod signature;
 mod state;
@@ -15,9 +16,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use self::c_frames::CFrames;
 use self::holders::Holders;
 use self::naming::{Caller, Scope};
+use self::native_frames::CFrames;
 use self::prototype::{Prototype, string};
 pub use self::signature::Interpreter;
 use self::signature::Signature;
