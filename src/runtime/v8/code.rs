@@ -5,6 +5,7 @@ use std::sync::Arc;
 use prost::encoding::decode_varint;
 
 use super::heap::{Heap, Tagged};
+use super::naming::Scripts;
 use crate::runtime::functions::Function;
 use crate::runtime::recheck::{Found, Witness};
 use crate::units::{Address, Bytes};
@@ -60,7 +61,7 @@ impl Code {
     pub fn read(
         heap: &Heap<'_>,
         address: Address,
-        with_lines: bool,
+        for_lines: Option<&Scripts>,
         identify: &dyn Fn(Tagged) -> Option<Identified>,
     ) -> Option<Found<Self>> {
         let layout = heap.layout;
@@ -70,7 +71,7 @@ impl Code {
         let size = u64::from(heap.field(code, layout.code_size).0 as u32);
         let data = code.address().wrapping_add(layout.deoptimization_data.into());
         let witnesses = [header, header + 8, data].map(|at| Witness::of(heap.memory, at, u64::MAX));
-        let value = Self::optimised(heap, code, with_lines, identify)
+        let value = Self::optimised(heap, code, for_lines, identify)
             .map_or_else(Self::default, |code| Self { start, ..code });
         Some(Found {
             range: start..Address(start.0.checked_add(size)?),
@@ -83,7 +84,7 @@ impl Code {
     fn optimised(
         heap: &Heap<'_>,
         code: Tagged,
-        with_lines: bool,
+        for_lines: Option<&Scripts>,
         identify: &dyn Fn(Tagged) -> Option<Identified>,
     ) -> Option<Self> {
         let (layout, data) = (heap.layout, heap.field(code, heap.layout.deoptimization_data));
@@ -93,7 +94,7 @@ impl Code {
         // It may be in a wrapper.
         let outer = [outer, heap.field(outer, 8u8)].into_iter().find(is_shared)?;
         let (literals, records) = (part(layout.literals)?, heap.bytes(part(layout.inlinings)?)?);
-        let placed = Self::placed(heap, code, [outer, literals], &records, with_lines, identify);
+        let placed = Self::placed(heap, code, [outer, literals], &records, for_lines, identify);
         let placed = placed.filter(|code| !code.places.is_empty());
         Some(placed.unwrap_or(Self { has_unrecorded_inlining: !records.is_empty(), ..Self::default() }))
     }
@@ -103,7 +104,7 @@ impl Code {
         code: Tagged,
         [outer, literals]: [Tagged; 2],
         records: &[u8],
-        with_lines: bool,
+        for_lines: Option<&Scripts>,
         identify: &dyn Fn(Tagged) -> Option<Identified>,
     ) -> Option<Self> {
         const MAX_INLININGS: usize = 4096;
@@ -119,10 +120,8 @@ impl Code {
         let place = |position: u64| {
             let inlining = ((position >> 31 & 0xffff) as usize).checked_sub(1);
             let function = inlining.and_then(|index| records.get(index)).map_or(outer, |&(_, shared)| shared);
-            let offset = ((position >> 1 & 0x3fff_ffff) as u32)
-                .checked_sub(1)
-                .filter(|_| with_lines && position & 1 == 0);
-            Place { inlining, line: offset.and_then(|offset| heap.line(function, offset)) }
+            let offset = ((position >> 1 & 0x3fff_ffff) as u32).checked_sub(1).filter(|_| position & 1 == 0);
+            Place { inlining, line: for_lines.and_then(|scripts| scripts.line(heap, function, offset?)) }
         };
         let table = heap.bytes(heap.field(code, heap.layout.positions))?;
         let (mut rest, mut offset, mut position, mut places) = (&table[..], 0u32, 0u64, Vec::new());

@@ -1,13 +1,10 @@
 //! Reading V8's objects. Any may have moved by now, so each one's type is checked.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::Layout;
-use super::script::{ANONYMOUS, Script};
 use crate::memory::ProcessMemory;
-use crate::runtime::cache::Cache;
-use crate::runtime::functions::{Function, MAX_NAME_BYTES};
+use crate::runtime::functions::MAX_NAME_BYTES;
 
 /// A small integer in the upper half, or an object's address with its lowest bit set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,12 +21,9 @@ impl Tagged {
     }
 }
 
-pub type Scripts = Cache<[u64; 3], Script>;
-
 pub struct Heap<'a> {
     pub layout: &'a Layout,
     pub memory: &'a dyn ProcessMemory,
-    pub scripts: &'a Scripts,
     /// Each thread has a heap of its own.
     pub thread: u64,
 }
@@ -120,47 +114,5 @@ impl Heap<'_> {
 
     pub fn text(&self, string: Tagged) -> Option<String> {
         self.part(string, 0..MAX_NAME_BYTES).filter(|text| !text.is_empty())
-    }
-
-    fn script(&self, script: Tagged) -> Option<Arc<Script>> {
-        self.scripts.get(Script::key(self, script), || Script::read(self, script), Script::size).ok()
-    }
-
-    /// `position` counts characters from the start of the function's script.
-    pub fn line(&self, shared: Tagged, position: u32) -> Option<u32> {
-        let (_, start) = self.name_and_position(shared)?;
-        self.script(self.field(shared, self.layout.frames.script))?.line_within(start?, position)
-    }
-
-    /// A scope has the names of its variables, a word about each, and then the function's own name, a number, and
-    /// perhaps the name that it was assigned to.
-    fn name_and_position(&self, shared: Tagged) -> Option<(Option<String>, Option<u32>)> {
-        /// With this many variables, their names are in one table.
-        const MAX_LISTED: u64 = 75;
-        let scope = self.field(shared, self.layout.frames.name);
-        // A function that has not been compiled has only its name there.
-        if self.type_of(scope) != Some(self.layout.scope_type) {
-            return Some((self.text(scope), None));
-        }
-        let variables = u64::from(self.field(scope, 24u8).integer()?);
-        let first = if self.layout.has_early_position { 48 } else { 32 };
-        let after = first + 8 * (variables + if variables < MAX_LISTED { variables } else { 1 });
-        let [own, assigned, next] = [0, 16, 24].map(|offset| self.field(scope, after + offset));
-        let position = match self.layout.has_early_position {
-            true => self.field(scope, 32u8).integer(),
-            false => assigned.integer().or(next.integer()),
-        };
-        Some((self.text(own).or_else(|| self.text(assigned)), position))
-    }
-
-    pub fn function(&self, shared: Tagged) -> Option<Function> {
-        let (name, position) = self.name_and_position(shared)?;
-        let script = self.field(shared, self.layout.frames.script);
-        let shown = name.clone().unwrap_or_else(|| ANONYMOUS.into());
-        if self.type_of(script)? != self.layout.frames.script_type {
-            return Some(Function::in_c(shown));
-        }
-        let placed = || self.script(script)?.function(self, script, name.as_deref(), position?);
-        Some(placed().unwrap_or_else(|| Function::in_file(shown, Script::file(self, script, None), 0)))
     }
 }

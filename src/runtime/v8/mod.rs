@@ -3,14 +3,16 @@
 mod code;
 mod heap;
 mod layout;
+mod naming;
 mod script;
 mod source_map;
 
 use std::sync::Arc;
 
 use self::code::Code;
-use self::heap::{Heap, Scripts, Tagged};
+use self::heap::{Heap, Tagged};
 pub use self::layout::{FrameLayout, Layout};
+use self::naming::Scripts;
 use super::functions::{Frozen, Function, Functions, Place};
 use super::recheck::Rechecked;
 use super::vocabulary::{Arena, Chore, Meaning, Vocabulary};
@@ -92,11 +94,13 @@ impl V8 {
     }
 
     fn heap<'a>(&'a self, memory: &'a dyn ProcessMemory, entry: &ScriptEntry) -> Option<Heap<'a>> {
-        Some(Heap { layout: self.layout.as_ref()?, memory, scripts: &self.scripts, thread: entry.more })
+        Some(Heap { layout: self.layout.as_ref()?, memory, thread: entry.more })
     }
 
     fn function(&self, sample: &ScriptSample<'_>, entry: &ScriptEntry) -> Result<Arc<Function>, Freed> {
-        self.functions.get(sample, entry, |memory| self.heap(memory, entry)?.function(Tagged(entry.code)))
+        self.functions.get(sample, entry, |memory| {
+            self.scripts.function(&self.heap(memory, entry)?, Tagged(entry.code))
+        })
     }
 
     fn code(&self, sample: &ScriptSample<'_>, entry: &ScriptEntry, address: Address) -> Option<Arc<Code>> {
@@ -108,7 +112,7 @@ impl V8 {
                     Some(sample.fingerprint(&memory, &other)).filter(|&fingerprint| fingerprint != 0)?;
                 Some((fingerprint, self.function(sample, &ScriptEntry { fingerprint, ..other }).ok()?))
             };
-            Code::read(&self.heap(&memory, entry)?, address, sample.lines, &identify)
+            Code::read(&self.heap(&memory, entry)?, address, sample.lines.then_some(&self.scripts), &identify)
         })
     }
 
