@@ -1,5 +1,6 @@
 //! From registers and stack bytes to frames. It does no I/O, and knows no names.
 
+mod cache;
 mod failure;
 mod go;
 mod memory;
@@ -7,11 +8,11 @@ mod ordinary;
 mod position;
 mod returns;
 mod rule;
+mod section;
 mod simple;
 mod stack;
 mod step;
 mod table;
-mod trail;
 mod uncopied;
 mod walk;
 
@@ -19,10 +20,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use failure::Failure;
 pub use memory::{Missing, StackMemory};
+pub use section::Section;
 pub use simple::step_out;
 pub use stack::{Parked, RawStack, UserStack};
 pub use step::frame_is_gone;
-pub use table::{FrameTable, Section};
+pub use table::FrameTable;
 pub use walk::Unwinder;
 
 use crate::arch::{MachineCode, Registers};

@@ -9,7 +9,6 @@ use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 use gimli::RegisterRule;
 
 use super::rule::Rule;
-use super::trail::Reads;
 use super::{Failure, Section, StackMemory};
 use crate::arch::{Processor, Register, RegisterSet, Registers};
 use crate::units::{Address, LinkAddress};
@@ -36,6 +35,9 @@ pub struct OrdinaryRegisters {
     sp: Address,
     fp: u64,
 }
+
+/// An ordinary frame has its return address, and perhaps a frame pointer, in memory.
+pub type Reads = [Option<(Address, u64)>; 2];
 
 impl OrdinaryRegisters {
     pub fn of(registers: &Registers) -> Option<Self> {

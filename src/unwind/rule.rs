@@ -7,7 +7,7 @@ use gimli::{
     RegisterRule, UnwindExpression, UnwindTableRow, Value,
 };
 
-use super::table::Reader;
+use super::section::CfiReader;
 use super::{Failure, StackMemory};
 use crate::arch::{Processor, Register, Registers};
 use crate::units::{Address, LinkAddress};
@@ -39,7 +39,7 @@ struct Callee<'a> {
 impl Rule {
     pub fn new(
         row: &UnwindTableRow<usize>,
-        common: &CommonInformationEntry<Reader<'_>>,
+        common: &CommonInformationEntry<CfiReader<'_>>,
         processor: Processor,
     ) -> Self {
         let general = |(number, rule): &(gimli::Register, RegisterRule<usize>)| {
@@ -171,7 +171,7 @@ impl Callee<'_> {
         /// Expressions can loop.
         const MAX_OPERATIONS: u32 = 256;
         let code = self.table.get(expression.offset..).and_then(|rest| rest.get(..expression.length));
-        let code = Reader::new(code.ok_or(Failure::BadUnwindRule)?, LittleEndian);
+        let code = CfiReader::new(code.ok_or(Failure::BadUnwindRule)?, LittleEndian);
         let mut evaluation = Expression(code).evaluation(encoding);
         evaluation.set_max_iterations(MAX_OPERATIONS);
         if let Some(cfa) = cfa {

@@ -1,40 +1,19 @@
 //! One file's `.eh_frame` or `.debug_frame`, searchable by address.
 
-use std::ops::{Deref, Range};
+use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, UnwindContext, UnwindSection, Vendor,
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry, LittleEndian,
+    UnwindContext, UnwindSection, Vendor,
 };
 
 use super::Failure;
 use super::ordinary::OrdinaryFrames;
 use super::rule::Rule;
+use super::section::{CfiReader, Section};
 use crate::arch::Processor;
 use crate::units::LinkAddress;
-
-pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
-
-#[derive(Clone, Default)]
-pub struct Section {
-    pub address: LinkAddress,
-    pub bytes: Arc<Vec<u8>>,
-}
-
-impl Section {
-    pub(super) fn range(&self) -> Range<u64> {
-        self.address.0..self.address.0.saturating_add(self.bytes.len() as u64)
-    }
-}
-
-impl Deref for Section {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
 
 pub struct FrameTable {
     section: Section,
@@ -125,7 +104,7 @@ impl FrameTable {
         Some(row.map(|row| Rule::new(row, entry.cie(), self.processor)).map_err(|_| Failure::BadUnwindRule))
     }
 
-    fn entry(&self, address: LinkAddress) -> Option<FrameDescriptionEntry<Reader<'_>>> {
+    fn entry(&self, address: LinkAddress) -> Option<FrameDescriptionEntry<CfiReader<'_>>> {
         let eh_frame = EhFrame::new(&self.section, LittleEndian);
         let entry = match &self.search {
             Search::EhFrameByHeader(header) => {
@@ -141,11 +120,11 @@ impl FrameTable {
         entry.filter(|entry| entry.contains(address.0))
     }
 
-    fn entry_at<'a, S: UnwindSection<Reader<'a>>>(
+    fn entry_at<'a, S: UnwindSection<CfiReader<'a>>>(
         &self,
         section: &S,
         offset: usize,
-    ) -> Option<FrameDescriptionEntry<Reader<'a>>> {
+    ) -> Option<FrameDescriptionEntry<CfiReader<'a>>> {
         section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()
     }
 }
@@ -155,7 +134,7 @@ fn search(index: &Index, address: LinkAddress) -> Option<usize> {
 }
 
 /// A bad entry costs only itself, and those after it if its length is wrong.
-fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> Index {
+fn index<'a, S: UnwindSection<CfiReader<'a>>>(section: &S, bases: &BaseAddresses) -> Index {
     let (mut index, mut entries) = (Index::new(), section.entries(bases));
     while let Ok(Some(entry)) = entries.next() {
         // The linker leaves address zero in the entries of functions that it dropped.

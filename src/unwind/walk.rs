@@ -5,12 +5,12 @@ use std::collections::hash_map::Entry;
 use gimli::UnwindContext;
 use rustc_hash::FxHashMap;
 
+use super::cache::{CachedStep, UnwindCaches};
 use super::ordinary::{OrdinaryCache, OrdinaryRegisters};
 use super::position::{Caller, Position, Walk};
 use super::returns::{Known, KnownReturns};
 use super::rule::Rule;
 use super::step::{self, Arrival, Decision, Step};
-use super::trail::{self, Trails};
 use super::uncopied::{GoroutineEnd, KernelWalk};
 use super::{
     CallGraph, Code, CodeFile, CodeMap, Failure, InterpreterFrames, RuntimeRule, UserFrame, UserStack,
@@ -32,7 +32,7 @@ pub struct Unwinder {
     frame_sizes: FxHashMap<(BinaryId, FileOffset), Option<i32>>,
     ordinary: OrdinaryCache,
     returns: KnownReturns,
-    trails: Trails,
+    last_walks: UnwindCaches,
     scratch: Box<UnwindContext<usize>>,
     pub walked: WalkedFrames,
 }
@@ -125,7 +125,7 @@ impl Unwinder {
             walk.map.version(),
             max_frames == usize::MAX && walk.interpreter.is_none_or(InterpreterFrames::is_only_generated),
         );
-        let trail = self.trails.start(version, position.registers.sp());
+        let cache_slot = self.last_walks.start(version, position.registers.sp());
         let mut kernel_walk = KernelWalk::of(walk.stack);
         while frames.len() < max_frames {
             let (decision, frame) = self.decide(walk, &code, position);
@@ -182,7 +182,7 @@ impl Unwinder {
                 }
                 (position.arrival, position.by_frame_pointer, position.is_certain) =
                     (Arrival::Returning, false, true);
-                if takes_short_cuts && self.pass_known_returns(walk, trail, &mut registers, frames)? {
+                if takes_short_cuts && self.pass_known_returns(walk, cache_slot, &mut registers, frames)? {
                     return Ok(());
                 }
                 registers.store(&mut position.registers);
@@ -267,14 +267,14 @@ impl Unwinder {
     fn pass_known_returns<Map: CodeMap>(
         &mut self,
         walk: &Walk<'_, Map>,
-        trail: usize,
+        cache_slot: usize,
         registers: &mut OrdinaryRegisters,
         frames: &mut Vec<UserFrame>,
     ) -> Result<bool, Failure> {
         let (version, before) = (walk.map.version(), frames.len());
-        let (trail, memory) = (self.trails.at(trail), &walk.stack.memory);
+        let (cache, memory) = (self.last_walks.at(cache_slot), &walk.stack.memory);
         loop {
-            let same = trail.retrace(*registers, memory);
+            let same = cache.reuse(*registers, memory);
             frames.extend(same.iter().map(|step| step.frame));
             self.walked.stack_pointers.extend(same.iter().map(|step| step.from.sp()));
             *registers = same.last().map_or(*registers, |step| step.to);
@@ -283,7 +283,7 @@ impl Unwinder {
             frames.push(known.frame);
             self.walked.stack_pointers.push(from.sp());
             if let Some(reads) = known.table.step(known.row, registers, memory, &mut self.ordinary)? {
-                trail.add(trail::Step { frame: known.frame, from, to: *registers, reads });
+                cache.add(CachedStep { frame: known.frame, from, to: *registers, reads });
             }
         }
         Ok(frames.len() > before && marks_bottom(registers.ip()))

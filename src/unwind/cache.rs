@@ -1,7 +1,7 @@
 //! The steps of a stack's last walk. A step depends only on the registers, the words that it reads and the code, so
 //! where all of those are the same again, so is its result. Nothing is skipped unchecked.
 
-use super::ordinary::OrdinaryRegisters;
+use super::ordinary::{OrdinaryRegisters, Reads};
 use super::{MapVersion, StackMemory, UserFrame};
 use crate::units::Address;
 
@@ -10,52 +10,49 @@ const SLOTS: usize = 32;
 const MAX_STEPS: usize = 512;
 
 #[derive(Default)]
-pub struct Trails([Trail; SLOTS]);
+pub struct UnwindCaches([UnwindCache; SLOTS]);
 
 #[derive(Default)]
-pub struct Trail {
+pub struct UnwindCache {
     version: MapVersion,
     /// These are leaf first.
-    last: Vec<Step>,
+    last: Vec<CachedStep>,
     passed: usize,
-    this: Vec<Step>,
+    this: Vec<CachedStep>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Step {
+pub struct CachedStep {
     pub frame: UserFrame,
     pub from: OrdinaryRegisters,
     pub to: OrdinaryRegisters,
     pub reads: Reads,
 }
 
-/// An ordinary frame has its return address, and perhaps a frame pointer, in memory.
-pub type Reads = [Option<(Address, u64)>; 2];
-
-impl Trails {
+impl UnwindCaches {
     /// Starts a walk from `sp`, and returns its slot.
     pub fn start(&mut self, version: MapVersion, sp: Address) -> usize {
         let slot = ((sp.0 >> 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % SLOTS;
-        let trail = &mut self.0[slot];
-        std::mem::swap(&mut trail.last, &mut trail.this);
-        trail.this.clear();
-        trail.passed = if trail.version == version { 0 } else { trail.last.len() };
-        trail.version = version;
+        let cache = &mut self.0[slot];
+        std::mem::swap(&mut cache.last, &mut cache.this);
+        cache.this.clear();
+        cache.passed = if cache.version == version { 0 } else { cache.last.len() };
+        cache.version = version;
         slot
     }
 
-    pub fn at(&mut self, slot: usize) -> &mut Trail {
+    pub fn at(&mut self, slot: usize) -> &mut UnwindCache {
         &mut self.0[slot]
     }
 }
 
-impl Trail {
+impl UnwindCache {
     /// Returns the steps from here on that are the same as last time.
     #[inline]
-    pub fn retrace(&mut self, from: OrdinaryRegisters, memory: &StackMemory) -> &[Step] {
+    pub fn reuse(&mut self, from: OrdinaryRegisters, memory: &StackMemory) -> &[CachedStep] {
         self.passed += self.last[self.passed..].iter().take_while(|step| step.from.sp() < from.sp()).count();
         let (rest, mut here) = (&self.last[self.passed..], from);
-        let holds = |step: &&Step| {
+        let holds = |step: &&CachedStep| {
             std::mem::replace(&mut here, step.to) == step.from
                 && step.reads.iter().flatten().all(|&(address, word)| memory.word(address) == Some(word))
         };
@@ -65,7 +62,7 @@ impl Trail {
         same
     }
 
-    pub fn add(&mut self, step: Step) {
+    pub fn add(&mut self, step: CachedStep) {
         if self.this.len() < MAX_STEPS {
             self.this.push(step);
         }
