@@ -23,6 +23,13 @@ pub enum Convention {
     SystemCall,
 }
 
+impl Convention {
+    /// Names the tasks on whose stacks such functions run. A task's stack may grow and move, and the task may change threads.
+    pub fn task(self) -> Option<&'static str> {
+        (self == Self::Go).then_some("goroutine")
+    }
+}
+
 /// Reads a number as an assembler writes it.
 pub(super) fn number(text: &str) -> Option<i64> {
     let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));

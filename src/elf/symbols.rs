@@ -10,6 +10,7 @@ use super::debug_file::DebugSearch;
 use super::go::GoTable;
 use super::headers::entries;
 use super::{Binary, SymbolTable};
+use crate::arch::Convention;
 use crate::demangle::{function_name, is_fragment};
 use crate::text::printable;
 use crate::units::LinkAddress;
@@ -35,6 +36,10 @@ pub enum SymbolKind {
 }
 
 impl Symbol {
+    pub fn convention(&self) -> Convention {
+        if self.kind == SymbolKind::GoFunction { Convention::Go } else { Convention::C }
+    }
+
     /// As it is shown in stacks.
     pub fn plain_name(&self) -> String {
         if self.kind == SymbolKind::GoFunction {

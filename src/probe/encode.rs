@@ -15,7 +15,7 @@ fn encode(handler: &Handler) -> WireHandler {
         action: handler.action as u8,
         stack: handler.stack as u8,
         fetch_count: handler.fetches.len().min(SLOTS) as u8,
-        is_go: handler.is_go.into(),
+        is_go: handler.is_in_task.into(),
         is_anywhere: handler.is_anywhere.into(),
         is_past_return: handler.is_past_return.into(),
         fetches: std::array::from_fn(|slot| handler.fetches.get(slot).map(encode_fetch).unwrap_or_default()),

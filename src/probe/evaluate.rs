@@ -130,7 +130,7 @@ impl<M: Machine> Evaluator<M> {
                 self.item(array, machine.known(&index).context("in a probe, an index has to be a constant")?)
             }
             Field::Member(record, name) => match (self.evaluate(record), &**record) {
-                // Go's globals have their package before a dot.
+                // A global's name may have its package before a dot.
                 (Err(error), Field::Named(package)) => {
                     machine.variable(&format!("{package}.{name}")).map_err(|_| error)
                 }

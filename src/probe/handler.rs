@@ -13,7 +13,8 @@ pub struct Handler {
     pub role: Role,
     pub action: Action,
     pub stack: StackPart,
-    pub is_go: bool,
+    /// The function runs on a task's stack, so its calls are told apart by task and not by thread.
+    pub is_in_task: bool,
     /// Also in tasks that are not the target's, as an interrupt may be.
     pub is_anywhere: bool,
     /// The probe is on the instruction after a call, in place of the callee's return.
@@ -32,7 +33,7 @@ impl Handler {
             role,
             action,
             stack: StackPart::None,
-            is_go: false,
+            is_in_task: false,
             is_anywhere: false,
             is_past_return: false,
             for_callers: None,

@@ -16,7 +16,6 @@ use super::syntax::Scanner;
 use super::typing::TypeNeeds;
 use super::user::UserFile;
 use super::{Action, Fetch, Handler, Planned, ProbePlan, Role, StackPart};
-use crate::arch::Convention;
 use crate::capture::counter::Counter;
 use crate::capture::{HandlerId, Pacing, Point, Site};
 use crate::elf::Binary;
@@ -200,15 +199,16 @@ impl Resolver {
             } else {
                 "uprobe"
             };
-            let (name, is_go) =
-                (name(format!("{kind}:{}", function.name)), function.convention == Convention::Go);
+            let name = name(format!("{kind}:{}", function.name));
+            let task = function.convention.task();
             if !matches!(probe, Probe::Function { is_return: true, .. }) {
                 planned.extend(file.rejoins(&function));
             }
             let mut describe = |role, is_return| {
                 let mut layout = Layout::of_function(function.convention, is_return);
                 self.types.add_in_file(&mut layout, file, Some(&function), &mut self.warnings);
-                self.describe(&name, role, &layout).map(|handler| Handler { is_go, ..handler })
+                self.describe(&name, role, &layout)
+                    .map(|handler| Handler { is_in_task: task.is_some(), ..handler })
             };
             match (role, probe) {
                 // It is planned with its entry.
@@ -234,10 +234,12 @@ impl Resolver {
                     planned.extend(file.entry(&function).map(|point| (point, handler)));
                 }
             }
-            if is_go && self.plan.follows_threads {
-                self.warnings.push(Warning::new(
-                    "a goroutine's time is taken to be that of the thread that it started the span on",
-                ));
+            if let Some(task) = task
+                && self.plan.follows_threads
+            {
+                self.warnings.push(Warning::new(format!(
+                    "a {task}'s time is taken to be that of the thread that it started the span on"
+                )));
             }
         }
         Ok(planned)

@@ -124,9 +124,8 @@ impl<'a> UserFile<'a> {
     }
 
     pub fn entry(&self, function: &Function) -> Option<Point> {
-        let is_go = function.convention == Convention::Go;
         self.point(
-            if is_go {
+            if function.convention.task().is_some() {
                 arch::after_stack_check(self.binary, &function.addresses)
             } else {
                 function.addresses.start
@@ -145,12 +144,12 @@ impl<'a> UserFile<'a> {
         })
     }
 
-    /// In Go, the entry that is probed lies past the place that is jumped to.
+    /// On a task's stack, the entry that is probed lies past the place that is jumped to.
     pub fn rejoins(&self, function: &Function) -> Planned {
         let jumps = self
             .exits(function)
             .ok()
-            .filter(|_| function.convention != Convention::Go)
+            .filter(|_| function.convention.task().is_none())
             .into_iter()
             .flat_map(|exits| exits.rejoins);
         let handler = |condition: Condition| {
@@ -173,7 +172,7 @@ impl<'a> UserFile<'a> {
     pub fn call(&self, function: &Function, mut entry: Handler, exit: &Handler) -> Result<Planned> {
         let exits = self.exits(function)?;
         let mut planned = self.each(&exits.returns, exit);
-        if !exits.handovers.is_empty() && function.convention != Convention::Go {
+        if !exits.handovers.is_empty() && function.convention.task().is_none() {
             let in_caller = Handler { is_past_return: true, ..exit.clone() };
             if let Some((elf, text)) = self.binary.elf().and_then(|elf| Some((elf, elf.section(".text")?))) {
                 let (code, extent) =
@@ -211,10 +210,9 @@ impl<'a> UserFile<'a> {
 
 impl Function {
     pub fn of(symbol: &Symbol) -> Self {
-        let convention = if symbol.kind == SymbolKind::GoFunction { Convention::Go } else { Convention::C };
         Self {
             name: symbol.plain_name(),
-            convention,
+            convention: symbol.convention(),
             is_a_clone: symbol.name.contains('.'),
             addresses: symbol.addresses.clone(),
         }

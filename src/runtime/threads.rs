@@ -44,7 +44,7 @@ impl ThreadLocal {
         Self { slot, offset: 0, kind: GLIBC_KEY + is_for_musl(elf) }
     }
 
-    /// Reads a variable that is at an offset from the thread pointer, as all of Go's are.
+    /// Reads a variable that is at an offset from the thread pointer, and no other kind.
     pub fn value(self, memory: &dyn ProcessMemory, thread_pointer: Address) -> Option<u64> {
         let further = match self.kind {
             FIXED => 0,
