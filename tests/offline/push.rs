@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use flame_profile::profile::{Frame, FrameKind, Profile, Tally, Timing, Tree, Unit};
-use flame_profile::sink::push::outbox::{Answer, Courier, Failure, Limits, News, Outbox};
+use flame_profile::sink::push::outbox::{Answer, Failure, Limits, News, Outbox, RequestSender};
 use flame_profile::sink::push::protocol::Protocol;
 use flame_profile::sink::push::{Labels, Pyroscope};
 use flame_profile::units::{Bytes, Weight};
@@ -59,7 +59,7 @@ fn a_stack_that_is_too_deep_keeps_both_of_its_ends() {
 /// It shows the first byte of each request, and then waits to be told the answer.
 struct Scripted(Sender<u8>, Receiver<Answer>);
 
-impl Courier for Scripted {
+impl RequestSender for Scripted {
     fn deliver(&self, body: &[u8]) -> Answer {
         let _ = self.0.send(body[0]);
         self.1.recv().unwrap_or(Answer::Accepted)
@@ -101,7 +101,7 @@ fn a_full_or_old_queue_drops_its_oldest_periods_and_says_so() {
 /// It never takes the request whose first byte is zero, as a store does not if that is larger than its burst.
 struct TooSmallABurst(Sender<u8>);
 
-impl Courier for TooSmallABurst {
+impl RequestSender for TooSmallABurst {
     fn deliver(&self, body: &[u8]) -> Answer {
         if body[0] == 0 {
             return Answer::TryAgain(Failure::default(), None);

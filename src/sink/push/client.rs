@@ -11,7 +11,7 @@ use ureq::{Agent, Timeout};
 
 use super::connection::{agent, endpoint, is_encrypted};
 use super::credentials::Credentials;
-use super::outbox::{Answer, Courier, Failure};
+use super::outbox::{Answer, Failure, RequestSender};
 use super::protocol::Protocol;
 use crate::text::{printable, shortened};
 use crate::warning::{Warning, bad_usage};
@@ -74,7 +74,7 @@ fn fit_to_print(text: &str, credentials: Option<&Credentials>) -> String {
     shortened(&printable(Vec::from_iter(text.split_whitespace()).join(" ")), MAX_CHARACTERS)
 }
 
-impl Courier for Client {
+impl RequestSender for Client {
     fn deliver(&self, body: &[u8]) -> Answer {
         const MAX_ANSWER_BYTES: u64 = 1 << 20;
         let credentials = self

@@ -17,7 +17,7 @@ use crate::units::Bytes;
 /// A store answers only once it has written a profile, which takes half a second, and a machine has many services.
 pub(super) const SENDERS: usize = 8;
 
-pub trait Courier: Send + Sync + 'static {
+pub trait RequestSender: Send + Sync + 'static {
     fn deliver(&self, body: &[u8]) -> Answer;
 }
 
@@ -77,7 +77,7 @@ struct State {
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
-    courier: Box<dyn Courier>,
+    sender: Box<dyn RequestSender>,
     tell: Box<dyn Fn(News) + Send + Sync>,
     limits: Limits,
 }
@@ -86,14 +86,14 @@ pub struct Outbox(Arc<Shared>);
 
 impl Outbox {
     pub fn start(
-        courier: impl Courier,
+        sender: impl RequestSender,
         limits: Limits,
         tell: impl Fn(News) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             state: Mutex::default(),
             changed: Condvar::new(),
-            courier: Box::new(courier),
+            sender: Box::new(sender),
             tell: Box::new(tell),
             limits,
         });
@@ -152,7 +152,7 @@ impl Shared {
     fn send_all(&self) {
         yield_to_target();
         while let Some(request) = self.next_request() {
-            let answer = self.courier.deliver(&request.body);
+            let answer = self.sender.deliver(&request.body);
             let mut state = self.lock();
             // The lock is kept, so that the news comes before the summary of the end.
             if let Some(news) = self.settle(&mut state, request, answer) {
