@@ -29,7 +29,7 @@ impl Nearest {
         let lower = name.to_lowercase();
         let is_alike_in_length =
             lower.len().abs_diff(self.wanted.len()) * 2 <= lower.len().max(self.wanted.len());
-        let likeness = if is_alike_in_length {
+        let similarity = if is_alike_in_length {
             strsim::normalized_damerau_levenshtein(&self.wanted, &lower)
         } else {
             0.0
@@ -39,8 +39,8 @@ impl Nearest {
         } else {
             0.0
         };
-        if likeness.max(as_part) >= MIN_SIMILARITY {
-            self.names.push((likeness.max(as_part), name.into()));
+        if similarity.max(as_part) >= MIN_SIMILARITY {
+            self.names.push((similarity.max(as_part), name.into()));
             self.names.sort_by(|one, other| other.0.total_cmp(&one.0).then(one.1.cmp(&other.1)));
             self.names.truncate(KEPT);
         }

@@ -11,10 +11,13 @@ use super::Elf;
 use super::headers::BuildId;
 use crate::cursor::Cursor;
 
-pub type Reader = EndianRcSlice<LittleEndian>;
+pub type RcDwarfReader = EndianRcSlice<LittleEndian>;
 
-pub fn section(elf: &Elf, name: Option<&str>) -> gimli::Result<Reader> {
-    Ok(Reader::new(Rc::from(name.and_then(|name| elf.contents_of(name)).unwrap_or_default()), LittleEndian))
+pub fn section(elf: &Elf, name: Option<&str>) -> gimli::Result<RcDwarfReader> {
+    Ok(RcDwarfReader::new(
+        Rc::from(name.and_then(|name| elf.contents_of(name)).unwrap_or_default()),
+        LittleEndian,
+    ))
 }
 
 /// The path of dwz's shared file, and its build id if the link gives one.

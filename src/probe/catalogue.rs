@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 use super::kernel::{self, Kernel};
-use super::layout::Layout;
+use super::layout::FieldLayout;
 use super::user::{Function, UserFile};
 use crate::elf::Binary;
 use crate::elf::symbols::Symbol;
@@ -30,7 +30,7 @@ impl Pattern {
     }
 }
 
-fn fields(layout: &Layout) -> String {
+fn fields(layout: &FieldLayout) -> String {
     let usual = layout.members.iter().filter(|member| member.is_usual);
     let type_of =
         |name: &str| name.trim_start_matches("__data_loc ").trim_start_matches("__rel_loc ").to_owned();

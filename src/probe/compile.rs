@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::evaluate::{Bits, Evaluator, Machine, Place, Value};
+use super::evaluate::{Bits, Evaluator, Machine, Value, ValueLocation};
 use super::field::Field;
-use super::layout::Layout;
+use super::layout::FieldLayout;
 use super::row::Notation;
 use super::{Fetch, Start, Step, TextSource};
 use crate::nearest::Nearest;
@@ -28,7 +28,7 @@ fn whole(fetch: Fetch) -> Result<Fetch> {
     Ok(fetch)
 }
 
-impl Machine for &Layout {
+impl Machine for &FieldLayout {
     type Word = Fetch;
 
     fn constant(&self, value: i64) -> Fetch {
@@ -68,7 +68,7 @@ impl Machine for &Layout {
         if let Some(member) = self.member(name) {
             return Ok(Value {
                 typing: member.typing.clone(),
-                place: Place::Is(Fetch { text: None, ..member.fetch.clone() }),
+                place: ValueLocation::Is(Fetch { text: None, ..member.fetch.clone() }),
             });
         }
         ensure!(
@@ -88,7 +88,7 @@ impl Machine for &Layout {
     }
 }
 
-impl Layout {
+impl FieldLayout {
     /// Appends its fetch, after that of its length if it has one.
     pub fn compile(&self, field: &Field, fetches: &mut Vec<Fetch>) -> Result<()> {
         let evaluator = Evaluator(self);

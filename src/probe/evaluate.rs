@@ -48,7 +48,7 @@ impl Bits {
 #[derive(Clone)]
 pub struct Value<Word> {
     pub typing: Typing,
-    pub place: Place<Word>,
+    pub place: ValueLocation<Word>,
 }
 
 #[derive(Clone)]
@@ -60,7 +60,7 @@ pub enum Typing {
 }
 
 #[derive(Clone)]
-pub enum Place<Word> {
+pub enum ValueLocation<Word> {
     Is(Word),
     At(Word),
     /// This is a bit field, with the bits that come before it in its first byte, and its width.
@@ -69,10 +69,10 @@ pub enum Place<Word> {
 
 impl<Word> Value<Word> {
     pub fn raw(word: Word) -> Self {
-        Self { typing: Typing::Raw(None), place: Place::Is(word) }
+        Self { typing: Typing::Raw(None), place: ValueLocation::Is(word) }
     }
 
-    pub fn typed(of: Type, place: Place<Word>) -> Self {
+    pub fn typed(of: Type, place: ValueLocation<Word>) -> Self {
         Self { typing: Typing::Typed(of), place }
     }
 
@@ -93,7 +93,7 @@ impl<M: Machine> Evaluator<M> {
     fn referent(&self, value: Value<M::Word>) -> Result<Value<M::Word>> {
         match value.resolved_type().as_ref().map(Type::shape) {
             Some(Shape::Reference(target)) => {
-                Ok(Value::typed(target.clone(), Place::At(self.number(value)?)))
+                Ok(Value::typed(target.clone(), ValueLocation::At(self.number(value)?)))
             }
             _ => Ok(value),
         }
@@ -149,11 +149,13 @@ impl<M: Machine> Evaluator<M> {
     pub fn number(&self, value: Value<M::Word>) -> Result<M::Word> {
         let of = match (value.resolved_type(), value.place.clone()) {
             (Some(of), _) => of,
-            (None, Place::Is(word)) => return Ok(word),
-            (None, Place::At(address) | Place::Within(address, ..)) => return self.0.load(address, 8),
+            (None, ValueLocation::Is(word)) => return Ok(word),
+            (None, ValueLocation::At(address) | ValueLocation::Within(address, ..)) => {
+                return self.0.load(address, 8);
+            }
         };
         let is_signed = match (of.shape(), &value.place) {
-            (Shape::Array(..), Place::At(address)) => return Ok(address.clone()),
+            (Shape::Array(..), ValueLocation::At(address)) => return Ok(address.clone()),
             (Shape::Integer { is_signed } | Shape::Enumeration { is_signed, .. }, _) => *is_signed,
             (Shape::Boolean | Shape::Pointer(_) | Shape::Reference(_) | Shape::Float, _) => false,
             (Shape::Record(_), _) => bail!("{} is not a number\n{}", of.name(), choose_a_member(&of)),
@@ -165,11 +167,11 @@ impl<M: Machine> Evaluator<M> {
             .with_context(|| format!("{} does not fit in 64 bits", of.name()))?
             .0 as u8;
         match value.place {
-            Place::Is(word) => self.0.narrow(word, Bits::of_bytes(bytes, is_signed)),
-            Place::At(address) => {
+            ValueLocation::Is(word) => self.0.narrow(word, Bits::of_bytes(bytes, is_signed)),
+            ValueLocation::At(address) => {
                 self.0.narrow(self.0.load(address, bytes)?, Bits::of_bytes(bytes, is_signed))
             }
-            Place::Within(address, skipped, kept) => {
+            ValueLocation::Within(address, skipped, kept) => {
                 ensure!(skipped + kept <= 64, "that bit field spans more than eight bytes");
                 self.0.narrow(
                     self.0.load(address, (skipped + kept).div_ceil(8))?,
@@ -181,8 +183,10 @@ impl<M: Machine> Evaluator<M> {
 
     fn address_of(&self, value: Value<M::Word>) -> Result<Value<M::Word>> {
         match (value.typing, value.place) {
-            (Typing::Typed(of), Place::At(address)) => Ok(Value::typed(of.pointer(), Place::Is(address))),
-            (Typing::Raw(_), Place::At(address)) => Ok(Value::raw(address)),
+            (Typing::Typed(of), ValueLocation::At(address)) => {
+                Ok(Value::typed(of.pointer(), ValueLocation::Is(address)))
+            }
+            (Typing::Raw(_), ValueLocation::At(address)) => Ok(Value::raw(address)),
             _ => bail!("that has no address, since it is a register, a constant or a bit field"),
         }
     }
@@ -211,7 +215,7 @@ impl<M: Machine> Evaluator<M> {
             .ok()
             .and_then(|size| size.checked_mul(index))
             .context("that index is too large")?;
-        Ok(Value::typed(item.clone(), Place::At(self.0.add(self.number(array)?, offset)?)))
+        Ok(Value::typed(item.clone(), ValueLocation::At(self.0.add(self.number(array)?, offset)?)))
     }
 
     /// As in gdb, `.` and `->` both go through a pointer.
@@ -251,15 +255,15 @@ impl<M: Machine> Evaluator<M> {
     }
 
     pub fn member(&self, record: &Value<M::Word>, member: &Member) -> Result<Value<M::Word>> {
-        let Place::At(start) = &record.place else {
+        let ValueLocation::At(start) = &record.place else {
             bail!("a struct that is passed in registers cannot be read")
         };
         let address = self.0.add(start.clone(), (member.bit_offset / 8) as i64)?;
         Ok(Value::typed(
             member.of.clone(),
             match member.bits {
-                Some(bits) => Place::Within(address, (member.bit_offset % 8) as u8, bits),
-                None => Place::At(address),
+                Some(bits) => ValueLocation::Within(address, (member.bit_offset % 8) as u8, bits),
+                None => ValueLocation::At(address),
             },
         ))
     }
@@ -271,10 +275,10 @@ impl<M: Machine> Evaluator<M> {
         let is_float = |of: Option<Type>| matches!(of.as_ref().map(Type::shape), Some(Shape::Float));
         match (&value.typing, &value.place, to.resolved().shape()) {
             // A variable that has only a symbol takes any type where it is.
-            (Typing::Raw(_), Place::At(_), _) => Ok(Value::typed(to, value.place)),
-            (Typing::Typed(from), Place::At(address), Shape::Record(_)) => {
+            (Typing::Raw(_), ValueLocation::At(_), _) => Ok(Value::typed(to, value.place)),
+            (Typing::Typed(from), ValueLocation::At(address), Shape::Record(_)) => {
                 let address = self.0.add(address.clone(), distance(from, &to)?)?;
-                Ok(Value::typed(to, Place::At(address)))
+                Ok(Value::typed(to, ValueLocation::At(address)))
             }
             _ if is_float(value.resolved_type()) || is_float(Some(to.resolved())) => {
                 bail!("a cast does not convert floating-point numbers")
@@ -284,7 +288,7 @@ impl<M: Machine> Evaluator<M> {
                     .0
                     .known(&self.number(value)?)
                     .context("in a probe, compare with 0 in place of a cast to bool")?;
-                Ok(Value::typed(to, Place::Is(self.0.constant((known != 0).into()))))
+                Ok(Value::typed(to, ValueLocation::Is(self.0.constant((known != 0).into()))))
             }
             (_, _, shape) => {
                 let offset = match (value.resolved_type().as_ref().map(Type::shape), shape) {
@@ -293,7 +297,7 @@ impl<M: Machine> Evaluator<M> {
                 };
                 let word = self.number(value)?;
                 let stays = offset == 0 || self.0.known(&word) == Some(0);
-                Ok(Value::typed(to, Place::Is(if stays { word } else { self.0.add(word, offset)? })))
+                Ok(Value::typed(to, ValueLocation::Is(if stays { word } else { self.0.add(word, offset)? })))
             }
         }
     }

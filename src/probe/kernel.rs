@@ -8,7 +8,7 @@ use syscalls::Sysno;
 use wildmatch::WildMatch;
 
 use super::Fetch;
-use super::layout::Layout;
+use super::layout::FieldLayout;
 use super::spec::{ENTRY, EXIT, Probe, SYSTEM_CALLS};
 use super::tracefs::{Declaration, layout_of};
 use crate::arch::{Convention, native};
@@ -33,7 +33,7 @@ const RENAMED: [(&str, &str); 6] = [
 pub struct Found {
     pub name: String,
     pub point: Point,
-    pub layout: Layout,
+    pub layout: FieldLayout,
 }
 
 #[derive(Default)]
@@ -96,7 +96,7 @@ impl Kernel {
                 .map(|name| format!("{end}{name}"))
                 .into_iter()
                 .find(|name| pattern.matches(name))?;
-            let mut layout = Layout::default();
+            let mut layout = FieldLayout::default();
             let declarations = self
                 .tracefs()
                 .map(|tracefs| Declaration::all_of(tracefs, &format!("{SYSTEM_CALLS}:{ENTRY}{traced}")));
@@ -160,7 +160,7 @@ fn functions(pattern: &str, is_return: bool) -> Result<Vec<Found>> {
     let find = |name: String| Found {
         name: Probe::KernelFunction { name: name.clone(), is_return }.to_string(),
         point: Point::KernelFunction { name, is_return },
-        layout: Layout::of_function(Convention::C, is_return),
+        layout: FieldLayout::of_function(Convention::C, is_return),
     };
     Ok(names.into_iter().map(find).collect())
 }

@@ -8,7 +8,7 @@ use crate::arch::{Convention, Operand, native};
 use crate::types::{Catalogue, KernelTypes, Shape, Signature, Type};
 
 #[derive(Clone, Default)]
-pub struct Layout {
+pub struct FieldLayout {
     pub members: Vec<Member>,
     /// Casts and constants are looked up in these, which are loaded only if an expression needs them.
     pub catalogues: Vec<Rc<dyn Catalogue>>,
@@ -27,7 +27,7 @@ pub struct Member {
     pub is_usual: bool,
 }
 
-impl Layout {
+impl FieldLayout {
     /// At a function's return, its arguments have gone.
     pub fn of_function(convention: Convention, is_return: bool) -> Self {
         let mut layout = Self::default();

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::compile::Absent;
 use super::field::{Column, ColumnId, Common, Field};
 use super::kernel::Kernel;
-use super::layout::Layout;
+use super::layout::FieldLayout;
 use super::row::Notation;
 use super::spec::{Probe, Watch};
 use super::syntax::Scanner;
@@ -205,7 +205,7 @@ impl Resolver {
                 planned.extend(file.rejoins(&function));
             }
             let mut describe = |role, is_return| {
-                let mut layout = Layout::of_function(function.convention, is_return);
+                let mut layout = FieldLayout::of_function(function.convention, is_return);
                 self.types.add_in_file(&mut layout, file, Some(&function), &mut self.warnings);
                 self.describe(&name, role, &layout)
                     .map(|handler| Handler { is_in_task: task.is_some(), ..handler })
@@ -245,7 +245,7 @@ impl Resolver {
         Ok(planned)
     }
 
-    fn describe(&mut self, name: &str, role: Role, layout: &Layout) -> Result<Handler> {
+    fn describe(&mut self, name: &str, role: Role, layout: &FieldLayout) -> Result<Handler> {
         self.field_names.extend(layout.members.iter().map(|member| member.name.clone()));
         let mut wanted: Vec<_> = self.plan.columns.iter().take(self.asked).map(|(id, _)| id).collect();
         if let Role::Mark(index) = role {

@@ -1,6 +1,6 @@
 //! The fields of tracepoints.
 
-use super::layout::Layout;
+use super::layout::FieldLayout;
 use super::row::Notation;
 use super::{Fetch, Step, TextSource};
 use crate::capture::tracefs::Tracefs;
@@ -102,8 +102,8 @@ impl Declaration {
     }
 }
 
-pub fn layout_of(declarations: &[Declaration]) -> Layout {
-    let mut layout = Layout::default();
+pub fn layout_of(declarations: &[Declaration]) -> FieldLayout {
+    let mut layout = FieldLayout::default();
     for declaration in declarations {
         match (declaration.fetch(), &*declaration.name) {
             (Some(fetch), name) => layout.add(name, &declaration.type_name, fetch, true),

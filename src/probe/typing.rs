@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::field::Columns;
 use super::kernel::Kernel;
-use super::layout::Layout;
+use super::layout::FieldLayout;
 use super::user::{Function, UserFile};
 use crate::capture::Point;
 use crate::elf::debuginfod::Downloads;
@@ -59,11 +59,11 @@ impl TypeNeeds {
         }
     }
 
-    fn exceed(&self, layout: &Layout) -> bool {
+    fn exceed(&self, layout: &FieldLayout) -> bool {
         self.follows_types || self.names.iter().any(|name| layout.member(name).is_none())
     }
 
-    pub fn add_in_kernel(&self, layout: &mut Layout, point: &Point, kernel: &Kernel) {
+    pub fn add_in_kernel(&self, layout: &mut FieldLayout, point: &Point, kernel: &Kernel) {
         let Some(types) = (self.has_current_task || self.exceed(layout)).then(|| kernel.types()).flatten()
         else {
             return;
@@ -76,7 +76,7 @@ impl TypeNeeds {
 
     pub fn add_in_file(
         &mut self,
-        layout: &mut Layout,
+        layout: &mut FieldLayout,
         file: &UserFile<'_>,
         function: Option<&Function>,
         warnings: &mut Vec<Warning>,

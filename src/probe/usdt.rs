@@ -4,7 +4,7 @@ use object::LittleEndian as Le;
 use object::elf::FileHeader64;
 use object::read::elf::NoteIterator;
 
-use super::layout::Layout;
+use super::layout::FieldLayout;
 use super::operand::{usdt_operand, usdt_operands};
 use crate::cursor::Cursor;
 use crate::elf::Elf;
@@ -49,9 +49,9 @@ pub fn markers(elf: &Elf) -> Vec<Marker> {
 
 impl Marker {
     /// An argument that is somewhere we cannot read, such as a vector register, is left out.
-    pub(super) fn layout(&self, address_of: impl Fn(&str) -> Option<LinkAddress>) -> Layout {
+    pub(super) fn layout(&self, address_of: impl Fn(&str) -> Option<LinkAddress>) -> FieldLayout {
         let distance_to = |symbol: &str| Some(address_of(symbol)?.0.wrapping_sub(self.address.0) as i64);
-        let mut layout = Layout::default();
+        let mut layout = FieldLayout::default();
         for (index, operand) in usdt_operands(&self.arguments).enumerate().take(12) {
             usdt_operand(operand, distance_to)
                 .into_iter()

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use wildmatch::WildMatch;
 
 use super::kernel::MAX_MATCHES;
-use super::layout::Layout;
+use super::layout::FieldLayout;
 use super::{Action, Fetch, Handler, Planned, Role, linked, usdt};
 use crate::arch::{self, Condition, Convention, Exits, native};
 use crate::capture::Point;
@@ -194,7 +194,7 @@ impl<'a> UserFile<'a> {
     }
 
     /// Gives each probe with its name, as `PROVIDER:NAME`.
-    pub fn markers(&self, pattern: &str) -> Vec<(String, Point, Layout)> {
+    pub fn markers(&self, pattern: &str) -> Vec<(String, Point, FieldLayout)> {
         // DTrace writes a dash where the note has two underscores.
         let globs = [pattern, &pattern.replace('-', "__")].map(WildMatch::new);
         let describe = |marker: usdt::Marker| {

@@ -28,12 +28,12 @@ pub struct OutputOptions {
 
 pub struct Output {
     pub format: Format,
-    place: Place,
+    place: Destination,
     /// It cannot be made again, so it is saved elsewhere if it cannot be written.
     pub is_precious: bool,
 }
 
-enum Place {
+enum Destination {
     Stdout,
     /// In the working directory, since an SVG or pprof is of no use on a terminal.
     NewFile,
@@ -45,8 +45,8 @@ enum Place {
 
 impl Output {
     pub fn prepare(options: &OutputOptions) -> Result<Vec<Self>> {
-        let check = |place: &Place| place.check().map_err(|error| place.explain(&error));
-        options.paths.iter().try_for_each(|path| check(&Place::at(path)))?;
+        let check = |place: &Destination| place.check().map_err(|error| place.explain(&error));
+        options.paths.iter().try_for_each(|path| check(&Destination::at(path)))?;
         let outputs = Self::unchecked(options)?;
         outputs.iter().filter(|_| options.paths.is_empty()).try_for_each(|output| check(&output.place))?;
         Ok(outputs)
@@ -57,15 +57,18 @@ impl Output {
         if paths.is_empty() {
             let format = chosen.unwrap_or(Format::Svg);
             let is_for_people = matches!(format, Format::Folded | Format::Text);
-            let place =
-                if !is_for_people && io::stdout().is_terminal() { Place::NewFile } else { Place::Stdout };
+            let place = if !is_for_people && io::stdout().is_terminal() {
+                Destination::NewFile
+            } else {
+                Destination::Stdout
+            };
             return Ok(vec![Self { format, place, is_precious: true }]);
         }
         let prepare = |path: &PathBuf| {
             let named = Format::of_path(path);
             // Among several files, a flag is for those whose names do not say.
             let format = if paths.len() > 1 { named.or(chosen) } else { chosen.or(named) };
-            let place = Place::at(path);
+            let place = Destination::at(path);
             let format = format.or(path.extension().is_none().then_some(Format::Svg)).ok_or_else(|| {
                 bad_usage(format!(
                     "cannot tell the format of {}; end it in .svg, .html, .folded, .pb.gz, .json or .txt, or give --format",
@@ -80,7 +83,7 @@ impl Output {
     /// Writes a file in the working directory, under a name that is free.
     pub fn save_new(format: Format, document: Document<'_>, style: &Style) -> Result<PathBuf> {
         save_in(Path::new("."), format.extension(), &|file| write_to(file, ANY_SIZE, format, document, style))
-            .map_err(|error| Place::NewFile.explain(&error))
+            .map_err(|error| Destination::NewFile.explain(&error))
     }
 
     pub fn is_stdout(&self) -> bool {
@@ -89,9 +92,9 @@ impl Output {
             both.is_ok_and(|(file, stdout)| (file.st_dev, file.st_ino) == (stdout.st_dev, stdout.st_ino))
         };
         match &self.place {
-            Place::Stdout => true,
-            Place::NewFile => false,
-            Place::Replace(path) | Place::WriteInto(path) => is_same(path),
+            Destination::Stdout => true,
+            Destination::NewFile => false,
+            Destination::Replace(path) | Destination::WriteInto(path) => is_same(path),
         }
     }
 
@@ -99,13 +102,15 @@ impl Output {
     pub fn write(&self, document: Document<'_>, style: &Style, tell: impl Fn(&Path)) -> Result<()> {
         let contents: Contents<'_> = &|file| write_to(file, ANY_SIZE, self.format, document, style);
         let written = match &self.place {
-            Place::Stdout => io::stdout()
+            Destination::Stdout => io::stdout()
                 .as_fd()
                 .try_clone_to_owned()
                 .and_then(|stdout| write_or_undo(stdout.into(), contents)),
-            Place::WriteInto(path) => open_in_place(path).and_then(|file| write_or_undo(file, contents)),
-            Place::Replace(path) => replace(path, contents),
-            Place::NewFile => save_in(Path::new("."), self.format.extension(), contents).map(|path| {
+            Destination::WriteInto(path) => {
+                open_in_place(path).and_then(|file| write_or_undo(file, contents))
+            }
+            Destination::Replace(path) => replace(path, contents),
+            Destination::NewFile => save_in(Path::new("."), self.format.extension(), contents).map(|path| {
                 const HOTTEST: usize = 10;
                 let _ = match document {
                     Document::Profile(profile) => {
@@ -139,7 +144,7 @@ impl Output {
     }
 }
 
-impl Place {
+impl Destination {
     fn at(path: &Path) -> Self {
         if path == Path::new("-") || path == Path::new("/dev/stdout") {
             return Self::Stdout;

@@ -5,7 +5,7 @@ use inferno::collapse::dtrace::{Folder, Options};
 
 use super::collapser::{Collapser, disguised, undisguised};
 use super::sink::{address, check_depth, unnamed};
-use super::{Amount, Reader, Sink};
+use super::{Amount, LineParser, Sink};
 use crate::profile::FrameKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,7 +147,7 @@ impl Backtraces {
     }
 }
 
-impl Reader for Backtraces {
+impl LineParser for Backtraces {
     fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool> {
         let Some(amount) = Amount::parse(line.trim_start()) else {
             let Some(frame) = self.frame(line) else { return Ok(false) };

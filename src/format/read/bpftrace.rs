@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 
 use super::backtraces::without_offset;
-use super::kernel_stack::Likeness;
+use super::kernel_stack::KernelScore;
 use super::sink::{self, check_depth, unnamed};
-use super::{Amount, Reader, Sink};
+use super::{Amount, LineParser, Sink};
 use crate::profile::FrameKind;
 use crate::text::printable;
 
@@ -25,7 +25,7 @@ pub struct Bpftrace {
     held: Vec<(Entry, Amount)>,
     held_lines: usize,
     /// Every entry of a map has the same kind of key at each position.
-    keys: [Likeness; MAX_KEYS],
+    keys: [KernelScore; MAX_KEYS],
     is_order_assumed: bool,
 }
 
@@ -44,7 +44,7 @@ struct Stack {
     key: usize,
     /// These are leaf first.
     frames: Vec<String>,
-    likeness: Likeness,
+    score: KernelScore,
 }
 
 impl Bpftrace {
@@ -72,7 +72,7 @@ impl Bpftrace {
             return Ok(());
         }
         self.has_frames |= !entry.stacks.is_empty();
-        entry.stacks.iter().for_each(|stack| self.keys[stack.key] += stack.likeness);
+        entry.stacks.iter().for_each(|stack| self.keys[stack.key] += stack.score);
         self.held_lines += entry.lines;
         self.held.push((entry, amount));
         if self.held_lines > MAX_HELD_LINES { self.add_held(sink) } else { Ok(()) }
@@ -81,20 +81,19 @@ impl Bpftrace {
     fn add_held(&mut self, sink: &mut Sink) -> Result<()> {
         self.held_lines = 0;
         for (Entry { values, mut stacks, .. }, amount) in self.held.drain(..) {
-            for stack in stacks.iter_mut().filter(|stack| !stack.likeness.is_certain()) {
-                stack.likeness = self.keys[stack.key];
+            for stack in stacks.iter_mut().filter(|stack| !stack.score.is_certain()) {
+                stack.score = self.keys[stack.key];
             }
             // The kernel's frames go on top, whichever key they were.
-            stacks.sort_by_key(|stack| std::cmp::Reverse(stack.likeness));
-            let has_user_stack = stacks.len() == 2 && stacks[1].likeness.is_user();
-            self.is_order_assumed |= stacks.len() > 1
-                && stacks[0].likeness == stacks[1].likeness
-                && !stacks[0].likeness.is_certain();
+            stacks.sort_by_key(|stack| std::cmp::Reverse(stack.score));
+            let has_user_stack = stacks.len() == 2 && stacks[1].score.is_user();
+            self.is_order_assumed |=
+                stacks.len() > 1 && stacks[0].score == stacks[1].score && !stacks[0].score.is_certain();
             let is_alone = stacks.len() == 1;
             for stack in &mut stacks {
-                let is_kernel = match stack.likeness {
-                    likeness if is_alone => likeness.is_kernel() && likeness.is_certain(),
-                    likeness => likeness.is_kernel() || has_user_stack && !likeness.is_user(),
+                let is_kernel = match stack.score {
+                    score if is_alone => score.is_kernel() && score.is_certain(),
+                    score => score.is_kernel() || has_user_stack && !score.is_user(),
                 };
                 stack
                     .frames
@@ -113,18 +112,18 @@ impl Entry {
     fn push_frame(&mut self, line: &str) {
         let key = self.key.min(MAX_KEYS - 1);
         if self.stacks.last().is_none_or(|stack| stack.key != key) {
-            self.stacks.push(Stack { key, frames: Vec::new(), likeness: Likeness::default() });
+            self.stacks.push(Stack { key, frames: Vec::new(), score: KernelScore::default() });
         }
-        let (name, likeness) = frame(line);
+        let (name, score) = frame(line);
         if let Some(stack) = self.stacks.last_mut() {
             stack.frames.push(name);
-            stack.likeness += likeness;
+            stack.score += score;
         }
     }
 }
 
 /// `name+12`, or in perf's style `ADDRESS name+12 (FILE)`.
-fn frame(line: &str) -> (String, Likeness) {
+fn frame(line: &str) -> (String, KernelScore) {
     let (mut name, mut file, mut address) = (line.trim_start(), "unknown", None);
     if let Some((digits, rest)) = name.split_once(' ')
         && let Ok(parsed) = u64::from_str_radix(digits, 16)
@@ -137,13 +136,13 @@ fn frame(line: &str) -> (String, Likeness) {
     match without_offset(name) {
         name if name.starts_with("0x") => {
             let address = sink::address(name);
-            (unnamed(Some(file), address), Likeness::of("", address))
+            (unnamed(Some(file), address), KernelScore::of("", address))
         }
-        name => (name.into(), Likeness::of(name, address)),
+        name => (name.into(), KernelScore::of(name, address)),
     }
 }
 
-impl Reader for Bpftrace {
+impl LineParser for Bpftrace {
     fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool> {
         let (mut keys, mut is_cut_short) = (line, false);
         if let Some((map, rest)) = line.split_once('[').filter(|_| line.starts_with('@')) {

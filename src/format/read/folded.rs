@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Amount, Reader, Sink};
+use super::{Amount, LineParser, Sink};
 use crate::profile::Comparison;
 
 /// The stack and its count.
@@ -64,7 +64,7 @@ impl Folded {
     }
 }
 
-impl Reader for Folded {
+impl LineParser for Folded {
     fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool> {
         const MAX_TITLE_LENGTH: usize = 5;
         let Some((mut stack, amount)) = split(line) else { return Ok(false) };

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::sink::{MAX_DEPTH, address, check_depth, unnamed};
 use super::weights::Weights;
-use super::{Reader, Sink};
+use super::{LineParser, Sink};
 use crate::profile::Unit;
 use crate::text::printable;
 use crate::units::Weight;
@@ -143,7 +143,7 @@ impl GoText {
     }
 }
 
-impl Reader for GoText {
+impl LineParser for GoText {
     fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool> {
         if self.kind == Kind::Dump {
             return self.dump_line(line, sink);

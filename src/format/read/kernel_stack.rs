@@ -1,10 +1,10 @@
 //! Telling the kernel's stack from a program's, where a tool prints both and marks neither.
 
-/// How a stack looks. The stronger signs weigh more, so that a sum over many stacks follows them.
+/// How much a stack looks like the kernel's. The stronger signs weigh more, so that a sum over many stacks follows them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Likeness(i64);
+pub struct KernelScore(i64);
 
-impl Likeness {
+impl KernelScore {
     const CERTAIN: i64 = 1000;
 
     /// Judges one frame.
@@ -35,7 +35,7 @@ impl Likeness {
     }
 }
 
-impl std::ops::AddAssign for Likeness {
+impl std::ops::AddAssign for KernelScore {
     fn add_assign(&mut self, other: Self) {
         self.0 = self.0.saturating_add(other.0);
     }

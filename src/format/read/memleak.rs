@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::backtraces::without_offset;
 use super::sink::{check_depth, unnamed};
-use super::{Reader, Sink};
+use super::{LineParser, Sink};
 use crate::profile::{FrameKind, Unit};
 use crate::units::Weight;
 
@@ -65,7 +65,7 @@ impl Memleak {
     }
 }
 
-impl Reader for Memleak {
+impl LineParser for Memleak {
     fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool> {
         if let Some(top) = heading(line) {
             *self = Self { top: Some(top), reports: self.reports + 1, ..Self::default() };

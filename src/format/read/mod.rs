@@ -55,7 +55,7 @@ impl std::fmt::Display for Empty {
 impl std::error::Error for Empty {}
 
 /// One of the text formats. Its lines come trimmed at the end, and none is blank.
-trait Reader {
+trait LineParser {
     /// Returns whether the line made sense.
     fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool>;
 
@@ -76,7 +76,7 @@ pub fn read(bytes: impl Read, options: &ReadOptions) -> Result<Sink> {
 
 fn read_text(start: &str, mut lines: Lines<'_>, options: &ReadOptions, sink: &mut Sink) -> Result<()> {
     let wanted = options.weight.clone();
-    let mut reader: Box<dyn Reader> = match Syntax::of(start, options.has_two_counts.is_some())? {
+    let mut reader: Box<dyn LineParser> = match Syntax::of(start, options.has_two_counts.is_some())? {
         Syntax::Folded { has_two_counts } => {
             Box::new(folded::Folded::new(options.has_two_counts.unwrap_or(has_two_counts)))
         }

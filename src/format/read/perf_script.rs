@@ -10,7 +10,7 @@ use regex::Regex;
 
 use super::collapser::{Collapser, PADDING, SPACE, disguised};
 use super::sink::check_depth;
-use super::{Reader, Sink};
+use super::{LineParser, Sink};
 use crate::profile::Unit;
 use crate::text::printable;
 use crate::units::Weight;
@@ -157,7 +157,7 @@ impl Sample {
     }
 }
 
-impl Reader for PerfScript {
+impl LineParser for PerfScript {
     fn line(&mut self, line: &str, sink: &mut Sink) -> Result<bool> {
         // These tell of processes and mappings, and not of samples.
         if line.contains(" PERF_RECORD_") {

@@ -10,7 +10,7 @@ use crate::elf::symbols::{SymbolKind, Symbols};
 use crate::elf::{Binary, SymbolTable};
 use crate::inferior::Inferior;
 use crate::nearest::Nearest;
-use crate::probe::evaluate::{Bits, Machine, Place, Typing, Value};
+use crate::probe::evaluate::{Bits, Machine, Typing, Value, ValueLocation};
 use crate::text::{printable, printable_path};
 use crate::types::{Catalogue, Dwarf, Storage, Type, Variable, where_to_get};
 use crate::units::{Address, LinkAddress, LoadBias};
@@ -122,8 +122,8 @@ impl<'a> Globals<'a> {
             Some(program.bias.apply(SymbolTable::exported(program.binary.elf()?, name)?))
         };
         let place = match first.storage {
-            Storage::At(address) => Place::At(copy().unwrap_or(file.bias.apply(address)).0),
-            Storage::Constant(value) => Place::Is(value as u64),
+            Storage::At(address) => ValueLocation::At(copy().unwrap_or(file.bias.apply(address)).0),
+            Storage::Constant(value) => ValueLocation::Is(value as u64),
             Storage::ThreadLocal => bail!("each thread has a {name} of its own, and those are not read"),
         };
         Ok(Some(Value::typed(first.of.clone(), place)))
@@ -175,7 +175,7 @@ impl Machine for Globals<'_> {
             if let Some((of, value)) =
                 self.dwarf(file).and_then(|dwarf| dwarf.clone().enumerator(whole)).filter(|_| index == 0)
             {
-                return Ok(Value::typed(of, Place::Is(value as u64)));
+                return Ok(Value::typed(of, ValueLocation::Is(value as u64)));
             }
             // A library's variable of the same name would be another one, unless the program has only a copy of it.
             let is_own = self.symbols(file).address_of(name).is_some()
@@ -201,7 +201,7 @@ impl Machine for Globals<'_> {
                 self.lacks_types().unwrap_or("Only globals and static variables can be read.".into());
             anyhow!("no such variable: {}\n{nearest}{remedy}", printable(whole))
         })?;
-        Ok(Value { typing: Typing::Raw(None), place: Place::At(address.0) })
+        Ok(Value { typing: Typing::Raw(None), place: ValueLocation::At(address.0) })
     }
 
     fn type_named(&self, name: &str) -> Result<Type> {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use self::globals::Globals;
 use crate::elf::debuginfod::Downloads;
 use crate::inferior::Inferior;
-use crate::probe::evaluate::{Evaluator, Place, Typing, Untyped, Value};
+use crate::probe::evaluate::{Evaluator, Typing, Untyped, Value, ValueLocation};
 use crate::probe::field::Field;
 use crate::probe::syntax::{Scanner, SyntaxError};
 use crate::text::until_nul;
@@ -95,7 +95,7 @@ impl<'a> ValueReader<'a> {
         }
         let mut value = self.evaluator.evaluate(field)?;
         if let Some(count) = count {
-            let (Typing::Typed(item), Place::At(_)) = (&value.typing, &value.place) else {
+            let (Typing::Typed(item), ValueLocation::At(_)) = (&value.typing, &value.place) else {
                 bail!("@ goes after a value that is in memory, as in *pointer@3")
             };
             let count = Some(self.evaluator.number_of(count)?)
@@ -105,7 +105,7 @@ impl<'a> ValueReader<'a> {
         }
         match (&value.typing, &value.place) {
             (Typing::Typed(of), _) => Ok((of.name(), self.datum(&value, 0)?)),
-            (Typing::Raw(_), Place::Is(word)) => {
+            (Typing::Raw(_), ValueLocation::Is(word)) => {
                 Ok(("long".into(), Datum::Integer(raw_number(field, *word))))
             }
             (Typing::Raw(_), _) => Err(Untyped.into()),
@@ -122,7 +122,7 @@ impl<'a> ValueReader<'a> {
             (Shape::Record(_) | Shape::Array(..), _) if depth == MAX_DEPTH || self.values_left == 0 => {
                 Datum::Missing("...".into())
             }
-            (&Shape::Integer { is_signed }, &Place::At(address)) if size == 16 => {
+            (&Shape::Integer { is_signed }, &ValueLocation::At(address)) if size == 16 => {
                 let wide = i128::from_le_bytes(
                     self.inferior
                         .memory
@@ -135,7 +135,7 @@ impl<'a> ValueReader<'a> {
                     Datum::Enumerator((wide as u128).to_string())
                 }
             }
-            (&Shape::Integer { is_signed }, Place::Is(_) | Place::At(_)) if of.is_char() => {
+            (&Shape::Integer { is_signed }, ValueLocation::Is(_) | ValueLocation::At(_)) if of.is_char() => {
                 Datum::Character(widened(is_signed, number()?))
             }
             (&Shape::Integer { is_signed }, _) => Datum::Integer(widened(is_signed, number()?)),
@@ -158,7 +158,7 @@ impl<'a> ValueReader<'a> {
                 };
                 Datum::Pointer(Address(address), pointee.map(Box::new))
             }
-            (Shape::Array(item, count), &Place::At(address)) if item.is_char() => match count {
+            (Shape::Array(item, count), &ValueLocation::At(address)) if item.is_char() => match count {
                 Some(count @ 1..) => match self.text(address, Some(*count))? {
                     Datum::Text { bytes, is_cut } => {
                         Datum::Text { is_cut: is_cut && !bytes.contains(&0), bytes: until_nul(&bytes).into() }
@@ -167,7 +167,7 @@ impl<'a> ValueReader<'a> {
                 },
                 _ => self.text(address, None)?,
             },
-            (&Shape::Array(_, count), &Place::At(address)) => {
+            (&Shape::Array(_, count), &ValueLocation::At(address)) => {
                 let Some(count) = count else { return Ok(Datum::Pointer(Address(address), None)) };
                 let mut items = Vec::new();
                 while (items.len() as u64) < count.min(self.max_items) && self.values_left > 0 {
@@ -177,7 +177,7 @@ impl<'a> ValueReader<'a> {
                 }
                 Datum::Array { is_cut: (items.len() as u64) < count, items }
             }
-            (Shape::Record(members), Place::At(_)) => {
+            (Shape::Record(members), ValueLocation::At(_)) => {
                 let counted = of.counted_text();
                 let mut fields = Vec::new();
                 for member in members {

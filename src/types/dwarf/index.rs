@@ -160,7 +160,7 @@ impl Index {
 
 impl Entry<'_> {
     /// Returns nothing if the location changes as the code runs.
-    pub(super) fn fixed_location(&self) -> Vec<Operation<crate::elf::dwarf::Reader>> {
+    pub(super) fn fixed_location(&self) -> Vec<Operation<crate::elf::dwarf::RcDwarfReader>> {
         let Some(AttributeValue::Exprloc(expression)) = self.raw.attr_value(dw::DW_AT_location) else {
             return Vec::new();
         };

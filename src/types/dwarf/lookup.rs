@@ -6,7 +6,7 @@ use gimli::{AttributeValue, Operation, constants as dw};
 
 use super::{Dwarf, Entry};
 use crate::arch::{Operand, native};
-use crate::elf::dwarf::Reader;
+use crate::elf::dwarf::RcDwarfReader;
 use crate::text::printable;
 use crate::types::{Parameter, Signature, Type};
 use crate::units::LinkAddress;
@@ -134,7 +134,10 @@ impl Dwarf {
 }
 
 /// Returns the start of what says where a parameter is at the first instruction.
-fn location_at(parameter: &Entry<'_>, LinkAddress(start): LinkAddress) -> Option<Vec<Operation<Reader>>> {
+fn location_at(
+    parameter: &Entry<'_>,
+    LinkAddress(start): LinkAddress,
+) -> Option<Vec<Operation<RcDwarfReader>>> {
     const MAX_LOCATIONS: usize = 256;
     let Some(list) = parameter.unit.attr_locations(parameter.raw.attr_value(dw::DW_AT_location)?).ok()?
     else {

@@ -15,12 +15,12 @@ pub use self::lookup::{Storage, Variable};
 use super::{MAX_DEPTH, Type};
 use crate::elf::debug_file::{DebugFile, DebugSearch};
 use crate::elf::debuginfod::{Debuginfod, Downloads};
-use crate::elf::dwarf::{Reader, section, shared_link};
+use crate::elf::dwarf::{RcDwarfReader, section, shared_link};
 use crate::elf::{Binary, Elf};
 use crate::text::printable;
 
 pub struct Dwarf {
-    sections: gimli::Dwarf<Reader>,
+    sections: gimli::Dwarf<RcDwarfReader>,
     /// These are in order of their keys.
     units: Vec<LazyUnit>,
     index: OnceCell<Index>,
@@ -28,8 +28,8 @@ pub struct Dwarf {
 
 struct LazyUnit {
     start: Key,
-    header: UnitHeader<Reader>,
-    parsed: OnceCell<Option<Unit<Reader>>>,
+    header: UnitHeader<RcDwarfReader>,
+    parsed: OnceCell<Option<Unit<RcDwarfReader>>>,
 }
 
 /// This is an entry's offset, with the top bit set if it is in the file that dwz has moved shared parts to.
@@ -49,8 +49,8 @@ impl Key {
 struct Entry<'a> {
     key: Key,
     unit_start: Key,
-    unit: UnitRef<'a, Reader>,
-    raw: gimli::DebuggingInformationEntry<Reader>,
+    unit: UnitRef<'a, RcDwarfReader>,
+    raw: gimli::DebuggingInformationEntry<RcDwarfReader>,
 }
 
 impl Dwarf {
@@ -102,7 +102,7 @@ impl Dwarf {
         self.index.get_or_init(|| Index::of(self))
     }
 
-    fn parsed<'a>(&'a self, unit: &'a LazyUnit) -> Option<UnitRef<'a, Reader>> {
+    fn parsed<'a>(&'a self, unit: &'a LazyUnit) -> Option<UnitRef<'a, RcDwarfReader>> {
         let sections = if unit.start.0 & Key::SHARED == 0 { &self.sections } else { self.sections.sup()? };
         Some(unit.parsed.get_or_init(|| sections.unit(unit.header.clone()).ok()).as_ref()?.unit_ref(sections))
     }

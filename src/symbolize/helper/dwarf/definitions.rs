@@ -8,7 +8,7 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use super::Reader;
+use super::StaticDwarfReader;
 use crate::demangle::function_name;
 use crate::text::printable;
 
@@ -31,8 +31,8 @@ const MAX_REFERENCES: u8 = 32;
 
 #[derive(Default)]
 struct OtherUnits {
-    headers: Option<Vec<UnitHeader<Reader>>>,
-    parsed: FxHashMap<usize, Option<Rc<Unit<Reader>>>>,
+    headers: Option<Vec<UnitHeader<StaticDwarfReader>>>,
+    parsed: FxHashMap<usize, Option<Rc<Unit<StaticDwarfReader>>>>,
 }
 
 /// An entry leaves out what the one that it refers to says already.
@@ -45,7 +45,7 @@ struct Partial {
 }
 
 impl Definitions {
-    pub fn of(&mut self, unit: UnitRef<'_, Reader>, entry: UnitOffset) -> Option<(String, u32)> {
+    pub fn of(&mut self, unit: UnitRef<'_, StaticDwarfReader>, entry: UnitOffset) -> Option<(String, u32)> {
         let mut found = Partial::default();
         self.follow((unit, false), entry, &mut found, MAX_REFERENCES);
         found.file.zip(found.line)
@@ -54,7 +54,7 @@ impl Definitions {
     /// Returns the name with its scopes, for a function without a linkage name, and the definition.
     pub fn in_scope(
         &mut self,
-        unit: UnitRef<'_, Reader>,
+        unit: UnitRef<'_, StaticDwarfReader>,
         entry: UnitOffset,
     ) -> (Option<String>, Option<(String, u32)>) {
         let mut found = Partial { wants_name: true, ..Partial::default() };
@@ -65,8 +65,8 @@ impl Definitions {
     /// Names an entry that refers to no other.
     fn qualify(
         &mut self,
-        (unit, is_shared): (UnitRef<'_, Reader>, bool),
-        entry: &DebuggingInformationEntry<Reader>,
+        (unit, is_shared): (UnitRef<'_, StaticDwarfReader>, bool),
+        entry: &DebuggingInformationEntry<StaticDwarfReader>,
         found: &mut Partial,
         references: u8,
     ) -> Option<()> {
@@ -98,7 +98,7 @@ impl Definitions {
 
     fn follow(
         &mut self,
-        (unit, is_shared): (UnitRef<'_, Reader>, bool),
+        (unit, is_shared): (UnitRef<'_, StaticDwarfReader>, bool),
         entry: UnitOffset,
         found: &mut Partial,
         references: u8,
@@ -140,7 +140,11 @@ impl Definitions {
 }
 
 impl OtherUnits {
-    fn holding(&mut self, dwarf: &Dwarf<Reader>, offset: DebugInfoOffset) -> Option<Rc<Unit<Reader>>> {
+    fn holding(
+        &mut self,
+        dwarf: &Dwarf<StaticDwarfReader>,
+        offset: DebugInfoOffset,
+    ) -> Option<Rc<Unit<StaticDwarfReader>>> {
         let headers = self.headers.get_or_insert_with(|| {
             let mut units = dwarf.units();
             std::iter::from_fn(|| units.next().ok()?).collect()
@@ -151,7 +155,7 @@ impl OtherUnits {
 }
 
 /// Keeps only what leads to the functions without a linkage name, since a unit declares thousands of others.
-fn scopes(unit: UnitRef<'_, Reader>) -> Scopes {
+fn scopes(unit: UnitRef<'_, StaticDwarfReader>) -> Scopes {
     use gimli::{
         DW_TAG_class_type, DW_TAG_namespace, DW_TAG_structure_type, DW_TAG_subprogram, DW_TAG_union_type,
     };
@@ -175,7 +179,7 @@ fn scopes(unit: UnitRef<'_, Reader>) -> Scopes {
 }
 
 /// The path has no `.` or `..` in it, since each unit may reach one file in its own way.
-fn path(unit: UnitRef<'_, Reader>, index: u64) -> Option<String> {
+fn path(unit: UnitRef<'_, StaticDwarfReader>, index: u64) -> Option<String> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
     let directory = file.directory(header).filter(|_| file.directory_index() != 0);

@@ -42,7 +42,7 @@ enum Index {
 }
 
 /// A helper keeps its files until it ends.
-type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
+type StaticDwarfReader = gimli::EndianSlice<'static, gimli::LittleEndian>;
 
 /// A function as DWARF has it. The symbol is empty if it has none.
 struct Found {

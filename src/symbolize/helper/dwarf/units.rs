@@ -13,7 +13,7 @@ use anyhow::{Context as _, Result};
 use gimli::{DwarfPackage, SectionId};
 
 use super::definitions::Definitions;
-use super::{Found, Reader, lacks_scopes};
+use super::{Found, StaticDwarfReader, lacks_scopes};
 use crate::elf::Elf;
 use crate::elf::debug_file::{DebugFile, DebugSearch};
 use crate::elf::debuginfod::Debuginfod;
@@ -25,21 +25,21 @@ use crate::text::printable_path;
 use crate::units::LinkAddress;
 
 pub struct Units {
-    units: addr2line::Context<Reader>,
+    units: addr2line::Context<StaticDwarfReader>,
     split: Option<SplitUnits>,
     definitions: Definitions,
 }
 
 /// Finds `.dwo` files as they are needed.
 struct SplitUnits {
-    package: Option<DwarfPackage<Reader>>,
+    package: Option<DwarfPackage<StaticDwarfReader>>,
     binary: PathBuf,
     root: Root,
     extra_dirs: Vec<PathBuf>,
 }
 
 /// Gives a file's sections. They are mapped unless they are compressed, and so take memory only where they are read.
-fn sections(elf: &Elf) -> impl Fn(Option<&str>) -> gimli::Result<Reader> {
+fn sections(elf: &Elf) -> impl Fn(Option<&str>) -> gimli::Result<StaticDwarfReader> {
     let mapped = map_for_good(&elf.file).ok();
     move |name| {
         let bytes = name.and_then(|name| elf.section(name)).and_then(|section| match mapped {
@@ -48,7 +48,7 @@ fn sections(elf: &Elf) -> impl Fn(Option<&str>) -> gimli::Result<Reader> {
             }
             _ => Some(&*elf.contents(section)?.leak()),
         });
-        Ok(Reader::new(bytes.unwrap_or_default(), gimli::LittleEndian))
+        Ok(StaticDwarfReader::new(bytes.unwrap_or_default(), gimli::LittleEndian))
     }
 }
 
@@ -59,7 +59,7 @@ pub fn is_split(debug: &Elf) -> bool {
         || names_split_units(debug)
 }
 
-fn load(elf: &Elf) -> gimli::Result<gimli::Dwarf<Reader>> {
+fn load(elf: &Elf) -> gimli::Result<gimli::Dwarf<StaticDwarfReader>> {
     let section = sections(elf);
     gimli::Dwarf::load(|id| section(lookup_name(id)))
 }
@@ -137,7 +137,7 @@ impl Units {
     }
 }
 
-fn complete<L: LookupContinuation<Buf = Reader>>(
+fn complete<L: LookupContinuation<Buf = StaticDwarfReader>>(
     split: Option<&SplitUnits>,
     mut lookup: LookupResult<L>,
 ) -> L::Output {
@@ -152,13 +152,16 @@ fn complete<L: LookupContinuation<Buf = Reader>>(
 }
 
 impl SplitUnits {
-    fn split_unit(&self, wanted: &SplitDwarfLoad<Reader>) -> Option<gimli::Dwarf<Reader>> {
+    fn split_unit(
+        &self,
+        wanted: &SplitDwarfLoad<StaticDwarfReader>,
+    ) -> Option<gimli::Dwarf<StaticDwarfReader>> {
         if let Some(unit) =
             self.package.as_ref().and_then(|package| package.find_cu(wanted.dwo_id, &wanted.parent).ok()?)
         {
             return Some(unit);
         }
-        let as_path = |bytes: &Reader| PathBuf::from(OsStr::from_bytes(bytes));
+        let as_path = |bytes: &StaticDwarfReader| PathBuf::from(OsStr::from_bytes(bytes));
         let path =
             wanted.comp_dir.as_ref().map(as_path).unwrap_or_default().join(as_path(wanted.path.as_ref()?));
         let search = DebugSearch { root: &self.root, extra_dirs: &self.extra_dirs };
