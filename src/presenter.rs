@@ -9,11 +9,10 @@ use crate::profile::{
     with_comparable_names, with_comparable_namesakes,
 };
 use crate::report::Console;
-use crate::report::summary::{self, Tone};
+use crate::report::summary::Summary;
 use crate::sink::{GraphRecording, Output};
 use crate::text::{duration, percent, printable, printable_path};
 use crate::units::Weight;
-use crate::warning::Warning;
 
 #[derive(Clone)]
 pub struct Presenter {
@@ -28,26 +27,22 @@ pub struct Presenter {
 impl Presenter {
     /// Returns the recording as it is, before any view. `about` has what holds for all of its periods.
     pub fn recording(&self, recording: GraphRecording, about: &About) -> Profile {
-        let mut about = about.clone();
-        about.warnings.extend(recording.warnings.iter().map(Warning::to_string));
-        for (tone, line) in summary::tagged_lines(&recording, None, false) {
-            if tone == Tone::Fact { &mut about.summary } else { &mut about.warnings }.push(line);
-        }
+        let summary = Summary::of(&recording);
+        let about = summary.added_to(about);
         let (metric, Measurement { capture, length, grain, .. }) = (recording.metric, &recording.measurement);
         let period = (metric.unit == Unit::Samples).then(|| capture.sample_interval());
-        let events = recording.findings.events(capture);
         let quantity = if metric.unit == Unit::Events {
-            events.split([',', ' ']).next().unwrap_or_default()
+            about.events.split([',', ' ']).next().unwrap_or_default()
         } else {
             metric.quantity
         };
         Profile {
             quantity: Some(quantity.to_owned()).filter(|quantity| !quantity.is_empty()),
             title: metric.title.into(),
-            subtitle: summary::subtitle(&recording, &about.target),
+            subtitle: summary.subtitle(&about.target),
             timing: Timing { start: Some(recording.start), length: Some(*length), period },
             grain: *grain,
-            about: About { events: events.clone(), ..about },
+            about,
             timeline: recording.graph.timeline,
             locks: recording.graph.locks,
             ..Profile::new(self.unit.clone().unwrap_or(metric.unit.clone()), recording.graph.stacks)
@@ -121,7 +116,7 @@ impl Presenter {
         self.subtitle.clone().unwrap_or_else(|| parts.join(", "))
     }
 
-    /// Writes stacks that are no recording.
+    /// Writes what the view leaves of a profile.
     pub fn show(&self, profile: Profile, outputs: &[Output]) -> Result<()> {
         let profile = self.profile(profile);
         check_something_is_left(profile.stacks.total())?;

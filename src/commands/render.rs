@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::analysis::heap::IN_USE;
 use crate::demangle::java::stable_name;
 use crate::format::read::{self, ReadOptions, Sink};
 use crate::format::{Document, Format};
@@ -20,6 +19,7 @@ use crate::profile::{
     without_scripts,
 };
 use crate::report::Console;
+use crate::report::window::is_a_level;
 use crate::sink::{Output, OutputOptions};
 use crate::stacks::Level;
 use crate::text::{percent, printable_path, shortened};
@@ -89,7 +89,7 @@ pub fn render(paths: &[PathBuf], options: Options) -> Result<ExitCode> {
         paths.len() == 1 || !files.has_comparison,
         "a file with two counts on each line cannot be merged"
     );
-    if paths.len() > 1 && merged.quantity.as_deref() == Some(IN_USE) {
+    if paths.len() > 1 && is_a_level(merged.quantity.as_deref()) {
         console.note("each file has all that was held at its end, so periods of one process count a block more than once; draw the last alone");
     }
     merged.unit = presenter.unit.clone().unwrap_or(files.unit());

@@ -1,38 +1,32 @@
 //! `profile trace`.
 
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use crossbeam_channel::{Receiver, bounded};
+use anyhow::Result;
 use serde_json::Value;
 
+use crate::analysis::Counts;
 use crate::analysis::trace::{Rows, Trace, Traced};
 use crate::capture::CaptureReport;
 use crate::format::json::json_line;
-use crate::machine::priority::yield_to_target;
+use crate::periods::{self, Ending, Policy, Sink, Turn};
 use crate::probe::field::{ColumnId, Columns};
 use crate::probe::{ProbePlan, StackPart};
-use crate::recorder::Period;
+use crate::recorder::Recorder;
 use crate::report::Console;
-use crate::report::cost::Cost;
 use crate::report::rows::{Clock, indented, stack_names};
 use crate::report::totals::Totals;
-use crate::session::{Session, SessionOptions};
+use crate::session::{Session, SessionOptions, User};
+use crate::sink::Recording;
 use crate::stacks::NamedStacks;
 use crate::text::counted;
 use crate::units::Weight;
 
 /// Events wait for their stacks' names this long, so that those are looked up together.
 const STACK_PERIOD: Duration = Duration::from_millis(250);
-/// When the reader is slow and these are full, the ring overflows, and the loss is reported.
-const MAX_WAITING: usize = 64;
-
-enum Batch {
-    Rows(Rows),
-    WithStacks(Box<Period<Traced>>),
-}
 
 pub struct Options {
     pub session: SessionOptions,
@@ -58,36 +52,51 @@ pub fn run(
         count: 0,
         passed_over: 0,
         console: console.clone(),
+        out: BufWriter::new(io::stdout()),
+        written: Ok(()),
+        missing: None,
     };
     let (mut session, recorder) = Session::start(session, Box::new(Trace::new(probes)), true, console)?;
-    let (batches, queue) = bounded(MAX_WAITING);
-    let printing = std::thread::Builder::new().name("printer".into()).spawn(move || printer.run(&queue))?;
+    let policy = Batches { has_stacks, shows_progress, last_cut: Duration::ZERO, user: session.user.clone() };
+    periods::run(&mut session, recorder, policy, printer)
+}
 
-    let mut last_cut = Duration::ZERO;
-    let period = session.record(recorder, shows_progress, |recorder, left| {
-        console.show_progress(recorder.elapsed(), || "counting events".into());
-        let has_rows = !recorder.analysis().rows.rows.is_empty();
-        if has_rows && !has_stacks {
-            let _ = batches.send(Batch::Rows(std::mem::take(&mut recorder.analysis().rows)));
-        } else if has_rows && recorder.elapsed() > last_cut + STACK_PERIOD {
-            last_cut = recorder.elapsed();
-            let _ = batches.send(Batch::WithStacks(recorder.cut()?.into()));
+/// Passes events on in each round, or cuts a period if they have stacks to be named.
+struct Batches {
+    has_stacks: bool,
+    shows_progress: bool,
+    last_cut: Duration,
+    user: Arc<User>,
+}
+
+impl Policy<Trace> for Batches {
+    type Label = ();
+
+    fn turn(&mut self, recorder: &mut Recorder<Trace>, _: Duration) -> Turn<Trace, ()> {
+        let (elapsed, rows) = (recorder.elapsed(), &mut recorder.analysis().rows);
+        if rows.rows.is_empty() {
+            Turn::Continue
+        } else if !self.has_stacks {
+            Turn::Pass(Traced { rows: std::mem::take(rows), counts: Counts::default() })
+        } else if elapsed > self.last_cut + STACK_PERIOD {
+            self.last_cut = elapsed;
+            Turn::Cut(())
+        } else {
+            Turn::Continue
         }
-        Ok(Some(left).filter(|_| !printing.is_finished()))
-    })?;
-    console.end_progress();
-    session.user.signals.writing_has_begun();
-    let _ = batches.send(Batch::WithStacks(period.into()));
-    drop(batches);
-    match printing.join().map_err(|_| anyhow!("the events could not be printed"))? {
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) =>
-        {
-            Err(error)
-        }
-        _ => Ok(session.status().into()),
+    }
+
+    fn progress(&self, _: &mut Recorder<Trace>) -> String {
+        "counting events".into()
+    }
+
+    fn shows_progress(&self) -> bool {
+        self.shows_progress
+    }
+
+    /// The printer may be blocked on a full pipe already, and so cannot say that itself.
+    fn end(self) {
+        self.user.signals.writing_has_begun();
     }
 }
 
@@ -102,33 +111,57 @@ struct Printer {
     /// The stacks of this many events were not copied.
     passed_over: u64,
     console: Console,
+    out: BufWriter<Stdout>,
+    written: io::Result<()>,
+    /// A probe that was expected never turned up.
+    missing: Option<anyhow::Error>,
+}
+
+impl Sink<Trace> for Printer {
+    type Label = ();
+
+    /// Batches are small, and a reader may be slow for a while.
+    const MAX_WAITING: usize = 64;
+
+    fn take(&mut self, recording: Recording<Traced>, (): ()) -> Result<()> {
+        let Recording { findings: Traced { rows, counts }, named, measurement, error, .. } = recording;
+        self.written = self.print(&rows, Some(&named));
+        if self.written.is_ok() {
+            for remark in counts.remarks(&CaptureReport { unsampled_hits: 0, ..measurement.capture }) {
+                self.console.note(remark);
+            }
+        }
+        self.missing = error;
+        Ok(())
+    }
+
+    fn take_without_stacks(&mut self, findings: Traced) {
+        self.written = self.print(&findings.rows, None);
+    }
+
+    fn is_closed(&self) -> bool {
+        self.written.is_err()
+    }
+
+    fn end(mut self) -> Ending {
+        if self.written.is_ok() {
+            self.written = self.print_totals();
+        }
+        let error = match (self.written, self.missing) {
+            (Ok(()), None) => {
+                self.console.say(&counted(self.count, "event", "events"));
+                return Ending { says_cost: true, ..Ending::default() };
+            }
+            (Ok(()), missing) => missing,
+            (Err(error), _) if error.kind() == ErrorKind::BrokenPipe => None,
+            (Err(error), _) => Some(anyhow::Error::new(error).context("cannot write to standard output")),
+        };
+        Ending { error, ..Ending::default() }
+    }
 }
 
 impl Printer {
-    fn run(mut self, batches: &Receiver<Batch>) -> Result<()> {
-        const CANNOT_WRITE: &str = "cannot write to standard output";
-        yield_to_target();
-        let (mut out, mut verdict, mut cost) = (BufWriter::new(io::stdout()), Ok(()), Cost::default());
-        for batch in batches {
-            match batch {
-                Batch::Rows(rows) => self.print(&rows, None, &mut out).context(CANNOT_WRITE)?,
-                Batch::WithStacks(period) => {
-                    let recording = period.finish();
-                    let Traced { rows, counts } = &recording.findings;
-                    self.print(rows, Some(&recording.named), &mut out).context(CANNOT_WRITE)?;
-                    recording.warnings.iter().for_each(|warning| self.console.note(warning));
-                    counts
-                        .remarks(&CaptureReport {
-                            unsampled_hits: 0,
-                            ..recording.measurement.capture.clone()
-                        })
-                        .iter()
-                        .for_each(|remark| self.console.note(remark));
-                    cost.add(&recording.measurement);
-                    verdict = recording.error.map_or(Ok(()), Err);
-                }
-            }
-        }
+    fn print_totals(&mut self) -> io::Result<()> {
         if self.passed_over > 0 {
             let outcome = if self.totals.is_some() {
                 "the others stand for them, without bias"
@@ -139,23 +172,14 @@ impl Printer {
             self.console
                 .note(format!("to spare the target, the stacks of {events} were not copied; {outcome}"));
         }
-        if let Some(totals) = self.totals.filter(|_| verdict.is_ok() || self.count > 0) {
-            out.write_all(totals.text(&self.columns, self.as_json).as_bytes())
-                .and_then(|()| out.flush())
-                .context(CANNOT_WRITE)?;
+        if let Some(totals) = self.totals.take().filter(|_| self.missing.is_none() || self.count > 0) {
+            self.out.write_all(totals.text(&self.columns, self.as_json).as_bytes())?;
         }
-        verdict?;
-        self.console.say(&counted(self.count, "event", "events"));
-        self.console.say(&cost.line());
-        Ok(())
+        self.out.flush()
     }
 
-    fn print(
-        &mut self,
-        Rows { rows, columns }: &Rows,
-        named: Option<&NamedStacks>,
-        out: &mut impl Write,
-    ) -> io::Result<()> {
+    fn print(&mut self, Rows { rows, columns }: &Rows, named: Option<&NamedStacks>) -> io::Result<()> {
+        let out = &mut self.out;
         for (row, weight, stack) in rows {
             self.count += if self.totals.is_some() { weight.0 } else { 1 };
             // An event has no weight if its stack was too deep for the budget. In totals, others stand for it.

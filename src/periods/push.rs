@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::every::{Destination, FinishedPeriod};
+use super::run::OnceEach;
 use crate::analysis::PlacedStacks;
 use crate::presenter::Presenter;
 use crate::process::Placement;
 use crate::procfs;
-use crate::profile::{Profile, Tree, Unit};
+use crate::profile::{Profile, Tree};
 use crate::scope::Scope;
 use crate::session::{Session, User};
 use crate::sink::push::outbox::{Deliveries, News};
 use crate::sink::push::{PushOptions, Pusher};
 use crate::text::{bytes, counted, printable, printable_path};
-use crate::warning::Warning;
 
 /// This is well within the time that systemd and Kubernetes give a service to stop.
 const MAX_FLUSH: Duration = Duration::from_secs(10);
@@ -25,11 +26,19 @@ pub struct Push {
     pusher: Pusher,
     address: String,
     user: Arc<User>,
+    said: OnceEach,
+    /// Where files are written too, their line has the summary.
+    says_summary: bool,
 }
 
 impl Push {
     /// `command` is the program that is launched as the target, if one is.
-    pub fn start(options: PushOptions, session: &Session, command: Option<&Path>) -> Result<Self> {
+    pub fn start(
+        options: PushOptions,
+        session: &Session,
+        command: Option<&Path>,
+        says_summary: bool,
+    ) -> Result<Self> {
         let (console, address) = (session.user.console.clone(), options.client.url.to_string());
         options.client.warning().iter().for_each(|warning| console.note(warning));
         let tell = move |news| match news {
@@ -39,37 +48,32 @@ impl Push {
         let target = placement_of(&session.target.scope, command);
         let pusher =
             Pusher::start(options, session.about().host, target, tell).context("cannot start a thread")?;
-        Ok(Self { pusher, address, user: session.user.clone() })
+        Ok(Self { pusher, address, user: session.user.clone(), said: OnceEach::default(), says_summary })
     }
+}
 
-    /// `whole` is before the view. Its `unit` is the recording's own, whatever the user calls it in files.
-    pub fn send(
-        &mut self,
-        whole: &Profile,
-        unit: Unit,
-        placed: Vec<PlacedStacks>,
-        presenter: &Presenter,
-    ) -> Result<()> {
-        let all = placed.is_empty().then(|| PlacedStacks { placement: None, stacks: whole.stacks.clone() });
-        let shown = placed.into_iter().chain(all).map(|PlacedStacks { placement, stacks }| PlacedStacks {
+impl Destination for Push {
+    fn deliver(&mut self, period: FinishedPeriod, presenter: &Presenter) -> Result<()> {
+        let FinishedPeriod { profile: whole, placed, unit, summary, .. } = period;
+        let all = placed.is_empty().then_some((None, whole.stacks));
+        let parts = placed.iter().map(|part| (part.placement.clone(), part.stacks.clone())).chain(all);
+        let shown = parts.map(|(placement, stacks)| PlacedStacks {
             placement,
             stacks: presenter.view.apply(stacks, None),
         });
-        let period = Profile {
-            quantity: whole.quantity.clone(),
-            timing: whole.timing,
-            ..Profile::new(unit, Tree::default())
-        };
+        let period =
+            Profile { quantity: whole.quantity, timing: whole.timing, ..Profile::new(unit, Tree::default()) };
         let has_weight = |shown: &PlacedStacks| shown.stacks.leaves().next().is_some();
-        self.pusher.push(&period, shown.filter(has_weight)).context("cannot encode a period")
+        self.pusher.push(&period, shown.filter(has_weight)).context("cannot encode a period")?;
+        let console = &presenter.console;
+        self.said.note(self.pusher.warning().as_slice(), console);
+        if self.says_summary {
+            console.say(&format!("pushing {}", summary.in_brief(console.verbose)));
+        }
+        Ok(())
     }
 
-    pub fn warning(&self) -> Option<Warning> {
-        self.pusher.warning()
-    }
-
-    /// Returns whether every period was delivered.
-    pub fn finish(self) -> bool {
+    fn end(self: Box<Self>) -> bool {
         let User { console, signals } = &*self.user;
         let deliveries = self.pusher.finish(MAX_FLUSH, || signals.asked_to_hurry());
         let Deliveries { delivered, refused, unconfirmed, dropped, waiting, sent, .. } = deliveries;

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::analysis::heap::IN_USE;
 use crate::presenter::Presenter;
 use crate::profile::{About, Frame, Profile, Timeline, Timing, Tree};
-use crate::report::window::{PeriodFacts, describe};
+use crate::report::summary::Summary;
+use crate::report::window::{PeriodFacts, is_a_level, summarise};
 use crate::sink::GraphRecording;
 use crate::units::{Timestamp, Weight};
 
@@ -31,8 +31,11 @@ impl Period {
     }
 }
 
-fn is_a_level(profile: &Profile) -> bool {
-    profile.quantity.as_deref() == Some(IN_USE)
+/// A stretch of a window, as one profile.
+pub struct Excerpt {
+    pub start: Timestamp,
+    pub profile: Profile,
+    pub summary: Summary,
 }
 
 impl Window {
@@ -44,7 +47,8 @@ impl Window {
         let (start, facts) = (recording.origin, PeriodFacts::of(&recording));
         let profile = presenter.recording(recording, &self.about);
         // A window can end at any time in the newest period.
-        self.periods.retain(|old| !is_a_level(&profile) && start.since(old.end()) < self.length);
+        let adds_up = !is_a_level(profile.quantity.as_deref());
+        self.periods.retain(|old| adds_up && start.since(old.end()) < self.length);
         self.periods.push_back(Period { start, profile, facts });
     }
 
@@ -52,12 +56,13 @@ impl Window {
         self.periods.back().map(Period::end).unwrap_or_default()
     }
 
-    /// Returns what is known of `length` before `end`, with the time at which that starts. Of a level, such as the memory
-    /// that is held, that is the newest period.
-    pub fn before(&self, end: Timestamp, length: Duration) -> Option<(Timestamp, Profile)> {
+    /// Returns what is known of `length` before `end`. Of a level, such as the memory that is held, that is the
+    /// newest period.
+    pub fn before(&self, end: Timestamp, length: Duration) -> Option<Excerpt> {
         let (end, first) = (end.min(self.end()), self.periods.front()?);
-        if is_a_level(&first.profile) {
-            return Some((first.start, first.profile.clone()));
+        if is_a_level(first.profile.quantity.as_deref()) {
+            let (profile, summary) = (first.profile.clone(), first.facts.summary.clone());
+            return Some(Excerpt { start: first.start, profile, summary });
         }
         let range = first.start + end.since(first.start).saturating_sub(length)..end;
         let overlaps = |period: &&Period| period.end().min(range.end) > period.start.max(range.start);
@@ -76,12 +81,13 @@ impl Window {
                 .map(|part| part.profile.grain)
                 .reduce(|sum, grain| sum + grain)
                 .unwrap_or_default(),
-            about: self.about.clone(),
             timeline: Some(timeline),
             ..Profile::new(main.unit.clone(), stacks)
         };
-        describe(&mut profile, parts.iter().map(|part| &part.facts).zip(weights).collect());
-        Some((range.start, profile))
+        let summary = summarise(&profile, parts.iter().map(|part| &part.facts).zip(weights).collect())?;
+        profile.subtitle = summary.subtitle(&self.about.target);
+        profile.about = summary.added_to(&self.about);
+        Some(Excerpt { start: range.start, profile, summary })
     }
 }
 

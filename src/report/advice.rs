@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::leaves::Leaves;
-use crate::analysis::Advice;
+use super::line::{Kind, Line};
 use crate::capture::bpf::MAX_STACK_BYTES;
 use crate::capture::plain::MAX_STACK_SIZE;
 use crate::capture::{Backend, to_use_bpf};
@@ -23,8 +23,11 @@ const NAMES_MATTER: f64 = 0.1;
 const MAX_HINTS: usize = 12;
 const TOO_LITTLE_TO_MENTION: f64 = 0.001;
 
+/// A hint, with the share of the profile that it would mend.
+type Hint = (f64, Line);
+
 /// What matters most comes first.
-pub fn all(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<String> {
+pub fn all(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Line> {
     let quality = &recording.measurement.quality;
     let has_gaps = !quality.failures.is_empty() || !recording.named.gaps.is_empty();
     let on_files = (recording.is_short_of_files && has_gaps)
@@ -35,19 +38,25 @@ pub fn all(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<String> {
         .any(|(_, outcome)| matches!(outcome, Err(Gap::UnknownVersion | Gap::Unreadable)));
     let on_flag =
         recording.processes.missing_flag.filter(|_| is_unread).map(|missing| missing.advice.to_owned());
-    let mut all = Vec::from_iter(on_files.into_iter().chain(on_flag).map(|advice| (f64::MAX, advice)));
+    let mut all = Vec::from_iter(on_files.into_iter().chain(on_flag).map(|advice| (f64::MAX, fixed(advice))));
     all.extend(quality.failures.iter().map(|(&failure, &weight)| on_failure(recording, failure, weight)));
     all.extend(on_names(recording, leaves));
     all.extend(super::scripts::advice(recording));
-    all.extend(recording.findings.advice(&recording.measurement));
+    let of_mode = recording.findings.advice(&recording.measurement);
+    all.extend(of_mode.into_iter().map(|(share, text)| (share, Line::hint(Kind::of_text(&text), text))));
     all.retain(|(share, _)| *share >= TOO_LITTLE_TO_MENTION);
     all.sort_by(|one, other| other.0.total_cmp(&one.0));
     let mut said = FxHashSet::default();
     all.into_iter()
         .map(|(_, advice)| advice)
-        .filter(|advice| said.insert(advice.clone()))
+        .filter(|advice| said.insert(advice.to_string()))
         .take(MAX_HINTS)
         .collect()
+}
+
+/// Makes a hint whose words are the same in every period.
+fn fixed(text: String) -> Line {
+    Line::hint(Kind::Other(text.clone()), text)
 }
 
 /// Privileges do not help where it was descriptors that ran out.
@@ -66,7 +75,7 @@ pub fn to_find_symbols(has_debug_dirs: bool) -> String {
     format!("install its debug package{others}")
 }
 
-fn on_failure(recording: &GraphRecording, failure: Failure, weight: Weight) -> Advice {
+fn on_failure(recording: &GraphRecording, failure: Failure, weight: Weight) -> Hint {
     let capture = &recording.measurement.capture;
     let use_bpf = || to_use_bpf(capture.allows_bpf);
     let remedy = match (failure, capture.backend) {
@@ -97,10 +106,10 @@ fn on_failure(recording: &GraphRecording, failure: Failure, weight: Weight) -> A
     };
     let share = weight.share_of(recording.measurement.quality.measured());
     let problem = format!("{} of stacks are truncated because {}", percent(share), failure.describe().1);
-    (share, with_remedy(problem, remedy))
+    (share, Line::hint(Kind::Truncation(failure), with_remedy(problem, remedy)))
 }
 
-fn on_names(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Advice> {
+fn on_names(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Hint> {
     const MAX_FILES: usize = 3;
     let (mut all, mut stripped) = (Vec::new(), Vec::new());
     let outcomes = recording.measurement.quality.scripts.keys();
@@ -119,9 +128,10 @@ fn on_names(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Advice> {
                     .extend((share * NAMES_MATTER >= TOO_LITTLE_TO_MENTION).then_some((share, shares, path)));
                 continue;
             }
-            NameGap::File { path, .. } => {
-                (NAMES_MATTER, with_remedy(format!("{path} could not be read"), to_read_files(recording)))
-            }
+            NameGap::File { path, .. } => (
+                NAMES_MATTER,
+                fixed(with_remedy(format!("{path} could not be read"), to_read_files(recording))),
+            ),
             NameGap::Kernel { is_hidden: true } => {
                 let setting = Machine::this()
                     .hides_kernel_addresses()
@@ -130,17 +140,20 @@ fn on_names(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Advice> {
                     .into_iter()
                     .chain(setting)
                     .reduce(|one, other| one + ", and " + &other);
-                (NAMES_MATTER, with_remedy("the kernel's names are hidden".into(), remedy))
+                (NAMES_MATTER, fixed(with_remedy("the kernel's names are hidden".into(), remedy)))
             }
             NameGap::Jit { language: Some(name), .. } if is_read(*name) => continue,
             // A few frames of generated code are all of the user's own program.
-            NameGap::Jit { remedy: Some(remedy), has_log, .. } => {
-                (if *has_log { NAMES_MATTER } else { 10.0 }, remedy.clone())
-            }
-            NameGap::Jit { has_log: false, pid, .. } => (
-                NAMES_MATTER,
-                format!("process {pid} runs generated code, and has no perf map or jitdump file to name it"),
+            NameGap::Jit { remedy: Some(remedy), has_log, .. } => (
+                if *has_log { NAMES_MATTER } else { 10.0 },
+                Line::hint(Kind::of_text(remedy), remedy.clone()),
             ),
+            NameGap::Jit { has_log: false, pid, .. } => {
+                let text = format!(
+                    "process {pid} runs generated code, and has no perf map or jitdump file to name it"
+                );
+                (NAMES_MATTER, Line::hint(Kind::UnnamedGeneratedCode, text))
+            }
             NameGap::Jit { .. } | NameGap::Kernel { .. } | NameGap::Unmapped => continue,
         };
         all.push((share * urgency, advice));
@@ -150,10 +163,8 @@ fn on_names(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Advice> {
         let part =
             if of_leaves > 0.0 { format!("{} of leaves and ", percent(of_leaves)) } else { String::new() };
         let remedy = to_find_symbols(recording.named.has_debug_dirs);
-        (
-            share * NAMES_MATTER,
-            format!("{path} lacks symbols for {part}{} of frames; {remedy}", percent(of_frames)),
-        )
+        let text = format!("{path} lacks symbols for {part}{} of frames; {remedy}", percent(of_frames));
+        (share * NAMES_MATTER, Line::hint(Kind::StrippedFile(path.clone()), text))
     }));
     all
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::heap::IN_USE;
+use super::window::is_a_level;
 use crate::format::text::{for_tables, label};
 use crate::profile::timeline::Lane;
 use crate::profile::{FrameKind, FunctionWeight, NodeId, Profile, Tree, function_weights};
@@ -67,9 +67,10 @@ impl Table {
             )
         });
         let (whole, about) = (stacks.total(), &profile.about);
-        let when = match profile.quantity.as_deref() {
-            Some(IN_USE) => "still held".into(),
-            _ => format!("in the last {}", duration(profile.timing.length.unwrap_or_default())),
+        let when = if is_a_level(profile.quantity.as_deref()) {
+            "still held".into()
+        } else {
+            format!("in the last {}", duration(profile.timing.length.unwrap_or_default()))
         };
         let heading = format!(
             "{}{}: {} {when} ({})",

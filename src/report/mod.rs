@@ -10,6 +10,7 @@ pub mod heap;
 pub mod histogram;
 pub mod hottest;
 mod leaves;
+mod line;
 pub mod rows;
 mod scripts;
 pub mod shdict;

@@ -1,7 +1,6 @@
 //! What a recording found of script frames.
 
-use super::summary::Tone;
-use crate::analysis::Advice;
+use super::line::{Figures, Kind, Line, Tone};
 use crate::capture::{Backend, steps_to_bpf};
 use crate::machine::rights;
 use crate::profile::Unit;
@@ -12,13 +11,14 @@ use crate::text::percent;
 use crate::units::Weight;
 
 pub fn lines(recording: &GraphRecording) -> Vec<(Tone, String)> {
-    LanguageId::all()
-        .flat_map(|language| of_language(recording, language))
-        .chain(unread(recording).into_iter().map(|line| (Tone::Warning, line)))
-        .collect()
+    all(recording).map(|line| (line.tone, line.to_string())).collect()
 }
 
-pub fn advice(recording: &GraphRecording) -> impl Iterator<Item = Advice> {
+pub fn all(recording: &GraphRecording) -> impl Iterator<Item = Line> {
+    LanguageId::all().flat_map(|language| of_language(recording, language)).chain(unread(recording))
+}
+
+pub fn advice(recording: &GraphRecording) -> impl Iterator<Item = (f64, Line)> {
     /// The time is still that of the right caller.
     const INLINING_MATTERS: f64 = 0.01;
     let quality = &recording.measurement.quality;
@@ -32,12 +32,12 @@ pub fn advice(recording: &GraphRecording) -> impl Iterator<Item = Advice> {
             "in {} of stacks, the leaf may be inlined in the {name} method that is shown; {remedy}",
             percent(share)
         );
-        Some((share * INLINING_MATTERS, advice))
+        Some((share * INLINING_MATTERS, Line::hint(Kind::InlinedLeaves(id), advice)))
     })
 }
 
 /// Says which runtimes run, whose frames we do not read.
-fn unread(recording: &GraphRecording) -> Vec<String> {
+fn unread(recording: &GraphRecording) -> Vec<Line> {
     const LEAST_SHARE: f64 = 0.001;
     // A version of a language that we do read has a line of its own.
     let is_told = |name| {
@@ -50,13 +50,15 @@ fn unread(recording: &GraphRecording) -> Vec<String> {
         let is_wanted =
             unread.runtime().is_none_or(|name| !is_told(name) && recording.level != Level::Native);
         if is_wanted && share >= LEAST_SHARE {
-            lines.push(format!("{} of stacks {}", percent(share), unread.describe()));
+            let what = unread.describe();
+            let text = format!("{} of stacks {what}", percent(share));
+            lines.push(Line::warning(Kind::Other(what), Figures::Shares, text));
         }
     }
     lines
 }
 
-fn of_language(recording: &GraphRecording, language: LanguageId) -> Vec<(Tone, String)> {
+fn of_language(recording: &GraphRecording, language: LanguageId) -> Vec<Line> {
     let Language { name, known_versions, .. } = language.language();
     let all = recording
         .measurement
@@ -83,12 +85,15 @@ fn of_language(recording: &GraphRecording, language: LanguageId) -> Vec<(Tone, S
     let split = Some(Vec::from_iter(split).join(", "))
         .filter(|split| !split.is_empty())
         .map(|split| format!(": {split}"));
-    let first = (total > Weight::ZERO)
-        .then(|| format!("{} of stacks have {name} frames{}", share(total), split.unwrap_or_default()));
+    let first = (total > Weight::ZERO).then(|| {
+        let text = format!("{} of stacks have {name} frames{}", share(total), split.unwrap_or_default());
+        Line::new(Tone::Fact, Kind::ScriptFrames(language), Figures::Shares, text)
+    });
     // A thread that waits is missing only from a graph of waits.
     let is_of_waits = recording.metric.unit == Unit::Microseconds;
     let gaps = all.filter(|((_, outcome), _)| *outcome != Err(Gap::Parked) || is_of_waits).filter_map(|(&(_, outcome), &weight)| {
-        let why = match outcome.err()? {
+        let gap = outcome.err()?;
+        let why = match gap {
             Gap::UnknownVersion => *known_versions,
             Gap::NotCopied if recording.measurement.capture.backend != Backend::Bpf => &format!(
                 "script frames need assisted capture; {}",
@@ -106,12 +111,13 @@ fn of_language(recording: &GraphRecording, language: LanguageId) -> Vec<(Tone, S
             }
             Gap::Freed => "a function was freed, or its process ended, before its name was read",
         };
-        let some = if outcome == Err(Gap::Freed) { "some of " } else { "" };
-        Some(format!(
+        let some = if gap == Gap::Freed { "some of " } else { "" };
+        let text = format!(
             "{} ({}) lack {some}their {name} frames: {why}",
             recording.metric.amount(weight),
             share(weight)
-        ))
+        );
+        Some(Line::warning(Kind::MissingScriptFrames(language, gap), Figures::Shares, text))
     });
-    first.map(|line| (Tone::Fact, line)).into_iter().chain(gaps.map(|line| (Tone::Warning, line))).collect()
+    first.into_iter().chain(gaps).collect()
 }

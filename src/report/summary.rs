@@ -1,174 +1,264 @@
-//! What was measured, and how well.
+//! What was measured, and how well: a value, and its prose for the terminal and for the outputs.
 
-use super::advice;
+use std::time::Duration;
+
 use super::cost::{self, Cost};
 use super::leaves::Leaves;
+pub use super::line::Tone;
+use super::line::{Figures, Kind, Line, Loss};
+use super::{advice, scripts};
 use crate::analysis::{LeftOut, Measurement, Metric};
 use crate::capture::{Backend, WaitTiming};
+use crate::profile::About;
 use crate::sink::GraphRecording;
 use crate::stacks::NameGap;
 use crate::text::{counted, duration, grouped, percent, shortened};
 use crate::units::Weight;
 
-/// A warning limits how far the picture can be trusted, and so goes into the picture too.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Tone {
-    Fact,
-    Warning,
+#[derive(Clone)]
+pub struct Summary {
+    pub(super) metric: &'static Metric,
+    pub(super) extent: Extent,
+    pub(super) length: Duration,
+    pub(super) events: String,
+    pub(super) weights: Weights,
+    pub(super) named_share: f64,
+    pub(super) misses_kernel: bool,
+    pub(super) undrawn_losses: Vec<Line>,
+    pub(super) left_out: Option<Line>,
+    /// The notes come first, and the hints last.
+    pub(super) lines: Vec<Line>,
+    /// What `--verbose` adds.
+    pub(super) details: Vec<String>,
+    /// When a trigger fired, since the start, and why.
+    pub firing: Option<(Duration, String)>,
 }
 
-fn on_estimates(timing: WaitTiming) -> Option<String> {
-    Some(match timing {
+#[derive(Clone)]
+pub(super) enum Extent {
+    Period(Backend),
+    /// The amount is in the unit that the user chose.
+    Window {
+        amount: String,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Weights {
+    pub total: Weight,
+    pub lost: Weight,
+    pub unsampled: Weight,
+    pub measured: Weight,
+    /// The part of `measured` whose stacks are whole.
+    pub whole: Weight,
+}
+
+impl Summary {
+    pub fn of(recording: &GraphRecording) -> Self {
+        let Measurement { capture, length, quality, total, .. } = &recording.measurement;
+        let (leaves, left_out) = (Leaves::of(recording), recording.findings.left_out());
+        let mut lines = Vec::from_iter(recording.warnings.iter().map(|note| Line::note(note.to_string())));
+        lines.extend(on_estimates(capture.wait_timing));
+        lines.extend(recording.findings.remarks(capture).into_iter().map(Line::remark));
+        lines.extend(on_deep_stacks(capture.passed_over));
+        lines.extend(scripts::all(recording));
+        lines.extend(left_out.as_ref().map(|LeftOut { amounts, caveat }| {
+            on_left_out(caveat.map_or(amounts.clone(), |caveat| format!("{amounts}; {caveat}")))
+        }));
+        lines.extend(heaviest_processes(recording));
+        lines.extend(advice::all(recording, &leaves));
+        Self {
+            metric: recording.metric,
+            extent: Extent::Period(capture.backend),
+            length: *length,
+            events: recording.findings.events(capture),
+            weights: Weights {
+                total: *total,
+                lost: quality.lost,
+                unsampled: quality.unsampled,
+                measured: quality.measured(),
+                whole: quality.whole,
+            },
+            named_share: leaves.named_share(),
+            misses_kernel: !capture.sees_kernel && recording.needs.samples,
+            undrawn_losses: undrawn_losses(recording),
+            left_out: left_out.map(|left_out| on_left_out(left_out.amounts)),
+            lines,
+            details: details(recording),
+            firing: None,
+        }
+    }
+
+    fn headline(&self) -> String {
+        let (span, events) = (self.span(), &self.events);
+        let mut headline = match &self.extent {
+            Extent::Period(backend) => {
+                let method = if *backend == Backend::Bpf { "assisted" } else { "plain" };
+                format!("{} in {span} ({events}, {method} capture)", self.metric.total(self.weights.measured))
+            }
+            Extent::Window { amount } => format!("{amount} in {span} ({events})"),
+        };
+        if let Some((at, cause)) = &self.firing {
+            headline += &format!("; at {:.2} s, {cause}", at.as_secs_f64());
+        }
+        headline
+    }
+
+    fn span(&self) -> String {
+        match self.extent {
+            Extent::Period(_) => duration(self.length),
+            Extent::Window { .. } => format!("the last {}", duration(self.length)),
+        }
+    }
+
+    pub fn quality(&self) -> String {
+        let (Weights { whole, measured, .. }, losses) = (self.weights, self.losses());
+        let losses = if losses.is_empty() { "nothing lost".into() } else { losses.join(", ") };
+        if measured == Weight::ZERO {
+            return format!("no stacks, {losses}");
+        }
+        format!(
+            "{} whole stacks, {} named leaves, {losses}",
+            percent(whole.share_of(measured)),
+            percent(self.named_share)
+        )
+    }
+
+    fn losses(&self) -> Vec<String> {
+        let Weights { total, lost, unsampled, .. } = self.weights;
+        let drawn = [(lost, "lost"), (unsampled, "unsampled")].into_iter();
+        let drawn = drawn.filter(|(weight, _)| *weight > Weight::ZERO).map(|(weight, how)| {
+            format!("{} {how} ({})", self.metric.amount(weight), percent(weight.share_of(total)))
+        });
+        drawn.chain(self.undrawn_losses.iter().map(Line::to_string)).collect()
+    }
+
+    /// Says what a reader of the graph alone has to know.
+    pub fn subtitle(&self, target: &str) -> String {
+        let mut parts = vec![shortened(target, 70), self.events.clone(), self.span()];
+        parts.extend(self.misses_kernel.then(|| "kernel time not seen".into()));
+        parts.extend(self.losses());
+        parts.extend(self.left_out.as_ref().map(Line::to_string));
+        parts.join(", ")
+    }
+
+    fn lines_in(&self, tones: &[Tone]) -> impl Iterator<Item = String> {
+        self.lines.iter().filter(|line| tones.contains(&line.tone)).map(Line::to_string)
+    }
+
+    pub fn facts(&self) -> Vec<String> {
+        [self.headline(), self.quality()].into_iter().chain(self.lines_in(&[Tone::Fact])).collect()
+    }
+
+    /// Returns the warnings and hints, without the notes, which the user has seen.
+    pub fn caveats(&self) -> impl Iterator<Item = String> {
+        self.lines_in(&[Tone::Warning, Tone::Hint])
+    }
+
+    /// Returns what an output keeps. `about` has what holds for all periods.
+    pub fn added_to(&self, about: &About) -> About {
+        let mut about = About { events: self.events.clone(), summary: self.facts(), ..about.clone() };
+        about.warnings.extend(self.lines_in(&[Tone::Note, Tone::Warning, Tone::Hint]));
+        about
+    }
+
+    /// Returns the lines for the terminal.
+    pub fn in_full(&self, cost: Option<&Cost>, is_verbose: bool) -> Vec<String> {
+        let mut lines = vec![self.headline(), self.quality()];
+        lines.extend(self.lines_in(&[Tone::Fact, Tone::Warning]));
+        lines.extend(cost.map(Cost::line));
+        if is_verbose {
+            lines.extend_from_slice(&self.details);
+        }
+        lines.extend(self.lines_in(&[Tone::Hint]));
+        lines
+    }
+
+    /// Returns one line, for one period among many.
+    pub fn in_brief(&self, is_verbose: bool) -> String {
+        let parts = if is_verbose { self.in_full(None, true) } else { vec![self.headline(), self.quality()] };
+        parts.join("; ")
+    }
+}
+
+fn on_estimates(timing: WaitTiming) -> Option<Line> {
+    let (kind, text) = match timing {
         WaitTiming::Exact => return None,
-        WaitTiming::SampledBelow(length) => format!(
-            "keeping every wait would have cost the target too much: those under {} were sampled in proportion to their length",
-            duration(length)
+        WaitTiming::SampledBelow(length) => (
+            Kind::SampledWaits,
+            format!(
+                "keeping every wait would have cost the target too much: those under {} were sampled in proportion to their length",
+                duration(length)
+            ),
         ),
-        WaitTiming::Polled { interval, after_too_many } => format!(
-            "{}waits were sampled by time, from outside; lengths are known to within {}",
-            if after_too_many { "once there were too many switches to record, " } else { "" },
-            duration(interval)
+        WaitTiming::Polled { interval, after_too_many } => (
+            Kind::PolledWaits { after_too_many },
+            format!(
+                "{}waits were sampled by time, from outside; lengths are known to within {}",
+                if after_too_many { "once there were too many switches to record, " } else { "" },
+                duration(interval)
+            ),
         ),
-    })
+    };
+    Some(Line::warning(kind, Figures::None, text))
 }
 
-fn on_deep_stacks(passed_over: u64) -> Option<String> {
+fn on_deep_stacks(passed_over: u64) -> Option<Line> {
     (passed_over > 0).then(|| {
         let stacks = counted(passed_over, "deep stack was", "deep stacks were");
-        format!("{stacks} passed over to spare the target; the others stand for them, without bias")
+        let text =
+            format!("{stacks} passed over to spare the target; the others stand for them, without bias");
+        Line::warning(Kind::DeepStacks, Figures::Amounts, text)
     })
 }
 
-/// Says what a reader of the graph alone has to know.
-pub fn subtitle(recording: &GraphRecording, target: &str) -> String {
-    let Measurement { capture, length, .. } = &recording.measurement;
-    let start = [shortened(target, 70), recording.findings.events(capture), duration(*length)];
-    Vec::from_iter(
-        start.into_iter().chain(unseen_kernel(recording)).chain(losses(recording)).chain(left_out(recording)),
-    )
-    .join(", ")
+fn on_left_out(text: String) -> Line {
+    Line::warning(Kind::LeftOut, Figures::Amounts, text)
 }
 
-pub(super) fn unseen_kernel(recording: &GraphRecording) -> Option<String> {
-    (!recording.measurement.capture.sees_kernel && recording.needs.samples)
-        .then(|| "kernel time not seen".into())
-}
-
-pub(super) fn left_out(recording: &GraphRecording) -> Option<String> {
-    recording.findings.left_out().map(|left_out| left_out.amounts)
-}
-
-fn losses(recording: &GraphRecording) -> Vec<String> {
-    let Measurement { quality, total, .. } = &recording.measurement;
-    [drawn_losses(recording.metric, quality.lost, quality.unsampled, *total), undrawn_losses(recording)]
-        .concat()
-}
-
-pub(super) fn drawn_losses(metric: &Metric, lost: Weight, unsampled: Weight, total: Weight) -> Vec<String> {
-    let missing =
-        [(lost, "lost"), (unsampled, "unsampled")].into_iter().filter(|(weight, _)| *weight > Weight::ZERO);
-    missing
-        .map(|(weight, how)| format!("{} {how} ({})", metric.amount(weight), percent(weight.share_of(total))))
-        .collect()
-}
-
-/// The second line of a summary. `whole` is a part of `measured`.
-pub(super) fn quality_line(
-    whole: Weight,
-    measured: Weight,
-    leaves: &Leaves<'_>,
-    losses: &[String],
-) -> String {
-    let losses = if losses.is_empty() { "nothing lost".into() } else { losses.join(", ") };
-    if measured == Weight::ZERO {
-        return format!("no stacks, {losses}");
-    }
-    format!(
-        "{} whole stacks, {} named leaves, {losses}",
-        percent(whole.share_of(measured)),
-        percent(leaves.named_share())
-    )
-}
-
-pub(super) fn undrawn_losses(recording: &GraphRecording) -> Vec<String> {
+fn undrawn_losses(recording: &GraphRecording) -> Vec<Line> {
     let (capture, mut losses) = (&recording.measurement.capture, Vec::new());
+    let mut add = |loss, figures, text| losses.push(Line::warning(Kind::Loss(loss), figures, text));
     if recording.needs.waits && capture.lost > Weight::ZERO {
-        losses.push(format!("{} lost", counted(capture.lost.0, "sample", "samples")));
-    }
-    losses.extend(
-        (capture.lost_hits > 0).then(|| format!("{} lost", counted(capture.lost_hits, "hit", "hits"))),
-    );
-    let skipped = capture.skipped;
-    for (count, one, several) in [
-        (skipped.hits, "hit", "hits"),
-        (skipped.switches, "switch", "switches"),
-        (skipped.forks, "fork", "forks"),
-    ] {
-        losses.extend(
-            (count > 0).then(|| format!("up to {} skipped by the kernel", counted(count, one, several))),
+        add(
+            Loss::Samples,
+            Figures::Amounts,
+            format!("{} lost", counted(capture.lost.0, "sample", "samples")),
         );
     }
+    if capture.lost_hits > 0 {
+        add(Loss::Hits, Figures::Amounts, format!("{} lost", counted(capture.lost_hits, "hit", "hits")));
+    }
+    for (loss, count, one, several) in [
+        (Loss::SkippedHits, capture.skipped.hits, "hit", "hits"),
+        (Loss::SkippedSwitches, capture.skipped.switches, "switch", "switches"),
+        (Loss::SkippedForks, capture.skipped.forks, "fork", "forks"),
+    ] {
+        if count > 0 {
+            add(
+                loss,
+                Figures::Amounts,
+                format!("up to {} skipped by the kernel", counted(count, one, several)),
+            );
+        }
+    }
     let shared = capture.counting.missed_share();
-    losses.extend((shared > 0.0).then(|| format!("multiplexed out {} of the time", percent(shared))));
+    if shared > 0.0 {
+        add(Loss::Multiplexing, Figures::Shares, format!("multiplexed out {} of the time", percent(shared)));
+    }
     let silent = capture.overflows.missed_share();
-    losses.extend((silent > 0.0).then(|| format!("no interrupt for {} of the periods", percent(silent))));
+    if silent > 0.0 {
+        let text = format!("no interrupt for {} of the periods", percent(silent));
+        add(Loss::MissedInterrupts, Figures::Shares, text);
+    }
     if capture.throttles > 0 {
-        losses.push(format!("throttled {}", counted(capture.throttles, "time", "times")));
+        let text = format!("throttled {}", counted(capture.throttles, "time", "times"));
+        add(Loss::Throttling, Figures::Amounts, text);
     }
     losses
 }
 
-pub fn lines(recording: &GraphRecording, cost: Option<&Cost>, verbose: bool) -> Vec<String> {
-    tagged_lines(recording, cost, verbose).into_iter().map(|(_, line)| line).collect()
-}
-
-pub fn tagged_lines(recording: &GraphRecording, cost: Option<&Cost>, verbose: bool) -> Vec<(Tone, String)> {
-    let capture = &recording.measurement.capture;
-    let method = match capture.backend {
-        Backend::Bpf => "assisted capture",
-        Backend::Perf { .. } => "plain capture",
-    };
-    let (leaves, losses) = (Leaves::of(recording), losses(recording));
-    let first = [
-        format!(
-            "{} in {} ({}, {method})",
-            recording.metric.total(recording.measurement.quality.measured()),
-            duration(recording.measurement.length),
-            recording.findings.events(capture)
-        ),
-        quality_line(
-            recording.measurement.quality.whole,
-            recording.measurement.quality.measured(),
-            &leaves,
-            &losses,
-        ),
-    ];
-    let left_out = recording.findings.left_out().map(|LeftOut { amounts, caveat }| match caveat {
-        Some(caveat) => format!("{amounts}; {caveat}"),
-        None => amounts,
-    });
-    let (facts, warnings) = (|line| (Tone::Fact, line), |line| (Tone::Warning, line));
-    let mut lines = Vec::from_iter(first.map(facts));
-    lines.extend(
-        on_estimates(capture.wait_timing)
-            .into_iter()
-            .chain(recording.findings.remarks(capture))
-            .map(warnings),
-    );
-    lines.extend(on_deep_stacks(capture.passed_over).map(warnings));
-    lines.extend(super::scripts::lines(recording));
-    lines.extend(left_out.map(warnings));
-    lines.extend(heaviest_processes(recording).into_iter().chain(cost.map(Cost::line)).map(facts));
-    if verbose {
-        lines.extend(details(recording).into_iter().map(facts));
-    }
-    lines.extend(
-        advice::all(recording, &leaves).into_iter().map(|advice| warnings(format!("hint: {advice}"))),
-    );
-    lines
-}
-
-fn heaviest_processes(recording: &GraphRecording) -> Option<String> {
+fn heaviest_processes(recording: &GraphRecording) -> Option<Line> {
     let heaviest = Some(&recording.processes.heaviest)
         .filter(|heaviest| heaviest.count > 1 && !recording.needs.sifts)?;
     let share = |weight: &Weight| percent(weight.share_of(recording.measurement.quality.measured()));
@@ -177,7 +267,8 @@ fn heaviest_processes(recording: &GraphRecording) -> Option<String> {
         .iter()
         .map(|(name, pid, weight)| format!("{name}-{pid} {}", share(weight)))
         .collect();
-    Some(format!("heaviest of {} processes: {}", grouped(heaviest.count), listed.join(", ")))
+    let text = format!("heaviest of {} processes: {}", grouped(heaviest.count), listed.join(", "));
+    Some(Line::new(Tone::Fact, Kind::HeaviestProcesses, Figures::Shares, text))
 }
 
 fn details(recording: &GraphRecording) -> Vec<String> {

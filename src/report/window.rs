@@ -1,111 +1,80 @@
 //! The summary of a window, which is made of several periods or of parts of them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::leaves::Leaves;
-use super::summary::{self, Tone};
-use crate::analysis::Metric;
+use super::line::{Figures, Line, Tone};
+use super::summary::{Extent, Summary, Weights};
+use crate::analysis::heap::IN_USE;
 use crate::profile::{Frame, FrameKind, Profile, Tree};
 use crate::sink::GraphRecording;
 use crate::stacks::{Marker, NameGap};
-use crate::text::{duration, shortened};
 use crate::units::Weight;
-use crate::warning::Warning;
+
+/// Tells whether a quantity is what is held at one moment, so that its periods cannot be added up.
+pub fn is_a_level(quantity: Option<&str>) -> bool {
+    quantity == Some(IN_USE)
+}
 
 /// What has to be said of a period that its stacks do not show.
 pub struct PeriodFacts {
-    metric: &'static Metric,
-    length: Duration,
-    events: String,
+    pub summary: Summary,
     stand_ins: FxHashMap<Arc<str>, NameGap>,
-    unseen_kernel: Option<String>,
-    undrawn_losses: Vec<String>,
-    left_out: Option<String>,
-    notes: Vec<String>,
-    /// These have figures that are of this period.
-    warnings: Vec<String>,
 }
 
 impl PeriodFacts {
     pub fn of(recording: &GraphRecording) -> Self {
-        let lines = summary::tagged_lines(recording, None, false).into_iter();
-        Self {
-            metric: recording.metric,
-            length: recording.measurement.length,
-            events: recording.findings.events(&recording.measurement.capture),
-            stand_ins: recording.named.stand_ins.clone(),
-            unseen_kernel: summary::unseen_kernel(recording),
-            undrawn_losses: summary::undrawn_losses(recording),
-            left_out: summary::left_out(recording),
-            notes: recording.warnings.iter().map(Warning::to_string).collect(),
-            warnings: lines.filter(|(tone, _)| *tone == Tone::Warning).map(|(_, line)| line).collect(),
-        }
-    }
-
-    fn scoped(&self, figures: &str) -> String {
-        format!("{figures} (in one period of {})", duration(self.length))
+        Self { summary: Summary::of(recording), stand_ins: recording.named.stand_ins.clone() }
     }
 }
 
-/// Gives a window its subtitle, its summary, and its periods' warnings. Each period comes with its weight in the window.
-pub fn describe(window: &mut Profile, mut periods: Vec<(&PeriodFacts, Weight)>) {
-    /// The shares within a period that has less of the window than this would mislead.
-    const LEAST_SHARE: f64 = 0.1;
+/// Each period comes with its weight in the window.
+pub fn summarise(window: &Profile, mut periods: Vec<(&PeriodFacts, Weight)>) -> Option<Summary> {
     periods.sort_by_key(|&(_, weight)| std::cmp::Reverse(weight));
-    let Some(&(main, _)) = periods.first() else { return };
-    let (total, length) = (window.stacks.total(), duration(window.timing.length.unwrap_or_default()));
+    let main = &periods.first()?.0.summary;
+    let summaries = periods.iter().map(|(period, _)| &period.summary);
+    let total = window.stacks.total();
     let [lost, unsampled, truncated] = [Marker::Lost, Marker::Unsampled, Marker::Truncated]
         .map(|marker| weight_under(&window.stacks, marker));
     let measured = total.saturating_sub(lost + unsampled);
-    let mut losses = summary::drawn_losses(main.metric, lost, unsampled, total);
-    losses.extend(one_of_each_kind(
-        periods.iter().flat_map(|(period, _)| period.undrawn_losses.iter().map(|loss| period.scoped(loss))),
-    ));
     let stand_ins = periods.iter().flat_map(|(period, _)| period.stand_ins.clone()).collect();
-    let leaves = Leaves::among(&window.stacks, &main.metric.unit, &stand_ins);
-    // What is added to the events of one period, such as that they were sampled, holds for the whole.
-    let events = periods
-        .iter()
-        .map(|(period, _)| &period.events)
-        .max_by_key(|events| events.len())
-        .unwrap_or(&main.events);
-    let about = &mut window.about;
-    about.summary = vec![
-        format!("{} in the last {length} ({events})", window.unit.amount(measured)),
-        summary::quality_line(measured.saturating_sub(truncated), measured, &leaves, &losses),
-    ];
-    let warnings =
-        periods.iter().flat_map(|&(period, weight)| {
-            // A hint follows from figures, even if it gives none.
-            let is_of_shares = |line: &str| line.contains('%') || line.starts_with("hint: ");
-            let matters = move |line: &&String| !is_of_shares(line) || weight.share_of(total) >= LEAST_SHARE;
-            let has_figures =
-                move |line: &str| is_of_shares(line) || line.starts_with(|c: char| c.is_ascii_digit());
-            let lines = period.warnings.iter().filter(matters);
-            period.notes.iter().cloned().chain(
-                lines.map(move |line| if has_figures(line) { period.scoped(line) } else { line.clone() }),
-            )
-        });
-    about.warnings.extend(one_of_each_kind(warnings));
-    about.events.clone_from(events);
-    let start = [shortened(&about.target, 70), events.clone(), format!("the last {length}")];
-    let left_out = main.left_out.as_ref().map(|amounts| main.scoped(amounts));
-    window.subtitle =
-        Vec::from_iter(start.into_iter().chain(main.unseen_kernel.clone()).chain(losses).chain(left_out))
-            .join(", ");
+    let losses = summaries
+        .clone()
+        .flat_map(|period| period.undrawn_losses.iter().map(|loss| loss.of_one_period(period.length)));
+    let warnings = periods.iter().flat_map(|(PeriodFacts { summary, .. }, weight)| {
+        warnings_for_window(&summary.lines, weight.share_of(total))
+            .map(|line| line.of_one_period(summary.length))
+    });
+    Some(Summary {
+        metric: main.metric,
+        extent: Extent::Window { amount: window.unit.amount(measured) },
+        length: window.timing.length.unwrap_or_default(),
+        // What is added to the events of one period, such as that they were sampled, holds for the whole.
+        events: summaries.map(|period| &period.events).max_by_key(|events| events.len())?.clone(),
+        weights: Weights { total, lost, unsampled, measured, whole: measured.saturating_sub(truncated) },
+        named_share: Leaves::among(&window.stacks, &main.metric.unit, &stand_ins).named_share(),
+        misses_kernel: main.misses_kernel,
+        undrawn_losses: first_of_each_kind(losses),
+        left_out: main.left_out.as_ref().map(|amounts| amounts.of_one_period(main.length)),
+        lines: first_of_each_kind(warnings),
+        details: Vec::new(),
+        firing: None,
+    })
 }
 
-/// The same line comes in each period, with other figures.
-fn one_of_each_kind(lines: impl Iterator<Item = String>) -> Vec<String> {
-    let kind = |line: &str| {
-        let without_scope = line.split(" (in one period of ").next().unwrap_or(line);
-        String::from_iter(without_scope.chars().filter(|letter| letter.is_alphabetic()))
-    };
+/// Chooses among the lines of a period that has this share of the window.
+fn warnings_for_window(lines: &[Line], share: f64) -> impl Iterator<Item = &Line> {
+    /// The shares within a period that has less of the window than this would mislead.
+    const LEAST_SHARE: f64 = 0.1;
+    let warnings = lines.iter().filter(|line| line.tone != Tone::Fact);
+    warnings.filter(move |line| line.figures != Figures::Shares || share >= LEAST_SHARE)
+}
+
+fn first_of_each_kind(lines: impl Iterator<Item = Line>) -> Vec<Line> {
     let mut kinds = FxHashSet::default();
-    lines.filter(|line| kinds.insert(kind(line))).collect()
+    lines.filter(|line| kinds.insert((line.tone, line.kind.clone()))).collect()
 }
 
 /// Adds up the stacks that have the marker before any code.
@@ -120,4 +89,55 @@ fn weight_under(stacks: &Tree<Frame>, marker: Marker) -> Weight {
                 .all(|caller| is_no_code(caller) && *stacks.frame(caller) != frame)
     });
     marked.map(|node| totals[node.index()]).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::report::line::Kind;
+
+    /// Each period lasts a second, and comes with its share of the window.
+    fn merged(periods: &[(Vec<Line>, f64)]) -> Vec<String> {
+        let lines = periods.iter().flat_map(|(lines, share)| warnings_for_window(lines, *share));
+        let lines = first_of_each_kind(lines.map(|line| line.of_one_period(Duration::from_secs(1))));
+        lines.iter().map(Line::to_string).collect()
+    }
+
+    fn stripped(path: &str, share: u32) -> Line {
+        Line::hint(Kind::StrippedFile(path.into()), format!("{path} lacks {share}%"))
+    }
+
+    #[test]
+    fn a_window_has_each_kind_once_and_files_that_differ_by_a_digit_are_two_kinds() {
+        let lines = merged(&[
+            (vec![Line::remark("30 hits were lost".into()), stripped("libssl1.so", 20)], 0.6),
+            (
+                vec![
+                    Line::remark("4 hits were lost".into()),
+                    stripped("libssl1.so", 9),
+                    stripped("libssl3.so", 5),
+                ],
+                0.4,
+            ),
+        ]);
+        let expected = ["30 hits were lost", "hint: libssl1.so lacks 20%", "hint: libssl3.so lacks 5%"];
+        assert_eq!(lines, expected.map(|line| format!("{line} (in one period of 1 s)")));
+    }
+
+    #[test]
+    fn a_sliver_of_a_period_keeps_its_warnings_but_not_its_shares() {
+        let lines = vec![
+            Line::note("a CPU came online".into()),
+            Line::remark("hidden as idle: 2 s in operator%".into()),
+            Line::warning(Kind::DeepStacks, Figures::Amounts, "7 deep stacks".into()),
+            Line::new(Tone::Fact, Kind::HeaviestProcesses, Figures::Amounts, "heaviest".into()),
+            stripped("libc.so", 90),
+        ];
+        assert_eq!(
+            merged(&[(lines, 0.05)]),
+            ["a CPU came online", "hidden as idle: 2 s in operator%", "7 deep stacks (in one period of 1 s)"]
+        );
+    }
 }

@@ -6,23 +6,26 @@ mod terminal;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
-use std::thread;
+use std::sync::{Arc, Weak};
+use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::record;
+use crate::analysis::Mode;
 use crate::format::Document;
 use crate::machine::priority::yield_to_target;
-use crate::periods::rotation::{MAX_WAITING, OnceEach, Period};
-use crate::periods::window::Window;
+use crate::periods::window::{Excerpt, Window};
+use crate::periods::{self, Ending, Policy, Sink, Turn};
 use crate::presenter::Presenter;
-use crate::profile::{About, Profile};
+use crate::profile::Profile;
+use crate::recorder::Recorder;
 use crate::report::Console;
 use crate::report::hottest::{Query, Table};
 use crate::session::Session;
-use crate::sink::Output;
+use crate::sink::{GraphRecording, Output};
 
 pub struct Options {
     pub record: record::Options,
@@ -39,67 +42,116 @@ pub fn run(Options { record, interval, last }: Options) -> Result<ExitCode> {
     let by_thread = session.record.naming.threads;
     (session.record.keeps_time, session.silences_command) = (true, has_screen);
     let (mut session, recorder) = Session::start(session, mode, true, console)?;
-    let ((periods, unnamed), (named, profiles)) = (bounded(MAX_WAITING), bounded(1));
-    let (about, user) = (session.about(), session.user.clone());
+    let (sender, excerpts) = bounded(1);
+    let (user, is_viewing) = (session.user.clone(), Arc::new(()));
+    let policy = Refresh { interval, due: interval, viewer: Arc::downgrade(&is_viewing) };
     thread::scope(|scope| {
-        let namer = thread::Builder::new().name("writer".into());
-        let namer = namer.spawn_scoped(scope, || keep_window(unnamed, named, last, &presenter, &about))?;
         let viewer = thread::Builder::new().name("viewer".into()).spawn_scoped(scope, || {
+            let _is_viewing = is_viewing;
             yield_to_target();
             match has_screen {
-                true => screen::show(profiles, query, &presenter, &outputs, output.format, &user.signals),
-                false => print_tables(profiles, query, by_thread),
+                true => screen::show(excerpts, query, &presenter, &outputs, output.format, &user.signals),
+                false => print_tables(excerpts, query, by_thread),
             }
         })?;
-        let mut due = interval;
-        let recorded = session.record(recorder, false, |recorder, left| {
-            let elapsed = recorder.elapsed();
-            if elapsed >= due && left > interval / 10 {
-                due = (due + interval).max(elapsed + interval / 2);
-                let _ = periods.send(recorder.cut()?);
-            }
-            Ok(Some(left.min(due.saturating_sub(elapsed))).filter(|_| !viewer.is_finished()))
-        });
-        let recorded = recorded.map(|period| _ = periods.send(period));
-        drop(periods);
-        let failed = |_| anyhow!("a fault in the profiler ended the view");
-        let (shown, latest) = (viewer.join().map_err(failed)?, namer.join().map_err(failed)?);
-        let latest = recorded.and(shown).and(latest)?;
-        latest.map_or(Ok(()), |profile| presenter.write(Document::Profile(&profile), &outputs))
-    })?;
-    Ok(session.status().into())
+        let view = LiveView {
+            window: Window::new(last, session.about()),
+            last,
+            presenter: &presenter,
+            outputs: &outputs,
+            excerpts: sender,
+            viewer,
+            latest: Ok(None),
+        };
+        periods::run(&mut session, recorder, policy, view)
+    })
 }
 
-/// Returns the last window.
-fn keep_window(
-    periods: Receiver<Period>,
-    profiles: Sender<Profile>,
-    last: Duration,
-    presenter: &Presenter,
-    about: &About,
-) -> Result<Option<Profile>> {
-    yield_to_target();
-    let (mut window, mut said, mut latest) = (Window::new(last, about.clone()), OnceEach::default(), None);
-    let quiet = Presenter { console: Console::new(true, false), ..presenter.clone() };
-    for period in periods {
-        let mut recording = period.finish();
-        recording.error.take().map_or(Ok(()), Err)?;
-        said.note(&recording.warnings, &presenter.console);
-        window.add(recording, presenter);
-        latest = window.before(window.end(), last).map(|(_, profile)| quiet.profile(profile));
-        latest.iter().for_each(|profile| _ = profiles.send(profile.clone()));
+/// Cuts once for each refresh of the table, until the user quits.
+struct Refresh {
+    interval: Duration,
+    due: Duration,
+    /// The viewer's thread has the only strong reference.
+    viewer: Weak<()>,
+}
+
+impl Policy<Mode> for Refresh {
+    type Label = ();
+
+    fn turn(&mut self, recorder: &mut Recorder<Mode>, left: Duration) -> Turn<Mode, ()> {
+        let elapsed = recorder.elapsed();
+        if self.viewer.strong_count() == 0 {
+            return Turn::Stop;
+        }
+        if elapsed < self.due {
+            return Turn::Continue;
+        }
+        self.due = (self.due + self.interval).max(elapsed + self.interval / 2);
+        // Just before the end, the last period takes the place of this one.
+        if left > self.interval / 10 { Turn::Cut(()) } else { Turn::Continue }
     }
-    Ok(latest)
+
+    fn next_cut(&self) -> Option<Duration> {
+        Some(self.due)
+    }
+
+    fn shows_progress(&self) -> bool {
+        false
+    }
+
+    fn end(self) {}
 }
 
-fn print_tables(profiles: Receiver<Profile>, query: Query, by_thread: bool) -> Result<()> {
+/// Hands the viewer the window after each period, and writes the last one to the outputs.
+struct LiveView<'a> {
+    window: Window,
+    last: Duration,
+    presenter: &'a Presenter,
+    outputs: &'a [Output],
+    excerpts: Sender<Excerpt>,
+    viewer: ScopedJoinHandle<'a, Result<()>>,
+    /// An error waits here until the viewer has given the terminal back.
+    latest: Result<Option<Profile>>,
+}
+
+impl Sink<Mode> for LiveView<'_> {
+    type Label = ();
+
+    fn take(&mut self, mut recording: GraphRecording, (): ()) -> Result<()> {
+        self.latest = recording.error.take().map_or_else(|| Ok(self.show(recording)), Err);
+        Ok(())
+    }
+
+    fn end(self) -> Ending {
+        drop(self.excerpts);
+        let shown =
+            self.viewer.join().unwrap_or_else(|_| Err(anyhow!("a fault in the profiler ended the view")));
+        let written = shown.and(self.latest).and_then(|latest| {
+            latest.map_or(Ok(()), |profile| self.presenter.write(Document::Profile(&profile), self.outputs))
+        });
+        Ending { error: written.err(), ..Ending::default() }
+    }
+}
+
+impl LiveView<'_> {
+    fn show(&mut self, recording: GraphRecording) -> Option<Profile> {
+        self.window.add(recording, self.presenter);
+        let excerpt = self.window.before(self.window.end(), self.last)?;
+        let quiet = Presenter { console: Console::new(true, false), ..self.presenter.clone() };
+        let profile = quiet.profile(excerpt.profile);
+        let _ = self.excerpts.send(Excerpt { profile: profile.clone(), ..excerpt });
+        Some(profile)
+    }
+}
+
+fn print_tables(excerpts: Receiver<Excerpt>, query: Query, by_thread: bool) -> Result<()> {
     const MAX_ROWS: usize = 20;
-    let print = |profile: Profile| {
+    let print = |Excerpt { profile, .. }| {
         let threads = by_thread.then(|| Query { lists_threads: true, ..query.clone() });
         let tables = threads.iter().chain([&query]).map(|query| Table::new(&profile, query).text(MAX_ROWS));
         io::stdout().write_all(String::from_iter(tables).as_bytes())
     };
-    match profiles.into_iter().try_for_each(print) {
+    match excerpts.into_iter().try_for_each(print) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write to standard output"),
     }

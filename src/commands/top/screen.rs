@@ -12,8 +12,8 @@ use ratatui::widgets::{self, Cell, TableState};
 
 use super::terminal::Terminal;
 use crate::format::{Document, Format};
+use crate::periods::window::Excerpt;
 use crate::presenter::Presenter;
-use crate::profile::Profile;
 use crate::report::Console;
 use crate::report::hottest::{Query, Table, of_thread};
 use crate::session::signals::Signals;
@@ -36,7 +36,7 @@ impl Drop for Release<'_> {
 
 #[derive(Default)]
 struct View {
-    profile: Option<Profile>,
+    excerpt: Option<Excerpt>,
     table: Option<Table>,
     query: Query,
     cursor: TableState,
@@ -44,9 +44,9 @@ struct View {
     message: String,
 }
 
-/// Returns when the user quits, the terminal is gone, or the profiles end.
+/// Returns when the user quits, the terminal is gone, or the excerpts end.
 pub fn show(
-    profiles: Receiver<Profile>,
+    excerpts: Receiver<Excerpt>,
     query: Query,
     presenter: &Presenter,
     outputs: &[Output],
@@ -79,9 +79,9 @@ pub fn show(
                 key => view.press(key),
             }
         }
-        match profiles.try_recv() {
-            Ok(profile) if !view.is_paused => {
-                view.profile = Some(profile);
+        match excerpts.try_recv() {
+            Ok(excerpt) if !view.is_paused => {
+                view.excerpt = Some(excerpt);
                 view.refresh();
                 has_changed = true;
             }
@@ -97,7 +97,7 @@ impl View {
         let chosen = self.cursor.selected().filter(|&row| row > 0);
         let name =
             self.table.as_ref().zip(chosen).and_then(|(table, row)| Some(table.rows.get(row)?.name.clone()));
-        self.table = self.profile.as_ref().map(|profile| Table::new(profile, &self.query));
+        self.table = self.excerpt.as_ref().map(|excerpt| Table::new(&excerpt.profile, &self.query));
         let place =
             self.table.iter().flat_map(|table| &table.rows).position(|row| Some(&row.name) == name.as_ref());
         self.cursor.select(place.or(Some(0)));
@@ -133,8 +133,8 @@ impl View {
     }
 
     fn save(&self, presenter: &Presenter, outputs: &[Output], format: Option<Format>) -> Result<String> {
-        let profile =
-            of_thread(self.profile.as_ref().context("there is nothing to save yet")?, self.query.thread);
+        let excerpt = self.excerpt.as_ref().context("there is nothing to save yet")?;
+        let profile = of_thread(&excerpt.profile, self.query.thread);
         let document = Document::Profile(&profile);
         if !outputs.is_empty() {
             return presenter.write(document, outputs).map(|()| "saved".into());
@@ -149,16 +149,13 @@ impl View {
         let state = if self.is_paused { "PAUSED  " } else { "" };
         let last = if self.message.is_empty() { KEYS } else { &self.message };
         frame.render_widget(Line::from(format!("{state}{last}")).reversed(), footer);
-        let Some((table, profile)) = self.table.as_ref().zip(self.profile.as_ref()) else {
+        let Some((table, excerpt)) = self.table.as_ref().zip(self.excerpt.as_ref()) else {
             return frame.render_widget(Line::from("collecting the first samples"), heading);
         };
         // A bare string is drawn even in an area of no height, which panics; a `Line` is not.
         frame.render_widget(Line::from(&*table.heading).bold(), heading);
-        let about = &profile.about;
-        frame.render_widget(
-            Line::from(about.warnings.first().or(about.summary.get(1)).map_or("", String::as_str)),
-            warning,
-        );
+        let caveat = excerpt.profile.about.warnings.first().cloned();
+        frame.render_widget(Line::from(caveat.unwrap_or_else(|| excerpt.summary.quality())), warning);
         let cells = |[own, total]: [String; 2], name: &str| {
             let share = |text: String| Cell::from(Line::from(text).right_aligned());
             widgets::Row::new([share(own), share(total), Cell::from(format!(" {name}"))])
