@@ -57,7 +57,7 @@ pub fn run(
     session.record.naming.cgroups =
         push.is_some() && matches!(session.selection, Some(Selection::Cgroup(_) | Selection::Machine));
     // At a low rate, waking up costs more than the samples do, and an agent does it all day.
-    session.record.is_frugal = push.is_some() && session.record.rate < Hertz::new(200);
+    session.record.has_long_rounds = push.is_some() && session.record.rate < Hertz::new(200);
     let command = session.command.first().filter(|_| session.selection.is_none()).map(PathBuf::from);
     let (mut session, recorder) =
         Session::start(session, mode, takes_stdout || has_histogram, &presenter.console)?;

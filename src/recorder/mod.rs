@@ -37,8 +37,8 @@ pub struct RecordOptions {
     pub naming: TaskNaming,
     /// Each sample's time and thread are kept.
     pub keeps_time: bool,
-    /// Rounds are few, which saves CPU time. More processes then end before their scripts have been named.
-    pub is_frugal: bool,
+    /// Long rounds save CPU time. More processes then end before their scripts have been named.
+    pub has_long_rounds: bool,
     /// A launched target is about to become this program.
     pub program: Option<OsString>,
 }
@@ -52,7 +52,7 @@ impl Default for RecordOptions {
             stacks: StackOptions::default(),
             naming: TaskNaming::default(),
             keeps_time: false,
-            is_frugal: false,
+            has_long_rounds: false,
             program: None,
         }
     }
@@ -83,7 +83,7 @@ pub struct Recorder<A: Analysis + ?Sized> {
     pipeline: Pipeline<A>,
     meter: Meter,
     started: Timestamp,
-    is_frugal: bool,
+    has_long_rounds: bool,
 }
 
 impl<A: Analysis + ?Sized> Recorder<A> {
@@ -99,12 +99,12 @@ impl<A: Analysis + ?Sized> Recorder<A> {
     ) -> Result<Self> {
         let before = source.report();
         log::info!("the back end is {:?}", before.backend);
-        let is_frugal = options.is_frugal && analysis.needs().probes.is_none();
+        let has_long_rounds = options.has_long_rounds && analysis.needs().probes.is_none();
         let mut pipeline = Pipeline::new(scope, analysis, options, names, &mut *source)?;
         let started = source.start()?;
         let meter = Meter::start(scope, started, &before, options.keeps_time);
         pipeline.start(scope, started, &before);
-        Ok(Self { source, order: TimeOrder::default(), pipeline, meter, started, is_frugal })
+        Ok(Self { source, order: TimeOrder::default(), pipeline, meter, started, has_long_rounds })
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -158,7 +158,7 @@ impl<A: Analysis + ?Sized> Recorder<A> {
     }
 
     fn round(&mut self, alarm: BorrowedFd<'_>, at_most: Duration) {
-        let length = match (self.is_frugal, self.pipeline.expects_new_code()) {
+        let length = match (self.has_long_rounds, self.pipeline.expects_new_code()) {
             (true, _) => Self::ROUND * 2,
             (false, true) => Self::ROUND / 5,
             (false, false) => Self::ROUND,
