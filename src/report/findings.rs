@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::summary::Tone;
+use super::line::Tone;
 use crate::capture::{Backend, to_use_bpf};
 use crate::diagnosis::activity::Cause;
 use crate::diagnosis::evidence::{Program, total};
@@ -107,9 +107,8 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
         (is_much, format!("{} of thread time, which has no stack", duration(unknown))),
     ];
     let scripts = super::scripts::lines(recording)
-        .into_iter()
-        .filter(|(tone, _)| *tone == Tone::Warning)
-        .map(|(_, line)| line);
+        .filter(|line| line.tone == Tone::Warning)
+        .map(|line| line.to_string());
     fixed
         .into_iter()
         .filter_map(|(applies, words)| applies.then_some(words))

@@ -10,11 +10,7 @@ use crate::stacks::Level;
 use crate::text::percent;
 use crate::units::Weight;
 
-pub fn lines(recording: &GraphRecording) -> Vec<(Tone, String)> {
-    all(recording).map(|line| (line.tone, line.to_string())).collect()
-}
-
-pub fn all(recording: &GraphRecording) -> impl Iterator<Item = Line> {
+pub fn lines(recording: &GraphRecording) -> impl Iterator<Item = Line> {
     LanguageId::all().flat_map(|language| of_language(recording, language)).chain(unread(recording))
 }
 

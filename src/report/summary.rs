@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::cost::{self, Cost};
 use super::leaves::Leaves;
-pub use super::line::Tone;
-use super::line::{Figures, Kind, Line, Loss};
+use super::line::{Figures, Kind, Line, Loss, Tone};
 use super::{advice, scripts};
 use crate::analysis::{LeftOut, Measurement, Metric};
 use crate::capture::{Backend, WaitTiming};
@@ -61,7 +60,7 @@ impl Summary {
         lines.extend(on_estimates(capture.wait_timing));
         lines.extend(recording.findings.remarks(capture).into_iter().map(Line::remark));
         lines.extend(on_deep_stacks(capture.passed_over));
-        lines.extend(scripts::all(recording));
+        lines.extend(scripts::lines(recording));
         lines.extend(left_out.as_ref().map(|LeftOut { amounts, caveat }| {
             on_left_out(caveat.map_or(amounts.clone(), |caveat| format!("{amounts}; {caveat}")))
         }));
