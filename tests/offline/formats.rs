@@ -27,12 +27,13 @@ pub fn boxes(profile: &Profile) -> Vec<(String, String)> {
     boxes_in(&written(profile, Format::Svg))
 }
 
+pub fn parsed(svg: &str) -> roxmltree::Document<'_> {
+    let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
+    roxmltree::Document::parse_with_options(svg, options).unwrap()
+}
+
 pub fn boxes_in(svg: &str) -> Vec<(String, String)> {
-    let document = roxmltree::Document::parse_with_options(
-        svg,
-        roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() },
-    )
-    .unwrap();
+    let document = parsed(svg);
     let describe = |title: roxmltree::Node<'_, '_>| {
         let (tooltip, _) = title.text()?.rsplit_once(", ")?;
         Some((tooltip.to_owned(), title.next_sibling_element()?.attribute("fill")?.to_owned()))

@@ -21,6 +21,7 @@ mod push;
 mod reading;
 mod records;
 mod report;
+mod svg;
 mod timeline;
 mod tool;
 mod unwinding;

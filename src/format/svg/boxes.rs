@@ -6,6 +6,7 @@ use inferno::flamegraph::color::{Color, PaletteMap};
 
 use super::Drawing;
 use super::palette::colour;
+use super::patch;
 use super::surround::{Geometry, Surround};
 use crate::format::escaped_markup as escaped;
 use crate::format::folded::not_a_comment;
@@ -94,6 +95,7 @@ impl<'a> Boxes<'a> {
             let key = self.key("[nothing was recorded]", FrameKind::Marker, look);
             self.add(&key, Weight::ONE);
             self.root_tooltip = Some("empty".into());
+            self.is_pruned = true;
         }
         if self.drawing.palette.is_none() {
             self.palette.insert("", colour("", FrameKind::Task, false));
@@ -116,29 +118,31 @@ impl<'a> Boxes<'a> {
         inferno::flamegraph::from_lines(&mut options, lines, &mut svg)?;
         let mut svg = String::from_utf8(svg).map_err(io::Error::other)?;
         if let Some(root_tooltip) = &self.root_tooltip {
-            svg = with_tooltips(&svg, &self.tooltips, root_tooltip);
+            svg = with_tooltips(&svg, &self.tooltips, root_tooltip)?;
         }
-        out.write_all(self.surround.apply(&svg, unit, &geometry).as_ref().unwrap_or(&svg).as_bytes())
+        out.write_all(self.surround.apply(&svg, unit, &geometry)?.as_bytes())
     }
 }
 
 /// Each mark in a title gives way to its tooltip, and each in a label to nothing.
-fn with_tooltips(svg: &str, tooltips: &[String], root_tooltip: &str) -> String {
-    let mut parts = svg.split(TOOLTIP_FOLLOWS);
-    let mut result = String::from(parts.next().unwrap_or_default());
-    for part in parts {
-        let (marked, rest) = part.split_at(part.find('<').unwrap_or(0));
-        let tooltip =
-            marked.split_once(' ').and_then(|(number, _)| tooltips.get(number.parse::<usize>().ok()?));
-        result.extend(tooltip.map(|tooltip| format!(" ({})", escaped(tooltip))));
-        result += rest;
-    }
-    // A function may be called `all` too, but only the root has kept inferno's tooltip.
-    const ROOT: &str = "<title>all (";
-    if let Some(end) = result.find(", 100%)</title>").map(|share| share + ", 100%".len())
-        && let Some(title) = result[..end].rfind(ROOT)
-    {
-        result.replace_range(title + ROOT.len()..end, &escaped(root_tooltip));
-    }
-    result
+fn with_tooltips(svg: &str, tooltips: &[String], root_tooltip: &str) -> io::Result<String> {
+    // A function may be called `all` too, but only the root's share has no decimals.
+    const ROOT_SHARE: &str = ", 100%)";
+    let mut has_root = false;
+    let svg = patch::with_each_box(svg, |texts| {
+        if let Some((name, rest)) = texts.tooltip.rsplit_once(TOOLTIP_FOLLOWS) {
+            let (number, _) = patch::split(rest, " (")?;
+            let tooltip = number.parse().ok().and_then(|number: usize| tooltips.get(number));
+            let tooltip = tooltip.ok_or_else(|| patch::missing("a tooltip's number"))?;
+            texts.tooltip = format!("{name} ({})", escaped(tooltip)).into();
+        } else if texts.tooltip.ends_with(ROOT_SHARE) {
+            texts.tooltip = format!("all ({})", escaped(root_tooltip)).into();
+            has_root = true;
+        }
+        if let Some(mark) = texts.label.find(TOOLTIP_FOLLOWS) {
+            texts.label.to_mut().truncate(mark);
+        }
+        Ok(())
+    })?;
+    if has_root { Ok(svg) } else { Err(patch::missing(ROOT_SHARE)) }
 }

@@ -1,19 +1,21 @@
 //! The labels of a graph that is shown without its script. `web/shared/label.ts` has the same rule.
 
+use std::io;
+
+use super::patch;
 use crate::format::escaped_markup;
 use crate::profile::short_name;
 
 /// inferno cuts the end off a name that does not fit, and the end is the function.
-pub fn with_better_labels(boxes: &str) -> String {
-    let relabel = |one: &str| {
-        let (before, label) = one.strip_suffix("..</text></g>")?.rsplit_once('>')?;
-        let name = before.split_once("<title>")?.1.split_once("</title>")?.0.rsplit_once(" (")?.0;
-        let room = unescaped(label).chars().count() + 2;
-        Some(format!("{before}>{}</text></g>", escaped_markup(&fitted(&unescaped(name), room))))
-    };
-    let mut result = String::with_capacity(boxes.len());
-    boxes.split_inclusive("</g>").for_each(|one| result += relabel(one).as_deref().unwrap_or(one));
-    result
+pub fn with_better_labels(boxes: &str) -> io::Result<String> {
+    patch::with_each_box(boxes, |texts| {
+        if texts.label.ends_with("..") {
+            let (name, _) = patch::split_last(&texts.tooltip, " (")?;
+            let room = unescaped(&texts.label).chars().count();
+            texts.label = escaped_markup(&fitted(&unescaped(name), room)).into();
+        }
+        Ok(())
+    })
 }
 
 fn unescaped(text: &str) -> String {

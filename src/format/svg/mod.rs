@@ -4,6 +4,7 @@ mod boxes;
 mod drawing;
 mod labels;
 mod palette;
+mod patch;
 mod surround;
 
 use std::cell::RefCell;

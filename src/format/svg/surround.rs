@@ -1,11 +1,13 @@
 //! What goes around inferno's boxes: a date, warnings, a legend, and the script that `web/graph/` builds.
 
 use std::fmt::Write;
+use std::io;
 
 use inferno::flamegraph::color::Color;
 use serde_json::json;
 
 use super::labels::with_better_labels;
+use super::patch;
 use crate::format::escaped_markup;
 use crate::text::shortened;
 use crate::units::Weight;
@@ -38,26 +40,30 @@ impl Surround {
     /// A graph with no more rows than this fits a screen, and is never cut.
     const MIN_ROWS: usize = 32;
 
-    pub fn apply(&self, svg: &str, unit: &str, geometry: &Geometry) -> Option<String> {
+    pub fn apply(&self, svg: &str, unit: &str, geometry: &Geometry) -> io::Result<String> {
         let &Geometry { font_size, row_height, has_subtitle, is_inverted } = geometry;
         let top =
             font_size * (3 + 2 * usize::from(has_subtitle)) + if is_inverted { font_size + 4 } else { 0 };
         let cut =
             self.rows.saturating_sub((self.wide_rows + Self::SPARE_ROWS).max(Self::MIN_ROWS)) * row_height;
         let (header, added) = self.header(top, font_size, cut > 0);
-        let (start, rest) = svg.split_once("]]></script>")?;
-        let (texts, boxes) = rest.split_once(r#"<svg id="frames""#)?;
-        let old_height: usize = start.split_once(r#" height=""#)?.1.split('"').next()?.parse().ok()?;
+        let (start, rest) = patch::split(svg, "]]></script>")?;
+        let (texts, boxes) = patch::split(rest, r#"<svg id="frames""#)?;
+        let (boxes, _) = patch::split_last(boxes, "</svg>")?;
+        let (old_height, _) = patch::split(patch::split(start, r#" height=""#)?.1, "\"")?;
+        let old_height: usize = old_height.parse().map_err(|_| patch::missing("a height in whole pixels"))?;
         let (height, shift) = (
             old_height + added - cut.min(old_height),
             added as i64 - if is_inverted { 0 } else { cut as i64 },
         );
         let with_height = |text: &str| {
-            text.replacen(&format!(r#" height="{old_height}""#), &format!(r#" height="{height}""#), 1)
+            patch::replaced(text, &format!(r#" height="{old_height}""#), &format!(r#" height="{height}""#))
         };
-        let start = with_height(start)
-            .replacen(&format!(r#" {old_height}" xmlns="#), &format!(r#" {height}" xmlns="#), 1)
-            .replacen("opacity:0.1;", "font-weight:bold; text-decoration:underline;", 1);
+        let view_box_end = |height: usize| format!(r#" {height}" xmlns="#);
+        let start = patch::replaced(&with_height(start)?, &view_box_end(old_height), &view_box_end(height))?;
+        // The user's notes come before the style sheet, and may hold any words.
+        let (start, style) = patch::split(&start, "<style")?;
+        let style = patch::replaced(style, "opacity:0.1;", "font-weight:bold; text-decoration:underline;")?;
         let own = self
             .own
             .as_ref()
@@ -69,11 +75,11 @@ impl Surround {
         let settings = settings.to_string().replace('<', "\\u003c").replace('>', "\\u003e");
         let script =
             format!("\nvar settings = {settings};\n{}", include_str!("script.js")).replace("]]>", "]] >");
-        Some(format!(
-            r#"{start}{script}]]></script>{}{header}<clipPath id="room"><rect y="{}" width="100%" height="{old_height}"/></clipPath><g clip-path="url(#room)"><svg id="frames" y="{shift}" height="{old_height}"{}</g></svg>"#,
-            with_height(texts),
+        Ok(format!(
+            r#"{start}<style{style}{script}]]></script>{}{header}<clipPath id="room"><rect y="{}" width="100%" height="{old_height}"/></clipPath><g clip-path="url(#room)"><svg id="frames" y="{shift}" height="{old_height}"{}</g></svg>"#,
+            with_height(texts)?,
             top + added,
-            with_better_labels(boxes.trim_end().strip_suffix("</svg>")?),
+            with_better_labels(boxes)?,
         ))
     }
 
