@@ -51,7 +51,7 @@ fn decoding(criterion: &mut Criterion) {
 }
 
 fn unwinding(criterion: &mut Criterion) {
-    let (program, mut space) = (fake::Program::build(""), AddressSpace::default());
+    let (program, mut space) = (fake::Program::new(), AddressSpace::default());
     space.map(program.entry.range.clone(), Contents::File(binary(&program.entry.path), program.entry.offset));
     let (stack, mut unwinder, mut frames) =
         (fake::raw_stack(48).user.unwrap(), Unwinder::new(CallGraph::Auto), Vec::new());

@@ -41,7 +41,7 @@ pub fn growth(lab: &Lab) {
 pub fn large_machine(_: &Lab) {
     const CPUS: u32 = 128;
     const ROUNDS: u32 = 600;
-    let program = Program::build("");
+    let program = Program::new();
     let start_up: Vec<Event> = (FIRST_PID..FIRST_PID + CPUS)
         .flat_map(|pid| {
             [fake::event(0, pid, EventKind::Exec { name: "server".into() }), program.mapped(1, pid)]

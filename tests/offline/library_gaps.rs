@@ -1,35 +1,20 @@
 //! What framehop and blazesym cannot do, and our own code does for them. If one of these fails, the library has
 //! closed its gap, and that code can go.
 
-use std::process::Command;
-
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::{FindSymOpts, Symbolize};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 
-/// The line of shell has to write `program`.
-fn built(build: &str) -> tempfile::TempDir {
-    let directory = tempfile::tempdir().unwrap();
-    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
-    assert!(
-        Command::new("sh")
-            .args(["-ec", build])
-            .env("FIXTURES", fixtures)
-            .current_dir(&directory)
-            .status()
-            .unwrap()
-            .success()
-    );
-    directory
-}
+use crate::fake::{IN_LEAF, Program};
+use crate::tool::built;
 
-/// Gives blazesym's name and count of inlined functions for each of the first addresses of code.
+/// The line of shell has to write `program`. Gives blazesym's name and count of inlined functions for each of the first addresses.
 fn answers(build: &str) -> Vec<(String, usize)> {
     let directory = built(build);
     let resolver = ElfResolver::open(directory.path().join("program")).unwrap();
     let find = |address| resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined).unwrap().ok();
-    (0x1000..0x2000).filter_map(find).map(|found| (found.name.into(), found.inlined.len())).collect()
+    (0..0x2000).filter_map(find).map(|found| (found.name.into(), found.inlined.len())).collect()
 }
 
 /// `unwind/simple.rs` fills this gap.
@@ -51,13 +36,10 @@ fn framehop_skips_the_caller_of_a_function_without_a_table_or_a_frame() {
 /// `unwind/rule.rs` fills this gap.
 #[test]
 fn framehop_guesses_at_a_frame_that_is_based_on_another_register() {
-    let caller_by = |register| {
-        let source = format!(r".cfi_startproc\n.cfi_def_cfa {register}, 8\nret\n.cfi_endproc\n");
-        let directory = built(&format!("printf '{source}' | cc -xassembler -shared -nostdlib - -o program"));
-        let elf = flame_profile::elf::Elf::open(
-            std::fs::File::open(directory.path().join("program")).unwrap().into(),
-        )
-        .unwrap();
+    const BY_RBX: u64 = Program::at(6, 0);
+    let file = std::fs::File::open(&Program::new().entry.path).unwrap();
+    let elf = flame_profile::elf::Elf::open(file.into()).unwrap();
+    let caller_of = |address| {
         let addresses = elf.section(".eh_frame").unwrap().addresses();
         let sections = ExplicitModuleSectionInfo {
             eh_frame_svma: Some(addresses.start.0..addresses.end.0),
@@ -65,17 +47,16 @@ fn framehop_guesses_at_a_frame_that_is_based_on_another_register() {
             ..Default::default()
         };
         let mut unwinder = UnwinderX86_64::<Vec<u8>>::new();
-        unwinder.add_module(Module::new(String::new(), 0..1 << 20, 0, sections));
+        unwinder.add_module(Module::new(String::new(), 0..2 * Program::BASE, 0, sections));
         let mut read = |address| [0x2000, 0x100, 0x3000].get(address as usize / 8).copied().ok_or(());
-        let start = FrameAddress::InstructionPointer(elf.section(".text").unwrap().address.0);
         unwinder.unwind_frame(
-            start,
+            FrameAddress::InstructionPointer(address),
             &mut UnwindRegsX86_64::new(0x1000, 0, 8),
             &mut CacheX86_64::new(),
             &mut read,
         )
     };
-    assert_eq!(["rsp", "rbx"].map(caller_by), [Ok(Some(0x2000)), Ok(Some(0x3000))]);
+    assert_eq!([IN_LEAF, BY_RBX].map(caller_of), [Ok(Some(0x2000)), Ok(Some(0x3000))]);
 }
 
 /// `symbolize/helper/symbols.rs` fills this gap and the next.

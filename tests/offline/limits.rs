@@ -4,10 +4,10 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
-/// The lines are made as they are read, and only the size of the result is kept.
+/// The lines are made as they are read.
 fn render(flags: &str, lines: impl Iterator<Item = String> + Send) -> Output {
-    let mut child = Command::new("bash")
-        .args(["-c", &format!(r#"set -o pipefail; ulimit -v 1000000; "$0" render {flags} | wc -c"#)])
+    let mut child = Command::new("sh")
+        .args(["-c", &format!(r#"ulimit -v 1000000; exec "$0" render {flags}"#)])
         .arg(env!("CARGO_BIN_EXE_profile"))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -23,9 +23,9 @@ fn render(flags: &str, lines: impl Iterator<Item = String> + Send) -> Output {
 }
 
 #[track_caller]
-fn size(output: Output) -> u64 {
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8_lossy(&output.stdout).trim().parse().unwrap()
+fn size(output: Output) -> usize {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout.len()
 }
 
 #[track_caller]
@@ -49,7 +49,7 @@ fn too_many_boxes_are_refused_with_the_remedy() {
 /// Returns whether it was written. Either way it has kept within `--max-memory`.
 fn keeps_within_the_limit(arguments: &str, directory: &Path) -> bool {
     const LIMIT_MIB: u64 = 128;
-    let line = format!(r#"/usr/bin/time -qf %M "$0" {arguments} --max-memory {LIMIT_MIB}m > /dev/null"#);
+    let line = format!(r#"./peak "$0" {arguments} --max-memory {LIMIT_MIB}m > /dev/null"#);
     let output = Command::new("sh")
         .args(["-c", &line, env!("CARGO_BIN_EXE_profile")])
         .current_dir(directory)
@@ -66,8 +66,9 @@ fn keeps_within_the_limit(arguments: &str, directory: &Path) -> bool {
 }
 
 #[test]
+#[ignore = "takes half a minute of CPU time; .ci/run runs it"]
 fn every_format_keeps_within_the_limit() {
-    let directory = tempfile::tempdir().unwrap();
+    let directory = crate::tool::built("cc $FIXTURES/peak.c -o peak");
     // Each is nearly the most of its kind that is read: boxes, names, bytes of names, and stacks.
     let shapes: [(&str, Vec<String>); 4] = [
         ("boxes", wide_stacks(76_000).collect()),
@@ -93,6 +94,7 @@ fn every_format_keeps_within_the_limit() {
 }
 
 #[test]
+#[ignore = "takes ten seconds of CPU time; .ci/run runs it"]
 fn a_million_stacks_can_be_reversed() {
     // They part near the leaves, so that reversed they share almost nothing.
     let stacks = || {

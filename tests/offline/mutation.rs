@@ -4,7 +4,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
@@ -40,15 +39,9 @@ fn survives(name: &str, parse: fn(&[u8]) -> usize, sound_inputs: &[Vec<u8>], rou
     }
 }
 
+/// The script has to write `out`.
 fn built(script: &str) -> Vec<u8> {
-    let directory = tempfile::tempdir().unwrap();
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-ec", script])
-        .current_dir(&directory)
-        .env("FIXTURES", Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures"));
-    assert!(shell.status().unwrap().success(), "{script}");
-    fs::read(directory.path().join("out")).unwrap()
+    fs::read(crate::tool::built(script).path().join("out")).unwrap()
 }
 
 #[test]

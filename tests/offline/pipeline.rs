@@ -27,7 +27,7 @@ fn folded(events: Vec<Event>, lost: u64) -> String {
 
 #[test]
 fn each_sample_has_the_code_of_its_moment_in_whatever_order_it_comes() {
-    let (old, new) = (Program::build("old_"), Program::build("new_"));
+    let (old, new) = (Program::new(), Program::in_capitals());
     let mut events = vec![
         executed(1, PARENT, "parent"),
         old.mapped(2, PARENT),
@@ -42,8 +42,8 @@ fn each_sample_has_the_code_of_its_moment_in_whatever_order_it_comes() {
         sample(11, CHILD, 1),
         sample(12, PARENT, 1),
     ];
-    let expected = "child;[truncated];[unknown] 1\nchild;new__start;new_caller;new_leaf 2\n\
-                    parent;old__start;old_caller;old_caller;old_leaf 1\nparent;old__start;old_caller;old_leaf 2\n";
+    let expected = "child;[truncated];[unknown] 1\nchild;_START;CALLER;LEAF 2\n\
+                    parent;_start;caller;caller;leaf 1\nparent;_start;caller;leaf 2\n";
     for seed in 0..5 {
         fastrand::Rng::with_seed(seed).shuffle(&mut events);
         assert_eq!(folded(events.clone(), 0), expected);
@@ -52,7 +52,7 @@ fn each_sample_has_the_code_of_its_moment_in_whatever_order_it_comes() {
 
 #[test]
 fn a_reused_pid_is_another_process() {
-    let program = Program::build("");
+    let program = Program::new();
     let events = vec![
         executed(1, CHILD, "first"),
         program.mapped(2, CHILD),
@@ -74,7 +74,7 @@ fn kernel_frames_without_names_are_one_frame_and_losses_are_a_box() {
 
 #[test]
 fn no_weight_is_dropped_between_the_workers() {
-    let program = Program::build("");
+    let program = Program::new();
     let first = vec![executed(0, PARENT, "p"), program.mapped(1, PARENT)];
     let rounds = (0..200u32).map(move |round| match round {
         0 => first.clone(),

@@ -1,6 +1,7 @@
 //! What is written to a ring is what is decoded, wherever the ring wraps.
 
-use flame_profile::arch::{Registers, x86_64};
+use bytemuck::Zeroable;
+use flame_profile::arch::{Register, Registers, native};
 use flame_profile::capture::bpf::wire::Decoder;
 use flame_profile::capture::perf_event::decode::{self, EventId, Record};
 use flame_profile::capture::{Event, EventKind, Reason, Scheduling};
@@ -37,10 +38,22 @@ fn event(time: u64, task: Task, kind: EventKind) -> Option<Record> {
     Some(Record::Event { event: Event { time: Timestamp(time), task, kind }, writer: TASK, id: EventId(42) })
 }
 
+/// The order is that of the kernel's `perf_regs.h`, and the numbers are DWARF's.
+fn registers_in_perfs_order() -> Vec<Register> {
+    let numbers = if cfg!(target_arch = "x86_64") {
+        // ax, bx, cx, dx, si, di, bp, sp, ip, then r8 to r15.
+        Vec::from_iter([0, 3, 2, 1, 4, 5, 6, 7, 16].into_iter().chain(8..16))
+    } else {
+        // x0 to x30, sp, pc.
+        Vec::from_iter(0..33)
+    };
+    numbers.into_iter().map(|number| native::register(number).unwrap()).collect()
+}
+
 fn sample(
     time: u64,
     kernel: Vec<u64>,
-    user: Option<([u64; 17], Vec<u64>, usize)>,
+    user: Option<(Vec<u64>, Vec<u64>, usize)>,
 ) -> (Vec<u8>, Option<Record>) {
     const KERNEL_CONTEXT: u64 = -128i64 as u64;
     let mut fields = vec![words(&[kernel.len() as u64 + 1, KERNEL_CONTEXT]), words(&kernel)];
@@ -54,14 +67,8 @@ fn sample(
             vec![0xee; 8 * stale],
             words(&[8 * stack.len() as u64]),
         ]);
-        // ax, bx, cx, dx, si, di, bp, sp, ip, then r8 to r15.
-        let mut registers = Registers::default();
-        [0, 3, 2, 1, 4, 5, 6, 7, 16]
-            .into_iter()
-            .chain(8..16)
-            .zip(values)
-            .for_each(|(number, value)| registers.set(x86_64::register(number).unwrap(), Some(value)));
-        let mut memory = StackMemory::new(Address(values[7]), &words(&stack));
+        let registers = Registers::from_iter(registers_in_perfs_order().into_iter().zip(values));
+        let mut memory = StackMemory::new(registers.sp(), &words(&stack));
         memory.may_be_cut = true;
         UserStack { registers, memory, ..UserStack::default() }
     });
@@ -83,7 +90,7 @@ struct Meaningful(Vec<u8>, Option<Record>);
 
 fn any_meaningful_record() -> impl Strategy<Value = Meaningful> {
     let user = proptest::option::of((
-        proptest::array::uniform17(1..1u64 << 47),
+        vec(1..1u64 << 47, registers_in_perfs_order().len()),
         vec(any::<u64>(), 0..40),
         1..9usize,
     ));
@@ -140,12 +147,8 @@ pub fn in_pieces(writer: u32, time: u64, stack: &[u64]) -> Vec<Vec<u8>> {
         .chunks(3)
         .zip(0..)
         .map(|(piece, index)| words(&[&[pair(0, writer), time, 0x1000 + 24 * index], piece].concat()));
-    pieces
-        .chain([words(
-            &[&[pair(1, writer), time, pair(7, writer), 2, 0, 0, 0, pair(0, 1), 0, 0][..], &[0; 21], &[time]]
-                .concat(),
-        )])
-        .collect()
+    let header = [pair(1, writer), time, pair(7, writer), 2, 0, 0, 0, pair(0, 1), 0, 0];
+    pieces.chain([words(&[&header[..], &native::SavedRegisters::zeroed(), &[time]].concat())]).collect()
 }
 
 proptest! {

@@ -15,6 +15,16 @@ pub fn sample(name: &str) -> Vec<u8> {
     std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/stacks").join(name)).unwrap()
 }
 
+/// Runs a script in a new directory, with `$FIXTURES` set.
+pub fn built(script: &str) -> tempfile::TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
+    let status =
+        Command::new("sh").args(["-ec", script]).env("FIXTURES", fixtures).current_dir(&directory).status();
+    assert!(status.unwrap().success(), "{script}");
+    directory
+}
+
 /// `arguments` are parted by spaces. Each of `files` is there as `1`, `2` and so on, and the first is
 /// also the standard input.
 pub fn profile(arguments: &str, files: &[&[u8]]) -> Said {

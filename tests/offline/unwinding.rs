@@ -19,7 +19,7 @@ struct Bench(Unwinder, AddressSpace);
 
 impl Bench {
     fn new() -> Self {
-        let entry = &Program::build("").entry;
+        let entry = &Program::new().entry;
         let file = std::fs::File::open(&entry.path).unwrap();
         let binary = Binary::new(
             BinaryId(0),

@@ -164,6 +164,7 @@ fn replay_file(name: &str, damage: impl FnOnce(&mut Blocks)) -> String {
 }
 
 #[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs x86-64, on which the memory was saved")]
 fn lua_frames_take_the_place_of_each_coroutines_c_frame() {
     assert_eq!(
         replay_file("Lua", |_| {}),
@@ -180,6 +181,7 @@ fn python_frames_take_the_place_of_each_call_to_the_interpreter() {
 }
 
 #[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs x86-64, on which the memory was saved")]
 fn the_other_walkers_find_each_function_with_its_file_and_line() {
     for (name, frames) in [
         ("Perl", "[top level] (-e:1);outer (-e:3);Shop::inner (-e:2);C"),
@@ -196,6 +198,7 @@ fn the_other_walkers_find_each_function_with_its_file_and_line() {
 }
 
 #[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "needs x86-64, on which the memory was saved")]
 fn damaged_memory_never_stops_a_walk_from_ending() {
     for (name, seed) in PROGRAMS.into_iter().flat_map(|(name, _)| (0..100).map(move |seed| (name, seed))) {
         let mut random = fastrand::Rng::with_seed(seed);

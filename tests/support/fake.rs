@@ -2,14 +2,12 @@
 #![allow(dead_code, reason = "the tests and the benchmarks use different parts")]
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flame_profile::analysis::Analysis;
 use flame_profile::analysis::cpu::OnCpu;
-use flame_profile::arch::Registers;
+use flame_profile::arch::{Processor, Registers};
 use flame_profile::capture::{Backend, CaptureReport, Event, EventKind, Source, WaitTiming};
 use flame_profile::format::Format;
 use flame_profile::procfs::maps::MapEntry;
@@ -122,7 +120,7 @@ pub fn folded(recording: GraphRecording) -> String {
     String::from_utf8(text).unwrap()
 }
 
-/// `fixtures/frames.s`, whose functions are at known addresses.
+/// `fixtures/frames-x86-64.s`, whose functions are at known addresses.
 pub struct Program {
     pub entry: MapEntry,
     _directory: tempfile::TempDir,
@@ -130,22 +128,22 @@ pub struct Program {
 
 impl Program {
     pub const BASE: u64 = 0x40_0000;
+    const FILE: &[u8] = include_bytes!("../../fixtures/frames-x86-64.elf");
 
-    /// `prefix` goes before the name of each function.
-    pub fn build(prefix: &str) -> Self {
+    pub fn new() -> Self {
+        Self::of(Self::FILE)
+    }
+
+    /// Another program with the same code, whose functions are `_START`, `CALLER` and `LEAF`.
+    pub fn in_capitals() -> Self {
+        let names = regex::bytes::Regex::new("_start|caller|leaf").unwrap();
+        Self::of(&names.replace_all(Self::FILE, |name: &regex::bytes::Captures| name[0].to_ascii_uppercase()))
+    }
+
+    fn of(bytes: &[u8]) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join(format!("{prefix}frames"));
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/frames.s");
-        let flags = ["-nostdlib", "-static", "-Wl,--eh-frame-hdr,-Ttext=0x401000", "-o"];
-        assert!(Command::new("cc").arg(source).args(flags).arg(&path).status().unwrap().success());
-        assert!(
-            Command::new("objcopy")
-                .arg(format!("--prefix-symbols={prefix}"))
-                .arg(&path)
-                .status()
-                .unwrap()
-                .success()
-        );
+        let path = directory.path().join("frames");
+        std::fs::write(&path, bytes).unwrap();
         let (range, file) = (
             Address(Self::BASE + 0x1000)..Address(Self::BASE + 0x2000),
             FileKey::of(&path.metadata().unwrap()),
@@ -177,6 +175,7 @@ pub fn event(time: u64, pid: u32, kind: EventKind) -> Event {
 pub fn user_stack(ip: u64, words: &[u64]) -> UserStack {
     let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
     UserStack {
+        processor: Processor::X86_64,
         registers: Registers::new(Address(ip), STACK, Some(1)),
         memory: StackMemory::new(STACK, &bytes),
         ..UserStack::default()
