@@ -15,6 +15,7 @@ mod events;
 mod faults;
 mod flight;
 mod graph;
+mod harness;
 mod heap;
 mod holders;
 mod idle;
@@ -48,67 +49,65 @@ mod values;
 mod waits;
 mod witnesses;
 
-use libtest_mimic::Arguments;
-
 /// Lists a module's tests. One that is left out is dead code, which the lint step refuses.
+/// A mark, such as `#[sleeps]`, is a method of `Test`.
 macro_rules! tests {
-    ($($test:ident,)*) => {
-        pub fn trials() -> Vec<libtest_mimic::Trial> {
-            let module = module_path!().trim_start_matches("live::");
-            vec![$(crate::support::trial(format!("{module}::{}", stringify!($test)), $test)),*]
+    ($($(#[$mark:ident])* $test:ident,)*) => {
+        pub fn tests() -> Vec<crate::support::runner::Test> {
+            let name = |test| format!("{}::{test}", module_path!().trim_start_matches("live::"));
+            vec![$(crate::support::runner::Test::new(name(stringify!($test)), $test)$(.$mark())*),*]
         }
     };
 }
 use tests;
 
 fn main() {
-    support::debug_package::hide();
     let modules = [
-        budget::trials,
-        cookbook::trials,
-        cores::trials,
-        cost::trials,
-        cpu::trials,
-        debug_files::trials,
-        diagnose::trials,
-        dump::trials,
-        events::trials,
-        faults::trials,
-        flight::trials,
-        graph::trials,
-        heap::trials,
-        holders::trials,
-        idle::trials,
-        io::trials,
-        java::trials,
-        launching::trials,
-        locks::trials,
-        manual::trials,
-        memory::trials,
-        names::trials,
-        openresty::trials,
-        periods::trials,
-        push::trials,
-        push_access::trials,
-        python::trials,
-        queues::trials,
-        real_programs::trials,
-        report::trials,
-        runtimes::trials,
-        script_names::trials,
-        scripts::trials,
-        shdict::trials,
-        signals::trials,
-        spans::trials,
-        stacks::trials,
-        summary::trials,
-        targets::trials,
-        tool_chains::trials,
-        top::trials,
-        values::trials,
-        waits::trials,
-        witnesses::trials,
+        budget::tests,
+        cookbook::tests,
+        cores::tests,
+        cost::tests,
+        cpu::tests,
+        debug_files::tests,
+        diagnose::tests,
+        dump::tests,
+        events::tests,
+        faults::tests,
+        flight::tests,
+        graph::tests,
+        harness::tests,
+        heap::tests,
+        holders::tests,
+        idle::tests,
+        io::tests,
+        java::tests,
+        launching::tests,
+        locks::tests,
+        manual::tests,
+        memory::tests,
+        names::tests,
+        openresty::tests,
+        periods::tests,
+        push::tests,
+        push_access::tests,
+        python::tests,
+        queues::tests,
+        real_programs::tests,
+        report::tests,
+        runtimes::tests,
+        script_names::tests,
+        scripts::tests,
+        shdict::tests,
+        signals::tests,
+        spans::tests,
+        stacks::tests,
+        summary::tests,
+        targets::tests,
+        tool_chains::tests,
+        top::tests,
+        values::tests,
+        waits::tests,
+        witnesses::tests,
     ];
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
-    libtest_mimic::run(&arguments, modules.into_iter().flat_map(|trials| trials()).collect()).exit()
+    support::runner::main(modules.into_iter().flat_map(|tests| tests()).collect());
 }

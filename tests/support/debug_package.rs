@@ -11,7 +11,9 @@ const BY_BUILD_ID: &str = "/usr/lib/debug/.build-id";
 
 /// Starts this program again in a mount namespace where `/usr/lib/debug` is empty.
 pub fn hide() {
-    if is_administrator() && Path::new(BY_BUILD_ID).exists() {
+    let can_unshare =
+        || Command::new("unshare").args(["--mount", "true"]).output().is_ok_and(|it| it.status.success());
+    if is_administrator() && Path::new(BY_BUILD_ID).exists() && can_unshare() {
         let error = Command::new("unshare")
             .args(["--mount", "sh", "-ec", r#"mount -t tmpfs none /usr/lib/debug; exec "$@""#, "-"])
             .arg(std::env::current_exe().unwrap())

@@ -1,7 +1,9 @@
 //! Building fixtures, running the profiler as a user would, and reading what it says.
 #![allow(dead_code, unused_imports, reason = "the tests and each benchmark use different parts")]
 
+pub mod bounds;
 mod browser;
+mod builds;
 mod cgroup;
 pub mod debug_package;
 pub mod dump;
@@ -12,13 +14,15 @@ pub mod packages;
 pub mod pages;
 mod process;
 pub mod programs;
+pub mod runner;
 pub mod runtimes;
 mod stacks;
 pub mod steal;
 pub mod store;
+mod supervisor;
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -26,9 +30,10 @@ use std::process::Command;
 
 pub use browser::Browser;
 pub use cgroup::Cgroup;
-pub use needs::{STATIC_LIBC, has, is_root, require, require_installed, trial};
+pub use needs::{STATIC_LIBC, has, is_root, is_x86, lacking_in, require, require_installed, trial};
 use needs::{is_administrator, paranoid_level};
-pub use process::{Finished, Running, has_ended, run, succeed, wait_until};
+pub use process::{Finished, Running, Stat, has_ended, run, succeed, wait_until};
+use rustix::process::Signal;
 pub use stacks::Stacks;
 use tempfile::TempDir;
 
@@ -66,6 +71,31 @@ pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
 }
 
+/// Whether the second tier runs too: the further versions, back ends and long variants.
+pub fn all_versions() -> bool {
+    std::env::var_os("ALL_VERSIONS").is_some()
+}
+
+/// Returns the first `count` cases, which stand for the others in the default tier.
+pub fn representative<T>(count: usize, cases: impl IntoIterator<Item = T>) -> Vec<T> {
+    cases.into_iter().take(if all_versions() { usize::MAX } else { count }).collect()
+}
+
+/// A directory that outlasts the run, and that no other user writes to.
+fn scratch() -> PathBuf {
+    let name = format!("live-{}", rustix::process::geteuid().as_raw());
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    fs::create_dir_all(&directory).unwrap();
+    directory
+}
+
+/// A temporary directory in which a test can also work as another user.
+fn open_directory() -> TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    fs::set_permissions(directory.path(), Permissions::from_mode(0o777)).unwrap();
+    directory
+}
+
 /// A program that `.ci/run` has installed.
 pub fn installed(path: &str) -> Option<String> {
     let path = format!("{}/target/ci-tools/{path}", env!("CARGO_MANIFEST_DIR"));
@@ -80,10 +110,9 @@ pub fn assert_within(found: f64, truth: f64, tolerance: f64, what: impl std::fmt
     );
 }
 
-/// A directory to work in, and the machine to oneself.
+/// A directory to work in.
 pub struct Lab {
     directory: TempDir,
-    _turn: File,
 }
 
 impl Lab {
@@ -100,11 +129,7 @@ impl Lab {
     }
 
     pub fn in_new_directory() -> Self {
-        let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
-        turn.lock().unwrap();
-        let directory = tempfile::tempdir().unwrap();
-        fs::set_permissions(directory.path(), Permissions::from_mode(0o777)).unwrap();
-        Self { directory, _turn: turn }
+        Self { directory: open_directory() }
     }
 
     pub fn has_bpf(&self) -> bool {
@@ -122,6 +147,11 @@ impl Lab {
         if self.has_bpf() { vec![Capture::Bpf, Capture::Perf] } else { vec![Capture::Perf] }
     }
 
+    /// For what does not depend on the way to capture: the default tier takes only the best one.
+    pub fn usual_captures(&self) -> Vec<Capture> {
+        representative(1, self.captures())
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.directory.path().join(name)
     }
@@ -131,6 +161,7 @@ impl Lab {
         command
             .current_dir(self.directory.path())
             .env_remove("DEBUGINFOD_URLS")
+            .env("LC_MESSAGES", "C")
             .env("NO_PROXY", "*")
             .env("XDG_CACHE_HOME", self.path("caches"))
             .env("TMPDIR", self.directory.path());
@@ -146,15 +177,6 @@ impl Lab {
 
     pub fn sh(&self, line: &str) -> Finished {
         succeed(&mut self.shell(line))
-    }
-
-    /// Compiles `fixtures/NAME.c` to `./NAME`.
-    pub fn build(&self, name: &str) {
-        self.build_with(name, "-O2 -g");
-    }
-
-    pub fn build_with(&self, name: &str, flags: &str) {
-        self.sh(&format!(r#"cc -Wall -Wextra -pthread {flags} "$FIXTURES/{name}.c" -o {name} -ldl"#));
     }
 
     /// Starts a program of the lab, with arguments parted by spaces, and waits until it is ready.
@@ -191,6 +213,17 @@ impl Lab {
         let profile = recording.finish();
         profile.assert_success();
         (profile, target.finish())
+    }
+
+    /// Records a target until it has used that much CPU time, so that a busy machine gives as many samples as an idle one.
+    #[track_caller]
+    pub fn profile_for_cpu(profiler: &mut Command, target: &Running, seconds: f64) -> Finished {
+        let recording = Running::until_recording(profiler.args(["-p", &target.pid().to_string()]));
+        target.wait_for_cpu(seconds);
+        recording.signal(Signal::INT);
+        let profile = recording.finish();
+        profile.assert_success();
+        profile
     }
 
     /// A shell without privileges, with a copy of the profiler that it can reach.

@@ -1,49 +1,74 @@
 //! What a test needs of the machine. The product is never asked, so that a fault in it cannot turn a test off.
 
-use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::panic::{catch_unwind, resume_unwind};
 use std::path::Path;
+use std::sync::{LazyLock, Mutex};
 
-use libtest_mimic::{Completion, Trial};
-
-use super::steal::{StealClock, repeat_if_starved};
+use libtest_mimic::{Completion, Failed, Trial};
+use regex::Regex;
 
 pub const STATIC_LIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.a";
 
-thread_local! {
-    static LACKING: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
-}
+/// A process runs one test at a time.
+static LACKING: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+/// What the test's own processes have said that they cannot find.
+static NOT_FOUND: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 struct CannotGoOn;
 
-/// A test that lacked anything, even for one part, is reported as ignored. With `CI=true`, it fails.
 pub fn trial(name: String, test: fn()) -> Trial {
-    Trial::ignorable_test(name, move || {
-        let measure = || {
-            LACKING.take();
-            let clock = StealClock::start();
-            (catch_unwind(test), clock.shows_starvation())
-        };
-        repeat_if_starved(measure, |outcome| match outcome {
-            Err(panic) if !panic.is::<CannotGoOn>() => resume_unwind(panic),
-            _ => {}
-        });
-        let lacking = LACKING.take();
-        let reason = format!("needs {}", lacking.join("; "));
-        match (lacking.is_empty(), std::env::var("CI").is_ok_and(|ci| ci == "true")) {
-            (true, _) => Ok(Completion::Completed),
-            (false, true) => Err(reason.into()),
-            (false, false) => Ok(Completion::ignored_with(reason)),
-        }
-    })
+    Trial::ignorable_test(name, move || completion(&lacking_in(test)))
+}
+
+/// Runs a test, and returns what it lacked. Its failure stands, unless a tool that it ran was missing.
+pub fn lacking_in(test: fn()) -> Vec<String> {
+    let outcome = catch_unwind(test);
+    let [mut lacking, not_found] =
+        [&LACKING, &NOT_FOUND].map(|set| std::mem::take(&mut *set.lock().unwrap()));
+    match outcome {
+        Err(panic) if panic.is::<CannotGoOn>() => {}
+        Err(panic) if not_found.is_empty() => resume_unwind(panic),
+        Err(_) => lacking.extend(not_found),
+        Ok(()) => {}
+    }
+    Vec::from_iter(lacking)
+}
+
+/// A test that lacked anything, even for one part, is reported as ignored. With `CI=true`, it fails.
+pub fn completion(lacking: &[String]) -> Result<Completion, Failed> {
+    let reason = format!("needs {}", lacking.join("; "));
+    match (lacking.is_empty(), std::env::var("CI").is_ok_and(|ci| ci == "true")) {
+        (true, _) => Ok(Completion::Completed),
+        (false, true) => Err(reason.into()),
+        (false, false) => Ok(Completion::ignored_with(reason)),
+    }
+}
+
+/// Notes a shell's, a compiler's or the profiler's complaint that a part of the system is missing.
+/// A relative path is of the test's own making, and does not count.
+pub fn notice_missing_tool(line: &str) {
+    static COMPLAINTS: LazyLock<Regex> = LazyLock::new(|| {
+        let program = r"([\w+-][\w.+-]*|/usr/[\w./+-]+)";
+        let complaints = [
+            &format!(r"^\S+: (?:line )?\d+: (?:exec: )?{program}: (?:command )?not found$"),
+            r"^\S+: line \d+: (/usr/\S+): No such file",
+            &format!(r"(?:command not found:|failed to execute) {program}(?:$|: No such file)"),
+            r"fatal error: (\S+\.h(?:pp)?): No such file",
+            r"cannot (?:find|execute) ['‘]?(-l[^\s]+?|ld|cc1plus)(?:['’]|: |$)",
+        ];
+        Regex::new(&complaints.join("|")).unwrap()
+    });
+    let is_a_complaint = ["not found", "No such file", "cannot "].iter().any(|words| line.contains(words));
+    if is_a_complaint && let Some(found) = COMPLAINTS.captures(line) {
+        NOT_FOUND.lock().unwrap().extend(found.iter().skip(1).flatten().map(|name| name.as_str().into()));
+    }
 }
 
 pub fn has(is_there: bool, what: &str) -> bool {
-    LACKING.with_borrow_mut(|lacking| {
-        if !is_there && lacking.iter().all(|known| known != what) {
-            lacking.push(what.into());
-        }
-    });
+    if !is_there {
+        LACKING.lock().unwrap().insert(what.into());
+    }
     is_there
 }
 
@@ -64,6 +89,10 @@ pub fn require_installed(names: &str) {
             name,
         ));
     }
+}
+
+pub fn is_x86() -> bool {
+    has(cfg!(target_arch = "x86_64"), "an x86-64 processor")
 }
 
 pub fn is_root() -> bool {

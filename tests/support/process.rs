@@ -10,6 +10,7 @@ use crossbeam_channel::{Receiver, unbounded};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::Stacks;
+use super::needs::notice_missing_tool;
 
 const PATIENCE: Duration = Duration::from_secs(240);
 
@@ -39,6 +40,7 @@ impl Lines {
         std::thread::spawn(move || {
             lines
                 .map(|line| String::from_utf8_lossy(&line).into_owned())
+                .inspect(|line| notice_missing_tool(line))
                 .try_for_each(|line| sender.send(line))
         });
         Self { incoming, seen: String::new() }
@@ -88,6 +90,18 @@ impl Running {
     pub fn is_running(&mut self) -> bool {
         self.is_reaped |= self.child.try_wait().unwrap().is_some();
         !self.is_reaped
+    }
+
+    /// Includes the children that it has waited for.
+    pub fn cpu_seconds(&self) -> f64 {
+        Stat::of(self.pid()).unwrap().cpu_seconds()
+    }
+
+    /// Waits until it has used that much more CPU time, however long a busy machine makes that.
+    #[track_caller]
+    pub fn wait_for_cpu(&self, seconds: f64) {
+        let goal = self.cpu_seconds() + seconds;
+        wait_until("the target uses CPU time", || self.cpu_seconds() >= goal);
     }
 
     pub fn go(&mut self) {
@@ -140,6 +154,29 @@ impl Drop for Running {
     }
 }
 
+/// The fields of `/proc/PID/stat` that follow the name.
+pub struct Stat(Vec<String>);
+
+impl Stat {
+    pub fn of(pid: u32) -> Option<Self> {
+        let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        Some(Self(String::from_utf8_lossy(&bytes).rsplit_once(") ")?.1.split(' ').map(Into::into).collect()))
+    }
+
+    pub fn state(&self) -> &str {
+        &self.0[0]
+    }
+
+    pub fn parent(&self) -> u32 {
+        self.0[1].parse().unwrap()
+    }
+
+    pub fn cpu_seconds(&self) -> f64 {
+        let ticks: f64 = self.0[11..15].iter().map(|ticks| ticks.parse::<f64>().unwrap()).sum();
+        ticks / rustix::param::clock_ticks_per_second() as f64
+    }
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -152,7 +189,7 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
 /// For a process that is not our child, and has left its id in a file. Nobody may be there to reap it.
 pub fn has_ended(pid_file: &Path) -> bool {
     let pid: u32 = std::fs::read_to_string(pid_file).unwrap().trim().parse().unwrap();
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
+    Stat::of(pid).is_none_or(|stat| stat.state() == "Z")
 }
 
 pub fn run(command: &mut Command) -> Finished {

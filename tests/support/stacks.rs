@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::bounds::{self, Check};
+
 pub struct Stacks {
     /// Each stack has a semicolon at both ends, so that `;main;` finds a whole frame anywhere.
     pub lines: Vec<(String, u64)>,
@@ -36,6 +38,22 @@ impl Stacks {
 
     pub fn share(&self, frames: &str) -> f64 {
         self.weight(frames) / self.total()
+    }
+
+    /// The weight that has a stack. A busy host can hold up a virtual machine's timer, which leaves time unsampled.
+    pub fn taken(&self) -> f64 {
+        self.weight_where(|stack| !stack.contains(";[unsampled];") && !stack.contains(";[lost];"))
+    }
+
+    /// Checks the share that these frames have of the samples that were taken.
+    pub fn share_of(&self, frames: &str, truth: f64) -> Check {
+        bounds::share(self.weight(frames), self.taken(), truth)
+    }
+
+    /// The fixture spends all its time in these frames, but for a share of `rest` that `cause` takes.
+    #[track_caller]
+    pub fn assert_nearly_all(&self, frames: &str, rest: f64, cause: &'static str) {
+        self.share_of(frames, 1.0).allowing(rest, cause).assert(0.25, (frames, self));
     }
 
     /// A busy host can hold up a virtual machine's timer, so up to a twentieth may be unsampled without counting.
