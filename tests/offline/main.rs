@@ -1,6 +1,7 @@
 //! Tests that need no privileges: made-up events, and damaged files.
 
 mod arm64;
+mod circles;
 mod compatibility;
 mod cores;
 mod expressions;
