@@ -10,7 +10,7 @@ use flame_profile::arch::Registers;
 use flame_profile::memory::{LiveMemory, ProcessMemory};
 use flame_profile::procfs::maps;
 use flame_profile::runtime::lua::{Interpreter, LuaJit};
-use flame_profile::runtime::python::{CPython, Layout, PYTHON_3_11};
+use flame_profile::runtime::python::{CPython, PYTHON_3_11, PythonLayout};
 use flame_profile::runtime::v8::{self, V8};
 use flame_profile::runtime::{Interpreters, LanguageId, Runtime};
 use flame_profile::runtime::{perl::Perl, php::Php, ruby::Ruby};
@@ -61,7 +61,7 @@ const PROGRAMS: [(&str, &[&str]); 6] = [
 struct Image {
     layout: WalkerLayout,
     /// Naming its functions takes more than its walker knows.
-    v8: Option<v8::Layout>,
+    v8: Option<v8::V8Layout>,
     thread_pointer: Address,
     stack: std::ops::Range<Address>,
     blocks: Blocks,
@@ -100,8 +100,8 @@ fn path(name: &str) -> String {
     format!("{}/fixtures/images/{}.postcard", env!("CARGO_MANIFEST_DIR"), name.to_lowercase())
 }
 
-fn unpacked<Layout: bytemuck::Pod>(image: &Image) -> Layout {
-    bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&image.layout)[..size_of::<Layout>()])
+fn unpacked<PythonLayout: bytemuck::Pod>(image: &Image) -> PythonLayout {
+    bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&image.layout)[..size_of::<PythonLayout>()])
 }
 
 /// Returns the script's frames, root first, among made-up native frames. Frames that are placed by the names of native
@@ -112,7 +112,7 @@ fn replay(name: &str, image: &Image, memory: Saved) -> Vec<String> {
             current_thread: image.layout[0] as u16,
             ..Interpreter::default()
         }))),
-        "Python" => Arc::new(CPython::new(Some(Layout { frames: unpacked(image), ..PYTHON_3_11 }))),
+        "Python" => Arc::new(CPython::new(Some(PythonLayout { frames: unpacked(image), ..PYTHON_3_11 }))),
         "Perl" => Arc::new(Perl::new(Some(unpacked(image)))),
         "PHP" => Arc::new(Php::new(Some(unpacked(image)))),
         "Ruby" => Arc::new(Ruby::new(Some(unpacked(image)))),
@@ -250,7 +250,7 @@ fn the_images_are_what_the_interpreters_give_now() {
         let thread_pointer = registers.lines().find_map(|line| line.strip_prefix('=')).unwrap();
         let mut image = Image {
             layout,
-            v8: code.space.binaries().find_map(|file| v8::Layout::of(file.elf()?)),
+            v8: code.space.binaries().find_map(|file| v8::V8Layout::of(file.elf()?)),
             thread_pointer: Address(thread_pointer.parse().unwrap()),
             stack: sp..top,
             blocks: Blocks::new(),

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use rustc_hash::FxHashMap;
 
 use super::inlining;
-use super::layout::{BlobLayout, CodeHeap, Layout, Metadata, Parts};
+use super::layout::{BlobLayout, CodeHeap, JvmLayout, Metadata, Parts};
 use super::method::Method;
 use super::scopes::Scopes;
 use crate::arch::native::hotspot as abi;
@@ -56,7 +56,7 @@ pub struct Compiled {
 }
 
 impl Blob {
-    pub fn read(layout: &Layout, memory: &dyn ProcessMemory, address: Address) -> Option<Found<Self>> {
+    pub fn read(layout: &JvmLayout, memory: &dyn ProcessMemory, address: Address) -> Option<Found<Self>> {
         let (at, block) = (&layout.blob, block_of(layout.heap_of(address.0)?, memory, address)?);
         let start = block.checked_add(at.block_size)?;
         let is_used =
@@ -154,7 +154,7 @@ fn block_of(heap: &CodeHeap, memory: &dyn ProcessMemory, address: Address) -> Op
 }
 
 impl Compiled {
-    fn read(layout: &Layout, memory: &dyn ProcessMemory, blob: Range<u64>) -> Option<Self> {
+    fn read(layout: &JvmLayout, memory: &dyn ProcessMemory, blob: Range<u64>) -> Option<Self> {
         let Range { start, end } = blob;
         let BlobLayout { header_size, frame_complete, method, original_pc, pcs, ref parts, .. } = layout.blob;
         let header = memory.bytes(start, header_size)?;

@@ -3,7 +3,7 @@
 //! A frame that has made a call has a known shape. A leaf's may be half made, so each shape that it may have
 //! is tried until one leads to a place that a call returns to.
 
-use super::Reader;
+use super::JvmReader;
 use super::blob::{Blob, Compiled, Kind};
 use super::scopes::ScopeId;
 use crate::arch::native::hotspot::{self as abi, DynamicLayout};
@@ -12,7 +12,7 @@ use crate::units::{Address, Bytes};
 use crate::unwind::{Failure, InterpreterFrames, UserStack, step_out};
 
 pub struct Frames<'a> {
-    pub jvm: Reader<'a>,
+    pub jvm: JvmReader<'a>,
     pub stack: &'a UserStack,
 }
 

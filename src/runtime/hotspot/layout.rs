@@ -9,7 +9,7 @@ use crate::memory::ProcessMemory;
 /// The tables do not describe the interpreter's frames, or the encoding of scopes.
 const KNOWN_VERSIONS: RangeInclusive<u32> = 11..=25;
 
-pub struct Layout {
+pub struct JvmLayout {
     pub heaps: Vec<CodeHeap>,
     pub blob: BlobLayout,
     pub method: MethodLayout,
@@ -90,7 +90,7 @@ pub enum SourceFile {
     InClass(u64),
 }
 
-impl Layout {
+impl JvmLayout {
     /// The JVM must have made its code cache, which it has if any generated code has run.
     pub fn of(mut tables: Tables<'_>, memory: &dyn ProcessMemory) -> Option<Self> {
         let version = tables.variable("Abstract_VM_Version::_vm_major_version")? as u32;

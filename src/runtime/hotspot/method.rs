@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::layout::{Layout, SourceFile};
+use super::layout::{JvmLayout, SourceFile};
 use super::pool::Pool;
 use super::stream::Encoding;
 use crate::cursor::Cursor;
@@ -28,7 +28,7 @@ pub struct Method {
 }
 
 impl Method {
-    pub fn read(layout: &Layout, memory: &dyn ProcessMemory, address: Address) -> Option<Found<Self>> {
+    pub fn read(layout: &JvmLayout, memory: &dyn ProcessMemory, address: Address) -> Option<Found<Self>> {
         const HAS_LINES: u16 = 1;
         let (at, pointer) =
             (&layout.method, |base: u64, offset| Witness::of(memory, base.checked_add(offset)?, !0));

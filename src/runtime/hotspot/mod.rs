@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 
 use self::blob::{Blob, Compiled, Kind};
 use self::frames::{Frames, Interpreted};
-use self::layout::Layout;
+use self::layout::JvmLayout;
 use self::method::{BytecodeIndex, Method};
 use self::scopes::ScopeId;
 use self::tables::{Exports, Tables};
@@ -49,25 +49,25 @@ pub static LANGUAGE: Language = Language {
 #[derive(Default)]
 struct HotSpot {
     exports: Option<Exports<Address>>,
-    layout: OnceLock<Result<Layout, Gap>>,
+    layout: OnceLock<Result<JvmLayout, Gap>>,
     blobs: Rechecked<Blob>,
     methods: Rechecked<Method>,
 }
 
 /// One JVM, as it was when a sample was taken.
 #[derive(Clone, Copy)]
-struct Reader<'a> {
+struct JvmReader<'a> {
     jvm: &'a HotSpot,
     moment: Moment<'a>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> JvmReader<'a> {
     /// This is first asked for when generated code is met, by when the JVM has set itself up.
-    fn layout(self) -> Result<&'a Layout, Gap> {
+    fn layout(self) -> Result<&'a JvmLayout, Gap> {
         let memory = self.moment.memory;
         let read = || {
             let tables = Tables::read(self.jvm.exports.as_ref().ok_or(Gap::UnknownVersion)?, memory);
-            Layout::of(tables.ok_or(Gap::Unreadable)?, memory).ok_or(Gap::UnknownVersion)
+            JvmLayout::of(tables.ok_or(Gap::Unreadable)?, memory).ok_or(Gap::UnknownVersion)
         };
         self.jvm.layout.get_or_init(read).as_ref().map_err(|&gap| gap)
     }
@@ -168,7 +168,7 @@ impl Runtime for HotSpot {
     }
 
     fn is_a_known_version(&self, moment: Moment<'_>) -> bool {
-        Reader { jvm: self, moment }.layout().is_ok()
+        JvmReader { jvm: self, moment }.layout().is_ok()
     }
 
     fn lock_waits(&self, memory: &dyn ProcessMemory, threads: &[OsThread]) -> Vec<LockWait> {
@@ -182,7 +182,7 @@ impl Runtime for HotSpot {
         stack: &'a UserStack,
         moment: Moment<'a>,
     ) -> Option<Box<dyn InterpreterFrames + 'a>> {
-        Some(Box::new(Frames { jvm: Reader { jvm: self, moment }, stack }))
+        Some(Box::new(Frames { jvm: JvmReader { jvm: self, moment }, stack }))
     }
 
     fn read(
@@ -194,7 +194,7 @@ impl Runtime for HotSpot {
         if sample.walked.generated.is_empty() {
             return Ok(None);
         }
-        let jvm = Reader { jvm: self, moment: Moment { memory: sample.memory, time: sample.time } };
+        let jvm = JvmReader { jvm: self, moment: Moment { memory: sample.memory, time: sample.time } };
         let (frames, has_exact_scopes) =
             (Frames { jvm, stack: sample.stack }, jvm.layout()?.has_exact_scopes);
         let mut namer = Namer { frames, lines: sample.lines, has_exact_scopes, names, calls };

@@ -1,6 +1,6 @@
 //! Which methods, inlined in one another, a place in compiled code stands for.
 
-use super::layout::Layout;
+use super::layout::JvmLayout;
 use super::method::BytecodeIndex;
 use super::stream::Encoding;
 use crate::cursor::Cursor;
@@ -21,7 +21,7 @@ pub struct Scopes {
 }
 
 impl Scopes {
-    pub fn new(layout: &Layout, code: Address, places: &[u8], stream: Vec<u8>, metadata: &[u8]) -> Self {
+    pub fn new(layout: &JvmLayout, code: Address, places: &[u8], stream: Vec<u8>, metadata: &[u8]) -> Self {
         let place = |bytes| {
             let mut bytes = Cursor(bytes);
             Some((bytes.u32()?, ScopeId(bytes.u32()?))).filter(|(_, scope)| scope.0 != 0)

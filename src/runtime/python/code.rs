@@ -1,6 +1,6 @@
 //! A code object's name, file and lines.
 
-use super::layout::Layout;
+use super::layout::PythonLayout;
 use crate::memory::ProcessMemory;
 use crate::profile::{Frame, Mark};
 use crate::units::Bytes;
@@ -27,7 +27,7 @@ pub struct Code {
 
 impl Code {
     /// Returns `None` unless there is a living code object at `address`.
-    pub fn read(layout: &Layout, memory: &dyn ProcessMemory, address: u64) -> Option<Self> {
+    pub fn read(layout: &PythonLayout, memory: &dyn ProcessMemory, address: u64) -> Option<Self> {
         let more = layout.frames.more_header;
         let type_name = memory.bytes(memory.word(memory.word(address, TYPE + more), TYPE_NAME + more), 5)?;
         let table = memory.word(address, layout.line_table);
@@ -55,7 +55,7 @@ impl Code {
     }
 
     /// A freed object keeps all its fields but this one, while the strings that they point to become others.
-    pub fn is_alive(layout: &Layout, memory: &dyn ProcessMemory, address: u64) -> bool {
+    pub fn is_alive(layout: &PythonLayout, memory: &dyn ProcessMemory, address: u64) -> bool {
         if layout.frames.more_header > 0 {
             // Without the global lock, one count is the owning thread's, and one is above two flags.
             return memory
@@ -78,7 +78,7 @@ impl Code {
     /// `address` is the code's own, and `instruction` is a frame's field.
     pub fn line_of(
         &self,
-        layout: &Layout,
+        layout: &PythonLayout,
         memory: &dyn ProcessMemory,
         address: u64,
         instruction: u64,
@@ -88,7 +88,7 @@ impl Code {
 
     /// Without the global lock, each thread may run a copy of the bytecode.
     pub fn offset_in_any_copy(
-        layout: &Layout,
+        layout: &PythonLayout,
         memory: &dyn ProcessMemory,
         code: u64,
         instruction: u64,
@@ -98,7 +98,7 @@ impl Code {
     }
 
     /// Returns the offset in the bytecode that a frame's field for its instruction stands for.
-    pub fn offset_of(layout: &Layout, code: u64, instruction: u64) -> u64 {
+    pub fn offset_of(layout: &PythonLayout, code: u64, instruction: u64) -> u64 {
         match layout.frames.has_heap_frames != 0 {
             // It is negative before the first instruction, and in 3.10 counts pairs of bytes.
             true => ((instruction as i32).max(0) as u64) << u8::from(layout.minor == 10),
@@ -108,7 +108,7 @@ impl Code {
 
     /// Returns the offset of an instruction that may be in one thread's copy of the bytecode.
     fn offset_in_copy(
-        layout: &Layout,
+        layout: &PythonLayout,
         memory: &dyn ProcessMemory,
         code: u64,
         instruction: u64,
@@ -196,7 +196,7 @@ fn numbers(bytes: &[u8]) -> impl Iterator<Item = i64> {
 }
 
 /// Until 3.10, code has no columns. This sums up its bytecode, constants and names, and those of the code within it.
-fn digest(layout: &Layout, memory: &dyn ProcessMemory, code: u64) -> Option<u32> {
+fn digest(layout: &PythonLayout, memory: &dyn ProcessMemory, code: u64) -> Option<u32> {
     const BYTECODE: u64 = 48;
     const MAX_OBJECTS: usize = 64;
     const MAX_BYTES: u64 = 1024;
@@ -222,7 +222,7 @@ fn digest(layout: &Layout, memory: &dyn ProcessMemory, code: u64) -> Option<u32>
     Some(digest.finalize())
 }
 
-pub fn string(layout: &Layout, memory: &dyn ProcessMemory, address: u64) -> Option<String> {
+pub fn string(layout: &PythonLayout, memory: &dyn ProcessMemory, address: u64) -> Option<String> {
     const MAX_LENGTH: u64 = 4096;
     const COMPACT: u64 = 1 << 5;
     const ASCII: u64 = 1 << 6;

@@ -1,13 +1,13 @@
 //! Who holds the global interpreter lock.
 
-use super::Layout;
+use super::PythonLayout;
 use crate::memory::ProcessMemory;
 use crate::runtime::RuntimeLock;
 use crate::units::Address;
 
 /// Each version keeps the lock elsewhere, but in all of them its last holder, whether it is held, a count and then its
 /// condition variable follow each other. A waiter's futex is in that variable.
-pub fn waited_for(layout: &Layout, memory: &dyn ProcessMemory, futex: Address) -> Option<RuntimeLock> {
+pub fn waited_for(layout: &PythonLayout, memory: &dyn ProcessMemory, futex: Address) -> Option<RuntimeLock> {
     const BEFORE_CONDITION: u64 = 24;
     const CONDITION_BYTES: u64 = 48;
     /// The lock is part of the runtime's struct or of an interpreter's, which are smaller than this.

@@ -39,7 +39,7 @@ pub struct FrameLayout {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Layout {
+pub struct PythonLayout {
     pub frames: FrameLayout,
     pub minor: u8,
     /// Without the global lock, each thread may also run a copy of the bytecode, from an array that is here.
@@ -49,7 +49,7 @@ pub struct Layout {
     pub bytecode: u16,
 }
 
-impl Layout {
+impl PythonLayout {
     pub fn interpreters<'a>(&'a self, memory: &'a dyn ProcessMemory) -> impl Iterator<Item = u64> + 'a {
         list(memory, memory.word(self.frames.interpreters, 0u8), self.frames.next_interpreter).take(64)
     }
@@ -73,7 +73,7 @@ pub fn list(memory: &dyn ProcessMemory, first: u64, next: u16) -> impl Iterator<
 pub struct Signature {
     runtime: LinkAddress,
     /// This has the offset of the list of interpreters in place of its address.
-    layout: Option<Layout>,
+    layout: Option<PythonLayout>,
     /// This is the interpreter's loop, for a version whose frames do not say which call of it runs them.
     pub loops: NativeCode,
 }
@@ -81,7 +81,7 @@ pub struct Signature {
 /// These are the type and the size of a code object, and then its fields up to the table of lines.
 const CONSTANT_WORDS: u32 = 0x3_ff06;
 
-pub const PYTHON_3_11: Layout = Layout {
+pub const PYTHON_3_11: PythonLayout = PythonLayout {
     frames: FrameLayout {
         interpreters: 40,
         next_interpreter: 0,
@@ -113,7 +113,7 @@ pub const PYTHON_3_11: Layout = Layout {
     bytecode: 184,
 };
 
-const PYTHON_3_12: Layout = Layout {
+const PYTHON_3_12: PythonLayout = PythonLayout {
     frames: FrameLayout {
         first_thread: 72,
         thread_id: 136,
@@ -172,17 +172,17 @@ impl Signature {
         Some(Self { runtime, layout, loops: NativeCode::default() })
     }
 
-    pub fn layout(&self, bias: LoadBias) -> Option<Layout> {
+    pub fn layout(&self, bias: LoadBias) -> Option<PythonLayout> {
         let mut layout = self.layout?;
         layout.frames.interpreters = bias.apply(self.runtime).0.wrapping_add(layout.frames.interpreters);
         Some(layout)
     }
 }
 
-fn with_heap_frames(minor: u8) -> Option<Layout> {
+fn with_heap_frames(minor: u8) -> Option<PythonLayout> {
     let table = Offsets::of(include_str!("offsets.txt"), &format!("3.{minor}"))?;
     let at = |name| table.get::<u16>(name);
-    Some(Layout {
+    Some(PythonLayout {
         frames: FrameLayout {
             interpreters: at("interpreters")?.into(),
             first_thread: at("first_thread")?,
@@ -207,12 +207,12 @@ fn with_heap_frames(minor: u8) -> Option<Layout> {
     })
 }
 
-fn published(minor: u8, table: &[u8]) -> Option<Layout> {
+fn published(minor: u8, table: &[u8]) -> Option<PythonLayout> {
     let (_, [thread, thread_id, frame, code, string]) =
         PUBLISHED.into_iter().find(|(known, _)| *known == minor)?;
     let at = |position| u16::try_from(Cursor::at(table, position)?.u64()?).ok();
     let is_free_threaded = at(16)? != 0;
-    let layout = Layout {
+    let layout = PythonLayout {
         frames: FrameLayout {
             interpreters: at(40)?.into(),
             next_interpreter: at(64)?,

@@ -24,7 +24,7 @@ use anyhow::Result;
 
 use self::code::Code;
 use self::layout::Signature;
-pub use self::layout::{FrameLayout, Layout, PYTHON_3_11};
+pub use self::layout::{FrameLayout, PYTHON_3_11, PythonLayout};
 use self::objects::Objects;
 use self::trampolines::{TrampolineFrames, Trampolines};
 pub use self::vocabulary::VOCABULARY;
@@ -63,7 +63,7 @@ pub static LANGUAGE: Language = Language {
 
 pub struct CPython {
     /// This is absent for a version that we do not know.
-    layout: Option<Layout>,
+    layout: Option<PythonLayout>,
     loops: NativeCode,
     code: Cache<CodeKey, Code>,
     trampolines: Trampolines,
@@ -72,7 +72,7 @@ pub struct CPython {
 }
 
 impl CPython {
-    pub fn new(layout: Option<Layout>) -> Self {
+    pub fn new(layout: Option<PythonLayout>) -> Self {
         Self {
             layout,
             loops: NativeCode::default(),
@@ -85,7 +85,7 @@ impl CPython {
 
 /// From 3.12 on, a fingerprint has a serial number and no text. So the names that were read are the code's own only if it
 /// outlived the reading.
-fn read_code(layout: &Layout, sample: &ScriptSample<'_>, entry: &ScriptEntry) -> Option<Code> {
+fn read_code(layout: &PythonLayout, sample: &ScriptSample<'_>, entry: &ScriptEntry) -> Option<Code> {
     sample.read_code(entry, |frozen| {
         Code::read(layout, frozen, entry.code).filter(|_| Code::is_alive(layout, sample.memory, entry.code))
     })

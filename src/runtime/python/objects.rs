@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::code::{Code, string};
 use super::layout::list;
-use super::{LANGUAGE, Layout};
+use super::{LANGUAGE, PythonLayout};
 use crate::memory::ProcessMemory;
 use crate::runtime::heap::AddressSet;
 
@@ -59,13 +59,13 @@ impl Type {
 }
 
 pub struct Objects<'a> {
-    pub layout: &'a Layout,
+    pub layout: &'a PythonLayout,
     pub memory: &'a dyn ProcessMemory,
     types: Rc<RefCell<FxHashMap<u64, Rc<Type>>>>,
 }
 
 impl<'a> Objects<'a> {
-    pub fn new(layout: Option<&'a Layout>, memory: &'a dyn ProcessMemory) -> Result<Self> {
+    pub fn new(layout: Option<&'a PythonLayout>, memory: &'a dyn ProcessMemory) -> Result<Self> {
         let layout = layout.context(LANGUAGE.known_versions)?;
         Ok(Self { layout, memory, types: Rc::default() })
     }

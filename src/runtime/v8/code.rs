@@ -18,9 +18,9 @@ pub type Identified = (u64, Arc<Function>);
 pub struct Code {
     start: Address,
     /// These are offsets in the code, in order, each with the place that starts there.
-    places: Vec<(u32, Place)>,
+    places: Vec<(u32, SourcePosition)>,
     /// Each is an inlined function, and the place that calls it.
-    inlinings: Vec<(Identified, Place)>,
+    inlinings: Vec<(Identified, SourcePosition)>,
     /// This is the function that was compiled.
     outer: Option<Identified>,
     /// Functions are inlined in it, and `places` does not say where. Maglev keeps no such table.
@@ -28,7 +28,7 @@ pub struct Code {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct SourcePosition {
     inlining: Option<usize>,
     line: Option<u32>,
 }
@@ -50,7 +50,7 @@ impl Code {
         let offset = address.0.wrapping_sub(self.start.0);
         let before = &self.places[..self.places.partition_point(|&(start, _)| u64::from(start) <= offset)];
         let first = before.last().map(|&(_, place)| place);
-        let inlining = |place: &Place| self.inlinings.get(place.inlining?);
+        let inlining = |place: &SourcePosition| self.inlinings.get(place.inlining?);
         std::iter::successors(first, move |place| inlining(place).map(|&(_, call)| call))
             .take(self.inlinings.len() + 1)
             .map(move |place| (inlining(&place).map(|(function, _)| function), place.line))
@@ -121,7 +121,10 @@ impl Code {
             let inlining = ((position >> 31 & 0xffff) as usize).checked_sub(1);
             let function = inlining.and_then(|index| records.get(index)).map_or(outer, |&(_, shared)| shared);
             let offset = ((position >> 1 & 0x3fff_ffff) as u32).checked_sub(1).filter(|_| position & 1 == 0);
-            Place { inlining, line: for_lines.and_then(|scripts| scripts.line(heap, function, offset?)) }
+            SourcePosition {
+                inlining,
+                line: for_lines.and_then(|scripts| scripts.line(heap, function, offset?)),
+            }
         };
         let table = heap.bytes(heap.field(code, heap.layout.positions))?;
         let (mut rest, mut offset, mut position, mut places) = (&table[..], 0u32, 0u64, Vec::new());

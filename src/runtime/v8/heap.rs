@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Layout;
+use super::V8Layout;
 use crate::memory::ProcessMemory;
 use crate::runtime::functions::MAX_NAME_BYTES;
 
@@ -22,7 +22,7 @@ impl Tagged {
 }
 
 pub struct Heap<'a> {
-    pub layout: &'a Layout,
+    pub layout: &'a V8Layout,
     pub memory: &'a dyn ProcessMemory,
     /// Each thread has a heap of its own.
     pub thread: u64,

@@ -20,7 +20,7 @@ pub struct FrameLayout {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Layout {
+pub struct V8Layout {
     pub frames: FrameLayout,
     pub scope_type: u16,
     /// A scope has its position before its variables, and not after its names.
@@ -41,7 +41,7 @@ pub struct Layout {
     pub inlinings: u8,
 }
 
-impl Layout {
+impl V8Layout {
     pub fn of(elf: &Elf) -> Option<Self> {
         let number =
             |name: &str| Cursor(&elf.loaded_contents(SymbolTable::exported(elf, name)?, Bytes(4))?).u32();

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use self::code::Code;
 use self::heap::{Heap, Tagged};
-pub use self::layout::{FrameLayout, Layout};
+pub use self::layout::{FrameLayout, V8Layout};
 use self::naming::Scripts;
 use super::functions::{Frozen, Function, Functions, Place};
 use super::recheck::Rechecked;
@@ -37,7 +37,7 @@ pub static LANGUAGE: Language = Language {
     detect: |binary| {
         let elf = binary.elf()?;
         SymbolTable::exported(elf, "v8dbg_off_fp_function")?;
-        let layout = Layout::of(elf);
+        let layout = V8Layout::of(elf);
         Some(Box::new(move |_| Arc::new(V8::new(layout))))
     },
 };
@@ -82,14 +82,14 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
 
 #[derive(Default)]
 pub struct V8 {
-    pub layout: Option<Layout>,
+    pub layout: Option<V8Layout>,
     functions: Functions,
     scripts: Scripts,
     code: Rechecked<Code>,
 }
 
 impl V8 {
-    pub fn new(layout: Option<Layout>) -> Self {
+    pub fn new(layout: Option<V8Layout>) -> Self {
         Self { layout, ..Self::default() }
     }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::inferior::Inferior;
-use crate::runtime::python::Layout;
+use crate::runtime::python::PythonLayout;
 use crate::runtime::python::objects::Objects;
 use crate::units::Bytes;
 
@@ -25,7 +25,7 @@ pub fn tasks_in_sets(inferior: &Inferior, objects: &Objects<'_>, module: u64) ->
 }
 
 /// From 3.14 on, each thread and each interpreter has a ring of tasks. The module `_asyncio` publishes where.
-pub fn linked_tasks(inferior: &Inferior, layout: &Layout) -> Result<Vec<u64>> {
+pub fn linked_tasks(inferior: &Inferior, layout: &PythonLayout) -> Result<Vec<u64>> {
     let published = inferior.space.binaries().find_map(|binary| {
         let elf = binary.elf().filter(|_| layout.minor >= 14)?;
         let table = elf.loaded_contents(elf.section(".AsyncioDebug")?.address, Bytes(13 * 8))?;
