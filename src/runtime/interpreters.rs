@@ -22,14 +22,12 @@ pub struct Interpreters {
 
 impl Interpreters {
     pub fn new(runtimes: Vec<(LanguageId, Arc<dyn Runtime>)>, memory: Box<dyn ProcessMemory>) -> Self {
-        let mut plan = WalkerPlan::default();
-        for (id, runtime) in &runtimes {
-            if let Some(layout) = runtime.walker_layout() {
-                plan.layouts[usize::from(id.0)] = layout;
-            }
-        }
-        Self { runtimes, memory, plan }
+        Self { plan: plan_for(runtimes.iter()), runtimes, memory }
     }
+}
+
+fn plan_for<'a>(runtimes: impl Iterator<Item = &'a Found>) -> WalkerPlan {
+    runtimes.filter_map(|(id, runtime)| Some((id.walker()?, runtime.walker_layout()?))).collect()
 }
 
 type Found = (LanguageId, Arc<dyn Runtime>);
@@ -75,17 +73,8 @@ impl Loaded {
 
     /// Returns what capture has to copy, if anything.
     pub fn plan(&self, shows_scripts: bool) -> Option<WalkerPlan> {
-        let mut plan = self.0.as_ref()?.plan;
-        for id in self
-            .0
-            .as_ref()?
-            .runtimes
-            .iter()
-            .map(|(id, _)| id)
-            .filter(|id| !shows_scripts && !id.language().has_native_frames)
-        {
-            plan.layouts[usize::from(id.0)].fill(0);
-        }
+        let runtimes = self.0.as_ref()?.runtimes.iter();
+        let plan = plan_for(runtimes.filter(|(id, _)| shows_scripts || id.language().has_native_frames));
         Some(plan).filter(|plan| *plan != WalkerPlan::default())
     }
 

@@ -45,21 +45,16 @@ use crate::elf::Binary;
 use crate::inferior::Inferior;
 use crate::memory::ProcessMemory;
 use crate::profile::LabelId;
-use crate::sys::walker::{ScriptEntry, WalkerLayout, WalkerPlan};
+use crate::sys::walker::{ScriptEntry, Walker, WalkerLayout, WalkerPlan};
 use crate::units::{Address, Bytes, LoadBias, Task, Timestamp};
 use crate::unwind::{InterpreterFrames, UserFrame, UserStack, WalkedFrames};
 
-/// Those that have a walker come first, in the order of `walkers.h`.
-static LANGUAGES: [&Language; 8] = [
-    &lua::LANGUAGE,
-    &python::LANGUAGE,
-    &perl::LANGUAGE,
-    &php::LANGUAGE,
-    &ruby::LANGUAGE,
-    &v8::LANGUAGE,
-    &hotspot::LANGUAGE,
-    &go::LANGUAGE,
-];
+/// Pairs the name of each folder with its `LANGUAGE`. The name finds its walker, if the folder has one.
+macro_rules! languages {
+    ($($folder:ident),*) => { &[$((stringify!($folder), &$folder::LANGUAGE)),*] };
+}
+
+static LANGUAGES: &[(&str, &Language)] = languages![lua, python, perl, php, ruby, v8, hotspot, go];
 
 /// Tells the user which runtimes have `Runtime::task_reader`.
 pub const TASKS_READ: &str =
@@ -101,7 +96,11 @@ impl LanguageId {
     }
 
     pub fn language(self) -> &'static Language {
-        LANGUAGES[usize::from(self.0)]
+        LANGUAGES[usize::from(self.0)].1
+    }
+
+    fn walker(self) -> Option<Walker> {
+        Walker::in_folder(LANGUAGES[usize::from(self.0)].0)
     }
 }
 
@@ -226,7 +225,8 @@ impl ScriptSample<'_> {
     }
 
     fn fingerprint(&self, memory: &dyn ProcessMemory, entry: &ScriptEntry) -> u64 {
-        self.plan.fingerprint(&|address, buffer| memory.read(address, buffer), self.language.0, entry)
+        let read = |address, buffer: &mut [u8]| memory.read(address, buffer);
+        self.language.walker().map_or(0, |walker| self.plan.fingerprint(&read, walker, entry))
     }
 }
 

@@ -2,11 +2,17 @@
 //
 // Each is compiled twice: as BPF, for the running thread at the instant of a sample, and for the host, for a
 // thread that is not running. `capture/bpf/c/scripts.h` and `sys/walker.c` define the functions below.
+//
+// The `walker.h` in a folder NAME defines these two:
+//
+//     int walk_NAME(u32 context) adds the running thread's entries.
+//     u64 NAME_entry_fingerprint(u32 context, const struct entry *) returns what the walk would put in that
+//     entry now, which differs if its function is gone.
 #pragma once
 #include "../arch/abi.h"
 
 #define MAX_STACK_BYTES (8ull << 20)
-#define MAX_WALKERS 6
+#define LAYOUT_WORDS 6
 #define CHUNK_WORDS 64
 // `functions.rs` reads no more of a name than this.
 #define MAX_NAME_BYTES 4096
@@ -22,12 +28,6 @@ struct entry {
 // The first entry of every copy has this kind.
 #define COPIED 0
 
-// A layout is whatever a walker has to know of one process. Its first word is zero if the process lacks that
-// interpreter.
-struct walker_plan {
-    u64 layouts[MAX_WALKERS][6];
-};
-
 // What a walk has found out about a function or a file, which its other frames need not read again.
 struct memo {
     struct entry entry;
@@ -35,11 +35,13 @@ struct memo {
 };
 #define MEMO_BITS 5
 
-// A chain of calls may have only 8 frames and 512 bytes of stack, so a walker works here. Linux 6.1 rounds
-// each frame up to 32 bytes, and the probes use all that it allows.
+// A chain of calls may have only 8 frames and 512 bytes of stack, so a walker works here.
 struct walk {
     struct entry next;
-    struct walker_plan plan;
+    // Whatever the walker has to know of this process.
+    u64 layout[LAYOUT_WORDS];
+    // The thread's native stack is in use between these.
+    u64 stack_from, stack_to;
     // An interpreter may keep its instruction in this register.
     u64 instruction_register;
     u64 own[35], native_words[CHUNK_WORDS + 8], script_words[CHUNK_WORDS + 8], object_words[20];
@@ -60,8 +62,6 @@ struct thread_cache {
 };
 #define THREAD_CACHE_BITS 13
 
-// The verifier skips a walker that is left out.
-INLINE bool has_walker(u32 language);
 // These two may return null.
 INLINE struct walk *walk_of(u32 context);
 INLINE struct thread_cache *thread_cache(u32 slot);
@@ -76,9 +76,9 @@ VERIFIED_ONCE int add_entry(u32 context);
 // yes, the walk's entries are of no use.
 VERIFIED_ONCE int must_stop(u32 context, u32 reads);
 
-INLINE void *layout_in(struct walk *walk, u32 language)
+INLINE void *layout_in(struct walk *walk)
 {
-    return walk->plan.layouts[language];
+    return walk->layout;
 }
 
 // Returns zero if the word cannot be read.

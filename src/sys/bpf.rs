@@ -17,11 +17,11 @@ use super::check;
 use crate::units::{FileOffset, Pid};
 
 /// A type's number among the kernel's own.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TypeId(pub u32);
 
 /// What a program will be attached to.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ProgramKind {
     PerfEvent,
     RawTracepoint,
@@ -121,6 +121,16 @@ pub fn load_program(
     }
     // SAFETY: the instructions, the parts and the log are given with their counts, and the licence ends in a NUL.
     unsafe { make(bpf_cmd::BPF_PROG_LOAD, request) }
+}
+
+/// Puts a program where tail calls find it. The array then keeps it loaded.
+pub fn set_program(array: BorrowedFd<'_>, index: u32, program: BorrowedFd<'_>) -> io::Result<()> {
+    let (mut request, program) = (blank(), number(program));
+    request.__bindgen_anon_2.map_fd = number(array);
+    request.__bindgen_anon_2.key = (&raw const index) as u64;
+    request.__bindgen_anon_2.__bindgen_anon_1.value = (&raw const program) as u64;
+    // SAFETY: the kernel only reads the key and the value, which have four bytes in any array of programs.
+    unsafe { call(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut request).map(drop) }
 }
 
 /// A program for a typed tracepoint has named it already.

@@ -2,13 +2,13 @@
 #include "types.h"
 
 static long bpf_probe_read_user(void *to, u32 size, u64 from);
-#include "../runtime/walkers.h"
+#include "../runtime/plan.h"
 
 struct host {
     void *state;
     long (*read)(void *state, void *to, u32 size, u64 from);
     void (*add)(void *state, const struct entry *entry);
-    struct walker_plan plan;
+    const struct walker_plan *plan;
     u64 thread_pointer;
 };
 
@@ -19,11 +19,6 @@ static _Thread_local struct thread_cache cache;
 static long bpf_probe_read_user(void *to, u32 size, u64 from)
 {
     return host->read(host->state, to, size, from);
-}
-
-INLINE bool has_walker(u32 language)
-{
-    return true;
 }
 
 INLINE struct walk *walk_of(u32 context)
@@ -63,21 +58,25 @@ VERIFIED_ONCE int must_stop(u32 context, u32 reads)
     return false;
 }
 
-static void begin(struct host *given)
-{
-    host = given;
-    walk.plan = given->plan;
-    forget_memos(&walk);
-}
+#define FUNCTIONS_OF(name) {walk_##name, name##_entry_fingerprint},
+static const struct {
+    int (*walk)(u32 context);
+    u64 (*fingerprint)(u32 context, const struct entry *entry);
+} walkers[WALKERS] = {EACH_WALKER(FUNCTIONS_OF)};
 
 void profile_run_walkers(struct host *given, u64 from, u64 to)
 {
-    begin(given);
-    run_walkers(0, &walk, from, to);
+    host = given;
+    begin_walk(0, &walk, from, to);
+    for (u32 number = 0; (number = begin_walker(&walk, host->plan, number)) < WALKERS; number++)
+        walkers[number].walk(0);
 }
 
-u64 profile_fingerprint(struct host *given, u32 language, const struct entry *entry)
+// Returns zero unless the plan has that walker.
+u64 profile_fingerprint(struct host *given, u32 number, const struct entry *entry)
 {
-    begin(given);
-    return fingerprint_of(0, language, entry);
+    host = given;
+    if (number >= WALKERS || begin_walker(&walk, host->plan, number) != number)
+        return 0;
+    return walkers[number].fingerprint(0, entry);
 }

@@ -1,4 +1,4 @@
-//! The interpreters' walkers, compiled for the host. `runtime/walker.h` has the other side of these types.
+//! The interpreters' walkers, compiled for the host. `runtime/walker.h` and `plan.h` have the other side of these types.
 
 use std::ffi::{c_long, c_void};
 use std::ops::Range;
@@ -31,11 +31,39 @@ pub fn packed<Layout: Pod>(layout: Layout) -> WalkerLayout {
     words
 }
 
-/// A process's layouts, by language.
+/// The folders of `runtime/` that have a walker, as `build.rs` has read them from `walkers.h`.
+const FOLDERS: &[&str] = &include!(concat!(env!("OUT_DIR"), "/walkers.rs"));
+
+/// One language's walker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Walker(u32);
+
+impl Walker {
+    pub const COUNT: usize = FOLDERS.len();
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..Self::COUNT as u32).map(Self)
+    }
+
+    pub fn in_folder(folder: &str) -> Option<Self> {
+        Self::all().find(|walker| walker.folder() == folder)
+    }
+
+    pub fn folder(self) -> &'static str {
+        FOLDERS[self.0 as usize]
+    }
+
+    /// Returns its place in a plan, and in an array of programs.
+    pub fn number(self) -> u32 {
+        self.0
+    }
+}
+
+/// A process's layouts, by walker. A layout's first word is zero if the process lacks that interpreter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct WalkerPlan {
-    pub layouts: [WalkerLayout; 6],
+    pub layouts: [WalkerLayout; Walker::COUNT],
 }
 
 /// Fills the buffer from a process's memory, or fails.
@@ -47,17 +75,17 @@ struct State<'a> {
 }
 
 #[repr(C)]
-struct Host {
+struct Host<'a> {
     state: *mut c_void,
     read: unsafe extern "C" fn(*mut c_void, *mut u8, u32, u64) -> c_long,
     add: unsafe extern "C" fn(*mut c_void, *const ScriptEntry),
-    plan: WalkerPlan,
+    plan: &'a WalkerPlan,
     thread_pointer: u64,
 }
 
 unsafe extern "C" {
-    fn profile_run_walkers(host: &mut Host, from: u64, to: u64);
-    fn profile_fingerprint(host: &mut Host, language: u32, entry: &ScriptEntry) -> u64;
+    fn profile_run_walkers(host: &mut Host<'_>, from: u64, to: u64);
+    fn profile_fingerprint(host: &mut Host<'_>, walker: u32, entry: &ScriptEntry) -> u64;
 }
 
 /// Leaves zeros where it fails, as the kernel's helper does.
@@ -79,15 +107,29 @@ unsafe extern "C" fn add(state: *mut c_void, entry: *const ScriptEntry) {
     unsafe { (*state.cast::<State<'_>>()).entries.push(*entry) }
 }
 
-impl Host {
-    fn new(state: &mut State<'_>, plan: WalkerPlan, thread_pointer: Address) -> Self {
+impl<'a> Host<'a> {
+    fn new(state: &mut State<'_>, plan: &'a WalkerPlan, thread_pointer: Address) -> Self {
         Self { state: std::ptr::from_mut(state).cast(), read, add, plan, thread_pointer: thread_pointer.0 }
     }
 }
 
+impl FromIterator<(Walker, WalkerLayout)> for WalkerPlan {
+    fn from_iter<All: IntoIterator<Item = (Walker, WalkerLayout)>>(layouts: All) -> Self {
+        let mut plan = Self::default();
+        for (Walker(number), layout) in layouts {
+            plan.layouts[number as usize] = layout;
+        }
+        plan
+    }
+}
+
 impl WalkerPlan {
+    pub fn walkers(&self) -> impl Iterator<Item = Walker> {
+        Walker::all().filter(|walker| self.layouts[walker.0 as usize][0] != 0)
+    }
+
     /// Makes the copy that BPF would make, of a thread that is not running.
-    pub fn walk(self, read: Read<'_>, thread_pointer: Address, stack: Range<Address>) -> Vec<ScriptEntry> {
+    pub fn walk(&self, read: Read<'_>, thread_pointer: Address, stack: Range<Address>) -> Vec<ScriptEntry> {
         let mut state = State { read, entries: Vec::new() };
         // SAFETY: the state outlives the call. The BPF verifier proves that the same code stays within its
         // buffers and ends, whatever it reads and whatever the plan holds.
@@ -97,10 +139,10 @@ impl WalkerPlan {
         state.entries
     }
 
-    /// Returns what the language's walker would put in this entry as its fingerprint now.
-    pub fn fingerprint(self, read: Read<'_>, language: u8, entry: &ScriptEntry) -> u64 {
+    /// Returns what the walker would put in this entry as its fingerprint now.
+    pub fn fingerprint(&self, read: Read<'_>, walker: Walker, entry: &ScriptEntry) -> u64 {
         let mut state = State { read, entries: Vec::new() };
         // SAFETY: as in `walk`.
-        unsafe { profile_fingerprint(&mut Host::new(&mut state, self, Address(0)), language.into(), entry) }
+        unsafe { profile_fingerprint(&mut Host::new(&mut state, self, Address(0)), walker.0, entry) }
     }
 }

@@ -24,7 +24,7 @@ fn each_shared_field_is_where_c_has_it() {
         layout!(Settings, "settings": scope follow_children pid_namespace copy_user_stacks times_waits tick_allowance_ns
             max_credit_ns
             counts_events own_pid period hits_per_window hits_in_a_burst sampled_per_window file_kinds tracks_frees
-            times_io names_files max_shift first_spare spares ring_tries nmi_budget_ns interval_ns walkers ring_can_grow counts_repeats has_quota has_thread_table),
+            times_io names_files max_shift first_spare spares ring_tries nmi_budget_ns interval_ns ring_can_grow counts_repeats has_quota has_thread_table),
         layout!(Switches, "switches": in_nmi timing probing),
         layout!(StackRecord, "stack_record", 16, "__builtin_offsetof(struct stack_record, kernel)";
             pid tid weight since lost_ns woken_pid woken_tid reason flags goroutine_sp system_sp),

@@ -12,6 +12,7 @@ mod programs;
 mod ring;
 mod samplers;
 mod settings;
+mod walkers;
 pub mod wire;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -161,8 +162,9 @@ impl BpfSource {
     }
 
     fn grow_ring(&mut self, events: &mut Vec<Event>) -> Result<()> {
-        let Some(larger) = self.programs.grow_ring()? else { return Ok(()) };
+        let Some((larger, old_walkers)) = self.programs.grow_ring()? else { return Ok(()) };
         self.close_samplers();
+        drop(old_walkers);
         std::mem::replace(&mut self.stacks, larger).drain(|record| _ = self.decoder.decode(record, events));
         self.open_samplers()
     }
@@ -170,8 +172,8 @@ impl BpfSource {
     fn copy_scripts(&mut self, pid: Pid, plan: Option<WalkerPlan>) -> Result<()> {
         self.has_scripts |= plan.is_some();
         self.adapt_clock();
-        if plan.is_some() && self.programs.add_walkers(&plan.unwrap_or_default())? {
-            self.open_samplers()?;
+        if let Some(plan) = &plan {
+            self.programs.add_walkers(plan)?;
         }
         let is_set = self.programs.set_script_plan(pid, plan).is_ok();
         ensure!(is_set || plan.is_none(), "too many have an interpreter");

@@ -1,10 +1,14 @@
 //! A compiled BPF object: making its maps, and loading its programs one at a time.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapData};
+use aya_obj::Function;
 use aya_obj::btf::{Btf, BtfFeatures};
+use aya_obj::generated::bpf_insn;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_HASH;
 use rustc_hash::FxHashMap;
 
@@ -19,6 +23,7 @@ pub struct Object {
     types: OwnedFd,
     shapes: FxHashMap<String, aya_obj::Map>,
     maps: FxHashMap<String, (Map, OwnedFd)>,
+    emptied: Vec<&'static str>,
 }
 
 impl Object {
@@ -36,7 +41,7 @@ impl Object {
         let types = bpf::load_types(&own).context("the kernel refuses the programs' types")?;
         (code.btf, code.btf_ext) = (None, None);
         let shapes = FxHashMap::from_iter(code.maps.clone());
-        let mut object = Self { code, types, shapes, maps: FxHashMap::default() };
+        let mut object = Self { code, types, shapes, maps: FxHashMap::default(), emptied: Vec::new() };
         for (name, shape) in object.shapes.clone().into_iter().filter(|(_, shape)| shape.data().is_empty()) {
             let size = sizes.iter().find(|(sized, _)| *sized == name).map(|&(_, size)| size);
             object.make_map(&name, size.unwrap_or(shape.max_entries()))?;
@@ -46,6 +51,11 @@ impl Object {
 
     /// The programs that are loaded already keep the map that they have.
     pub fn make_map(&mut self, name: &str, entries: u32) -> Result<()> {
+        self.add(name, self.new_map(name, entries)?)
+    }
+
+    /// Makes a map of that one's shape, which no program has unless it is given to `link`.
+    pub fn new_map(&self, name: &str, entries: u32) -> Result<MapData> {
         const NO_PREALLOCATION: u32 = 1;
         let mut shape = self.shapes.get(name).with_context(|| format!("no BPF map {name}"))?.clone();
         shape.set_max_entries(entries);
@@ -53,7 +63,7 @@ impl Object {
             let (key, value) = (shape.key_size(), shape.value_size());
             shape = aya_obj::Map::new_from_params(shape.map_type(), key, value, entries, NO_PREALLOCATION);
         }
-        self.add(name, MapData::create(shape, name, Some(self.types.as_fd()))?)
+        Ok(MapData::create(shape, name, Some(self.types.as_fd()))?)
     }
 
     /// The settings hold for the programs that are loaded from now on.
@@ -80,29 +90,72 @@ impl Object {
         Ok(&mut self.maps.get_mut(name).with_context(|| format!("no BPF map {name}"))?.0)
     }
 
+    /// The programs that are linked from now on lack this function's code, and all that only it calls.
+    pub fn empty_function(&mut self, name: &'static str) {
+        self.emptied.push(name);
+    }
+
     pub fn load(&self, name: &str, kind: ProgramKind) -> Result<OwnedFd> {
+        self.link(name, &[])?.load(kind)
+    }
+
+    /// The `substitutes` take the place of the maps of their names.
+    pub fn link(&self, name: &str, substitutes: &[(&str, &MapData)]) -> Result<LinkedProgram<'_>> {
         let mut code = self.code.clone();
         code.programs.retain(|other, _| other == name);
         let sections = code.functions.keys().map(|(section, _)| *section).collect();
-        let maps = self
-            .maps
-            .iter()
-            .filter_map(|(name, (_, map))| Some((&**name, map.as_raw_fd(), self.shapes.get(name)?)));
+        let maps = self.maps.iter().filter_map(|(name, (_, own))| {
+            let substitute = substitutes.iter().find(|(other, _)| other == name);
+            let map = substitute.map_or(own.as_fd(), |(_, map)| map.fd().as_fd());
+            Some((&**name, map.as_raw_fd(), self.shapes.get(name)?))
+        });
         code.relocate_maps(maps, &sections)?;
+        for function in code.functions.values_mut().filter(|function| self.emptied.contains(&&*function.name))
+        {
+            function.instructions = returning_zero();
+        }
         code.relocate_calls(&sections)?;
-        let found = code
-            .programs
-            .get(name)
-            .and_then(|program| Some((program, code.functions.get(&program.function_key())?)));
-        let (program, function) = found.with_context(|| format!("no BPF program {name}"))?;
-        let load =
-            |log: &mut [u8]| bpf::load_program(function, kind, &program.license, self.types.as_fd(), log);
+        let program = code.programs.remove(name).with_context(|| format!("no BPF program {name}"))?;
+        let function = code.functions.remove(&program.function_key());
+        let function = function.with_context(|| format!("no BPF function {name}"))?;
+        Ok(LinkedProgram { function, licence: program.license, types: self.types.as_fd() })
+    }
+}
+
+/// A program with all the functions that it calls.
+pub struct LinkedProgram<'a> {
+    function: Function,
+    licence: CString,
+    types: BorrowedFd<'a>,
+}
+
+impl LinkedProgram<'_> {
+    pub fn has_tail_call(&self) -> bool {
+        const CALL: u8 = 0x85;
+        const TAIL_CALL: i32 = 12;
+        let mut instructions = self.function.instructions.iter();
+        instructions.any(|one| one.code == CALL && one.src_reg() == 0 && one.imm == TAIL_CALL)
+    }
+
+    pub fn load(&self, kind: ProgramKind) -> Result<OwnedFd> {
+        let (name, start) = (&self.function.name, Instant::now());
+        let load = |log: &mut [u8]| bpf::load_program(&self.function, kind, &self.licence, self.types, log);
         // A log slows the verifier, so it is asked for only after a failure. A signal can cause one too.
-        load(&mut []).or_else(|_| {
+        let program = load(&mut []).or_else(|_| {
             let mut log = vec![0; 64 << 20];
             load(&mut log).map_err(|error| anyhow!("the kernel refuses {name}: {error}{}", verdict(&log)))
-        })
+        })?;
+        log::debug!("the kernel took {:.1?} to load {name}", start.elapsed());
+        Ok(program)
     }
+}
+
+fn returning_zero() -> Vec<bpf_insn> {
+    const MOVE_CONSTANT: u8 = 0xb7;
+    const EXIT: u8 = 0x95;
+    let registers = bpf_insn::new_bitfield_1(0, 0);
+    let instruction = |code| bpf_insn { code, _bitfield_align_1: [], _bitfield_1: registers, off: 0, imm: 0 };
+    vec![instruction(MOVE_CONSTANT), instruction(EXIT)]
 }
 
 /// The verifier's log ends in its verdict, and then its statistics.

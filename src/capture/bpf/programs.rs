@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use super::hits::{WireHandler, WireRepeat};
 use super::object::Object;
 use super::ring::StackRing;
+use super::walkers::{self, Walkers};
 use super::wire::{self, Listed, Settings, Switches};
 use super::{fitness, settings};
 use crate::capture::kernel::Kernel;
@@ -24,7 +25,7 @@ use crate::runtime::threads::ThreadLocal;
 use crate::scope::Scope;
 use crate::sys::bpf::{self, ProgramKind};
 use crate::sys::perf_event::{PerfEvent, Watched};
-use crate::sys::walker::WalkerPlan;
+use crate::sys::walker::{Walker, WalkerPlan};
 use crate::text::{printable, until_nul};
 use crate::types::btf::{self, Types};
 use crate::units::{Address, Bytes, Pid, Timestamp, Weight};
@@ -53,6 +54,7 @@ pub struct Programs {
     object: Object,
     settings: Settings,
     loaded: FxHashMap<&'static str, OwnedFd>,
+    walkers: Walkers,
     links: Vec<OwnedFd>,
     ring_size: Bytes,
     scope: Scope,
@@ -93,6 +95,7 @@ impl Programs {
             object: Object::new(bytes, &types, &settings, &sizes)?,
             settings,
             loaded: FxHashMap::default(),
+            walkers: Walkers::default(),
             links: Vec::new(),
             ring_size,
             scope: scope.clone(),
@@ -102,6 +105,13 @@ impl Programs {
         };
         if kernel.is_older_than_its_features() {
             fitness::check_reading_user_memory(&programs.object, machine)?;
+        }
+        if plan.samples_cpu || plan.times_waits || plan.probes.is_some() {
+            walkers::choose_how_to_call(&mut programs.object);
+        }
+        // A command may start any interpreter, and be over in the milliseconds that loading its walker takes.
+        if scope.processes().is_some_and(|set| set.from_exec) {
+            Walker::all().try_for_each(|walker| programs.walkers.add(&programs.object, walker))?;
         }
         if plan.samples_cpu {
             programs.sampler()?;
@@ -127,7 +137,7 @@ impl Programs {
     /// Loads it, the first time.
     pub fn program(&mut self, name: &'static str, kind: ProgramKind) -> Result<BorrowedFd<'_>> {
         if !self.loaded.contains_key(name) {
-            self.loaded.insert(name, self.object.load(name, kind)?);
+            self.loaded.insert(name, self.walkers.load_caller(&self.object, name, kind)?);
         }
         Ok(self.loaded[name].as_fd())
     }
@@ -225,31 +235,24 @@ impl Programs {
         self.program("on_sample", ProgramKind::PerfEvent)
     }
 
-    /// Each walker takes the verifier milliseconds, so a sampler gets one only when it is needed. Returns whether
-    /// there is a new sampler.
-    pub fn add_walkers(&mut self, plan: &WalkerPlan) -> Result<bool> {
-        let needed = plan.layouts.iter().zip(0..).map(|(layout, bit)| u32::from(layout[0] != 0) << bit);
-        let walkers = self.settings.walkers | needed.sum::<u32>();
-        let is_new = walkers != self.settings.walkers;
-        is_new.then(|| self.load_sampler(Settings { walkers, ..self.settings })).transpose().map(|_| is_new)
+    /// Comes before any process is given this plan, so that no sample finds its walker missing.
+    pub fn add_walkers(&mut self, plan: &WalkerPlan) -> Result<()> {
+        plan.walkers().try_for_each(|walker| self.walkers.add(&self.object, walker))
     }
 
-    /// Returns the ring of a new sampler, unless the ring has its full size already.
-    pub fn grow_ring(&mut self) -> Result<Option<StackRing>> {
+    /// Loads a new sampler, unless the ring has its full size already. Returns its ring, and the old sampler's walkers,
+    /// which have to be kept until that has been closed.
+    pub fn grow_ring(&mut self) -> Result<Option<(StackRing, Walkers)>> {
         if std::mem::take(&mut self.settings.ring_can_grow) == 0 {
             return Ok(None);
         }
         self.ring_size = FULL_RING;
         self.object.make_map("records", FULL_RING.0 as u32)?;
-        self.load_sampler(self.settings)?;
-        self.ring().map(Some)
-    }
-
-    fn load_sampler(&mut self, settings: Settings) -> Result<()> {
-        self.object.set(&settings)?;
-        self.loaded.insert("on_sample", self.object.load("on_sample", ProgramKind::PerfEvent)?);
-        self.settings = settings;
-        Ok(())
+        self.object.set(&self.settings)?;
+        let mut walkers = self.walkers.renewed();
+        self.loaded
+            .insert("on_sample", walkers.load_caller(&self.object, "on_sample", ProgramKind::PerfEvent)?);
+        Ok(Some((self.ring()?, std::mem::replace(&mut self.walkers, walkers))))
     }
 
     pub fn ring(&self) -> Result<StackRing> {

@@ -46,9 +46,7 @@ pub fn of(scope: &Scope, plan: &CapturePlan, clock: &Clock, machine: &Machine) -
     const FEW_CPUS: usize = 8;
     // Such a recording has one program that writes, which can be replaced as it goes on.
     let only_samples = !plan.times_waits && plan.probes.is_none();
-    let is_launched = scope.processes().is_some_and(|set| set.from_exec);
     Ok(Settings {
-        walkers: if only_samples && plan.counter.is_none() && !is_launched { 0 } else { u32::MAX },
         ring_can_grow: (only_samples && !plan.has_fixed_period() && machine.online_cpus().len() <= FEW_CPUS)
             .into(),
         scope: match scope {

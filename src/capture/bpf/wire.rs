@@ -39,11 +39,10 @@ pub struct Settings {
     pub ring_tries: u32,
     pub nmi_budget_ns: u64,
     pub interval_ns: u64,
-    pub walkers: u32,
     pub ring_can_grow: u32,
     pub counts_repeats: u16,
     pub has_quota: u16,
-    pub has_thread_table: u32,
+    pub has_thread_table: u64,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

@@ -25,11 +25,14 @@
 // `walk.rs` says what the fields of each kind mean.
 enum { LUA_STATE = 'L' << 8, LUA_MACHINE, LUA_FUNCTION, LUA_C_FUNCTION };
 
+struct lua_layout {
+    // Where the shared state has the running coroutine, and then a trace's base.
+    u64 current_thread;
+};
+
 #define MAX_STATES 16
 struct lua_walk {
-    // This is where the shared state has the running coroutine, and then a trace's base.
-    u64 current_thread;
-    u64 sp, count, states[MAX_STATES], c_frames[MAX_STATES];
+    u64 count, states[MAX_STATES], c_frames[MAX_STATES];
 };
 _Static_assert(sizeof(struct lua_walk) <= sizeof((struct walk){}.own), "the walk has room");
 #define LUA_WALK(walk) ((struct lua_walk *)(walk)->own)
@@ -142,12 +145,12 @@ VERIFIED_ONCE u64 highest_base(u32 context, u64 c_frame, u64 low, u64 high)
     struct walk *walk = walk_of(context);
     if (!walk)
         return high;
-    u64 bytes = c_frame - LUA_WALK(walk)->sp;
+    u64 bytes = c_frame - walk->stack_from;
     OPAQUE(bytes);
     if (bytes > 8 * CHUNK_WORDS)
         return high;
     __builtin_memset(walk->script_words, 0, 8 * CHUNK_WORDS);
-    if (bytes && bpf_probe_read_user(walk->script_words, bytes, LUA_WALK(walk)->sp))
+    if (bytes && bpf_probe_read_user(walk->script_words, bytes, walk->stack_from))
         return high;
 #pragma nounroll
     for (u32 index = 0; index < CHUNK_WORDS; index++)
@@ -166,7 +169,8 @@ VERIFIED_ONCE int copy_lua_state(u32 context, u32 index)
         c_frame = LUA_WALK(walk)->c_frames[index & (MAX_STATES - 1)];
     if (bpf_probe_read_user(state, sizeof(*state), address))
         return 0;
-    u64 current = state->shared + LUA_WALK(walk)->current_thread, jit_base = user_word(current + 8);
+    struct lua_layout *layout = layout_in(walk);
+    u64 current = state->shared + layout->current_thread, jit_base = user_word(current + 8);
     walk->next = (struct entry){LUA_STATE, 0, c_frame, address, 0, state->base, state->stack};
     add_entry(context);
     if (!index) {
@@ -230,16 +234,23 @@ VERIFIED_ONCE int search_native_stack(u32 context, u64 from, u64 to)
 }
 
 // A running coroutine and its C frame point to each other, which finds it without any symbol.
-INLINE void walk_lua(u32 context, struct walk *walk, u64 current_thread, u64 from, u64 to)
+INLINE int walk_lua(u32 context)
 {
+    struct walk *walk = walk_of(context);
+    if (!walk)
+        return 0;
     LUA_WALK(walk)->count = 0;
-    LUA_WALK(walk)->current_thread = current_thread;
-    LUA_WALK(walk)->sp = from;
-    from = (from + 15) & ~15ull;
+    u64 from = (walk->stack_from + 15) & ~15ull, to = walk->stack_to;
 #pragma nounroll
     for (u32 chunk = 0; chunk < NATIVE_CHUNKS && from < to; chunk++, from += 8 * CHUNK_WORDS)
         search_native_stack(context, from, to);
 #pragma nounroll
     for (u32 index = 0; index < MAX_STATES && index < LUA_WALK(walk)->count; index++)
         copy_lua_state(context, index);
+    return 0;
+}
+
+INLINE u64 lua_entry_fingerprint(u32 context, const struct entry *entry)
+{
+    return prototype_fingerprint(context, entry->code);
 }

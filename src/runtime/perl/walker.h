@@ -44,7 +44,7 @@ INLINE u64 perl_package_fingerprint(struct walk *walk, u64 package)
     struct memo *known = recall(walk, package);
     if (known)
         return known->more;
-    struct perl_layout *layout = layout_in(walk, PERL);
+    struct perl_layout *layout = layout_in(walk);
     u64 *words = walk->native_words;
     bpf_probe_read_user(words, 24, package);
     u64 names = layout->package_names ? words[0] + layout->package_names
@@ -106,7 +106,7 @@ VERIFIED_ONCE int add_perl_frame(u32 context, u64 name, u64 package, u64 first)
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    struct perl_layout *layout = layout_in(walk, PERL);
+    struct perl_layout *layout = layout_in(walk);
     walk->reads += 5;
     u64 file = perl_file_of(layout, first ? first : PERL_STATEMENT(walk));
     u32 first_line = first ? user_u32(first + layout->line) : 1;
@@ -123,7 +123,7 @@ VERIFIED_ONCE int add_perl_ops(u32 context)
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    struct perl_layout *layout = layout_in(walk, PERL);
+    struct perl_layout *layout = layout_in(walk);
     walk->next = (struct entry){.kind = PERL_ANONYMOUS};
     walk->next.code = walk->object_words[(layout->first_op / 8 + 1) & 15];
     walk->next.link = walk->object_words[(layout->glob / 8 + 2) & 15];
@@ -181,7 +181,7 @@ VERIFIED_ONCE u64 copy_perl_context(u32 context, u64 stack)
     struct walk *walk = walk_of(context);
     if (!walk || must_stop(context, 2))
         return 0;
-    struct perl_layout *layout = layout_in(walk, PERL);
+    struct perl_layout *layout = layout_in(walk);
     if (!PERL_CONTEXT_COUNT(walk)) {
         bool is_main = user_u32(stack + layout->stack_kind) == PERL_MAIN_STACK;
         return is_main ? 0 : enter_perl_stack(walk, user_word(stack + PERL_PREVIOUS_STACK));
@@ -214,7 +214,7 @@ VERIFIED_ONCE int walk_perl(u32 context)
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    struct perl_layout *layout = layout_in(walk, PERL);
+    struct perl_layout *layout = layout_in(walk);
     u32 kind = layout->interpreter.kind;
     u64 interpreter = kind ? thread_local_word(kind, layout->interpreter.slot, 0) : 0;
     u64 stack = user_word(interpreter + layout->stack);
@@ -225,4 +225,9 @@ VERIFIED_ONCE int walk_perl(u32 context)
         return add_mark(context, walk, PERL_UNFINISHED), 0;
     add_mark(context, walk, PERL_MAIN);
     return add_perl_frame(context, 0, 0, 0);
+}
+
+INLINE u64 perl_entry_fingerprint(u32 context, const struct entry *entry)
+{
+    return perl_fingerprint(context, entry->code, entry->link, entry->more, entry->size);
 }

@@ -57,7 +57,7 @@ INLINE u32 php_line(u64 opline, u64 lines)
 // is internal.
 INLINE struct memo *read_php_function(u32 context, struct walk *walk, u64 address)
 {
-    struct php_layout *layout = layout_in(walk, PHP);
+    struct php_layout *layout = layout_in(walk);
     u64 *function = walk->object_words, *source = function + 3;
     if (!address || bpf_probe_read_user(function, 24, address))
         return NULL;
@@ -117,10 +117,15 @@ VERIFIED_ONCE int walk_php(u32 context)
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    struct php_layout *layout = layout_in(walk, PHP);
+    struct php_layout *layout = layout_in(walk);
     u64 frame = user_word(layout->top_frame);
     PHP_IS_AT_TOP(walk) = true;
     if (copy_php_frames(context, frame))
         add_mark(context, walk, PHP_UNFINISHED);
     return 0;
+}
+
+INLINE u64 php_entry_fingerprint(u32 context, const struct entry *entry)
+{
+    return php_fingerprint(context, entry->code, entry->link, entry->more, entry->size);
 }

@@ -25,7 +25,7 @@ struct python_layout {
     u8 unused[6];
 };
 
-_Static_assert(sizeof(struct python_layout) <= sizeof((struct walker_plan){}.layouts[0]), "it fits");
+_Static_assert(sizeof(struct python_layout) <= sizeof((struct walk){}.layout), "it fits");
 
 // `mod.rs` says what the fields of each kind mean.
 enum { PYTHON_FRAME = 'P' << 8, PYTHON_CALL };
@@ -57,7 +57,7 @@ VERIFIED_ONCE u64 search_threads(u32 context, u64 state)
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    struct python_layout *layout = layout_in(walk, PYTHON);
+    struct python_layout *layout = layout_in(walk);
 #pragma nounroll
     for (u32 count = 0; count < 32 && state; count++) {
         walk->reads += 2;
@@ -99,7 +99,7 @@ VERIFIED_ONCE u64 find_python_top(u32 context, u64 interpreter)
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    struct python_layout *layout = layout_in(walk, PYTHON);
+    struct python_layout *layout = layout_in(walk);
     u64 key = mix(0, interpreter << 24 ^ thread_id());
     // The check is of both the key and the state, so a torn entry fails it.
     struct thread_cache *last = thread_cache(key >> (64 - THREAD_CACHE_BITS));
@@ -128,7 +128,7 @@ VERIFIED_ONCE u64 find_python_top(u32 context, u64 interpreter)
 // have that.
 INLINE u64 string_fingerprint(u32 context, struct walk *walk, u64 string)
 {
-    struct python_layout *layout = layout_in(walk, PYTHON);
+    struct python_layout *layout = layout_in(walk);
     u64 *words = walk->object_words;
     bpf_probe_read_user(words, 24, string + STRING_LENGTH + layout->more_header);
     if (layout->has_serial && (words[1] != NOT_HASHED || layout->more_header))
@@ -147,7 +147,7 @@ VERIFIED_ONCE u64 code_fingerprint(u32 context, u64 code)
     struct walk *walk = walk_of(context);
     if (!walk || bpf_probe_read_user(walk->object_words, 8 * CODE_WORDS, code))
         return 0;
-    struct python_layout *layout = layout_in(walk, PYTHON);
+    struct python_layout *layout = layout_in(walk);
     u64 *words = walk->object_words, hash = 0;
 #pragma unroll
     for (u32 index = 1; index < CODE_WORDS; index++) {
@@ -172,7 +172,7 @@ VERIFIED_ONCE u64 copy_python_frame(u32 context, u64 frame)
     struct walk *walk = walk_of(context);
     if (!walk || must_stop(context, 2))
         return 0;
-    struct python_layout *layout = layout_in(walk, PYTHON);
+    struct python_layout *layout = layout_in(walk);
     u64 *words = walk->script_words, call = frame;
     u64 length = (layout->owner | 7) + 1;
     if (length > 8 * FRAME_WORDS || bpf_probe_read_user(words, length, frame))
@@ -221,7 +221,7 @@ VERIFIED_ONCE u64 copy_interpreter(u32 context, u64 interpreter)
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    struct python_layout *layout = layout_in(walk, PYTHON);
+    struct python_layout *layout = layout_in(walk);
     u64 frame = C_FRAME(walk) = find_python_top(context, interpreter);
     if (frame == GAVE_UP)
         return GAVE_UP;
@@ -234,9 +234,15 @@ VERIFIED_ONCE u64 copy_interpreter(u32 context, u64 interpreter)
     return is_finished ? user_word(interpreter + layout->next_interpreter) : 0;
 }
 
-INLINE void walk_python(u32 context, struct walk *walk, u64 interpreters)
+INLINE int walk_python(u32 context)
 {
-    u64 interpreter = user_word(interpreters);
+    struct walk *walk = walk_of(context);
+    if (!walk)
+        return 0;
+    struct python_layout *layout = layout_in(walk);
+    // `copy_interpreter` looks at the last entry, which may be another language's.
+    walk->next.kind = COPIED;
+    u64 interpreter = user_word(layout->interpreters);
 #pragma nounroll
     for (u32 count = 0; count < 64 && interpreter > GAVE_UP && !must_stop(context, 4); count++)
         interpreter = copy_interpreter(context, interpreter);
@@ -245,4 +251,10 @@ INLINE void walk_python(u32 context, struct walk *walk, u64 interpreters)
         walk->next = (struct entry){.kind = PYTHON_FRAME};
         add_entry(context);
     }
+    return 0;
+}
+
+INLINE u64 python_entry_fingerprint(u32 context, const struct entry *entry)
+{
+    return code_fingerprint(context, entry->code);
 }

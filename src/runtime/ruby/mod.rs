@@ -23,15 +23,15 @@ use super::returns::Returns;
 use super::threads::ThreadLocal;
 use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Meaning, Verdict, Vocabulary};
 use super::{
-    Activity, Calls, Gap, Language, LanguageId, Loader, Moment, Names, Request, Runtime, ScriptSample,
-    SuspendedTask, TaskStack,
+    Activity, Calls, Gap, Language, Loader, Moment, Names, Request, Runtime, ScriptSample, SuspendedTask,
+    TaskStack,
 };
 use crate::arch::{self, Registers};
 use crate::elf::{Binary, SymbolTable};
 use crate::inferior::Inferior;
 use crate::memory::ProcessMemory;
 use crate::profile::{Frame, FrameKind};
-use crate::sys::walker::{ScriptEntry, WalkerLayout, WalkerPlan, packed};
+use crate::sys::walker::{ScriptEntry, Walker, WalkerLayout, WalkerPlan, packed};
 use crate::units::{Address, Bytes, LinkAddress};
 use crate::unwind::{Failure, InterpreterFrames, UserFrame, UserStack, step_out};
 
@@ -216,11 +216,9 @@ impl Ruby {
     ) -> Option<impl Iterator<Item = (Address, Vec<ScriptEntry>)>> {
         let parked =
             self.vm_variables.as_ref().map_or(Some(Vec::new()), |all| threads::parked(memory, all))?;
-        let mut plan = WalkerPlan::default();
         let layout =
             self.layout.map(|layout| Layout { execution_context: ThreadLocal::AT_THREAD_POINTER, ..layout });
-        plan.layouts[LanguageId::all().position(|id| std::ptr::eq(id.language(), &LANGUAGE))?] =
-            layout.map(packed).unwrap_or_default();
+        let plan = WalkerPlan::from_iter(Walker::in_folder("ruby").zip(layout.map(packed)));
         let walk = move |threads::Parked { thread, context }| {
             (
                 thread,

@@ -51,7 +51,7 @@ VERIFIED_ONCE u64 ruby_fingerprint(u32 context, u64 body)
     struct walk *walk = walk_of(context);
     if (!walk || bpf_probe_read_user(walk->object_words, 128, body))
         return 0;
-    struct ruby_layout *layout = layout_in(walk, RUBY);
+    struct ruby_layout *layout = layout_in(walk);
     u64 *words = walk->object_words;
     u64 hash = mix(mix(0, words[0]), (u32)words[layout->first_line / 8 & 15]);
     hash = mix(hash, ruby_text_fingerprint(context, walk, layout, words[layout->label / 8 & 15]));
@@ -80,7 +80,7 @@ VERIFIED_ONCE u64 copy_ruby_frame(u32 context, u64 frame)
     struct walk *walk = walk_of(context);
     if (!walk || frame >= walk->array_to || must_stop(context, 3))
         return 0;
-    struct ruby_layout *layout = layout_in(walk, RUBY);
+    struct ruby_layout *layout = layout_in(walk);
     u64 *words = walk->script_words;
     if (bpf_probe_read_user(words, 40, frame))
         return add_mark(context, walk, RUBY_UNFINISHED), 0;
@@ -113,7 +113,7 @@ VERIFIED_ONCE int walk_ruby(u32 context)
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    struct ruby_layout *layout = layout_in(walk, RUBY);
+    struct ruby_layout *layout = layout_in(walk);
     struct thread_variable *where = &layout->execution_context;
     u64 *words = walk->script_words;
     if (bpf_probe_read_user(words, 24, thread_local_word(where->kind, where->slot, where->offset)))
@@ -124,4 +124,9 @@ VERIFIED_ONCE int walk_ruby(u32 context)
     if (copy_ruby_frames(context, words[2]))
         add_mark(context, walk, RUBY_UNFINISHED);
     return 0;
+}
+
+INLINE u64 ruby_entry_fingerprint(u32 context, const struct entry *entry)
+{
+    return ruby_fingerprint(context, entry->code);
 }

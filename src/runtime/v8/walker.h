@@ -17,7 +17,6 @@ enum { V8_FRAME = 'V' << 8, V8_UNFINISHED };
 #define V8_SOURCE_WORD 1
 #define V8_SCRIPT_ID_WORD 8
 #define V8_MAX_FRAME_BITS 20
-#define V8_HIGH(walk) (walk)->own[0]
 
 INLINE u16 v8_type_in(u64 map)
 {
@@ -36,7 +35,7 @@ VERIFIED_ONCE u64 v8_fingerprint(u32 context, u64 shared, u64 thread)
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    struct v8_layout *layout = layout_in(walk, V8);
+    struct v8_layout *layout = layout_in(walk);
     u64 *words = walk->object_words, *script = words + 8;
     if (bpf_probe_read_user(words, 64, shared - 1) || v8_type_in(words[0]) != layout->shared_type)
         return 0;
@@ -53,7 +52,7 @@ VERIFIED_ONCE int copy_v8_frame(u32 context, u64 frame, u64 function)
     struct walk *walk = walk_of(context);
     if (!walk || must_stop(context, 1))
         return 0;
-    struct v8_layout *layout = layout_in(walk, V8);
+    struct v8_layout *layout = layout_in(walk);
     struct memo *known = recall(walk, function);
     if (!known) {
         u64 shared = user_word(function - 1 + layout->shared), thread = v8_thread();
@@ -72,9 +71,9 @@ VERIFIED_ONCE int copy_v8_frame(u32 context, u64 frame, u64 function)
 VERIFIED_ONCE u64 search_v8_chunk(u32 context, u64 from)
 {
     struct walk *walk = walk_of(context);
-    if (!walk || from >= V8_HIGH(walk) || must_stop(context, 3))
+    if (!walk || from >= walk->stack_to || must_stop(context, 3))
         return 0;
-    u64 *words = walk->native_words, length = smaller(V8_HIGH(walk) - from, 8 * (CHUNK_WORDS + 2));
+    u64 *words = walk->native_words, length = smaller(walk->stack_to - from, 8 * (CHUNK_WORDS + 2));
     OPAQUE(length);
     if (length > 8 * (CHUNK_WORDS + 2) || bpf_probe_read_user(words, length, from))
         return from + 8 * CHUNK_WORDS;
@@ -93,13 +92,17 @@ VERIFIED_ONCE u64 search_v8_chunk(u32 context, u64 from)
 
 REPEAT(search_v8_stack, search_v8_chunk)
 
-VERIFIED_ONCE int walk_v8(u32 context, u64 from, u64 to)
+VERIFIED_ONCE int walk_v8(u32 context)
 {
     struct walk *walk = walk_of(context);
     if (!walk)
         return 0;
-    V8_HIGH(walk) = to;
-    if (search_v8_stack(context, from))
+    if (search_v8_stack(context, walk->stack_from))
         add_mark(context, walk, V8_UNFINISHED);
     return 0;
+}
+
+INLINE u64 v8_entry_fingerprint(u32 context, const struct entry *entry)
+{
+    return v8_fingerprint(context, entry->code, entry->more);
 }

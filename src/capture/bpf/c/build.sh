@@ -4,6 +4,23 @@ set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 output=$(realpath "${1:-$here}")
 cd "$here"
+
+# Writes the list of walkers, from which C and Rust take their numbers.
+list_walkers() {
+    local LC_ALL=C
+    local headers=(*/walker.h)
+    echo "// Written by capture/bpf/c/build.sh, from the folders that have a walker."
+    echo "// clang-format off"
+    echo "#pragma once"
+    printf '#include "%s"\n' "${headers[@]}"
+    echo "#define EACH_WALKER(DO)$(printf ' DO(%s)' "${headers[@]%/*}")"
+}
+(
+    cd ../../../runtime
+    # Cargo would rebuild all if an unchanged list were written again.
+    list_walkers | cmp -s - walkers.h || list_walkers >walkers.h
+)
+
 for object in {x86_64,aarch64}/{capture,probes}; do
     processor=${object%/*}
     mkdir -p "$output/$processor"

@@ -1,9 +1,7 @@
 // Copying the running thread's stacks to the ring. Unwinding is left to the profiler.
 #pragma once
-#include "scripts.h"
 #include "targets.h"
-
-#include "../../../runtime/walkers.h"
+#include "walker_programs.h"
 
 // Leaf functions may keep data this far below the stack pointer.
 #define RED_ZONE 128
@@ -121,31 +119,47 @@ INLINE void cap_copy(struct workspace *space, u64 most)
     space->record.flags |= CAPPED;
 }
 
+// Returns whether there is a walker to run.
+VERIFIED_ONCE int begin_scripts(u32 context)
+{
+    struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
+    if (!space || !space->extent.running.to || choose_walker(context, 0) == WALKERS)
+        return false;
+    struct script_copy *copy = &space->script;
+    copy->count = copy->is_lost = 0;
+    // These events can come at any rate, and even a short walk costs several times the rest
+    // of one.
+    if ((space->cost.kind == OF_HIT || space->cost.kind == OF_COUNTER) && !settings.has_quota)
+        copy->walk.reads += ORDINARY_READS + 1;
+    copy->header = space->piece.header;
+    copy->header.kind = RECORD_SCRIPT;
+    copy->walk.instruction_register = space->record.regs.PHP_INSTRUCTION;
+    begin_walk(context, &copy->walk, space->extent.running.from, space->extent.running.to);
+    return true;
+}
+
 // Returns whether the ring had room.
-VERIFIED_ONCE int send_scripts(u32 context)
+VERIFIED_ONCE int end_scripts(u32 context)
 {
     struct workspace *space = bpf_map_lookup_elem(&workspaces, &context);
     if (!space)
         return true;
     struct script_copy *copy = &space->script;
-    u32 pid = space->record.pid;
-    struct walker_plan *plan = bpf_map_lookup_elem(&runtimes, &pid);
-    copy->count = copy->is_lost = 0;
-    if (!settings.walkers || !plan || !space->extent.running.to)
-        return true;
-    // These events can come at any rate, and even a short walk costs several times the rest
-    // of one.
-    if ((space->cost.kind == OF_HIT || space->cost.kind == OF_COUNTER) && !settings.has_quota)
-        copy->walk.reads += ORDINARY_READS + 1;
-    copy->walk.plan = *plan;
-    copy->header = space->piece.header;
-    copy->header.kind = RECORD_SCRIPT;
-    copy->walk.instruction_register = space->record.regs.PHP_INSTRUCTION;
-    run_walkers(context, &copy->walk, space->extent.running.from, space->extent.running.to);
+    // If a tail call has failed, the copy must not pass for that of a thread that runs no script.
+    copy->is_cut |= copy->walker != WALKERS;
     leave_out(&space->extent, copy->walk.array_from, copy->walk.array_to);
     if (!space->cost.is_passed_over)
         flush_entries(copy);
     return !copy->is_lost;
+}
+
+// Returns whether the ring had room.
+INLINE bool send_scripts(void *program_context, u32 context, struct workspace *space)
+{
+    if (!begin_scripts(context))
+        return true;
+    run_walkers(program_context, context, &space->script);
+    return end_scripts(context);
 }
 
 // Tells of an event that took part in a draw, with a wait's own weight or else zero.
@@ -170,7 +184,7 @@ INLINE enum sent send_stack(void *program_context, u32 context, struct workspace
     space->script.is_cut = false;
     // Only its walk tells how deep a script's stack is, so that comes before the native one is copied.
     if (!must_stop(context, bytes_in(extent) / BYTES_A_READ) && !(record->flags & WITHOUT_SCRIPTS) &&
-        !send_scripts(context))
+        !send_scripts(program_context, context, space))
         return RING_FULL;
     // Where a thread's time is shared out, that of a stack that is not copied must not go to a shallow one.
     if (kind == RECORD_WAIT && space->cost.weight != space->cost.amount)

@@ -197,12 +197,12 @@ VERIFIED_ONCE u32 take_workspace(void)
 {
     u32 context = workspace_for(IN_UPROBE);
 #pragma nounroll
-    for (u32 tries = 0; tries < 32; tries++) {
+    for (u32 tries = 0; tries <= SPARES_TRIED; tries++) {
         u32 candidate = context;
         struct workspace *space = bpf_map_lookup_elem(&workspaces, &candidate);
         if (space && !space->is_taken && !__sync_lock_test_and_set(&space->is_taken, 1))
             return context;
-        context = settings.first_spare + (bpf_get_prandom_u32() & (settings.spares - 1));
+        context = spare_workspace(tries);
     }
     return 0;
 }
@@ -219,11 +219,11 @@ INLINE bool is_in_force(u64 cookie)
 }
 
 // Since Linux 6.13 a program may be given one stack for each CPU, which a run that preempts another would
-// overwrite, and so crash the kernel. A program with a tail call stays on the task's own stack. `nothing` is
-// an empty array of programs, so the call falls through.
-INLINE int on_user_code(struct pt_regs *registers, void *nothing)
+// overwrite, and so crash the kernel. A program with a tail call stays on the task's own stack. This one
+// goes to no walker, and stays even where the walkers are linked in.
+INLINE int on_user_code(struct pt_regs *registers)
 {
-    bpf_tail_call(registers, nothing, 0);
+    bpf_tail_call(registers, &walkers, WALKERS);
     u32 id = bpf_get_attach_cookie(registers), pid = current_pid();
     struct handler *handler = wanted_handler(id, pid);
     if (!handler || !is_in_force(bpf_get_attach_cookie(registers)))
@@ -241,18 +241,14 @@ INLINE int on_user_code(struct pt_regs *registers, void *nothing)
     return 0;
 }
 
-// An array of programs serves only one kind of link.
-MAP(no_uprobes, BPF_MAP_TYPE_PROG_ARRAY, u32, u32, 1);
-MAP(no_uprobe_multis, BPF_MAP_TYPE_PROG_ARRAY, u32, u32, 1);
-
 SEC("kprobe/uprobe") int on_uprobe(struct pt_regs *registers)
 {
-    return on_user_code(registers, &no_uprobes);
+    return on_user_code(registers);
 }
 
 SEC("kprobe/uprobe_multi") int on_uprobe_multi(struct pt_regs *registers)
 {
-    return on_user_code(registers, &no_uprobe_multis);
+    return on_user_code(registers);
 }
 
 INLINE void on_kernel_code(void *program_context)

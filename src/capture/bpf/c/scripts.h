@@ -2,6 +2,8 @@
 #pragma once
 #include "budget.h"
 
+#include "../../../runtime/plan.h"
+
 MAP(runtimes, BPF_MAP_TYPE_HASH, u32, struct walker_plan, 1 << 13);
 // This is an array, since an LRU map has a lock that an NMI could find held by its own CPU.
 MAP(thread_caches, BPF_MAP_TYPE_ARRAY, u32, struct thread_cache, 1 << THREAD_CACHE_BITS);
@@ -12,11 +14,6 @@ struct seen {
     u64 fingerprints[SEEN_SLOTS];
 };
 MAP(seen, BPF_MAP_TYPE_ARRAY, u32, struct seen, 1);
-
-INLINE bool has_walker(u32 language)
-{
-    return settings.walkers >> language & 1;
-}
 
 INLINE struct walk *walk_of(u32 context)
 {

@@ -32,8 +32,6 @@ struct settings {
     u32 ring_tries;
     // The most time that an NMI should take on average, and the interval at which they should come.
     u64 nmi_budget_ns, interval_ns;
-    // A bit for each language whose walker is loaded.
-    u32 walkers;
     // The ring has its first size, and the profiler will give a larger one if it is asked.
     u32 ring_can_grow;
     // Hits are only added up, so those that are alike need not be sent.
@@ -41,7 +39,7 @@ struct settings {
     // Hits are allocations or I/O, of which only so many a second are kept.
     u16 has_quota;
     // Task storage cannot be made safely under the scheduler's locks.
-    u32 has_thread_table;
+    u64 has_thread_table;
 };
 const volatile struct settings settings = {};
 

@@ -102,7 +102,7 @@ SEC("raw_tp/sched_process_fork") int on_fork(struct task_struct **parent_and_chi
     bpf_map_delete_elem(&roots, &pid);
     // A child has its parent's interpreters, at the same addresses.
     u32 parent = pid_of(parent_and_child[0]);
-    struct runtimes *inherited = settings.follow_children ? bpf_map_lookup_elem(&runtimes, &parent) : NULL;
+    struct walker_plan *inherited = settings.follow_children ? bpf_map_lookup_elem(&runtimes, &parent) : NULL;
     if (inherited)
         bpf_map_update_elem(&runtimes, &pid, inherited, 0);
     u64 wanted = settings.follow_children && is_followed(parent);

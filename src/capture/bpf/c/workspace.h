@@ -29,12 +29,29 @@ INLINE u32 workspace_for(enum program_kind kind)
     return 1 + bpf_get_smp_processor_id() * PROGRAM_KINDS + kind;
 }
 
+#ifdef WITH_PROBES
+#define SPARES_TRIED 31
+#else
+#define SPARES_TRIED 0
+#endif
+
+// Each thread tries the spare workspaces in an order of its own, which a walker can follow.
+INLINE u32 spare_workspace(u32 attempt)
+{
+    u64 hash = mix(0, (u64)bpf_get_current_task_btf()->pid << 8 | attempt);
+    return settings.first_spare + (hash >> 40 & (settings.spares - 1));
+}
+
 #define ENTRIES 64
 
 struct script_copy {
     struct header header;
     struct entry entries[ENTRIES];
     struct walk walk;
+    // While walkers run, the address of the context that the kernel gave their caller; otherwise zero.
+    u64 caller;
+    // The number of the walker whose turn it is.
+    u32 walker;
     u32 count;
     bool is_lost, has_news, is_cut;
     // The time by which the copy has to end, or zero.
