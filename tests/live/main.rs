@@ -47,6 +47,7 @@ mod tool_chains;
 mod top;
 mod values;
 mod waits;
+mod walkers;
 mod witnesses;
 
 /// Lists a module's tests. One that is left out is dead code, which the lint step refuses.
@@ -107,6 +108,7 @@ fn main() {
         top::tests,
         values::tests,
         waits::tests,
+        walkers::tests,
         witnesses::tests,
     ];
     support::runner::main(modules.into_iter().flat_map(|tests| tests()).collect());
