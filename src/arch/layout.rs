@@ -19,7 +19,7 @@ pub enum Saved {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
+pub struct CallFrameLayout {
     pub return_address: Saved,
     pub frame_pointer: Saved,
     /// The caller's stack pointer points here.
@@ -32,14 +32,14 @@ pub struct Layout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DynamicLayout {
     pub loads: Loads,
-    pub layout: Layout,
+    pub layout: CallFrameLayout,
 }
 
 /// A layout holds once each of these registers has been loaded from its slot, in turn.
 pub type Loads = [Option<(Register, Slot)>; 2];
 
-impl From<Layout> for DynamicLayout {
-    fn from(layout: Layout) -> Self {
+impl From<CallFrameLayout> for DynamicLayout {
+    fn from(layout: CallFrameLayout) -> Self {
         Self { loads: [None; _], layout }
     }
 }
@@ -58,7 +58,7 @@ impl Slot {
     }
 }
 
-impl Layout {
+impl CallFrameLayout {
     pub const FRAME_POINTER: Self = Self::pushed(Slot::in_frame(8), Saved::At(Slot::in_frame(0)));
 
     /// A frame that ends with its return address.

@@ -22,7 +22,7 @@ use crate::units::{Address, Bytes, LinkAddress};
 pub use effects::{Effect, Source};
 pub use exits::{Exits, exits, return_addresses};
 pub use flow::{Branch, Condition, branches, first_dispatch};
-pub use layout::{Layout, Saved, Slot};
+pub use layout::{CallFrameLayout, Saved, Slot};
 pub use operand::{Convention, Operand, SavedRegister};
 pub use registers::{Register, RegisterSet, Registers};
 pub use stopped::{StoppedThread, SystemCall};
@@ -60,8 +60,12 @@ impl Processor {
     }
 
     /// The frame of a function that has just been called.
-    pub fn empty_frame(self) -> Layout {
-        if self.has_link_register() { Layout::in_link_register(0) } else { Layout::of_size(Bytes(0)) }
+    pub fn empty_frame(self) -> CallFrameLayout {
+        if self.has_link_register() {
+            CallFrameLayout::in_link_register(0)
+        } else {
+            CallFrameLayout::of_size(Bytes(0))
+        }
     }
 
     /// The bits of a return address that are not its signature, in a process whose code ends at `highest`.
@@ -133,11 +137,11 @@ for_each_processor! {
         /// Gives where each register is, from the stack pointer of a signal trampoline.
         pub fn signal_frame() -> Vec<(Register, i64)>;
         /// `code` is the straight start of a function, all of which has run.
-        pub fn layout_after(code: &[u8]) -> Option<Layout>;
+        pub fn layout_after(code: &[u8]) -> Option<CallFrameLayout>;
         /// `code` is what runs next. It tells the layout if it is about to set up a frame pointer.
-        pub fn layout_on_entry(code: &[u8]) -> Option<Layout>;
+        pub fn layout_on_entry(code: &[u8]) -> Option<CallFrameLayout>;
         /// Go's tables give this size. A function that moves its stack pointer is found by its frame pointer.
-        pub fn go_layout(size: Bytes, by_frame_pointer: bool) -> Layout;
+        pub fn go_layout(size: Bytes, by_frame_pointer: bool) -> CallFrameLayout;
         /// Gives the stubs of a procedure linkage table, each after the slot that it jumps through.
         pub fn stubs(code: &[u8], start: LinkAddress) -> Vec<(LinkAddress, Range<LinkAddress>)>;
         /// Returns where `code` goes, if it does nothing but jump.
@@ -154,9 +158,9 @@ for_each_processor! {
     }
     {
         /// Finds the caller of code that has no unwind table, by following it to a return.
-        pub fn inspect(file, start: LinkAddress, after_call: bool) -> Option<Layout>;
+        pub fn inspect(file, start: LinkAddress, after_call: bool) -> Option<CallFrameLayout>;
         /// `place` is a return address, in a function that may never return. musl starts every program and thread in one.
-        pub fn layout_from_start(file, place: LinkAddress) -> Option<Layout>;
+        pub fn layout_from_start(file, place: LinkAddress) -> Option<CallFrameLayout>;
         /// How far the frame pointer is above the stack pointer at `place`. `None` if that varies.
         pub fn frame_size(file, function: Range<LinkAddress>, place: LinkAddress) -> Option<i32>;
         pub fn follows_call(file, address: LinkAddress) -> bool;

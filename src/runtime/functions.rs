@@ -29,7 +29,7 @@ pub struct Function {
 
 /// Where in its function a frame is.
 #[derive(Clone, Copy)]
-pub enum Place {
+pub enum CodePosition {
     Unknown,
     Line(u32),
     Position(u32),
@@ -44,14 +44,14 @@ impl Function {
         Self { name, file: Some(file), first_line, ..Self::default() }
     }
 
-    pub fn frame(&self, place: Place) -> Frame {
+    pub fn frame(&self, place: CodePosition) -> Frame {
         let Some(file) = &self.file else {
             return Frame::new(format!("{} [C]", printable(&self.name)), FrameKind::Jit);
         };
         let line = match place {
-            Place::Unknown => None,
-            Place::Line(line) => Some(line),
-            Place::Position(position) => self.lines
+            CodePosition::Unknown => None,
+            CodePosition::Line(line) => Some(line),
+            CodePosition::Position(position) => self.lines
                 [..self.lines.partition_point(|&(start, _)| start <= position)]
                 .last()
                 .map(|&(_, line)| line),
@@ -97,7 +97,7 @@ impl Functions {
     pub fn label(
         &self,
         sample: &ScriptSample<'_>,
-        key: (u64, Place),
+        key: (u64, CodePosition),
         names: &mut Names,
         function: impl FnOnce() -> Result<Arc<Function>, Freed>,
     ) -> Result<Option<LabelId>, Freed> {
@@ -109,7 +109,7 @@ impl Functions {
     pub fn label_on_shared_line(
         &self,
         sample: &ScriptSample<'_>,
-        (fingerprint, code, place): (u64, Address, Place),
+        (fingerprint, code, place): (u64, Address, CodePosition),
         names: &mut Names,
         function: impl FnOnce() -> Result<Arc<Function>, Freed>,
         mark: impl FnOnce() -> Option<Mark>,
@@ -123,15 +123,15 @@ impl Functions {
     fn remembered(
         &self,
         sample: &ScriptSample<'_>,
-        (fingerprint, place): (u64, Place),
+        (fingerprint, place): (u64, CodePosition),
         names: &mut Names,
-        frame: impl FnOnce(Place) -> Result<Frame, Freed>,
+        frame: impl FnOnce(CodePosition) -> Result<Frame, Freed>,
     ) -> Result<Option<LabelId>, Freed> {
-        let place = if sample.lines { place } else { Place::Unknown };
+        let place = if sample.lines { place } else { CodePosition::Unknown };
         let number = match place {
-            Place::Unknown => 0,
-            Place::Line(line) => 1 << 32 | u64::from(line),
-            Place::Position(position) => 2 << 32 | u64::from(position),
+            CodePosition::Unknown => 0,
+            CodePosition::Line(line) => 1 << 32 | u64::from(line),
+            CodePosition::Position(position) => 2 << 32 | u64::from(position),
         };
         names.remembered([self.serial, fingerprint, number], || frame(place).map(Some))
     }

@@ -3,7 +3,7 @@
 use super::position::{Position, Walk};
 use super::step::Arrival;
 use super::{Code, CodeFile, CodeMap, Failure, RuntimeRule, simple};
-use crate::arch::{Layout, Register, Saved, Slot};
+use crate::arch::{CallFrameLayout, Register, Saved, Slot};
 use crate::units::{Address, Bytes};
 
 impl<Map: CodeMap> Walk<'_, Map> {
@@ -32,11 +32,12 @@ impl<Map: CodeMap> Walk<'_, Map> {
             RuntimeRule::Callback { size } => return self.leave_callback(size, to),
             RuntimeRule::EntryFromC { size: size @ Bytes(16..) } if self.has_link_register() => {
                 let end = i32::try_from(size.0).map_err(|_| Failure::BadUnwindRule)?;
-                let layout = Layout::pushed(Slot::on_stack(end - 8), Saved::At(Slot::on_stack(end - 16)));
+                let layout =
+                    CallFrameLayout::pushed(Slot::on_stack(end - 8), Saved::At(Slot::on_stack(end - 16)));
                 // Its first and last instructions still have the return address in its register.
                 let is_saved = from.arrival == Arrival::Returning;
                 simple::step(
-                    if is_saved { layout } else { Layout::in_link_register(end) },
+                    if is_saved { layout } else { CallFrameLayout::in_link_register(end) },
                     &mut to.registers,
                     memory,
                 )?;

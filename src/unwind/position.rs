@@ -2,7 +2,7 @@
 
 use super::step::Arrival;
 use super::{CallGraph, Code, CodeMap, Failure, InterpreterFrames, Parked, UserStack, simple};
-use crate::arch::{Layout, Register, Registers};
+use crate::arch::{CallFrameLayout, Register, Registers};
 use crate::units::Address;
 
 /// Signal handlers and runtimes move between stacks, but not without end.
@@ -100,7 +100,7 @@ impl<'m, Map: CodeMap> Walk<'m, Map> {
         }
         let mut to =
             Position { arrival: Arrival::Returning, by_frame_pointer: true, is_certain: false, ..*from };
-        let outcome = simple::step(Layout::FRAME_POINTER, &mut to.registers, &self.stack.memory);
+        let outcome = simple::step(CallFrameLayout::FRAME_POINTER, &mut to.registers, &self.stack.memory);
         match outcome.and_then(|()| self.arrive(from, to, false)) {
             outcome @ (Ok(_) | Err(Failure::StackCut | Failure::PageMissing)) => outcome,
             Err(_) => Err(Failure::BrokenFramePointer),

@@ -3,10 +3,10 @@
 //! framehop would guess here that the code keeps a frame pointer.
 
 use super::{Failure, StackMemory};
-use crate::arch::{Layout, Register, Registers, Saved, Slot};
+use crate::arch::{CallFrameLayout, Register, Registers, Saved, Slot};
 use crate::units::Address;
 
-pub fn step(layout: Layout, registers: &mut Registers, memory: &StackMemory) -> Result<(), Failure> {
+pub fn step(layout: CallFrameLayout, registers: &mut Registers, memory: &StackMemory) -> Result<(), Failure> {
     let value = |register| registers.get(register).ok_or(Failure::UnknownRegister);
     let address = |slot: Slot| Ok(Address(value(slot.base)?).offset(slot.offset.into()));
     let caller = match layout.return_address {
@@ -24,7 +24,11 @@ pub fn step(layout: Layout, registers: &mut Registers, memory: &StackMemory) -> 
 }
 
 /// Returns the caller's registers.
-pub fn step_out(layout: Layout, registers: &Registers, memory: &StackMemory) -> Result<Registers, Failure> {
+pub fn step_out(
+    layout: CallFrameLayout,
+    registers: &Registers,
+    memory: &StackMemory,
+) -> Result<Registers, Failure> {
     let mut caller = *registers;
     step(layout, &mut caller, memory).map(|()| caller)
 }

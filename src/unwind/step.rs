@@ -5,7 +5,7 @@ use gimli::UnwindContext;
 use super::ordinary::OrdinaryFrames;
 use super::rule::Rule;
 use super::{CallGraph, CodeFile, Failure, FrameTable, RuntimeRule};
-use crate::arch::{self, Layout, Register};
+use crate::arch::{self, CallFrameLayout, Register};
 use crate::units::LinkAddress;
 
 /// How a thread came to be at an address.
@@ -32,7 +32,7 @@ pub(super) enum Step {
     },
     Runtime(RuntimeRule),
     /// There is no table, but the instructions show where the caller is.
-    Inspected(Layout),
+    Inspected(CallFrameLayout),
     /// A signal trampoline without a table.
     SignalReturn,
     FramePointer,

@@ -1,7 +1,7 @@
 //! How HotSpot's generated code uses the registers and the stack. Its tables do not say.
 
 pub use crate::arch::layout::DynamicLayout;
-use crate::arch::{Layout, MachineCode, Register, Saved, Slot};
+use crate::arch::{CallFrameLayout, MachineCode, Register, Saved, Slot};
 use crate::units::LinkAddress;
 
 /// The interpreter has its caller's stack pointer in one of these on entry. JDK 20 changed to the second.
@@ -21,8 +21,8 @@ pub const BYTECODE: i64 = -72;
 pub const MAX_PUSHED_WORDS: u64 = 4;
 
 /// The stub that unwinds for an exception has this frame while it looks for the handler.
-pub const UNWINDER: Layout =
-    Layout { return_address: Saved::At(Slot::on_stack(0)), ..Layout::in_link_register(16) };
+pub const UNWINDER: CallFrameLayout =
+    CallFrameLayout { return_address: Saved::At(Slot::on_stack(0)), ..CallFrameLayout::in_link_register(16) };
 
 /// Follows generated code from `address` to its return. Many stubs make no frame, or one without the return address.
 pub fn layout_at(code: &impl MachineCode, address: LinkAddress) -> Option<DynamicLayout> {
@@ -52,7 +52,7 @@ mod tests {
     fn a_stub_that_saves_only_vector_registers_has_its_caller_in_the_link_register() {
         // ldp d10, d11, [sp, #16]; ldp d8, d9, [sp], #32; ld1 {v8.1d-v11.1d}, [sp], #32; ret
         let stub = Stub([0x6d41_2fea, 0x6cc2_27e8, 0x0cdf_2fe8, 0xd65f_03c0]);
-        let Layout { return_address, end, .. } = layout_at(&stub, LinkAddress(0)).unwrap().layout;
+        let CallFrameLayout { return_address, end, .. } = layout_at(&stub, LinkAddress(0)).unwrap().layout;
         assert_eq!((return_address, end), (Saved::InRegister, Slot::on_stack(64)));
     }
 }

@@ -9,10 +9,10 @@ use rustc_hash::FxHashSet;
 use super::decode::{Op, op_at, ops, ops_of, step};
 use super::flow::is_through_slot;
 use super::path::{Path, Tracked};
-use crate::arch::{Condition, Layout, MachineCode, Register, Saved, Slot};
+use crate::arch::{CallFrameLayout, Condition, MachineCode, Register, Saved, Slot};
 use crate::units::LinkAddress;
 
-pub fn inspect(file: &impl MachineCode, start: LinkAddress, after_call: bool) -> Option<Layout> {
+pub fn inspect(file: &impl MachineCode, start: LinkAddress, after_call: bool) -> Option<CallFrameLayout> {
     const MAX_INSTRUCTIONS: usize = 2000;
     let (mut pending, mut visited, mut buffer) =
         (vec![(start, Path::new(after_call))], FxHashSet::default(), [0; 256]);
@@ -33,7 +33,9 @@ pub fn inspect(file: &impl MachineCode, start: LinkAddress, after_call: bool) ->
             if leaves {
                 match layout_at_return(&path) {
                     // The frame pointer is as good a guide then, and holds for code that pops its own arguments.
-                    Some(layout) if layout.return_address == Layout::FRAME_POINTER.return_address => {
+                    Some(layout)
+                        if layout.return_address == CallFrameLayout::FRAME_POINTER.return_address =>
+                    {
                         return None;
                     }
                     Some(layout) => return Some(layout),
@@ -55,9 +57,9 @@ pub fn inspect(file: &impl MachineCode, start: LinkAddress, after_call: bool) ->
 }
 
 /// A path that has run past a call that never returns, and through the next function, has lost the link register.
-fn layout_at_return(path: &Path) -> Option<Layout> {
+fn layout_at_return(path: &Path) -> Option<CallFrameLayout> {
     let end = path.sp.filter(|sp| sp.offset >= 0 && path.link.value != Saved::Lost)?;
-    Some(Layout {
+    Some(CallFrameLayout {
         return_address: path.link.value,
         frame_pointer: path.frame_pointer.value,
         end,
@@ -66,7 +68,7 @@ fn layout_at_return(path: &Path) -> Option<Layout> {
 }
 
 /// A function that calls has saved the link register among its first instructions.
-pub fn layout_from_start(file: &impl MachineCode, place: LinkAddress) -> Option<Layout> {
+pub fn layout_from_start(file: &impl MachineCode, place: LinkAddress) -> Option<CallFrameLayout> {
     const REACH: i64 = 128;
     let before = Vec::from_iter((1..=REACH).map_while(|back| op_at(file, step(place, -back))));
     let saves_link = |op: &Op| matches!(op, Op::Store(access) if access.base == Register::SP && access.registers.contains(&Some(Register::LINK)));
@@ -82,33 +84,35 @@ pub fn layout_from_start(file: &impl MachineCode, place: LinkAddress) -> Option<
     layout_of(&path).filter(|_| path.fp.is_none_or(|fp| fp.base != Register::SP))
 }
 
-pub fn layout_after(code: &[u8]) -> Option<Layout> {
+pub fn layout_after(code: &[u8]) -> Option<CallFrameLayout> {
     let mut path = Path::new(false);
     ops(code, LinkAddress(0)).filter(|(_, op)| op.goes_on()).for_each(|(_, op)| path.execute(op));
     layout_of(&path)
 }
 
-pub fn layout_on_entry(code: &[u8]) -> Option<Layout> {
+pub fn layout_on_entry(code: &[u8]) -> Option<CallFrameLayout> {
     match ops(code, LinkAddress(0)).next()?.1 {
         Op::Store(access)
             if access.named == [Some(Register::FP), Some(Register::LINK)] && access.base_change < 0 =>
         {
-            Some(Layout::in_link_register(0))
+            Some(CallFrameLayout::in_link_register(0))
         }
-        Op::Add { to: Register::FP, from: Register::SP, amount: 0 } => Some(Layout::in_link_register(16)),
+        Op::Add { to: Register::FP, from: Register::SP, amount: 0 } => {
+            Some(CallFrameLayout::in_link_register(16))
+        }
         _ => None,
     }
 }
 
 /// `path` began at the start of its function.
-fn layout_of(path: &Path) -> Option<Layout> {
+fn layout_of(path: &Path) -> Option<CallFrameLayout> {
     let size = path.sp.filter(|sp| sp.base == Register::SP && sp.offset <= 0)?.offset.checked_neg()?;
     let place = |tracked: Tracked| match (tracked.stored, tracked.value) {
         (Some((slot, Saved::InRegister)), _) => slot.plus(size.into()).map_or(Saved::Lost, Saved::At),
         (_, Saved::InRegister) => Saved::InRegister,
         _ => Saved::Lost,
     };
-    let layout = Layout {
+    let layout = CallFrameLayout {
         return_address: place(path.link),
         frame_pointer: place(path.frame_pointer),
         end: Slot::on_stack(size),

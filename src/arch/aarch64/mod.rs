@@ -26,7 +26,7 @@ pub use references::*;
 pub use registers::*;
 pub use stopped::*;
 
-use super::{Layout, Processor, Register, RegisterSet, Saved, Slot};
+use super::{CallFrameLayout, Processor, Register, RegisterSet, Saved, Slot};
 use crate::units::{Address, Bytes, LinkAddress};
 
 pub const PROCESSOR: Processor = Processor::Aarch64;
@@ -49,14 +49,16 @@ pub fn untagged(Address(address): Address) -> Address {
 }
 
 /// Go keeps the return address at the bottom of a frame, and the frame pointer just under that.
-pub fn go_layout(size: Bytes, by_frame_pointer: bool) -> Layout {
+pub fn go_layout(size: Bytes, by_frame_pointer: bool) -> CallFrameLayout {
     let size = i32::try_from(size.0).unwrap_or(i32::MAX);
     let bottom = if by_frame_pointer { Slot::in_frame(8) } else { Slot::on_stack(0) };
     let at = |offset: i32| Slot { offset: bottom.offset.saturating_add(offset), ..bottom };
     match size {
-        0 if by_frame_pointer => Layout { return_address: Saved::Lost, ..Layout::in_link_register(0) },
-        0 => Layout::in_link_register(0),
-        _ => Layout {
+        0 if by_frame_pointer => {
+            CallFrameLayout { return_address: Saved::Lost, ..CallFrameLayout::in_link_register(0) }
+        }
+        0 => CallFrameLayout::in_link_register(0),
+        _ => CallFrameLayout {
             return_address: Saved::At(bottom),
             frame_pointer: Saved::At(at(-8)),
             end: at(size),

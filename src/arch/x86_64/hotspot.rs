@@ -2,7 +2,7 @@
 
 use super::registers::{AX, R13};
 pub use crate::arch::layout::DynamicLayout;
-use crate::arch::{Layout, MachineCode, Register, Saved, Slot};
+use crate::arch::{CallFrameLayout, MachineCode, Register, Saved, Slot};
 use crate::units::LinkAddress;
 
 /// The interpreter has its caller's stack pointer in one of these on entry.
@@ -22,7 +22,7 @@ pub const BYTECODE: i64 = -64;
 pub const MAX_PUSHED_WORDS: u64 = 4;
 
 /// The stub that unwinds for an exception has this frame while it looks for the handler.
-pub const UNWINDER: Layout = Layout::pushed(Slot::on_stack(8), Saved::InRegister);
+pub const UNWINDER: CallFrameLayout = CallFrameLayout::pushed(Slot::on_stack(8), Saved::InRegister);
 
 /// Follows generated code from `address` to its return. The stubs for SHA realign the stack, and use the frame pointer as scratch.
 pub fn layout_at(code: &impl MachineCode, address: LinkAddress) -> Option<DynamicLayout> {
@@ -48,7 +48,8 @@ mod tests {
         // mov rsp, [rsp + 0x38]; pop rbx; pop rbp; leave; ret
         let code = [0x48, 0x8b, 0x64, 0x24, 0x38, 0x5b, 0x5d, 0xc9, 0xc3];
         let loads = [(AX, Slot::on_stack(0x38)), (DX, Slot { base: AX, offset: 8 })].map(Some);
-        let layout = Layout::pushed(Slot { base: DX, offset: 8 }, Saved::At(Slot { base: DX, offset: 0 }));
+        let layout =
+            CallFrameLayout::pushed(Slot { base: DX, offset: 8 }, Saved::At(Slot { base: DX, offset: 0 }));
         assert_eq!(layout_at(&code, LinkAddress(0)), Some(DynamicLayout { loads, layout }));
     }
 }

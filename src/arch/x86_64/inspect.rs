@@ -11,13 +11,13 @@ use rustc_hash::FxHashSet;
 use super::path::Path;
 use super::registers::{AX, DX};
 use crate::arch::layout::{DynamicLayout, Loads};
-use crate::arch::{Layout, MachineCode, Saved, Slot};
+use crate::arch::{CallFrameLayout, MachineCode, Saved, Slot};
 use crate::units::LinkAddress;
 
 const MAX_INSTRUCTIONS: usize = 2000;
 const MAX_INSTRUCTION_BYTES: usize = 15;
 
-pub fn inspect(file: &impl MachineCode, start: LinkAddress, after_call: bool) -> Option<Layout> {
+pub fn inspect(file: &impl MachineCode, start: LinkAddress, after_call: bool) -> Option<CallFrameLayout> {
     follow(file, start, after_call, false).map(|found| found.layout)
 }
 
@@ -104,11 +104,11 @@ impl Path {
             || next.mnemonic() == Mnemonic::Hlt
     }
 
-    fn layout_at_return(&self) -> Option<Layout> {
+    fn layout_at_return(&self) -> Option<CallFrameLayout> {
         let slot = self.sp?;
         // A function that calls has moved the stack pointer, to align it. So this return would be
         // that of the next function.
         let is_credible = Some(slot) != self.sp_at_call && slot.offset >= 0;
-        is_credible.then_some(Layout::pushed(slot, self.callers_bp))
+        is_credible.then_some(CallFrameLayout::pushed(slot, self.callers_bp))
     }
 }

@@ -32,7 +32,7 @@ pub use registers::*;
 pub use stopped::*;
 pub use stubs::*;
 
-use super::{Layout, MachineCode, Processor, Register, Registers, code_of};
+use super::{CallFrameLayout, MachineCode, Processor, Register, Registers, code_of};
 use crate::units::{Address, Bytes, LinkAddress};
 
 pub const PROCESSOR: Processor = Processor::X86_64;
@@ -58,8 +58,12 @@ pub fn is_new_thread(_: &Registers) -> bool {
     false
 }
 
-pub fn go_layout(size: Bytes, by_frame_pointer: bool) -> Layout {
-    if by_frame_pointer && size > Bytes(0) { Layout::FRAME_POINTER } else { Layout::of_size(size) }
+pub fn go_layout(size: Bytes, by_frame_pointer: bool) -> CallFrameLayout {
+    if by_frame_pointer && size > Bytes(0) {
+        CallFrameLayout::FRAME_POINTER
+    } else {
+        CallFrameLayout::of_size(size)
+    }
 }
 
 fn instructions(file: &impl MachineCode, function: &Range<LinkAddress>) -> Vec<Instruction> {

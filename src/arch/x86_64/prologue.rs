@@ -4,14 +4,14 @@ use iced_x86::{Decoder, FlowControl, InstructionInfoFactory, Mnemonic, Register 
 use rustc_hash::FxHashSet;
 
 use super::path::Path;
-use crate::arch::{Layout, MachineCode, Register, Saved, Slot};
+use crate::arch::{CallFrameLayout, MachineCode, Register, Saved, Slot};
 use crate::units::{Bytes, LinkAddress};
 
 /// The function has to start within this many bytes before the call, and its branches stay within as many after.
 const REACH: usize = 512;
 const MAX_PROLOGUE: usize = 24;
 
-pub fn layout_from_start(file: &impl MachineCode, place: LinkAddress) -> Option<Layout> {
+pub fn layout_from_start(file: &impl MachineCode, place: LinkAddress) -> Option<CallFrameLayout> {
     let mut buffer = [0; 2 * REACH];
     // The segment may start within reach.
     let mut distances = (1..=REACH as u64).rev().filter(|&distance| distance <= place.0);
@@ -29,7 +29,7 @@ pub fn layout_from_start(file: &impl MachineCode, place: LinkAddress) -> Option<
     layout_of(&path).filter(|layout| layout.end.offset % 16 == 0 && !keeps_frame_pointer)
 }
 
-pub fn layout_after(code: &[u8]) -> Option<Layout> {
+pub fn layout_after(code: &[u8]) -> Option<CallFrameLayout> {
     let (mut path, mut factory) = (Path::new(false), InstructionInfoFactory::new());
     let straight =
         Decoder::new(64, code, 0).into_iter().filter(|next| next.flow_control() == FlowControl::Next);
@@ -37,23 +37,23 @@ pub fn layout_after(code: &[u8]) -> Option<Layout> {
     layout_of(&path)
 }
 
-pub fn layout_on_entry(code: &[u8]) -> Option<Layout> {
+pub fn layout_on_entry(code: &[u8]) -> Option<CallFrameLayout> {
     let next = Decoder::new(64, code, 0).decode();
     match (next.mnemonic(), next.op0_register(), next.op1_register()) {
-        (Mnemonic::Push, Operand::RBP, _) => Some(Layout::of_size(Bytes(0))),
-        (Mnemonic::Mov, Operand::RBP, Operand::RSP) => Some(Layout::of_size(Bytes(8))),
+        (Mnemonic::Push, Operand::RBP, _) => Some(CallFrameLayout::of_size(Bytes(0))),
+        (Mnemonic::Mov, Operand::RBP, Operand::RSP) => Some(CallFrameLayout::of_size(Bytes(8))),
         _ => None,
     }
 }
 
 /// `path` began at the start of its function.
-fn layout_of(path: &Path) -> Option<Layout> {
+fn layout_of(path: &Path) -> Option<CallFrameLayout> {
     let size = path.sp.filter(|sp| sp.base == Register::SP && sp.offset <= 0)?.offset.checked_neg()?;
     let bp = match path.pushed_bp {
         Some((slot, Saved::InRegister)) => Saved::At(slot.plus(size.into())?),
         _ => path.callers_bp,
     };
-    Some(Layout::pushed(Slot::on_stack(size), bp))
+    Some(CallFrameLayout::pushed(Slot::on_stack(size), bp))
 }
 
 /// A function starts after padding or the end of another, and soon makes room on the stack.

@@ -28,7 +28,7 @@ pub struct Blob {
     pub frame_size: Bytes,
     range: Range<Address>,
     /// What has been learnt from the instructions at some addresses.
-    edges: Mutex<FxHashMap<Address, Option<arch::Layout>>>,
+    edges: Mutex<FxHashMap<Address, Option<arch::CallFrameLayout>>>,
     layouts: Mutex<FxHashMap<Address, Option<DynamicLayout>>>,
     calls: Mutex<FxHashMap<Address, bool>>,
 }
@@ -107,7 +107,7 @@ impl Blob {
     }
 
     /// Returns the layout of a frame that is being made or taken down at `address`.
-    pub fn edge_at(&self, address: Address, memory: &dyn ProcessMemory) -> Option<arch::Layout> {
+    pub fn edge_at(&self, address: Address, memory: &dyn ProcessMemory) -> Option<arch::CallFrameLayout> {
         const MAX_PROLOGUE: u64 = 512;
         let read = || match self.compiled().map(|compiled| &compiled.prologue) {
             Some(prologue) if address < prologue.end => {

@@ -7,7 +7,7 @@ use super::JvmReader;
 use super::blob::{Blob, Compiled, Kind};
 use super::scopes::ScopeId;
 use crate::arch::native::hotspot::{self as abi, DynamicLayout};
-use crate::arch::{Layout, Register, Registers};
+use crate::arch::{CallFrameLayout, Register, Registers};
 use crate::units::{Address, Bytes};
 use crate::unwind::{Failure, InterpreterFrames, UserStack, step_out};
 
@@ -157,7 +157,7 @@ impl Frames<'_> {
         let inspected =
             || std::iter::once_with(|| blob.layout_at(registers.ip(), self.jvm.moment.memory)).flatten();
         let with_pushed =
-            |words: u64| Layout::of_size(Bytes(blob.frame_size.0.saturating_sub(8) + 8 * words));
+            |words: u64| CallFrameLayout::of_size(Bytes(blob.frame_size.0.saturating_sub(8) + 8 * words));
         match &blob.kind {
             Kind::Interpreter => match self.interpreted(registers, is_leaf)? {
                 Interpreted::Running(frame) => self.caller_of(frame, self.word(frame, abi::SENDER_SP)?),
@@ -182,7 +182,8 @@ impl Frames<'_> {
                 self.first_that_fits(registers, layouts.map(DynamicLayout::from).chain(inspected()))
             }
             Kind::Stub => {
-                let whole = if blob.frame_size == Bytes(0) { Layout::FRAME_POINTER } else { with_pushed(0) };
+                let whole =
+                    if blob.frame_size == Bytes(0) { CallFrameLayout::FRAME_POINTER } else { with_pushed(0) };
                 if !is_leaf {
                     // The barrier on entry to a method pushes a word before it saves the frame pointer.
                     let layouts = std::iter::once(whole.into()).chain(inspected());

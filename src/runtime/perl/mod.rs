@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
-use super::functions::{Function, Functions, MAX_NAME_BYTES, Place, TOP_LEVEL, decoded, text};
+use super::functions::{CodePosition, Function, Functions, MAX_NAME_BYTES, TOP_LEVEL, decoded, text};
 use super::loops::NativeCode;
 use super::offsets::Offsets;
 use super::threads::ThreadLocal;
@@ -223,7 +223,7 @@ impl Runtime for Perl {
                     let function = || {
                         self.functions.get(sample, entry, |memory| layout.function(memory, entry, anonymous))
                     };
-                    let place = Place::Line(entry.place as u32);
+                    let place = CodePosition::Line(entry.place as u32);
                     let name = match anonymous {
                         Some(sub) => {
                             let key = (entry.fingerprint, Address(sub.code), place);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::functions::{Function, Functions, Place, TOP_LEVEL, text};
+use super::functions::{CodePosition, Function, Functions, TOP_LEVEL, text};
 use super::loops::{NativeCode, exported_function};
 use super::offsets::Offsets;
 use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Meaning, Vocabulary};
@@ -189,9 +189,9 @@ impl Runtime for Php {
                 FRAME => {
                     let function = || self.functions.get(sample, entry, |memory| function(memory, entry));
                     let place = if std::mem::take(&mut is_stale) {
-                        Place::Unknown
+                        CodePosition::Unknown
                     } else {
-                        Place::Line(entry.place as u32)
+                        CodePosition::Line(entry.place as u32)
                     };
                     calls.add(
                         self.functions.label(sample, (entry.fingerprint, place), names, function),

@@ -1,7 +1,7 @@
 //! With `-X perf`, Python calls each function through a copy of a few instructions, which its perf map names. They have no
 //! unwind table, and those of 3.12 keep no frame pointer.
 
-use crate::arch::{self, Layout, Registers};
+use crate::arch::{self, CallFrameLayout, Registers};
 use crate::memory::ProcessMemory;
 use crate::runtime::cache::Cache;
 use crate::runtime::live_code::Excerpt;
@@ -20,7 +20,7 @@ const BODIES: [&[u8]; 3] = [
 
 /// For each address in generated code, the shape of the frame there if that is a trampoline's.
 #[derive(Default)]
-pub struct Trampolines(Cache<(Address, bool), Option<Layout>>);
+pub struct Trampolines(Cache<(Address, bool), Option<CallFrameLayout>>);
 
 fn code_around(memory: &dyn ProcessMemory, Address(address): Address) -> Option<Excerpt> {
     const REACH: u64 = 32;
@@ -45,7 +45,12 @@ fn has_trampoline_at(code: &Excerpt, address: Address) -> bool {
 }
 
 impl Trampolines {
-    pub fn layout(&self, memory: &dyn ProcessMemory, registers: &Registers, is_leaf: bool) -> Option<Layout> {
+    pub fn layout(
+        &self,
+        memory: &dyn ProcessMemory,
+        registers: &Registers,
+        is_leaf: bool,
+    ) -> Option<CallFrameLayout> {
         let place = registers.ip();
         let read = || {
             let code = code_around(memory, place)?;

@@ -15,7 +15,7 @@ use self::objects::Objects;
 pub use self::signature::Layout;
 use self::signature::Signature;
 use super::cache::Cache;
-use super::functions::{Function, Functions, Place};
+use super::functions::{CodePosition, Function, Functions};
 use super::holders::{LockWait, OsThread};
 use super::live_code::Live;
 use super::loops::NativeCode;
@@ -247,14 +247,14 @@ impl Ruby {
 
     /// Returns `None` for an entry that is no frame.
     fn frame_now(&self, objects: &Objects<'_>, entry: &ScriptEntry) -> Option<Frame> {
-        let place = (entry.place as u32).checked_sub(1).map_or(Place::Unknown, Place::Position);
+        let place = (entry.place as u32).checked_sub(1).map_or(CodePosition::Unknown, CodePosition::Position);
         match entry.kind {
             FRAME => Some(
                 objects
                     .function(entry.code, true)
                     .map_or(Frame::unread("method"), |found| found.frame(place)),
             ),
-            C_METHOD => Some(self.c_method(objects, entry.code).frame(Place::Unknown)),
+            C_METHOD => Some(self.c_method(objects, entry.code).frame(CodePosition::Unknown)),
             UNFINISHED => Some(Frame::new("[truncated]", FrameKind::Marker)),
             _ => None,
         }
@@ -292,7 +292,8 @@ impl InterpreterFrames for JitFrames<'_> {
         is_leaf: bool,
     ) -> Option<Result<Registers, Failure>> {
         let words = arch::native::YJIT_FRAME_WORDS.filter(|_| is_generated)?;
-        let layouts = (if is_leaf { 0 } else { words.start }..words.end).map(arch::Layout::with_pushed_words);
+        let layouts =
+            (if is_leaf { 0 } else { words.start }..words.end).map(arch::CallFrameLayout::with_pushed_words);
         let mut callers = layouts.filter_map(|layout| step_out(layout, registers, &self.stack.memory).ok());
         callers.find(|caller| self.returns.has(caller.ip(), self.memory)).map(Ok)
     }
@@ -351,17 +352,20 @@ impl Runtime for Ruby {
                     let key = (
                         entry.fingerprint,
                         Address(entry.code),
-                        position.map_or(Place::Unknown, Place::Position),
+                        position.map_or(CodePosition::Unknown, CodePosition::Position),
                     );
                     let function = || self.functions.get(sample, entry, read);
                     let mark =
                         || sample.read_code(entry, |memory| Objects { layout, memory }.column(entry.code));
                     self.functions.label_on_shared_line(sample, key, names, function, mark)
                 }
-                C_METHOD => self.functions.label(sample, (entry.fingerprint, Place::Unknown), names, || {
-                    let read = || Some(self.c_method(&Objects { layout, memory: sample.memory }, entry.code));
-                    self.c_methods.get(entry.code, read, |method| Bytes(method.name.len() as u64))
-                }),
+                C_METHOD => {
+                    self.functions.label(sample, (entry.fingerprint, CodePosition::Unknown), names, || {
+                        let read =
+                            || Some(self.c_method(&Objects { layout, memory: sample.memory }, entry.code));
+                        self.c_methods.get(entry.code, read, |method| Bytes(method.name.len() as u64))
+                    })
+                }
                 CALL => {
                     calls.end_unplaced_run();
                     continue;

@@ -13,7 +13,7 @@ use self::code::Code;
 use self::heap::{Heap, Tagged};
 pub use self::layout::{FrameLayout, V8Layout};
 use self::naming::Scripts;
-use super::functions::{Frozen, Function, Functions, Place};
+use super::functions::{CodePosition, Frozen, Function, Functions};
 use super::recheck::Rechecked;
 use super::vocabulary::{Arena, Chore, Meaning, Vocabulary};
 use super::{Activity, Calls, Freed, Gap, Language, Moment, Names, Runtime, ScriptSample};
@@ -129,10 +129,10 @@ impl V8 {
         let code = at.and_then(|at| Some((self.code(sample, entry, at).filter(is_its)?, at)));
         // Code that has gone may have been of any tier.
         let is_in_doubt = code.as_ref().map_or(at.is_some(), |(code, _)| code.has_unrecorded_inlining);
-        let mut place = Place::Unknown;
+        let mut place = CodePosition::Unknown;
         calls.frames.extend(is_in_doubt.then(|| names.remark(UNRECORDED_INLINING)));
         for (inlined, line) in code.iter().flat_map(|(code, at)| code.chain(*at)) {
-            let here = line.map_or(Place::Unknown, Place::Line);
+            let here = line.map_or(CodePosition::Unknown, CodePosition::Line);
             match inlined {
                 Some((fingerprint, function)) => calls.add(
                     self.functions.label(sample, (*fingerprint, here), names, || Ok(function.clone())),

@@ -14,7 +14,7 @@ use super::primitives::Primitives;
 use crate::inferior::Inferior;
 use crate::memory::PageCache;
 use crate::profile::{Frame, FrameKind};
-use crate::runtime::functions::{Function, Place};
+use crate::runtime::functions::{CodePosition, Function};
 use crate::runtime::{SuspendedTask, TaskList, TaskStack, Tasks};
 
 /// These libraries schedule coroutines without asyncio. Each is given with a module that it always loads.
@@ -164,7 +164,7 @@ fn frames(
                     known.entry([code, instruction]).or_insert(frame).clone()
                 }
             },
-            Link::Compiled(name) => Some(Function::in_c(name.clone()).frame(Place::Unknown)),
+            Link::Compiled(name) => Some(Function::in_c(name.clone()).frame(CodePosition::Unknown)),
             Link::Native => marker("[native code]"),
             Link::Opaque(name) => Some(Frame::unread(&format!("await of {name}"))),
             Link::Truncated => marker("[truncated]"),
