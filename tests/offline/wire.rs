@@ -40,10 +40,10 @@ fn each_shared_field_is_where_c_has_it() {
             previous code instruction owner name has_c_frames c_frame_top c_frame_previous has_entry_flags
             has_heap_frames ascii file constant_words has_serial more_header unused),
         layout!(threads::ThreadLocal, "thread_variable": slot offset kind),
-        layout!(perl::Layout, "perl_layout": statement stack interpreter stack_kind context_size old_statement return_op
+        layout!(perl::PerlLayout, "perl_layout": statement stack interpreter stack_kind context_size old_statement return_op
             sub old_depth first_op glob flags depth line file next_state package_names name_count),
-        layout!(php::Layout, "php_layout": top_frame file),
-        layout!(ruby::Layout, "ruby_layout": embedded_text frame_size path label first_line line_entries line_index
+        layout!(php::PhpLayout, "php_layout": top_frame file),
+        layout!(ruby::RubyLayout, "ruby_layout": embedded_text frame_size path label first_line line_entries line_index
             execution_context),
         layout!(v8::FrameLayout, "v8_layout": shared_type script_type shared name script flags),
     ];

@@ -1,6 +1,6 @@
 //! Names for the code of string evals. Perl numbers those in the order in which they run, which differs between runs.
 
-use super::{Layout, key};
+use super::{PerlLayout, key};
 use crate::memory::ProcessMemory;
 use crate::sys::walker::ScriptEntry;
 
@@ -11,7 +11,7 @@ pub fn is_numbered(file: &str) -> bool {
 }
 
 /// Sums up a sub's operations, constants and globals, since its text is not kept. The words are those of `op.h`.
-pub fn digest(layout: &Layout, memory: &dyn ProcessMemory, sub: &ScriptEntry) -> Option<u32> {
+pub fn digest(layout: &PerlLayout, memory: &dyn ProcessMemory, sub: &ScriptEntry) -> Option<u32> {
     const MAX_OPS: usize = 4096;
     const CONSTANT: u64 = 5;
     const GLOBALS: [u64; 2] = [6, 7];
@@ -42,7 +42,7 @@ pub fn digest(layout: &Layout, memory: &dyn ProcessMemory, sub: &ScriptEntry) ->
 }
 
 /// A sub that needs no glob has a reference in the place of one, and its own name.
-fn name_of(layout: &Layout, memory: &dyn ProcessMemory, global: u64) -> Option<String> {
+fn name_of(layout: &PerlLayout, memory: &dyn ProcessMemory, global: u64) -> Option<String> {
     const IS_REFERENCE: u64 = 0x800 << 32;
     const NAME_IN_GLOB: u8 = 32;
     const HAS_OWN_NAME: u64 = 0x8000;

@@ -59,7 +59,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
 /// `struct perl_layout` in `walker.h`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Layout {
+pub struct PerlLayout {
     pub statement: u64,
     pub stack: u64,
     pub interpreter: ThreadLocal,
@@ -81,7 +81,7 @@ pub struct Layout {
     pub name_count: u8,
 }
 
-impl Layout {
+impl PerlLayout {
     fn of(elf: &Elf) -> Option<Self> {
         let exported = |name| SymbolTable::exported(elf, name);
         let number = |name| elf.loaded_contents(exported(name)?, Bytes(1))?.first().copied();
@@ -173,7 +173,7 @@ fn detect(binary: &Binary) -> Option<Loader> {
     let elf = binary.elf()?;
     SymbolTable::exported(elf, "Perl_runops_standard")?;
     let loops = NativeCode::exported(binary, &["Perl_runops_standard", "Perl_runops_debug"]);
-    let (layout, main) = (Layout::of(elf), NativeCode::exported(binary, &["perl_run"]));
+    let (layout, main) = (PerlLayout::of(elf), NativeCode::exported(binary, &["perl_run"]));
     Some(Box::new(move |bias| {
         Arc::new(Perl {
             loops: loops.clone(),
@@ -185,7 +185,7 @@ fn detect(binary: &Binary) -> Option<Loader> {
 
 #[derive(Default)]
 pub struct Perl {
-    layout: Option<Layout>,
+    layout: Option<PerlLayout>,
     loops: NativeCode,
     /// The main program runs under this.
     main: NativeCode,
@@ -193,7 +193,7 @@ pub struct Perl {
 }
 
 impl Perl {
-    pub fn new(layout: Option<Layout>) -> Self {
+    pub fn new(layout: Option<PerlLayout>) -> Self {
         Self { layout, ..Self::default() }
     }
 }

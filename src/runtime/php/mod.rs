@@ -60,12 +60,12 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
 /// `struct php_layout` in `walker.h`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Layout {
+pub struct PhpLayout {
     pub top_frame: u64,
     pub file: u64,
 }
 
-impl Layout {
+impl PhpLayout {
     fn of(elf: &Elf) -> Option<Self> {
         const MARK: &[u8] = b"X-Powered-By: PHP/";
         let globals = SymbolTable::exported(elf, "executor_globals")?;
@@ -103,15 +103,17 @@ fn detect(binary: &Binary) -> Option<Loader> {
     const HYBRID: u32 = 4;
     let elf = binary.elf()?;
     SymbolTable::exported(elf, "zend_execute")?;
-    let (layout, execute) = (Layout::of(elf), exported_function(binary, "execute_ex"));
+    let (layout, execute) = (PhpLayout::of(elf), exported_function(binary, "execute_ex"));
     let kind =
         exported_function(binary, "zend_vm_kind").and_then(|kind| arch::constant_returned(binary, &kind));
     let dispatch =
         execute.as_ref().filter(|_| kind == Some(HYBRID)).and_then(|it| arch::first_dispatch(binary, it));
     let loops = NativeCode::of(binary, execute);
     Some(Box::new(move |bias| {
-        let placed =
-            |layout: Layout| Layout { top_frame: bias.apply(LinkAddress(layout.top_frame)).0, ..layout };
+        let placed = |layout: PhpLayout| PhpLayout {
+            top_frame: bias.apply(LinkAddress(layout.top_frame)).0,
+            ..layout
+        };
         Arc::new(Php {
             loops: loops.clone(),
             dispatch: dispatch.map(|at| bias.apply(at)),
@@ -122,7 +124,7 @@ fn detect(binary: &Binary) -> Option<Loader> {
 
 #[derive(Default)]
 pub struct Php {
-    layout: Option<Layout>,
+    layout: Option<PhpLayout>,
     loops: NativeCode,
     /// The loop jumps to the JIT's code from places like this one.
     dispatch: Option<Address>,
@@ -130,7 +132,7 @@ pub struct Php {
 }
 
 impl Php {
-    pub fn new(layout: Option<Layout>) -> Self {
+    pub fn new(layout: Option<PhpLayout>) -> Self {
         Self { layout, ..Self::default() }
     }
 }

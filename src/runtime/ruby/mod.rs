@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use self::objects::Objects;
-pub use self::signature::Layout;
+pub use self::signature::RubyLayout;
 use self::signature::Signature;
 use super::cache::Cache;
 use super::functions::{CodePosition, Function, Functions};
@@ -161,7 +161,7 @@ fn detect(binary: &Binary) -> Option<Loader> {
         let Some(Signature { layout, execute, core, symbol_tables, vm_variables, code }) = &signature else {
             return Arc::new(Ruby::default());
         };
-        let layout = Layout { execution_context: layout.execution_context.placed(bias), ..*layout };
+        let layout = RubyLayout { execution_context: layout.execution_context.placed(bias), ..*layout };
         Arc::new(Ruby {
             execute: execute.clone(),
             core: core.clone(),
@@ -175,7 +175,7 @@ fn detect(binary: &Binary) -> Option<Loader> {
 
 #[derive(Default)]
 pub struct Ruby {
-    layout: Option<Layout>,
+    layout: Option<RubyLayout>,
     execute: NativeCode,
     core: NativeCode,
     symbol_tables: Vec<Address>,
@@ -198,7 +198,7 @@ enum Scheduling {
 }
 
 impl Ruby {
-    pub fn new(layout: Option<Layout>) -> Self {
+    pub fn new(layout: Option<RubyLayout>) -> Self {
         Self { layout, ..Self::default() }
     }
 
@@ -216,8 +216,9 @@ impl Ruby {
     ) -> Option<impl Iterator<Item = (Address, Vec<ScriptEntry>)>> {
         let parked =
             self.vm_variables.as_ref().map_or(Some(Vec::new()), |all| threads::parked(memory, all))?;
-        let layout =
-            self.layout.map(|layout| Layout { execution_context: ThreadLocal::AT_THREAD_POINTER, ..layout });
+        let layout = self
+            .layout
+            .map(|layout| RubyLayout { execution_context: ThreadLocal::AT_THREAD_POINTER, ..layout });
         let plan = WalkerPlan::from_iter(Walker::in_folder("ruby").zip(layout.map(packed)));
         let walk = move |threads::Parked { thread, context }| {
             (
@@ -262,7 +263,7 @@ impl Ruby {
 }
 
 /// A frame that is not filled in yet still names the last method that was called at its depth.
-fn filled_frames<'a>(layout: &Layout, sample: &'a ScriptSample<'_>) -> Result<&'a [ScriptEntry], Gap> {
+fn filled_frames<'a>(layout: &RubyLayout, sample: &'a ScriptSample<'_>) -> Result<&'a [ScriptEntry], Gap> {
     let is_filling = layout.is_3_1()
         && matches!(sample.frames.first(), Some(UserFrame::Jit(leaf))
             if arch::native::is_filling_yjit_frame(&Live(sample.memory), LinkAddress(leaf.0)));

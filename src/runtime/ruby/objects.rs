@@ -1,6 +1,6 @@
 //! The names and lines of Ruby's methods and blocks.
 
-use super::{Layout, encodings};
+use super::{RubyLayout, encodings};
 use crate::cursor::Cursor;
 use crate::memory::ProcessMemory;
 use crate::profile::Mark;
@@ -14,7 +14,7 @@ const ARRAY: u64 = 7;
 const EMBED_FLAG: u64 = 1 << 13;
 
 pub struct Objects<'a> {
-    pub layout: &'a Layout,
+    pub layout: &'a RubyLayout,
     pub memory: &'a dyn ProcessMemory,
 }
 

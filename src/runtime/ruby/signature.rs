@@ -15,7 +15,7 @@ use crate::units::{Bytes, LinkAddress};
 /// `struct ruby_layout` in `walker.h`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Layout {
+pub struct RubyLayout {
     pub embedded_text: u8,
     pub frame_size: u8,
     pub path: u8,
@@ -27,14 +27,14 @@ pub struct Layout {
     pub execution_context: ThreadLocal,
 }
 
-impl Layout {
+impl RubyLayout {
     pub fn is_3_1(&self) -> bool {
         self.embedded_text == 16
     }
 }
 
 pub struct Signature {
-    pub layout: Layout,
+    pub layout: RubyLayout,
     /// C code calls this to run a method or a block.
     pub execute: NativeCode,
     /// That calls this, unless the JIT has compiled the method.
@@ -56,7 +56,7 @@ impl Signature {
         let (major, minor) = (numbers.u32()?, numbers.u32()?);
         let table = Offsets::of(include_str!("offsets.txt"), &format!("{major}.{minor}"))?;
         let access = threads::first_loaded_by(binary, &exported_function(binary, "rb_profile_frames")?)?;
-        let layout = Layout {
+        let layout = RubyLayout {
             embedded_text: table.get("embedded_text")?,
             frame_size: table.get("frame_size")?,
             path: table.get("path")?,
