@@ -7,6 +7,8 @@ use std::fmt;
 
 use aya::util::KernelVersion;
 
+use crate::host::host;
+
 #[derive(Clone, Copy)]
 pub struct Kernel {
     version: KernelVersion,
@@ -16,8 +18,9 @@ pub struct Kernel {
 impl Kernel {
     /// A version that cannot be read is taken for the oldest one that is known to have a fault.
     pub fn running() -> Self {
+        let (major, minor, patch) = host().kernel_version().unwrap_or((5, 19, 0));
         Self {
-            version: KernelVersion::current().unwrap_or(KernelVersion::new(5, 19, 0)),
+            version: KernelVersion::new(major, minor, patch),
             is_real_time: rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT"),
         }
     }

@@ -20,7 +20,10 @@ pub trait Sources: Send + Sync {
     fn open(&self, scope: &Scope, plan: &CapturePlan, warnings: &mut Vec<Warning>)
     -> Result<Box<dyn Source>>;
 
-    fn thread_lister(&self, pid: Pid) -> Result<ThreadLister>;
+    /// Without a lister, threads are read through the host alone.
+    fn thread_lister(&self, _: Pid) -> Result<ThreadLister> {
+        bail!("these sources cannot list threads")
+    }
 }
 
 pub struct LiveSources;

@@ -20,8 +20,11 @@ use rustix::time::{ClockId, clock_gettime};
 use super::{
     ClockOffset, FileKind, FileStatus, Host, Links, Root, RootId, User, confined, memory_file, own_path,
 };
+use crate::sys::bpf::map_kernel_types;
 use crate::text::printable;
 use crate::units::{Inode, Pid, Timestamp};
+
+pub const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 
 pub struct Live;
 
@@ -121,6 +124,20 @@ impl Host for Live {
 
     fn kernel_symbols(&self) -> io::Result<Box<dyn BufRead>> {
         Ok(Box::new(BufReader::with_capacity(1 << 16, File::open("/proc/kallsyms")?)))
+    }
+
+    fn kernel_types(&self) -> io::Result<Box<dyn AsRef<[u8]>>> {
+        Ok(match map_kernel_types(&File::open(KERNEL_TYPES)?) {
+            Ok(mapped) => Box::new(mapped),
+            Err(_) => Box::new(fs::read(KERNEL_TYPES)?),
+        })
+    }
+
+    fn kernel_version(&self) -> Option<(u8, u8, u16)> {
+        // Only its text gives the numbers out.
+        let text = aya::util::KernelVersion::current().ok()?.to_string();
+        let mut numbers = text.split('.');
+        Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
     }
 
     fn read_tracing(&self, file: &str) -> io::Result<Vec<u8>> {

@@ -19,7 +19,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 pub use self::files::{FileKind, FileStatus, Links, Root, RootId, memory_file, own_path};
-pub use self::live::Live;
+pub use self::live::{KERNEL_TYPES, Live};
 pub use self::time_namespace::ClockOffset;
 use crate::units::{Pid, Timestamp};
 
@@ -70,6 +70,12 @@ pub trait Host: Send + Sync {
 
     /// Returns the lines of `/proc/kallsyms`.
     fn kernel_symbols(&self) -> io::Result<Box<dyn BufRead>>;
+
+    /// Returns the kernel's types, as BTF.
+    fn kernel_types(&self) -> io::Result<Box<dyn AsRef<[u8]>>>;
+
+    /// Returns the three numbers of the upstream version, which a vendor's name for its kernel may hide.
+    fn kernel_version(&self) -> Option<(u8, u8, u16)>;
 
     /// Reads a file of tracefs, wherever that is mounted.
     fn read_tracing(&self, file: &str) -> io::Result<Vec<u8>>;

@@ -1,16 +1,15 @@
 //! The kernel's types in their raw form, and the few of them that the BPF programs use. Parsing all of them would take
 //! longer than all the rest of a short recording.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cursor::Cursor;
-use crate::sys::bpf::{TypeId, map_kernel_types};
+pub use crate::host::KERNEL_TYPES;
+use crate::host::host;
+use crate::sys::bpf::TypeId;
 use crate::text::until_nul;
-
-pub const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 
 /// The kinds of type, as `linux/btf.h` numbers them.
 pub(super) const INT: u32 = 1;
@@ -32,11 +31,7 @@ pub(super) const TYPE_TAG: u32 = 18;
 pub(super) const ENUM64: u32 = 19;
 
 pub fn read_kernel_types() -> io::Result<Box<dyn AsRef<[u8]>>> {
-    let (mut file, mut bytes) = (File::open(KERNEL_TYPES)?, Vec::new());
-    Ok(match map_kernel_types(&file) {
-        Ok(mapped) => Box::new(mapped),
-        Err(_) => file.read_to_end(&mut bytes).map(|_| Box::new(bytes))?,
-    })
+    host().kernel_types()
 }
 
 /// Each type is three words, which are its name, its kind and its size or referent; and then its members.

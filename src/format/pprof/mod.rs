@@ -1,6 +1,6 @@
 //! pprof's protocol buffers.
 
-mod messages;
+pub mod messages;
 mod read;
 mod write;
 
