@@ -96,8 +96,10 @@ fn naming(criterion: &mut Criterion) {
     group.sample_size(10).throughput(Throughput::Elements(2000)).bench_function("addresses", |bencher| {
         bencher.iter(|| {
             let pool = NamePool::start(&plan, 1, false).unwrap();
-            pool.requests.in_file(program.clone(), offsets.clone());
-            pool.finish()
+            pool.requests.in_file(Default::default(), program.clone(), offsets.clone());
+            let names = pool.of_period(Default::default()).wait();
+            pool.finish();
+            names
         });
     });
 }

@@ -207,9 +207,9 @@ impl Dump {
         };
         let ids = Vec::from_iter(raw.map(submit));
         let (mut unnamed, mut quality) = (pool.finish(), Quality::default());
-        for place in ids.iter().filter_map(|id| id.place()) {
-            unnamed.weigh(place, Weight::ONE);
-            quality.add(place.outcome, Weight::ONE);
+        for stack in ids.iter().filter_map(|id| id.unwound()) {
+            unnamed.weigh(stack, Weight::ONE);
+            quality.add(stack.outcome(), Weight::ONE);
         }
         let named = unnamed.name(&jits.end_period(), false);
         let nodes = ids.iter().map(|id| named.node(id).unwrap_or_default()).collect();

@@ -7,7 +7,7 @@ use super::Frame;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LabelId(u32);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LabelTable {
     frames: Vec<Frame>,
     ids: FxHashMap<Frame, LabelId>,

@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use self::meter::Meter;
 pub use self::period::Period;
@@ -154,7 +154,8 @@ impl<A: Analysis + ?Sized> Recorder<A> {
         self.pipeline.process(self.order.release_before(Timestamp::END_OF_TIME));
         let readings = self.meter.end_period(end.time, &mut *self.source);
         let findings = self.pipeline.end_period(end);
-        Ok(Period::new(findings, self.pipeline.stacks, readings, &mut *self.source))
+        let level = self.pipeline.stacks.options.level;
+        Ok(Period::new(findings, self.pipeline.stacks.finish(), level, readings, &mut *self.source))
     }
 
     fn round(&mut self, alarm: BorrowedFd<'_>, at_most: Duration) {
@@ -190,15 +191,8 @@ impl<A: Analysis + ?Sized> Recorder<A> {
         self.source.drain(self.order.inbox());
         self.pipeline.process(self.order.release_before(end.time));
         let readings = self.meter.end_period(end.time, &mut *self.source);
-        let mut next =
-            self.pipeline.next_pool(&readings.capture).context("cannot start the next period's workers")?;
-        next.handover = self.pipeline.stacks.handover.successor();
         let findings = self.pipeline.end_period(end);
-        Ok(Period::new(
-            findings,
-            std::mem::replace(&mut self.pipeline.stacks, next),
-            readings,
-            &mut *self.source,
-        ))
+        let (stacks, level) = (self.pipeline.stacks.end_period(), self.pipeline.stacks.options.level);
+        Ok(Period::new(findings, stacks, level, readings, &mut *self.source))
     }
 }

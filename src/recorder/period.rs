@@ -12,7 +12,7 @@ use crate::process::PeriodOfProcesses;
 use crate::profile::{Unit, only_scripts};
 use crate::report::cost;
 use crate::sink::{Aggregate, Recording};
-use crate::stacks::{Handover, Level, StackPool, UnnamedStacks};
+use crate::stacks::{Level, UnnamedStacks};
 use crate::warning::Warning;
 
 /// What the pipeline made of one period, but for its stacks.
@@ -30,7 +30,7 @@ pub struct Gathered<F> {
 pub struct Period<F> {
     gathered: Gathered<F>,
     stacks: UnnamedStacks,
-    handover: Handover,
+
     readings: Readings,
     level: Level,
     start: SystemTime,
@@ -40,19 +40,17 @@ pub struct Period<F> {
 impl<F: Findings> Period<F> {
     pub(super) fn new(
         gathered: Gathered<F>,
-        mut pool: StackPool,
+        mut stacks: UnnamedStacks,
+        level: Level,
         readings: Readings,
         source: &mut dyn Source,
     ) -> Self {
-        let handover = std::mem::take(&mut pool.handover);
-        let (level, mut stacks) = (pool.options.level, pool.finish());
         if readings.capture.names_kernel {
             stacks.name_kernel_by(|address| source.kernel_function(address));
         }
         Self {
             gathered,
             stacks,
-            handover,
             level,
             start: host().date_of(readings.start),
             readings,
@@ -62,13 +60,13 @@ impl<F: Findings> Period<F> {
 
     /// Waits for the names, which may take long.
     pub fn finish(self) -> Recording<F> {
-        let Self { gathered, mut stacks, mut handover, readings, level, start, is_short_of_files } = self;
+        let Self { gathered, mut stacks, readings, level, start, is_short_of_files } = self;
         let Gathered { metric, needs, mut findings, mut aggregate, processes, warnings, error } = gathered;
-        handover.restore(&mut stacks);
+
         aggregate.settle();
-        aggregate.weights().for_each(|(place, weight)| stacks.weigh(place, weight));
+        aggregate.weights().for_each(|(stack, weight)| stacks.weigh(stack, weight));
         let mut named = stacks.name(&processes.jits, metric.unit != Unit::Samples);
-        handover.pass_on(&mut named);
+
         log::info!("named {} distinct frames", named.tree.frames().len());
         let relabel = |label: &Arc<str>| processes.relabelled.get(label).unwrap_or(label).clone();
         let mut graph = aggregate.graph(&named, readings.length, needs.sifts, relabel);

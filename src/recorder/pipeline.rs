@@ -35,7 +35,6 @@ pub struct Pipeline<A: ?Sized> {
     pub slowest_span: Option<SlowSpan>,
     keeps_time: bool,
     output: Output,
-    names: NamePlan,
     /// Capture may be running walkers in these processes.
     walked: FxHashSet<Pid>,
     /// The source has been told of these.
@@ -73,7 +72,6 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
             slowest_span: None,
             keeps_time: options.keeps_time,
             output: Output::default(),
-            names,
             walked: FxHashSet::default(),
             task_slots: FxHashMap::default(),
             last_exec: Timestamp::default(),
@@ -253,14 +251,6 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
                 _ => {}
             }
         }
-    }
-
-    /// Returns a pool that takes over the debug information of the one in use, once that has finished.
-    pub fn next_pool(&self, capture: &CaptureReport) -> std::io::Result<StackPool> {
-        StackPool::start(
-            self.stacks.options,
-            self.stacks.names.successor(&self.names, !capture.names_kernel)?,
-        )
     }
 
     /// All events before the end must have been processed.

@@ -53,6 +53,10 @@ pub struct Names {
 }
 
 impl Names {
+    pub fn with(labels: LabelTable) -> Self {
+        Self { labels, known: FxHashMap::default() }
+    }
+
     /// Returns a frame that stands for no function, such as the garbage collector's.
     pub(super) fn remark(&mut self, text: &str) -> LabelId {
         self.labels.id(&Frame::new(text, FrameKind::Jit))

@@ -12,7 +12,7 @@ use crate::process::{Placement, TaskName};
 use crate::profile::histogram::Histogram;
 use crate::profile::timeline::Bin;
 use crate::profile::{Frame, FrameKind, NodeId, Tally};
-use crate::stacks::{Marker, NamedStacks, Quality, StackPlace};
+use crate::stacks::{Marker, NamedStacks, Quality, Stack};
 use crate::units::{Task, Weight};
 
 /// This keeps memory flat in a server that starts a thread for each request.
@@ -43,7 +43,7 @@ struct BinId(usize);
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     root: RootId,
-    stack: Result<StackPlace, Marker>,
+    stack: Result<Stack, Marker>,
 }
 
 /// These are the names of a process and its thread, and its placement, as far as those are told apart.
@@ -69,7 +69,7 @@ impl Aggregate {
             let stack = match sample.state {
                 State::Lost => Some(Err(Marker::Lost)),
                 State::Unsampled => Some(Err(Marker::Unsampled)),
-                State::Running | State::Waiting { .. } => sample.stack.place().map(Ok),
+                State::Running | State::Waiting { .. } => sample.stack.unwound().cloned().map(Ok),
             };
             stack.map(|stack| self.count(sample, stack)).is_none()
         });
@@ -80,18 +80,18 @@ impl Aggregate {
     /// The workers must have finished. A stack that none of them got to is lost.
     pub fn settle(&mut self) {
         for sample in std::mem::take(&mut self.pending) {
-            self.count(&sample, sample.stack.place().ok_or(Marker::Lost));
+            self.count(&sample, sample.stack.unwound().cloned().ok_or(Marker::Lost));
         }
     }
 
     fn count(
         &mut self,
         sample @ Sample { task, weight, state, duration, .. }: &Sample,
-        stack: Result<StackPlace, Marker>,
+        stack: Result<Stack, Marker>,
     ) {
-        match stack {
-            Ok(place) => {
-                self.quality.add(place.outcome, *weight);
+        match &stack {
+            Ok(stack) => {
+                self.quality.add(stack.outcome(), *weight);
                 if *weight > Weight::ONE {
                     self.heavy.add(*weight);
                 }
@@ -138,8 +138,8 @@ impl Aggregate {
         self.last_root.insert((task.clone(), id)).1
     }
 
-    pub fn weights(&self) -> impl Iterator<Item = (StackPlace, Weight)> {
-        self.bins.iter().filter_map(|(key, (_, tally))| Some((key.stack.ok()?, tally.weight)))
+    pub fn weights(&self) -> impl Iterator<Item = (&Stack, Weight)> {
+        self.bins.iter().filter_map(|(key, (_, tally))| Some((key.stack.as_ref().ok()?, tally.weight)))
     }
 
     /// Roots each stack at its process, and at its thread if those are told apart.
@@ -162,8 +162,8 @@ impl Aggregate {
                 .chain([relabel(process)])
                 .chain(thread.clone())
                 .map(|name| Frame::new(name, FrameKind::Task));
-            let outcome = stack.ok().filter(|_| keeps_outcomes).map(|place| place.outcome);
-            let stack = stack.and_then(|place| named.node_at(place).ok_or(Marker::Lost));
+            let outcome = stack.as_ref().ok().filter(|_| keeps_outcomes).map(Stack::outcome);
+            let stack = stack.clone().and_then(|stack| named.leaf(&stack).ok_or(Marker::Lost));
             let root = stacks.add(&Vec::from_iter(tasks.chain(stack.err().map(Marker::frame))), Weight::ZERO);
             let leaf = stack.unwrap_or(NodeId::ROOT);
             let new = Vec::from_iter(

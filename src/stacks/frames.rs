@@ -2,7 +2,7 @@
 
 use crate::process::jit::{JitEntry, JitId};
 use crate::profile::{Frame, FrameKind, LabelId};
-use crate::units::{Address, BinaryId, FileOffset};
+use crate::units::{Address, BinaryId, FileOffset, PeriodNumber};
 
 /// A frame that has no name yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +25,8 @@ pub enum RawFrame {
         jit: JitId,
         address: Address,
         is_leaf: bool,
+        /// Other code may be there in a later period.
+        period: PeriodNumber,
     },
     /// The generated code above may have callers that the walk has passed over.
     HiddenCallers {

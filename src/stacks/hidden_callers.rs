@@ -70,8 +70,12 @@ mod tests {
             without_table: vec![0],
             ..WalkedFrames::default()
         };
-        let frames =
-            [RawFrame::UnloggedJit { jit: Default::default(), address: Address(leaf.start), is_leaf: true }];
+        let frames = [RawFrame::UnloggedJit {
+            jit: Default::default(),
+            address: Address(leaf.start),
+            is_leaf: true,
+            period: Default::default(),
+        }];
         let is_marked = |link| {
             let mut registers = Registers::new(Address(leaf.start), Address(0x8000), Some(0x8000));
             registers.set(Register::LINK, Some(link));

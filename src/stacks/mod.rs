@@ -1,6 +1,5 @@
 //! The worker pool: from a raw stack to a `StackId`, and from those to named frames.
 
-mod carried;
 mod frames;
 mod hidden_callers;
 mod naming;
@@ -8,17 +7,18 @@ mod pending;
 mod pool;
 mod quality;
 mod splice;
+mod table;
 mod tail_calls;
 mod unread;
 mod worker;
 
-pub use self::carried::Handover;
 pub use self::frames::{Marker, RawFrame};
 pub use self::naming::{NameGap, NamedStacks, UnnamedStacks};
-pub use self::pending::{PendingStack, Top};
-pub use self::pool::{StackId, StackPlace, StackPool};
+pub use self::pending::{PendingStack, StackId, Top};
+pub use self::pool::StackPool;
 pub use self::quality::{Outcome, Quality};
 pub use self::splice::Splicer;
+pub use self::table::Stack;
 use crate::process::ProcessTable;
 use crate::runtime::Loaded;
 use crate::unwind::CallGraph;

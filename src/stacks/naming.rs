@@ -1,41 +1,47 @@
 //! Giving the workers' stacks their names.
 
 use std::cmp::Reverse;
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::table::{Stack, StackNumber, TableCopy};
 use super::unread::UnreadMarks;
-use super::worker::Unwound;
-use super::{Marker, RawFrame, StackId, StackPlace};
+use super::{Marker, RawFrame, StackId};
 use crate::arch::native::INTERRUPT_ENTRIES;
 use crate::demangle::inline_chain;
 use crate::elf::{Binary, Copied, Elf};
-use crate::process::jit::{Jit, JitId};
+use crate::process::jit::{Jit, JitEntry, JitId};
 use crate::profile::{
     Frame, FrameId, FrameKind, Identity, LabelTable, NodeId, Object, SourceLine, Tree, UNRECORDED_INLINING,
     only_scripts, with_distinct_names,
 };
 use crate::runtime::unread::Unread;
 use crate::runtime::vocabulary;
-use crate::symbolize::{KernelSymbols, NamePool, Names, Place};
+use crate::symbolize::{KernelSymbols, NamePool, Names, PeriodNames, Place};
 use crate::text::{counted, printable_path};
 use crate::units::{Address, BinaryId, Pid, Timestamp, Weight};
 use crate::warning::Warning;
 
 /// What the workers made of one period.
 pub struct UnnamedStacks {
-    pub(super) parts: Vec<Unwound>,
-    pub(super) names: NamePool,
+    pub(super) tables: Vec<TableCopy>,
+    pub(super) panics: u64,
+    pub(super) names: PeriodNames,
+    /// The last period has the pool, to end it.
+    pub(super) last_use: Option<NamePool>,
+    pub(super) unlogged: UnloggedNames,
     pub(super) kernel: Option<KernelSymbols>,
     pub(super) locates_code: bool,
 }
 
+/// What each frame of generated code that was logged late has turned out to be. A stack that outlasts its period keeps that.
+pub(super) type UnloggedNames = Arc<Mutex<FxHashMap<RawFrame, Option<JitEntry>>>>;
+
 #[derive(Default)]
 pub struct NamedStacks {
     pub tree: Tree<Frame>,
-    /// These are the nodes of `tree`, by worker and by that worker's own node.
-    nodes: Vec<Vec<NodeId>>,
+    leaves: FxHashMap<StackNumber, NodeId>,
     /// This counts frames of code, each by the weight of its stack.
     pub frames: Weight,
     /// These are the frames without a name, by cause, heaviest first.
@@ -72,7 +78,7 @@ pub enum NameGap {
 impl UnnamedStacks {
     /// Uses `function` in place of the kernel's list of symbols.
     pub fn name_kernel_by(&mut self, function: impl FnMut(Address) -> Option<String>) {
-        let frames = self.parts.iter().flat_map(|part| part.stacks.frames());
+        let frames = self.tables.iter().flat_map(|table| table.tree.frames());
         self.kernel = Some(KernelSymbols::of_addresses(
             frames.filter_map(RawFrame::kernel_address).collect(),
             function,
@@ -80,20 +86,21 @@ impl UnnamedStacks {
     }
 
     /// The weights tell how much each missing name matters.
-    pub fn weigh(&mut self, place: StackPlace, weight: Weight) {
-        if let Some(part) = self
-            .parts
-            .get_mut(usize::from(place.worker))
-            .filter(|part| place.node.index() <= part.stacks.nodes().len())
-        {
-            part.stacks.add_at(place.node, weight.into());
+    pub fn weigh(&mut self, stack: &Stack, weight: Weight) {
+        for table in &mut self.tables {
+            if let Some(&leaf) = table.leaves.get(&stack.number()) {
+                table.tree.add_at(leaf, weight.into());
+            }
         }
     }
 
     /// Waits for the names, which may take long. With `is_traced`, the tracer's own frames are left out.
     pub fn name(self, jits: &FxHashMap<JitId, Jit>, is_traced: bool) -> NamedStacks {
-        let mut names = self.names.finish();
-        names.kernel = self.kernel.unwrap_or(names.kernel);
+        let mut names = self.names.wait();
+        self.last_use.into_iter().for_each(NamePool::finish);
+        names.kernel = self.kernel.map_or(names.kernel, Arc::new);
+        let mut unlogged = self.unlogged.lock().unwrap_or_else(PoisonError::into_inner);
+        *unlogged = late_entries(&self.tables, jits, &unlogged);
         let describe = |binary: &Binary| Object {
             path: printable_path(&binary.path),
             build_id: binary.elf().and_then(Elf::build_id).map(|id| id.hex()).unwrap_or_default(),
@@ -102,6 +109,7 @@ impl UnnamedStacks {
         let mut assembler = Assembler {
             names: &names,
             jits,
+            unlogged: &unlogged,
             objects: files.map(|(&id, file)| (id, describe(&file.binary).into())).collect(),
             libraries: names
                 .files
@@ -116,31 +124,32 @@ impl UnnamedStacks {
             stand_ins: FxHashMap::default(),
             unread: UnreadMarks::default(),
         };
-        let mut nodes: Vec<Vec<NodeId>> =
-            self.parts.iter().map(|part| assembler.add(&part.stacks, &part.labels)).collect();
+        let mut leaves = FxHashMap::default();
+        for table in &self.tables {
+            let nodes = assembler.add(&table.tree, &table.labels);
+            leaves.extend(table.leaves.iter().map(|(&number, leaf)| (number, nodes[leaf.index()])));
+        }
         // The vocabulary knows a library's functions by their usual names, so those are told apart only when they are shown.
         if let Some((renamed, moved)) =
             with_distinct_names(&assembler.stacks, |path| !vocabulary::is_library(path))
         {
-            nodes.iter_mut().flatten().for_each(|node| *node = moved(*node));
+            leaves.values_mut().for_each(|node| *node = moved(*node));
             assembler.stacks = renamed;
         }
         let mut gaps = Vec::from_iter(assembler.gaps);
         gaps.retain(|&(_, weight)| weight > Weight::ZERO);
         gaps.sort_by_key(|&(_, weight)| Reverse(weight));
-        let panics = Some(self.parts.iter().map(|part| part.panics).sum()).filter(|&panics| panics > 0).map(
-            |panics| {
-                let stacks = counted(panics, "stack", "stacks");
-                Warning::new(format!("a fault in the profiler cost {stacks}, drawn as [lost]"))
-                    .remedy("please report it")
-            },
-        );
+        let panics = Some(self.panics).filter(|&panics| panics > 0).map(|panics| {
+            let stacks = counted(panics, "stack", "stacks");
+            Warning::new(format!("a fault in the profiler cost {stacks}, drawn as [lost]"))
+                .remedy("please report it")
+        });
         let warnings = names.notes.iter().map(Warning::new).chain(panics).collect();
         NamedStacks {
             unread: assembler.unread.weights(&assembler.stacks),
             has_debug_dirs: names.files.values().any(|file| file.binary.has_debug_dirs()),
             tree: assembler.stacks,
-            nodes,
+            leaves,
             frames: assembler.frames,
             gaps,
             stand_ins: assembler.stand_ins,
@@ -150,24 +159,25 @@ impl UnnamedStacks {
 }
 
 impl NamedStacks {
-    pub fn node_at(&self, place: StackPlace) -> Option<NodeId> {
-        self.nodes.get(usize::from(place.worker))?.get(place.node.index()).copied()
+    pub fn leaf(&self, stack: &Stack) -> Option<NodeId> {
+        self.leaves.get(&stack.number()).copied()
     }
 
     pub fn node(&self, id: &StackId) -> Option<NodeId> {
-        self.node_at(id.place()?)
+        self.leaf(id.unwound()?)
     }
 
     pub fn keep_only_scripts(&mut self) {
         let moved;
         (self.tree, moved) = only_scripts(&self.tree);
-        self.nodes.iter_mut().flatten().for_each(|node| *node = moved[node.index()]);
+        self.leaves.values_mut().for_each(|node| *node = moved[node.index()]);
     }
 }
 
 struct Assembler<'a> {
     names: &'a Names,
     jits: &'a FxHashMap<JitId, Jit>,
+    unlogged: &'a FxHashMap<RawFrame, Option<JitEntry>>,
     /// This is empty unless frames are to say where their code is.
     objects: FxHashMap<BinaryId, Arc<Object>>,
     libraries: FxHashMap<BinaryId, Arc<str>>,
@@ -309,9 +319,8 @@ impl Assembler<'_> {
                 let &Jit { pid, runtime, ref symbols, .. } = self.jits.get(&jit).ok_or_else(unknown)?;
                 let symbols = symbols.read().unwrap_or_else(PoisonError::into_inner);
                 let entry = match *frame {
-                    RawFrame::UnloggedJit { address, .. } => symbols.find(address, Timestamp::END_OF_TIME),
                     RawFrame::Jit { entry, .. } => Some(entry),
-                    _ => None,
+                    _ => self.unlogged.get(frame).copied().flatten(),
                 };
                 let gap = || {
                     let language = runtime.filter(|runtime| runtime.has_reader).map(|runtime| runtime.name);
@@ -334,6 +343,22 @@ impl Assembler<'_> {
         };
         Ok(vec![one])
     }
+}
+
+fn late_entries(
+    tables: &[TableCopy],
+    jits: &FxHashMap<JitId, Jit>,
+    earlier: &FxHashMap<RawFrame, Option<JitEntry>>,
+) -> FxHashMap<RawFrame, Option<JitEntry>> {
+    let look_up = |frame: &RawFrame| {
+        let RawFrame::UnloggedJit { jit, address, .. } = frame else { return None };
+        let in_log = || {
+            let symbols = jits.get(jit)?.symbols.read().unwrap_or_else(PoisonError::into_inner);
+            symbols.find(*address, Timestamp::END_OF_TIME)
+        };
+        Some((*frame, earlier.get(frame).copied().unwrap_or_else(in_log)))
+    };
+    tables.iter().flat_map(|table| table.tree.frames()).filter_map(look_up).collect()
 }
 
 fn hidden_kernel() -> Frame {

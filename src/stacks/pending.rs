@@ -1,8 +1,9 @@
 //! A stack on its way to a worker.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Processes;
+use super::table::Stack;
 use crate::process::{Snapshot, TaskName};
 use crate::runtime::Loaded;
 use crate::units::{Task, Timestamp};
@@ -46,5 +47,20 @@ impl PendingStack {
 
     pub fn has_kernel_frames(&self) -> bool {
         self.raw.as_ref().is_some_and(|raw| !raw.kernel.is_empty())
+    }
+}
+
+/// Stands for a stack from the moment that it is submitted.
+#[derive(Clone, Default)]
+pub struct StackId(Arc<OnceLock<Stack>>);
+
+impl StackId {
+    pub(super) fn settle(&self, stack: Stack) {
+        let _ = self.0.set(stack);
+    }
+
+    /// Returns `None` until a worker has got to the stack.
+    pub fn unwound(&self) -> Option<&Stack> {
+        self.0.get()
     }
 }

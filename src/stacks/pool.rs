@@ -1,20 +1,16 @@
 //! The pool that unwinds stacks, and its queue.
 
-use std::hash::{Hash, Hasher};
 use std::io;
-use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::carried::Handover;
-use super::quality::Outcome;
-use super::worker::{Unwound, Worker};
-use super::{PendingStack, StackOptions, UnnamedStacks};
+use super::naming::UnloggedNames;
+use super::worker::{Job, Order, Worker};
+use super::{PendingStack, StackId, StackOptions, UnnamedStacks};
 use crate::capture::Feedback;
-use crate::profile::NodeId;
 use crate::symbolize::NamePool;
-use crate::units::Bytes;
+use crate::units::{Bytes, PeriodNumber};
 use crate::unwind::{Unwinder, UserFrame};
 
 const BATCH_JOBS: usize = 256;
@@ -22,71 +18,31 @@ const BATCH_BYTES: Bytes = Bytes::kib(512);
 /// When the queue is full the rings fill up, and the kernel counts what it then drops.
 const QUEUED_BATCHES_PER_WORKER: usize = 8;
 
-/// Stands for a stack from the moment that it is submitted. It holds for one period, unless it is carried.
-#[derive(Clone, Default)]
-pub struct StackId(Arc<OnceLock<StackPlace>>);
-
-/// Where a worker has put a stack, and how its unwinding went.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct StackPlace {
-    pub(super) worker: u8,
-    pub(super) node: NodeId,
-    pub outcome: Outcome,
-}
-
-impl StackId {
-    pub(super) fn settle(&self, place: StackPlace) {
-        let _ = self.0.set(place);
-    }
-
-    /// Returns `None` until a worker has got to the stack.
-    pub fn place(&self) -> Option<StackPlace> {
-        self.0.get().copied()
-    }
-}
-
-/// Two ids are equal if one is a copy of the other.
-impl PartialEq for StackId {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl Eq for StackId {}
-
-impl Hash for StackId {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        Arc::as_ptr(&self.0).hash(hasher);
-    }
-}
-
-pub(super) type Job = (PendingStack, StackId);
-
 pub struct StackPool {
     pub options: StackOptions,
-    pub names: NamePool,
+    names: NamePool,
     pub feedback: Receiver<Feedback>,
-    queues: Vec<Sender<Vec<Job>>>,
+    queues: Vec<Sender<Order>>,
     batch: Vec<Job>,
     batch_bytes: Bytes,
-    threads: Vec<JoinHandle<Unwound>>,
+    threads: Vec<JoinHandle<()>>,
+    period: PeriodNumber,
+    unlogged: UnloggedNames,
     /// This serves `peek`.
     unwinder: Option<Box<Unwinder>>,
-    pub handover: Handover,
 }
 
 impl StackPool {
     pub fn start(options: StackOptions, names: NamePool) -> io::Result<Self> {
         let count = (options.cpus / 8).clamp(2, 16);
-        let (queues, jobs): (Vec<_>, Vec<Receiver<Vec<Job>>>) =
+        let (queues, jobs): (Vec<_>, Vec<Receiver<Order>>) =
             (0..count).map(|_| bounded(QUEUED_BATCHES_PER_WORKER)).unzip();
         let (feedback_sender, feedback) = bounded(1024);
         let start_one = |(jobs, index): (Receiver<_>, u8)| {
             let (requests, feedback) = (names.requests.clone(), feedback_sender.clone());
             thread::Builder::new().name("unwind".into()).spawn(move || {
                 let mut worker = Worker::new(index, options, requests, feedback);
-                jobs.iter().for_each(|batch| worker.work(batch));
-                worker.finish()
+                jobs.iter().for_each(|order| worker.carry_out(order));
             })
         };
         let threads = jobs.into_iter().zip(0..).map(start_one).collect::<io::Result<_>>()?;
@@ -99,7 +55,8 @@ impl StackPool {
             batch_bytes: Bytes(0),
             threads,
             unwinder: None,
-            handover: Handover::default(),
+            period: PeriodNumber::default(),
+            unlogged: UnloggedNames::default(),
         })
     }
 
@@ -132,14 +89,38 @@ impl StackPool {
         {
             // If a worker has died, these stacks get no place, and are drawn as lost.
             let next = Vec::with_capacity(self.batch.len().next_power_of_two());
-            let _ = queue.send(std::mem::replace(&mut self.batch, next));
+            let _ = queue.send(Order::Unwind(std::mem::replace(&mut self.batch, next)));
         }
     }
 
-    pub fn finish(mut self) -> UnnamedStacks {
+    /// Waits until all that was submitted is unwound, and returns the stacks that are still held.
+    pub fn end_period(&mut self) -> UnnamedStacks {
         self.flush();
+        let ask = |queue: &Sender<Order>| {
+            let (reply, answer) = bounded(1);
+            let _ = queue.send(Order::EndPeriod(reply));
+            answer
+        };
+        let answers = Vec::from_iter(self.queues.iter().map(ask));
+        let (tables, panics): (Vec<_>, Vec<_>) = answers.iter().flat_map(Receiver::recv).unzip();
+        let period = self.period;
+        self.period = period.next();
+        UnnamedStacks {
+            tables,
+            panics: panics.iter().sum(),
+            names: self.names.of_period(period),
+            last_use: None,
+            kernel: None,
+            unlogged: self.unlogged.clone(),
+            locates_code: self.options.locates_code,
+        }
+    }
+
+    /// Ends the last period. The helpers end once its stacks have their names.
+    pub fn finish(mut self) -> UnnamedStacks {
+        let stacks = self.end_period();
         drop(self.queues);
-        let parts = self.threads.into_iter().map(|thread| thread.join().unwrap_or_default()).collect();
-        UnnamedStacks { parts, names: self.names, kernel: None, locates_code: self.options.locates_code }
+        self.threads.into_iter().for_each(|thread| _ = thread.join());
+        UnnamedStacks { last_use: Some(self.names), ..stacks }
     }
 }

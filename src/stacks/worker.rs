@@ -4,40 +4,41 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, PoisonError};
 
 use crossbeam_channel::Sender;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::pool::{Job, StackPlace};
 use super::quality::Outcome;
+use super::table::{Stack, StackTable, TableCopy};
 use super::tail_calls::TailCalls;
-use super::{Level, Marker, PendingStack, RawFrame, Splicer, StackOptions, Top, hidden_callers};
+use super::{Level, Marker, PendingStack, RawFrame, Splicer, StackId, StackOptions, Top, hidden_callers};
 use crate::capture::Feedback;
 use crate::elf::Binary;
-use crate::profile::{Frame, FrameKind, LabelTable, Tally, Tree};
-use crate::runtime::Moment;
+use crate::profile::{Frame, FrameKind};
+use crate::runtime::{Moment, Names};
 use crate::symbolize::NameRequests;
-use crate::units::{BinaryId, FileOffset};
+use crate::units::{BinaryId, FileOffset, PeriodNumber};
 use crate::unwind::{Failure, RawStack, Unwinder, UserFrame};
 
 /// This is the kernel's usual limit, at which it cuts its own stack without a word.
 const MAX_KERNEL_FRAMES: usize = 127;
 
-/// What a worker leaves behind.
-#[derive(Default)]
-pub struct Unwound {
-    pub stacks: Tree<RawFrame>,
-    pub labels: LabelTable,
-    pub panics: u64,
+pub type Job = (PendingStack, StackId);
+
+pub enum Order {
+    Unwind(Vec<Job>),
+    /// The reply also has the number of stacks that the period has lost to panics.
+    EndPeriod(Sender<(TableCopy, u64)>),
 }
 
 pub struct Worker {
-    index: u8,
     options: StackOptions,
     unwinder: Unwinder,
     splicer: Splicer,
     tail_calls: TailCalls,
     requests: NameRequests,
     feedback: Sender<Feedback>,
-    done: Unwound,
+    table: StackTable,
+    period: PeriodNumber,
+    panics: u64,
     user_frames: Vec<UserFrame>,
     leaf_first: Vec<RawFrame>,
     stack: Vec<RawFrame>,
@@ -48,14 +49,15 @@ pub struct Worker {
 impl Worker {
     pub fn new(index: u8, options: StackOptions, requests: NameRequests, feedback: Sender<Feedback>) -> Self {
         Self {
-            index,
             options,
             unwinder: Unwinder::new(options.call_graph),
             splicer: Splicer::new(options.script_lines),
             tail_calls: TailCalls::default(),
             requests,
             feedback,
-            done: Unwound::default(),
+            table: StackTable::new(index),
+            period: PeriodNumber::default(),
+            panics: 0,
             user_frames: Vec::new(),
             leaf_first: Vec::new(),
             stack: Vec::new(),
@@ -63,26 +65,42 @@ impl Worker {
         }
     }
 
-    pub fn work(&mut self, batch: Vec<Job>) {
+    pub fn carry_out(&mut self, order: Order) {
+        match order {
+            Order::Unwind(batch) => self.work(batch),
+            Order::EndPeriod(reply) => _ = reply.send((self.end_period(), std::mem::take(&mut self.panics))),
+        }
+    }
+
+    fn work(&mut self, batch: Vec<Job>) {
         for (pending, id) in batch {
-            // A stack that panics never gets a place, and so is drawn as lost.
+            // A stack that panics is never settled, and so is drawn as lost.
             match catch_unwind(AssertUnwindSafe(|| self.add(&pending))) {
-                Ok(place) => id.settle(place),
+                Ok(stack) => id.settle(stack),
                 Err(_) => {
                     self.unwinder = Unwinder::new(self.options.call_graph);
-                    self.done.panics += 1;
+                    self.panics += 1;
                 }
             }
             pending.raw.into_iter().for_each(RawStack::recycle);
         }
-        self.unnamed.drain().for_each(|(_, (binary, offsets))| self.requests.in_file(binary, offsets));
+        self.unnamed
+            .drain()
+            .for_each(|(_, (binary, offsets))| self.requests.in_file(self.period, binary, offsets));
     }
 
-    pub fn finish(self) -> Unwound {
-        Unwound { labels: self.splicer.names.labels, ..self.done }
+    fn end_period(&mut self) -> TableCopy {
+        let labels = self.table.drop_unheld(&self.splicer.names.labels);
+        self.splicer.names = Names::with(labels.clone());
+        self.period = self.period.next();
+        let file_of = |frame: &RawFrame| if let RawFrame::File(id, _) = frame { Some(*id) } else { None };
+        for id in FxHashSet::from_iter(self.table.frames().iter().filter_map(file_of)) {
+            self.requests.keep(self.period, id);
+        }
+        self.table.copy(labels)
     }
 
-    fn add(&mut self, pending: &PendingStack) -> StackPlace {
+    fn add(&mut self, pending: &PendingStack) -> Stack {
         self.stack.clear();
         if let Top::Beneath(name) = pending.top {
             self.push_label(name.into(), FrameKind::Marker);
@@ -104,10 +122,10 @@ impl Worker {
             }
             Top::Waker(Some(seen)) => self.push_waker(waker.insert(&**seen)),
         }
-        let known = self.done.stacks.frames().len();
-        let node = self.done.stacks.add(&self.stack, Tally::default());
+        let known = self.table.frames().len();
+        let stack = self.table.add(&self.stack, outcome);
         self.ask_for_names(known, [Some(pending), waker]);
-        StackPlace { worker: self.index, node, outcome }
+        stack
     }
 
     fn push_label(&mut self, text: Arc<str>, kind: FrameKind) {
@@ -205,7 +223,7 @@ impl Worker {
                 (UserFrame::Jit(address), &Some((jit, ref symbols))) => {
                     match symbols.find(address, pending.time) {
                         Some(entry) => RawFrame::Jit { jit, entry, is_leaf },
-                        None => RawFrame::UnloggedJit { jit, address, is_leaf },
+                        None => RawFrame::UnloggedJit { jit, address, is_leaf, period: self.period },
                     }
                 }
                 _ => RawFrame::Unmapped,
@@ -236,9 +254,9 @@ impl Worker {
 
     /// Asks about the frames after the first `known`, which are all from these stacks.
     fn ask_for_names(&mut self, known: usize, sources: [Option<&PendingStack>; 2]) {
-        for frame in &self.done.stacks.frames()[known..] {
+        for frame in &self.table.frames()[known..] {
             match *frame {
-                RawFrame::Kernel(_) | RawFrame::WakerKernel { .. } => self.requests.in_kernel(),
+                RawFrame::Kernel(_) | RawFrame::WakerKernel { .. } => self.requests.in_kernel(self.period),
                 RawFrame::File(id, offset) => {
                     let mut binaries =
                         sources.iter().flatten().flat_map(|source| source.code.space.binaries());

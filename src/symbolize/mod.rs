@@ -8,6 +8,6 @@ mod protocol;
 mod supervisor;
 
 pub use kernel::{KernelSymbols, kernel_globals};
-pub use pool::{FileNames, NamePool, NameRequests, Names};
+pub use pool::{FileNames, NamePool, NameRequests, Names, PeriodNames};
 pub use protocol::{NameOptions, Place};
 pub use supervisor::{NamePlan, Progress};

@@ -1,4 +1,4 @@
-//! Workers that find names while the recording goes on.
+//! Workers that find names while the recording goes on. They keep a file's names for as long as stacks have it.
 
 use std::io;
 use std::sync::Arc;
@@ -8,20 +8,17 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use rustc_hash::FxHashMap;
 
-use super::KernelSymbols;
 use super::definitions::Doubts;
+use super::kernel::KernelSymbols;
 use super::protocol::{Detail, Place};
 use super::supervisor::{NamePlan, Supervisor};
 use crate::elf::Binary;
 use crate::machine::priority::yield_to_target;
-use crate::units::{BinaryId, FileOffset};
+use crate::units::{BinaryId, FileOffset, PeriodNumber};
 
 pub struct NamePool {
     pub requests: NameRequests,
-    workers: Vec<JoinHandle<Names>>,
-    kernel: JoinHandle<KernelSymbols>,
-    /// Each worker hands on its supervisor as it ends, with the debug information that it has parsed.
-    supervisors: Vec<Receiver<Supervisor>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 /// Takes the addresses that will need names.
@@ -29,17 +26,35 @@ pub struct NamePool {
 pub struct NameRequests {
     /// A file always goes to the same worker, which alone parses it. The queues hold distinct
     /// addresses, so they are no larger than the profile.
-    workers: Vec<Sender<(Arc<Binary>, Vec<FileOffset>)>>,
-    kernel: Sender<()>,
+    workers: Vec<Sender<Order>>,
+    kernel: Sender<KernelOrder>,
+}
+
+enum Order {
+    Name(PeriodNumber, Arc<Binary>, Vec<FileOffset>),
+    Keep(PeriodNumber, BinaryId),
+    Report(PeriodNumber, Sender<Names>),
+}
+
+enum KernelOrder {
+    Read(PeriodNumber),
+    Report(Sender<Arc<KernelSymbols>>),
+}
+
+/// The names that one period has asked for, some of which may have yet to be found.
+pub struct PeriodNames {
+    period: PeriodNumber,
+    requests: NameRequests,
 }
 
 #[derive(Default)]
 pub struct Names {
-    pub files: FxHashMap<BinaryId, FileNames>,
-    pub kernel: KernelSymbols,
+    pub files: FxHashMap<BinaryId, Arc<FileNames>>,
+    pub kernel: Arc<KernelSymbols>,
     pub notes: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct FileNames {
     pub binary: Arc<Binary>,
     /// A function, then those inlined in it; empty if the offset has no name.
@@ -47,67 +62,69 @@ pub struct FileNames {
 }
 
 impl NameRequests {
-    pub fn in_file(&self, binary: Arc<Binary>, offsets: Vec<FileOffset>) {
-        // If the worker has died, these stay without names.
-        let _ = self.workers[binary.id.0 as usize % self.workers.len()].send((binary, offsets));
+    pub fn in_file(&self, period: PeriodNumber, binary: Arc<Binary>, offsets: Vec<FileOffset>) {
+        self.send(binary.id, Order::Name(period, binary, offsets));
     }
 
-    pub fn in_kernel(&self) {
-        let _ = self.kernel.try_send(());
+    /// Says that the period has stacks from before it, with code of that file.
+    pub fn keep(&self, period: PeriodNumber, binary: BinaryId) {
+        self.send(binary, Order::Keep(period, binary));
+    }
+
+    pub fn in_kernel(&self, period: PeriodNumber) {
+        let _ = self.kernel.send(KernelOrder::Read(period));
+    }
+
+    fn send(&self, binary: BinaryId, order: Order) {
+        // If the worker has died, its files stay without names.
+        let _ = self.workers[binary.0 as usize % self.workers.len()].send(order);
     }
 }
 
 impl NamePool {
-    pub fn start(plan: &NamePlan, workers: usize, reads_kernel_list: bool) -> io::Result<Self> {
-        Self::inheriting(plan, vec![bounded(0).1; workers.max(1)], reads_kernel_list)
-    }
-
-    /// A pool that starts on its work once this one has finished.
-    pub fn successor(&self, plan: &NamePlan, reads_kernel_list: bool) -> io::Result<Self> {
-        Self::inheriting(plan, self.supervisors.clone(), reads_kernel_list)
-    }
-
-    fn inheriting(
-        plan: &NamePlan,
-        inherited: Vec<Receiver<Supervisor>>,
-        reads_kernel_list: bool,
-    ) -> io::Result<Self> {
-        let (mut queues, mut threads, mut supervisors) = (Vec::new(), Vec::new(), Vec::new());
-        for inherited in inherited {
-            let ((queue, requests), (heir, supervisor)) = (unbounded(), bounded(1));
+    pub fn start(plan: &NamePlan, count: usize, reads_kernel_list: bool) -> io::Result<Self> {
+        let (mut workers, mut threads) = (Vec::new(), Vec::new());
+        for _ in 0..count.max(1) {
+            let (queue, orders) = unbounded();
             let plan = plan.clone();
             threads.push(thread::Builder::new().name("names".into()).spawn(move || {
                 yield_to_target();
-                let mut supervisor = inherited.recv().unwrap_or_else(|_| Supervisor::new(plan));
-                let names = work(&mut supervisor, &requests);
-                supervisor.keep_little_but(|binary| names.files.contains_key(&binary));
-                let _ = heir.send(supervisor);
-                names
+                NameWorker { supervisor: Supervisor::new(plan), files: FxHashMap::default() }.work(&orders);
             })?);
-            queues.push(queue);
-            supervisors.push(supervisor);
+            workers.push(queue);
         }
-        let (kernel, kernel_wanted) = bounded(1);
-        let read_kernel = move || {
-            if reads_kernel_list && kernel_wanted.recv().is_ok() {
-                KernelSymbols::read()
-            } else {
-                KernelSymbols::default()
-            }
-        };
-        Ok(Self {
-            requests: NameRequests { workers: queues, kernel },
-            supervisors,
-            workers: threads,
-            kernel: thread::Builder::new().name("kernel names".into()).spawn(read_kernel)?,
-        })
+        let (kernel, orders) = unbounded();
+        if reads_kernel_list {
+            threads.push(
+                thread::Builder::new().name("kernel names".into()).spawn(move || read_kernel(&orders))?,
+            );
+        }
+        Ok(Self { requests: NameRequests { workers, kernel }, threads })
     }
 
-    /// Every clone of `requests` must have been dropped.
-    pub fn finish(self) -> Names {
+    /// All of the period's requests must have been made.
+    pub fn of_period(&self, period: PeriodNumber) -> PeriodNames {
+        PeriodNames { period, requests: self.requests.clone() }
+    }
+
+    /// Ends the helpers. Every clone of `requests` must have been dropped.
+    pub fn finish(self) {
         drop(self.requests);
-        let mut names = Names { kernel: self.kernel.join().unwrap_or_default(), ..Names::default() };
-        for part in self.workers.into_iter().flat_map(JoinHandle::join) {
+        self.threads.into_iter().for_each(|thread| _ = thread.join());
+    }
+}
+
+impl PeriodNames {
+    /// Periods have to be waited for in order.
+    pub fn wait(self) -> Names {
+        let ((kernel_reply, kernel), (reply, parts)) = (bounded(1), unbounded());
+        let _ = self.requests.kernel.send(KernelOrder::Report(kernel_reply));
+        for worker in &self.requests.workers {
+            let _ = worker.send(Order::Report(self.period, reply.clone()));
+        }
+        drop(reply);
+        let mut names = Names { kernel: kernel.recv().unwrap_or_default(), ..Names::default() };
+        for part in parts {
             names.files.extend(part.files);
             names.notes.extend(part.notes);
         }
@@ -115,52 +132,111 @@ impl NamePool {
     }
 }
 
-fn work(supervisor: &mut Supervisor, requests: &Receiver<(Arc<Binary>, Vec<FileOffset>)>) -> Names {
-    /// A pause lets addresses gather, since each question wakes a helper. Fewer are new as time goes on.
-    const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(3)];
-    /// Keeps each answer well within the time for which a helper may be silent.
-    const MAX_PER_REQUEST: usize = 1024;
-    let mut files = FxHashMap::<BinaryId, FileNames>::default();
-    let mut doubts = FxHashMap::<BinaryId, Doubts>::default();
-    let started = Instant::now();
-    let mut due = started;
-    while let Ok(first) = requests.recv() {
-        let mut questions = FxHashMap::<BinaryId, Vec<FileOffset>>::default();
-        let mut request = Some(first);
-        while let Some((binary, offsets)) = request {
-            let question = questions.entry(binary.id).or_default();
-            let file = files.entry(binary.id).or_insert_with(|| {
-                // A new file is read at once, before anything can overwrite it.
-                due = started;
-                FileNames { binary, places: FxHashMap::default() }
-            });
-            for offset in offsets {
-                file.places.entry(offset).or_insert_with(|| {
-                    question.push(offset);
-                    Vec::new()
-                });
+/// Modules come and go, so the list is read anew for each period that has a new address.
+fn read_kernel(orders: &Receiver<KernelOrder>) {
+    let (mut symbols, mut read_for) = (Arc::default(), None);
+    for order in orders {
+        match order {
+            KernelOrder::Read(period) if Some(period) > read_for => {
+                symbols = Arc::new(KernelSymbols::read());
+                read_for = Some(period);
             }
-            request = requests.recv_deadline(due).ok();
+            KernelOrder::Read(_) => {}
+            KernelOrder::Report(reply) => _ = reply.send(symbols.clone()),
         }
-        for (id, offsets) in questions.into_iter().filter(|(_, offsets)| !offsets.is_empty()) {
-            let Some(file) = files.get_mut(&id) else { continue };
-            for offsets in offsets.chunks(MAX_PER_REQUEST) {
-                file.places.extend(offsets.iter().copied().zip(supervisor.look_up(
-                    &file.binary,
+    }
+}
+
+struct NameWorker {
+    supervisor: Supervisor,
+    files: FxHashMap<BinaryId, KnownFile>,
+}
+
+struct KnownFile {
+    names: Arc<FileNames>,
+    doubts: Doubts,
+    unasked: Vec<FileOffset>,
+    last_period: PeriodNumber,
+}
+
+impl NameWorker {
+    fn work(mut self, orders: &Receiver<Order>) {
+        /// A pause lets addresses gather, since each question wakes a helper. Fewer are new as time goes on.
+        const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(3)];
+        let started = Instant::now();
+        let mut due = started;
+        while let Ok(first) = orders.recv() {
+            let mut next = Some(first);
+            while let Some(order) = next {
+                match order {
+                    Order::Name(period, binary, offsets) => {
+                        // A new file is read at once, before anything can overwrite it.
+                        if !self.files.contains_key(&binary.id) {
+                            due = started;
+                        }
+                        self.note(period, binary, offsets);
+                    }
+                    Order::Keep(period, binary) => {
+                        self.files
+                            .entry(binary)
+                            .and_modify(|file| file.last_period = file.last_period.max(period));
+                    }
+                    Order::Report(period, reply) => _ = reply.send(self.report(period)),
+                }
+                next = orders.recv_deadline(due).ok();
+            }
+            self.ask();
+            due = Instant::now() + started.elapsed().clamp(PAUSES[0], PAUSES[1]);
+        }
+    }
+
+    fn note(&mut self, period: PeriodNumber, binary: Arc<Binary>, offsets: Vec<FileOffset>) {
+        let file = self.files.entry(binary.id).or_insert_with(|| KnownFile {
+            names: Arc::new(FileNames { binary, places: FxHashMap::default() }),
+            doubts: Doubts::default(),
+            unasked: Vec::new(),
+            last_period: period,
+        });
+        file.last_period = file.last_period.max(period);
+        for offset in offsets {
+            if !file.names.places.contains_key(&offset) {
+                Arc::make_mut(&mut file.names).places.insert(offset, Vec::new());
+                file.unasked.push(offset);
+            }
+        }
+    }
+
+    fn ask(&mut self) {
+        /// Keeps each answer well within the time for which a helper may be silent.
+        const MAX_PER_REQUEST: usize = 1024;
+        for file in self.files.values_mut().filter(|file| !file.unasked.is_empty()) {
+            let FileNames { binary, places } = Arc::make_mut(&mut file.names);
+            for offsets in std::mem::take(&mut file.unasked).chunks(MAX_PER_REQUEST) {
+                places.extend(offsets.iter().copied().zip(self.supervisor.look_up(
+                    binary,
                     offsets,
                     Detail::Names,
                 )));
             }
-            let doubts = doubts.entry(id).or_default();
-            for offsets in doubts.raise(&file.places).chunks(MAX_PER_REQUEST) {
+            for offsets in file.doubts.raise(places).chunks(MAX_PER_REQUEST) {
                 for (offset, answer) in
-                    offsets.iter().zip(supervisor.look_up(&file.binary, offsets, Detail::Definitions))
+                    offsets.iter().zip(self.supervisor.look_up(binary, offsets, Detail::Definitions))
                 {
-                    doubts.settle(file.places.entry(*offset).or_default(), answer);
+                    file.doubts.settle(places.entry(*offset).or_default(), answer);
                 }
             }
         }
-        due = Instant::now() + started.elapsed().clamp(PAUSES[0], PAUSES[1]);
     }
-    Names { files, notes: std::mem::take(&mut supervisor.notes), ..Names::default() }
+
+    /// Also lets go of the files that neither this period nor a later one has, since a file that is held keeps its space on disk.
+    fn report(&mut self, period: PeriodNumber) -> Names {
+        self.files.retain(|_, file| file.last_period >= period);
+        self.supervisor.forget_unused(|binary| self.files.contains_key(&binary));
+        self.ask();
+        Names {
+            files: self.files.iter().map(|(&id, file)| (id, file.names.clone())).collect(),
+            notes: std::mem::take(&mut self.supervisor.notes),
+            ..Names::default()
+        }
+    }
 }

@@ -6,10 +6,9 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Sender, bounded};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -61,7 +60,7 @@ impl Supervisor {
     }
 
     /// A helper never forgets a file, so one that holds many that are not in use has to go.
-    pub fn keep_little_but(&mut self, is_in_use: impl Fn(BinaryId) -> bool) {
+    pub fn forget_unused(&mut self, is_in_use: impl Fn(BinaryId) -> bool) {
         const MAX_UNUSED: usize = 16;
         self.helper
             .take_if(|helper| helper.introduced.iter().filter(|&&id| !is_in_use(id)).count() > MAX_UNUSED);
@@ -151,43 +150,29 @@ impl Helper {
             .stderr(unread);
         // In a group of its own, it does not get the terminal's Ctrl-C, after which it is needed most.
         command.process_group(0);
-        let process = spawn_from_lasting_thread(command)?;
+        // The kernel kills a helper when the thread that started it ends, and that thread lasts as long as the recording.
+        let process = command.spawn()?;
         OwnUse::helper_started(Pid(process.id()));
         Ok(Self { process, socket, introduced: FxHashSet::default() })
     }
 
     fn wait_for_reply(&self, is_interrupted: impl Fn() -> bool) -> io::Result<()> {
-        const GLANCE: Duration = Duration::from_millis(100);
-        let glance = Timespec::try_from(GLANCE).ok();
+        const INTERVAL: Duration = Duration::from_millis(100);
+        let interval = Timespec::try_from(INTERVAL).ok();
         let mut silence = Duration::ZERO;
         while silence < Supervisor::MAX_SILENCE {
             if is_interrupted() {
                 return Err(io::Error::other("interrupted"));
             }
             let start = Instant::now();
-            if poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], glance.as_ref()) == Ok(1) {
+            if poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], interval.as_ref()) == Ok(1) {
                 return Ok(());
             }
             // Time for which we were ourselves stopped does not count against it.
-            silence += start.elapsed().min(GLANCE);
+            silence += start.elapsed().min(INTERVAL);
         }
         Err(io::Error::other(format!("no answer in {} s", silence.as_secs())))
     }
-}
-
-/// The kernel kills a helper when the thread that started it ends, which is meant for the profiler's death.
-fn spawn_from_lasting_thread(command: Command) -> io::Result<Child> {
-    type Order = (Command, Sender<io::Result<Child>>);
-    static PARENT: LazyLock<Sender<Order>> = LazyLock::new(|| {
-        let (orders, queue) = bounded::<Order>(0);
-        let serve = move || queue.iter().for_each(|(mut command, reply)| _ = reply.send(command.spawn()));
-        // Without the thread, each order fails.
-        let _ = std::thread::Builder::new().name("helpers".into()).spawn(serve);
-        orders
-    });
-    let (reply, outcome) = bounded(1);
-    let _ = PARENT.send((command, reply));
-    outcome.recv().map_err(io::Error::other)?
 }
 
 impl Drop for Helper {

@@ -47,6 +47,8 @@ integer_types! {
     /// One version of one mapped file.
     BinaryId(u32) as "{}";
     Inode(u64) as "{}";
+    /// Counts the periods of a recording, from zero.
+    PeriodNumber(u32) as "{}";
     /// Nanoseconds on the kernel's `CLOCK_MONOTONIC`, which a time namespace does not move.
     Timestamp(u64) as "{}";
     /// An amount in the unit of its profile.
@@ -90,6 +92,12 @@ impl Task {
 impl Pid {
     pub fn main_thread(self) -> Task {
         Task::new(self.0, self.0)
+    }
+}
+
+impl PeriodNumber {
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
     }
 }
 

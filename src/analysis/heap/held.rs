@@ -69,26 +69,18 @@ impl Held {
         let start = std::mem::replace(&mut self.period_start, end.time);
         self.heaps.retain(|&pid, heap| {
             count(heap, start, end.time, context);
-            let goes_on = !end.is_last && context.processes.is_alive(pid);
-            if goes_on {
-                for origin in heap.held().filter_map(|(owner, _)| owner.as_mut()) {
-                    origin.stack = context.stacks.handover.carry(&origin.stack);
-                }
-            }
-            goes_on
+            !end.is_last && context.processes.is_alive(pid)
         });
     }
 }
 
 /// A block counts at the time of its allocation. One from before `start` is spread over the whole period.
 fn count(heap: &mut Blocks<Owner>, start: Timestamp, end: Timestamp, context: &mut Context<'_>) {
-    #[allow(clippy::mutable_key_type, reason = "a stack's id is hashed by its address, which never changes")]
     let mut older = FxHashMap::default();
     for (origin, weight) in heap.held().filter_map(|(owner, weight)| Some((owner.as_ref()?, weight))) {
-        if origin.time >= start {
-            context.emit(origin.clone(), weight, Duration::ZERO, State::Running);
-        } else {
-            older.entry((origin.task.id, &origin.stack)).or_insert((origin, Weight::ZERO)).1 += weight;
+        match origin.stack.unwound().filter(|_| origin.time < start) {
+            Some(stack) => older.entry((origin.task.id, stack)).or_insert((origin, Weight::ZERO)).1 += weight,
+            None => context.emit(origin.clone(), weight, Duration::ZERO, State::Running),
         }
     }
     for (origin, weight) in older.into_values() {

@@ -96,10 +96,6 @@ impl<Stack> Log<Stack> {
         self.entries.push(Entry { time, activity, draw, stack, is_covered: false });
     }
 
-    pub fn stacks(&mut self) -> impl Iterator<Item = &mut Stack> {
-        self.entries.iter_mut().map(|entry| &mut entry.stack)
-    }
-
     /// The waits are known exactly, and the samples share the rest. With `once`, what an earlier such
     /// call has covered is left out, so that nested and overlapping spans count no instant twice.
     pub fn account(&mut self, start: Timestamp, end: Timestamp, once: bool) -> Account<'_, Stack> {

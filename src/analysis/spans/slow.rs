@@ -46,7 +46,7 @@ pub struct ListedSpan {
 enum Deferred {
     Raw(Box<PendingStack>),
     Unwound(Origin),
-    /// It was lost, or unwound in an earlier period.
+    /// Its stack was lost.
     Gone,
 }
 
@@ -122,11 +122,6 @@ impl SlowSpans {
         }
         self.short.drain().for_each(|(_, short)| give_up(short, context));
         self.logs.retain(|_, log| log.is_open());
-        for stack in
-            self.logs.values_mut().flat_map(Log::stacks).filter(|stack| matches!(stack, Deferred::Unwound(_)))
-        {
-            *stack = Deferred::Gone;
-        }
         self.keep_slowest();
         self.listed.sort_by_key(|span| span.row.time);
         (take(&mut self.count), take(&mut self.listed))
