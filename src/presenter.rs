@@ -3,11 +3,11 @@
 use anyhow::{Result, anyhow, ensure};
 
 use crate::analysis::Measurement;
-use crate::format::{Document, Style};
-use crate::profile::{
-    About, Comparison, Frame, Pair, Profile, Timeline, Timing, Tree, Unit, View, with_comparable_lines,
-    with_comparable_names, with_comparable_namesakes,
+use crate::format::read::comparable::{
+    with_comparable_lines, with_comparable_names, with_comparable_namesakes,
 };
+use crate::format::{Document, Style};
+use crate::profile::{About, Comparison, Frame, Pair, Profile, Timeline, Timing, Tree, Unit, View};
 use crate::report::Console;
 use crate::report::summary::Summary;
 use crate::sink::{GraphRecording, Output};
@@ -30,6 +30,12 @@ impl Presenter {
         let summary = Summary::of(&recording);
         let about = summary.added_to(about);
         let (metric, Measurement { capture, length, grain, .. }) = (recording.metric, &recording.measurement);
+        let (stacks, mut timeline) = recording.rows.draw(recording.level);
+        if let Some(timeline) = &mut timeline {
+            timeline.account_for(&stacks, "[no thread]", |timeline| {
+                recording.measurement.where_missing(timeline)
+            });
+        }
         let period = (metric.unit == Unit::Samples).then(|| capture.sample_interval());
         let quantity = if metric.unit == Unit::Events {
             about.events.split([',', ' ']).next().unwrap_or_default()
@@ -43,9 +49,9 @@ impl Presenter {
             timing: Timing { start: Some(recording.start), length: Some(*length), period },
             grain: *grain,
             about,
-            timeline: recording.graph.timeline,
-            locks: recording.graph.locks,
-            ..Profile::new(self.unit.clone().unwrap_or(metric.unit.clone()), recording.graph.stacks)
+            timeline,
+            locks: recording.findings.locks(),
+            ..Profile::new(self.unit.clone().unwrap_or(metric.unit.clone()), stacks)
         }
     }
 
@@ -81,7 +87,8 @@ impl Presenter {
         is_normalised: bool,
     ) -> Comparison {
         // Code moves between builds, so only the names can be compared.
-        let comparable = |frame: &Frame| Frame::new(frame.label(self.style.lines), frame.kind);
+        let comparable =
+            |frame: &Frame| Frame { name: frame.label(self.style.lines).into(), ..frame.function() };
         let wholes = stacks.as_ref().map(Tree::total);
         let stacks = stacks.map(|stacks| self.view.apply(stacks, None).map(comparable));
         let stacks = with_comparable_names(with_comparable_namesakes(stacks));

@@ -72,7 +72,7 @@ pub fn large_machine(_: &Lab) {
     let before = times();
     let recording = fake::record(rounds, Weight::ZERO);
     let [reader, all] = std::array::from_fn(|index| times()[index] - before[index]);
-    let samples = recording.graph.stacks.total().0 as f64;
+    let samples = recording.rows.total().0 as f64;
     println!("{CPUS} CPUs give {} samples a second", CPUS * 999);
     println!("the one thread that reads and orders: {:.0} a second of its CPU time", samples / reader);
     println!(

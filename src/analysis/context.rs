@@ -1,15 +1,20 @@
 //! What an analysis works with, and what it gives.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::wait_log::Waking;
-use crate::probe::Resolver;
-use crate::probe::row::Row;
+use rustc_hash::FxHashMap;
+
+use super::script_threads::ScriptThreads;
+use crate::probe::allocators::heaps::UnseenHeap;
+use crate::probe::{self, Resolver};
 use crate::process::TaskName;
-use crate::stacks::{PendingStack, Processes, StackId, StackPool};
-use crate::units::{Task, Timestamp, Weight};
+use crate::profile::Marker;
+use crate::rows::wait_log::Waking;
+use crate::rows::{Row, Tag, TagTable, Tags, Waker};
+use crate::stacks::{NamedStacks, PendingStack, Processes, StackId, StackPool};
+use crate::units::{Pid, Task, Timestamp, Weight};
 use crate::warning::Warning;
 
 /// The one value that goes from an analysis to a sink.
@@ -19,7 +24,9 @@ pub struct Sample {
     /// This is zero for an instant, such as a tick or an allocation.
     pub duration: Duration,
     pub task: Arc<TaskName>,
-    pub stack: StackId,
+    pub tags: Tags,
+    pub stack: Option<StackId>,
+    pub waker: Option<Arc<Waker<Option<StackId>>>>,
     pub weight: Weight,
     pub state: State,
 }
@@ -43,7 +50,44 @@ pub enum State {
 pub struct Origin {
     pub time: Timestamp,
     pub task: Arc<TaskName>,
-    pub stack: StackId,
+    pub tags: Tags,
+    pub stack: Option<StackId>,
+    pub waker: Option<Arc<Waker<Option<StackId>>>>,
+}
+
+/// A stack that has yet to be unwound, with what an analysis has added to it.
+pub struct Captured {
+    pub stack: PendingStack,
+    pub tag: Option<Tag>,
+    /// This is there if the waker is to be shown, and has the stack of one that was seen.
+    pub waker: Option<Option<Box<PendingStack>>>,
+}
+
+impl From<PendingStack> for Captured {
+    fn from(stack: PendingStack) -> Self {
+        Self { stack, tag: None, waker: None }
+    }
+}
+
+impl Captured {
+    pub fn tagged(stack: PendingStack, tag: Option<Tag>) -> Self {
+        Self { stack, tag, waker: None }
+    }
+}
+
+impl Origin {
+    /// Returns what it is drawn as, without its task.
+    pub fn row(&self, named: &NamedStacks) -> Option<Row> {
+        let node = |stack: &Option<StackId>| named.node(stack.as_ref()?);
+        let waker =
+            self.waker.as_ref().map(|waker| Waker::named(&waker.tags, node(&waker.stack), &named.tree));
+        Some(Row {
+            tags: self.tags.only(|tag| !tag.is_of_the_task()),
+            stack: node(&self.stack)?,
+            waker,
+            ..Row::default()
+        })
+    }
 }
 
 /// A span that took longer than the user's limit.
@@ -56,7 +100,7 @@ pub struct SlowSpan {
 }
 
 impl SlowSpan {
-    pub fn of(name: &Arc<str>, row: &Row) -> Self {
+    pub fn of(name: &Arc<str>, row: &probe::row::Row) -> Self {
         Self { name: name.clone(), task: row.task, start: row.time, length: row.duration.unwrap_or_default() }
     }
 }
@@ -66,6 +110,8 @@ pub struct Output {
     pub samples: Vec<Sample>,
     pub slow_spans: Vec<SlowSpan>,
     pub warnings: Vec<Warning>,
+    pub script_threads: ScriptThreads,
+    pub tags: TagTable,
     /// This is left over from rounding times to microseconds, so that the total stays right.
     fraction: Duration,
 }
@@ -74,16 +120,36 @@ pub struct Context<'a> {
     pub processes: &'a mut Processes,
     pub stacks: &'a mut StackPool,
     pub probes: &'a Resolver,
+    /// The process of a hit is here if it has such a heap, and the analysis needs to know.
+    pub unseen_heaps: &'a FxHashMap<Pid, &'static UnseenHeap>,
     pub output: &'a mut Output,
 }
 
 impl Context<'_> {
-    /// Sends the stack to a worker.
-    pub fn unwind(&mut self, stack: PendingStack) -> Origin {
-        Origin { time: stack.time, task: stack.task.clone(), stack: self.stacks.submit(stack) }
+    /// Sends the stacks to a worker.
+    pub fn unwind(&mut self, captured: impl Into<Captured>) -> Origin {
+        static UNSEEN: LazyLock<Arc<Waker<Option<StackId>>>> = LazyLock::new(|| Waker::unseen().into());
+        let Captured { stack, tag, waker } = captured.into();
+        let origin = self.without_stack(stack.task.clone(), stack.time, tag);
+        let stack = Some(self.stacks.submit(stack));
+        let waker = waker.map(|seen| match seen {
+            Some(waker) => {
+                let tags = self.output.tags.of_task(&waker.task);
+                Waker { tags, stack: Some(self.stacks.submit(PendingStack { is_waker: true, ..*waker })) }
+                    .into()
+            }
+            None => UNSEEN.clone(),
+        });
+        Origin { stack, waker, ..origin }
     }
 
-    pub fn count(&mut self, stack: PendingStack, weight: Weight) {
+    pub fn without_stack(&mut self, task: Arc<TaskName>, time: Timestamp, tag: Option<Tag>) -> Origin {
+        let own = self.output.tags.of_task(&task);
+        let tags = tag.into_iter().fold(own, |tags, tag| self.output.tags.with(tags, tag));
+        Origin { time, task, tags, stack: None, waker: None }
+    }
+
+    pub fn count(&mut self, stack: impl Into<Captured>, weight: Weight) {
         let origin = self.unwind(stack);
         self.emit(origin, weight, Duration::ZERO, State::Running);
     }
@@ -108,8 +174,9 @@ impl Context<'_> {
     /// Emits such time that was spread over a longer stretch.
     pub fn missing_during(&mut self, task: Task, during: Range<Timestamp>, amount: Duration, state: State) {
         if !amount.is_zero() {
-            let origin =
-                Origin { time: during.end, task: self.processes.task_name(task), stack: StackId::default() };
+            let marker = if state == State::Lost { Marker::Lost } else { Marker::Unsampled };
+            let task = self.processes.task_name(task);
+            let origin = self.without_stack(task, during.end, Some(Tag::Missing(marker)));
             let weight = self.microseconds(amount);
             self.emit(origin, weight, during.end.since(during.start), state);
         }
@@ -117,13 +184,13 @@ impl Context<'_> {
 
     pub fn emit(
         &mut self,
-        Origin { time, task, stack }: Origin,
+        Origin { time, task, tags, stack, waker }: Origin,
         weight: Weight,
         duration: Duration,
         state: State,
     ) {
         self.processes.charge(task.id.pid, weight);
-        self.output.samples.push(Sample { time, duration, task, stack, weight, state });
+        self.output.samples.push(Sample { time, duration, task, tags, stack, waker, weight, state });
     }
 
     pub fn warn(&mut self, warning: Warning) {

@@ -5,8 +5,7 @@ use super::{
     Advice, Analysis, Context, Event, Input, Measurement, Metric, Missing, Needs, PeriodEnd, Summary,
 };
 use crate::capture::counter::Counter;
-use crate::capture::{Backend, CaptureReport, Pace, to_use_bpf};
-use crate::machine::rights;
+use crate::capture::{Backend, CaptureReport, Pace};
 use crate::probe::field::Columns;
 use crate::probe::filter::Filter;
 use crate::probe::row::Row;
@@ -106,7 +105,7 @@ impl Summary for CpuSummary {
             _ if capture.throttles > 0 => "the kernel throttled sampling; lower the rate with -F",
             Backend::Perf { .. } => &format!(
                 "tasks that live less than one sampling period are missed; raise -F, or {}",
-                to_use_bpf(capture.allows_bpf)
+                measurement.remedies.to_use_bpf
             ),
             Backend::Bpf => {
                 "the timer fired less often than it should, as in a busy virtual machine; lower -F"
@@ -120,13 +119,12 @@ impl Summary for CpuSummary {
             .collect()
     }
 
-    fn why_empty(&self, Measurement { capture, used, length, .. }: &Measurement) -> String {
+    fn why_empty(&self, Measurement { capture, used, length, remedies, .. }: &Measurement) -> String {
         let was_in_kernel = used.is_some_and(|used| used.total > 10 * capture.rate.interval());
         let cause = match (was_in_kernel, capture.sees_kernel) {
-            (true, false) => &format!(
-                "ran only in the kernel, which is not seen\n{}.",
-                rights::after_refusal("CAP_PERFMON")
-            ),
+            (true, false) => {
+                &format!("ran only in the kernel, which is not seen\n{}.", remedies.after_refusal)
+            }
             (true, true) => "did not run in the kernel\nLeave out -k.",
             (false, _) => {
                 "hardly ran\nTo see where it waits, use --off-cpu. For a brief command, raise the rate with -F."
@@ -141,7 +139,7 @@ fn on_kernel_time(measurement: &Measurement) -> Option<Advice> {
     let unseen = used.total.saturating_sub(used.user);
     let share = unseen.div_duration_f64(used.total);
     let problem = format!("about {:.0}% of the CPU time was in the kernel, and is not shown", share * 100.0);
-    let advice = with_remedy(problem, rights::to_gain("CAP_PERFMON"));
+    let advice = with_remedy(problem, measurement.remedies.to_see_kernel.clone());
     // The split is only known to within a few ticks.
     (unseen.as_millis() > 50).then_some((share, advice))
 }

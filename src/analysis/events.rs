@@ -4,13 +4,13 @@ use super::cpu::SHARED_COUNTER;
 use super::matcher::{Consumer, Matcher, Occurrence};
 use super::shortfall::missed_beside;
 use super::{
-    Advice, Analysis, Context, Counts, Event, Measurement, Metric, Missing, Needs, PeriodEnd, Summary,
-    probing,
+    Advice, Analysis, Captured, Context, Counts, Event, Measurement, Metric, Missing, Needs, PeriodEnd,
+    Summary, probing,
 };
 use crate::capture::{CaptureReport, Pacing};
 use crate::probe::ProbePlan;
 use crate::profile::Unit;
-use crate::stacks::Top;
+use crate::rows::Tag;
 use crate::text::duration;
 use crate::units::Weight;
 
@@ -50,13 +50,11 @@ impl Undrawn {
 impl Consumer for Undrawn {
     fn occurred(&mut self, Occurrence { row, stack, weight, .. }: Occurrence, context: &mut Context<'_>) {
         self.count += 1;
-        let Some(mut stack) = stack else { return };
+        let Some(stack) = stack else { return };
         let weight = self.take_whole_periods().unwrap_or(weight);
-        if context.probes.has_several_events() {
-            stack.top = Top::Label(row.probe);
-        }
+        let event = context.probes.has_several_events().then_some(Tag::Event(row.probe));
         if weight > Weight::ZERO {
-            context.count(stack, weight);
+            context.count(Captured::tagged(stack, event), weight);
         }
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use syscalls::Sysno;
 
 use super::{
-    Advice, Analysis, Context, Event, Input, Measurement, Metric, Missing, Needs, PeriodEnd, State, Summary,
-    probing,
+    Advice, Analysis, Captured, Context, Event, Input, Measurement, Metric, Missing, Needs, PeriodEnd, State,
+    Summary, probing,
 };
 use crate::arch::Convention;
 use crate::capture::{CaptureReport, Pacing, ProbeSettings, Value};
@@ -15,7 +15,7 @@ use crate::probe::{
     Action, Fetch, Handler, Planned, ProbePlan, ProbeSet, Role, StackPart, Test, system_call,
 };
 use crate::profile::Unit;
-use crate::stacks::Top;
+use crate::rows::{File, Tag};
 use crate::text::{duration, printable};
 use crate::units::Weight;
 
@@ -108,12 +108,14 @@ impl Analysis for Io {
     }
 
     fn event(&mut self, event: Event<'_>, context: &mut Context<'_>) {
-        let Input::Hit { hit, stack: Some(mut stack), .. } = event.input else { return };
-        if let [_, Value::Word(inode_type), _, _, Value::Word(reaches_root), Value::Text(parts)] =
-            &hit.values[..]
-        {
-            stack.top = Top::Label(file_name(*inode_type, *reaches_root != 0, parts).into());
-        }
+        let Input::Hit { hit, stack: Some(stack), .. } = event.input else { return };
+        let file = match &hit.values[..] {
+            [_, Value::Word(inode_type), _, _, Value::Word(reaches_root), Value::Text(parts)] => {
+                Some(file_name(*inode_type, *reaches_root != 0, parts))
+            }
+            _ => None,
+        };
+        let stack = Captured::tagged(stack, file.map(|name| Tag::File(File::Named(name.into()))));
         if self.is_timed {
             let (origin, length) = (context.unwind(stack), Duration::from_nanos(hit.weight.0));
             context.time(origin, length, State::Waiting { length, waking: None });

@@ -3,31 +3,33 @@
 mod context;
 pub mod counter;
 pub mod cpu;
+pub mod diagnose;
 pub mod during;
 pub mod events;
 pub mod heap;
 pub mod io;
 pub mod locks;
 mod matcher;
-pub mod own_code;
-mod placements;
 mod probing;
+mod script_threads;
 mod shortfall;
 pub mod slow_watch;
 pub mod spans;
 mod summary;
-pub mod survey;
 pub mod trace;
-pub mod wait_log;
 pub mod waits;
 
-pub use self::context::{Context, Origin, Output, Sample, SlowSpan, State};
+use std::sync::Arc;
+
+pub use self::context::{Captured, Context, Origin, Output, Sample, SlowSpan, State};
 pub use self::matcher::Counts;
-pub use self::placements::PlacedStacks;
 pub use self::shortfall::SampleCount;
-pub use self::summary::{Advice, Findings, Graph, LeftOut, Measurement, Metric, Missing, Stretch, Summary};
+pub use self::summary::{
+    Advice, Findings, LeftOut, Measurement, Metric, Missing, Remedies, Stretch, Summary,
+};
 use crate::capture::counter::Counter;
 use crate::capture::{CaptureReport, Hit, Scheduling};
+use crate::probe::allocators::heaps::FilesWithHeaps;
 use crate::probe::{Handler, ProbePlan};
 use crate::stacks::PendingStack;
 use crate::units::{Task, Timestamp, Weight};
@@ -42,6 +44,16 @@ pub trait Analysis {
     fn metric(&self) -> &'static Metric;
 
     fn needs(&self) -> Needs;
+
+    /// It has none if only their names tell which samples count.
+    fn has_running_total(&self) -> bool {
+        true
+    }
+
+    /// The lengths of its waits are a result of their own.
+    fn shows_histogram(&self) -> bool {
+        false
+    }
 
     /// Nothing is missed from `_time` on.
     fn start(&mut self, _time: Timestamp, _: &CaptureReport) {}
@@ -69,8 +81,14 @@ pub struct Needs {
     /// Waits for storage have to be told from other sleeps.
     pub disk_state: bool,
     pub wait_lengths: bool,
-    /// Only their names tell which samples count, so no total from before that means anything.
-    pub sifts: bool,
+    /// Single waits are kept in their order of time.
+    pub wait_log: bool,
+    /// Each wait is tagged with the lock or the file that it is for.
+    pub wait_subjects: bool,
+    /// The user's code is told from a library's, which takes its lines.
+    pub own_code: bool,
+    /// Processes that have one of these files are looked for.
+    pub unseen_heaps: Option<Arc<FilesWithHeaps>>,
 }
 
 pub struct Event<'a> {

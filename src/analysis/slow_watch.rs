@@ -52,6 +52,14 @@ impl Analysis for SlowWatch {
         Needs { probes: Some(self.probes.clone()), ..self.mode.needs() }
     }
 
+    fn has_running_total(&self) -> bool {
+        self.mode.has_running_total()
+    }
+
+    fn shows_histogram(&self) -> bool {
+        self.mode.shows_histogram()
+    }
+
     fn start(&mut self, time: Timestamp, capture: &CaptureReport) {
         self.mode.start(time, capture);
     }

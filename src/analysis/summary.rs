@@ -4,16 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
-use super::placements::Placements;
 use super::shortfall::samples_due;
-use super::wait_log::LoggedWait;
 use crate::capture::{CaptureReport, Pace};
 use crate::meters::cpu_time::CpuTime;
-use crate::profile::histogram::Histogram;
-use crate::profile::{ContendedLock, Frame, FrameKind, Grain, NodeId, Tally, Timeline, Tree, Unit};
-use crate::stacks::{Marker, Outcome, Quality};
+use crate::probe::allocators::heaps::UnseenHeap;
+use crate::profile::{ContendedLock, Grain, Marker, Timeline, Unit};
+use crate::rows::{Row, Rows, Tag, Tags};
+use crate::stacks::Quality;
 use crate::text::{counted, duration, grouped};
 use crate::units::{Task, Weight};
 
@@ -53,9 +50,27 @@ pub struct Measurement {
     /// These divide the period, and are only there if it keeps time.
     pub stretches: Vec<Stretch>,
     pub quality: Quality,
-    /// This is the weight of the whole graph.
+    /// This is the weight of all rows.
     pub total: Weight,
     pub grain: Grain,
+    /// This is the target's label, if it has only ever been one process.
+    pub only_process: Option<Arc<str>>,
+    /// Their runtimes have shown that these threads were queueing for a resource at the end.
+    pub queued: Vec<Task>,
+    pub unseen_heaps: Vec<&'static UnseenHeap>,
+    pub remedies: Remedies,
+    /// This is there if the missing weight is of samples, which CPU time should have given.
+    pub pace_of_missing: Option<Pace>,
+}
+
+/// What the user could do for a better capture. Each is empty if capture has that already.
+#[derive(Default)]
+pub struct Remedies {
+    /// Root may have every capability, and still be refused.
+    pub to_see_kernel: Option<String>,
+    /// This is the same as a sentence, whatever the cause.
+    pub after_refusal: String,
+    pub to_use_bpf: String,
 }
 
 /// The part of a period between two readings of the target's CPU time.
@@ -64,81 +79,6 @@ pub struct Stretch {
     pub used: Option<CpuTime>,
     /// This is only good for comparing one stretch with another.
     pub losses: u64,
-}
-
-/// One period's samples, added up under their processes and threads.
-#[derive(Default)]
-pub struct Graph {
-    pub stacks: Tree<Frame>,
-    /// These tell which threads waited in which stacks.
-    pub waits: Vec<(Task, NodeId)>,
-    /// Their runtimes have shown that these threads were queueing for a resource at the end.
-    pub queued: Vec<Task>,
-    /// These are in microseconds, and only there if the analysis needs them.
-    pub wait_lengths: FxHashMap<NodeId, Histogram>,
-    /// These are only there if the analysis sifts its samples.
-    pub outcomes: Vec<(NodeId, Outcome, Weight)>,
-    /// This is only there if the analysis sifts its samples and has wakers, and only until the stacks are rewritten.
-    pub wait_log: Vec<LoggedWait<NodeId>>,
-    pub locks: Vec<ContendedLock>,
-    /// This describes the heaviest holder for the name of a process and that of a lock.
-    pub holders: FxHashMap<(Arc<str>, Arc<str>), Arc<str>>,
-    pub only_process: Option<Arc<str>>,
-    pub timeline: Option<Timeline>,
-    pub placements: Placements,
-}
-
-impl Graph {
-    /// Gives each stack other frames, root first, or takes it out. `quality` is then that of what remains.
-    /// Returns where each stack has gone.
-    pub fn rewrite(
-        &mut self,
-        quality: &mut Quality,
-        mut change: impl FnMut(&Tree<Frame>, NodeId) -> Option<Vec<Frame>>,
-    ) -> FxHashMap<NodeId, NodeId> {
-        self.wait_log = Vec::new();
-        let before = std::mem::take(&mut self.stacks);
-        let kept = before
-            .leaves()
-            .filter_map(|leaf| Some((leaf, self.stacks.add(&change(&before, leaf)?, before.own(leaf)))));
-        let moved = FxHashMap::from_iter(kept);
-        let to = |node| moved.get(&node).copied();
-        self.timeline.iter_mut().for_each(|timeline| timeline.move_stacks(|node, _| to(node)));
-        self.waits.retain_mut(|(_, node)| to(*node).map(|new| *node = new).is_some());
-        for (node, lengths) in std::mem::take(&mut self.wait_lengths) {
-            to(node).into_iter().for_each(|new| self.wait_lengths.entry(new).or_default().merge(&lengths));
-        }
-        self.outcomes.retain_mut(|(node, ..)| to(*node).map(|new| *node = new).is_some());
-        *quality = Quality { lost: quality.lost, unsampled: quality.unsampled, ..Quality::default() };
-        self.outcomes.iter().for_each(|&(_, outcome, weight)| quality.add(outcome, weight));
-        moved
-    }
-
-    /// Moves all the waiting of some stacks to others. Each stack's parts have to add up to its weight.
-    pub fn divide_waits(&mut self, divisions: &FxHashMap<NodeId, Vec<(NodeId, Weight)>>) {
-        divisions.keys().for_each(|&whole| self.stacks.set(whole, Tally::default()));
-        for &(part, weight) in divisions.values().flatten() {
-            self.stacks.add_at(part, Tally { weight, waiting: weight });
-        }
-        self.timeline.iter_mut().for_each(|timeline| timeline.divide_waits(divisions));
-    }
-
-    /// Moves weight to other stacks, or takes it out. `to` is given a stack, and whether the weight is of waiting.
-    pub fn reassign(&mut self, to: impl Fn(NodeId, bool) -> Option<NodeId>) {
-        let before = std::mem::take(&mut self.stacks);
-        self.stacks = before.without_weights();
-        for leaf in before.leaves() {
-            let Tally { weight, waiting } = before.own(leaf);
-            for (tally, is_waiting) in
-                [(weight.saturating_sub(waiting).into(), false), (Tally { weight: waiting, waiting }, true)]
-            {
-                to(leaf, is_waiting).into_iter().for_each(|node| self.stacks.add_at(node, tally));
-            }
-        }
-        self.timeline
-            .iter_mut()
-            .for_each(|timeline| timeline.move_stacks(|node, bin| to(node, bin.is_waiting())));
-    }
 }
 
 /// Weight that is missing from no thread in particular.
@@ -160,8 +100,8 @@ pub struct LeftOut {
 pub type Advice = (f64, String);
 
 pub trait Findings: Send + 'static {
-    /// Puts the last touches to the graph, once it has its names.
-    fn complete(&mut self, _: &mut Graph, _: &mut Measurement) {}
+    /// Puts the last touches to the rows, once they have their names.
+    fn complete(&mut self, _: &mut Rows, _: &mut Measurement) {}
 }
 
 pub trait Summary: Send {
@@ -170,8 +110,13 @@ pub trait Summary: Send {
 
     fn missing(&self, measurement: &Measurement) -> Missing;
 
-    /// Changes the graph by what only its names can tell.
-    fn refine(&mut self, _: &mut Graph, _: &mut Quality) {}
+    /// Changes the rows by what only their names can tell.
+    fn refine(&mut self, _: &mut Rows, _: &mut Measurement) {}
+
+    /// Gives the table of locks, heaviest first.
+    fn locks(&self) -> Vec<ContendedLock> {
+        Vec::new()
+    }
 
     /// Says what limits the truth of the result, a line each.
     fn remarks(&self, _: &CaptureReport) -> Vec<String> {
@@ -189,28 +134,22 @@ pub trait Summary: Send {
 }
 
 impl Findings for Box<dyn Summary> {
-    fn complete(&mut self, graph: &mut Graph, measurement: &mut Measurement) {
+    fn complete(&mut self, rows: &mut Rows, measurement: &mut Measurement) {
         let Missing { lost, unsampled, pace } = self.missing(measurement);
-        let process = graph.only_process.clone().map(|name| Frame::new(name, FrameKind::Task));
+        let process = Tags::from_iter(measurement.only_process.clone().map(Tag::Process));
         for (marker, weight) in [(Marker::Lost, lost), (Marker::Unsampled, unsampled)] {
-            graph.stacks.add(&Vec::from_iter(process.clone().into_iter().chain([marker.frame()])), weight);
+            rows.add(Row { tags: process.with(Tag::Missing(marker)), ..Row::default() }, weight);
         }
-        measurement.quality.lost += lost;
-        measurement.quality.unsampled += unsampled;
-        self.refine(graph, &mut measurement.quality);
-        measurement.total = graph.stacks.total();
-        if let Some(timeline) = &mut graph.timeline {
-            timeline.account_for(&graph.stacks, "[no thread]", |timeline| {
-                measurement.where_missing(timeline, pace)
-            });
-        }
+        (measurement.quality, measurement.pace_of_missing) = (rows.quality(), pace);
+        self.refine(rows, measurement);
+        measurement.total = rows.total();
     }
 }
 
 impl Measurement {
     /// Samples are missing where CPU time was used and gave too few. Other weight is missing where records were lost, or
     /// else where much of it comes.
-    fn where_missing(&self, timeline: &Timeline, pace: Option<Pace>) -> Vec<(Range<Duration>, f64)> {
+    pub fn where_missing(&self, timeline: &Timeline) -> Vec<(Range<Duration>, f64)> {
         /// A stretch is long if the profiler was held up, and its samples are then all at its start.
         const LONG: Duration = Duration::from_millis(400);
         const STEP: Duration = Duration::from_millis(50);
@@ -224,7 +163,7 @@ impl Measurement {
         let seen = timeline.weights_within(&Vec::from_iter(steps.iter().map(|(during, ..)| during.clone())));
         let has_losses = self.stretches.iter().any(|stretch| stretch.losses > 0);
         let weighed = steps.into_iter().zip(seen).map(|((during, stretch, count), Weight(seen))| {
-            let likelihood = match stretch.used.zip(pace) {
+            let likelihood = match stretch.used.zip(self.pace_of_missing) {
                 Some((used, pace)) => samples_due(used, pace) / count - seen as f64,
                 None if has_losses => stretch.losses as f64 / count,
                 None => seen as f64,

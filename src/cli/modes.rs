@@ -9,13 +9,16 @@ use crate::analysis::counter::Counting;
 use crate::analysis::cpu::{OnCpu, SampleFilter};
 use crate::analysis::during::during;
 use crate::analysis::events::Events;
-use crate::analysis::heap::{Allocators, Heap};
+use crate::analysis::heap::Heap;
 use crate::analysis::io::Io;
 use crate::analysis::locks::{KernelLocks, Locks};
 use crate::analysis::spans::SpanOptions;
 use crate::analysis::waits::{WaitOptions, WaitSelection, Waits};
 use crate::capture::Pacing;
 use crate::capture::counter::Counter;
+use crate::machine::page_size;
+use crate::probe::allocators::Allocators;
+use crate::probe::lock_contention::LockContention;
 use crate::probe::spec::Watch;
 use crate::probe::{ProbePlan, StackPart};
 use crate::units::Hertz;
@@ -47,11 +50,14 @@ pub fn chosen(RecordFlags { weights, waits, frames, sampling, .. }: &RecordFlags
             wakers: waits.wakers,
         }))
     } else if weights.alloc || weights.leaks {
-        Box::new(Heap::new(Allocators {
-            named: weights.allocator.clone(),
-            tracks_frees: weights.leaks,
-            ..Allocators::default()
-        }))
+        Box::new(Heap::new(
+            Allocators {
+                named: weights.allocator.clone(),
+                tracks_frees: weights.leaks,
+                ..Allocators::default()
+            },
+            page_size(),
+        ))
     } else if weights.io || weights.io_time {
         Box::new(Io {
             kind: weights.io_kind.unwrap_or_default(),
@@ -67,7 +73,7 @@ pub fn chosen(RecordFlags { weights, waits, frames, sampling, .. }: &RecordFlags
     } else if waits.locks {
         Box::new(Locks::new(waits.wakers))
     } else if waits.kernel_locks {
-        Box::new(KernelLocks::new()?)
+        Box::new(KernelLocks::new(LockContention::find()?))
     } else if waits.off_cpu || waits.wall {
         Box::new(Waits::new(WaitOptions {
             is_wall_clock: waits.wall,
@@ -79,6 +85,7 @@ pub fn chosen(RecordFlags { weights, waits, frames, sampling, .. }: &RecordFlags
             hides_idle: waits.hide_idle,
             wakers: waits.wakers,
             keeps_lengths: waits.distr,
+            ..WaitOptions::default()
         }))
     } else {
         Box::new(OnCpu::default())

@@ -36,7 +36,7 @@ pub struct Options {
 pub fn run(
     Options { mut session, mode, presenter, output, every, push, flight }: Options,
 ) -> Result<ExitCode> {
-    let has_histogram = mode.needs().wait_lengths && !mode.needs().sifts;
+    let has_histogram = mode.shows_histogram();
     let has_pattern = output.paths.iter().any(|path| path.as_os_str().as_encoded_bytes().contains(&b'%'));
     let rearming = flight.as_ref().filter(|flight| has_pattern && !flight.triggers.is_empty());
     let every = every.or(rearming.map(|flight| flight.rest + flight.aftermath()));

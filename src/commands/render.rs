@@ -10,13 +10,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::demangle::java::stable_name;
+use crate::format::read::comparable::with_stable_names;
 use crate::format::read::{self, ReadOptions, Sink};
 use crate::format::{Document, Format};
 use crate::presenter::{Presenter, check_something_is_left};
 use crate::profile::{
-    Comparison, Frame, FrameKind, Pair, Profile, Tree, Unit, only_scripts, with_roots_as_tasks,
-    without_scripts,
+    Comparison, FrameKind, Pair, Profile, Unit, only_scripts, with_roots_as_tasks, without_scripts,
 };
 use crate::report::Console;
 use crate::report::window::is_a_level;
@@ -49,7 +48,7 @@ impl Options {
             Level::Native => without_scripts(&profile.stacks),
             Level::Script => {
                 ensure!(
-                    profile.stacks.frames().iter().any(|frame| frame.kind == FrameKind::Jit),
+                    profile.stacks.frames().iter().any(|frame| frame.kind() == FrameKind::Jit),
                     "no frame is marked as a script's\nLeave out --frames script."
                 );
                 profile.replace_stacks(with_roots_as_tasks(&profile.stacks));
@@ -177,14 +176,6 @@ fn compare(
         Comparison { observations, ..presenter.comparison(after.unit, stacks, subtitle, is_normalised) };
     check_something_is_left(both.stacks.before.total() + both.stacks.after.total())?;
     presenter.write(Document::Comparison(&both), outputs).map(|()| both)
-}
-
-/// Other tools leave numbers and addresses in the names of Java's generated classes.
-fn with_stable_names(stacks: Tree<Frame>) -> Tree<Frame> {
-    if stacks.frames().iter().all(|frame| stable_name(&frame.name) == *frame.name) {
-        return stacks;
-    }
-    stacks.map(|frame| Frame { name: stable_name(&frame.name).into(), ..frame.clone() })
 }
 
 fn decimals(sinks: &[&Sink], factor: f64, console: &Console) -> u32 {

@@ -15,13 +15,15 @@ use crate::format::json::json_line;
 use crate::periods::{self, Ending, Policy, Sink, Turn};
 use crate::probe::field::{ColumnId, Columns};
 use crate::probe::{ProbePlan, StackPart};
+use crate::profile::Marker;
 use crate::recorder::Recorder;
 use crate::report::Console;
 use crate::report::rows::{Clock, indented, stack_names};
 use crate::report::totals::Totals;
+use crate::rows::{self, Drawing};
 use crate::session::{Session, SessionOptions, User};
 use crate::sink::Recording;
-use crate::stacks::NamedStacks;
+use crate::stacks::{Level, NamedStacks};
 use crate::text::counted;
 use crate::units::Weight;
 
@@ -124,8 +126,8 @@ impl Sink<Trace> for Printer {
     const MAX_WAITING: usize = 64;
 
     fn take(&mut self, recording: Recording<Traced>, (): ()) -> Result<()> {
-        let Recording { findings: Traced { rows, counts }, named, measurement, error, .. } = recording;
-        self.written = self.print(&rows, Some(&named));
+        let Recording { findings: Traced { rows, counts }, named, level, measurement, error, .. } = recording;
+        self.written = self.print(&rows, Some((&named, level)));
         if self.written.is_ok() {
             for remark in counts.remarks(&CaptureReport { unsampled_hits: 0, ..measurement.capture }) {
                 self.console.note(remark);
@@ -178,17 +180,27 @@ impl Printer {
         self.out.flush()
     }
 
-    fn print(&mut self, Rows { rows, columns }: &Rows, named: Option<&NamedStacks>) -> io::Result<()> {
+    fn print(
+        &mut self,
+        Rows { rows, columns }: &Rows,
+        named: Option<(&NamedStacks, Level)>,
+    ) -> io::Result<()> {
+        let mut drawing = named.map(|(named, level)| (named, Drawing::new(&named.tree, level)));
         let out = &mut self.out;
         for (row, weight, stack) in rows {
             self.count += if self.totals.is_some() { weight.0 } else { 1 };
             // An event has no weight if its stack was too deep for the budget. In totals, others stand for it.
             let is_passed_over = named.is_some() && stack.is_none() && *weight == Weight::ZERO;
             self.passed_over += u64::from(is_passed_over);
-            let stack = named
+            let stack = drawing
+                .as_mut()
                 .zip(stack.as_ref())
-                .and_then(|(named, id)| Some(stack_names(named, named.node(id)?, self.with_lines)))
-                .or_else(|| is_passed_over.then(|| vec!["[unsampled]".into()]));
+                .and_then(|((named, drawing), id)| {
+                    let leaf = drawing
+                        .add(&rows::Row { stack: named.node(id)?, ..Default::default() }, Weight::ZERO);
+                    Some(stack_names(&drawing.boxes, leaf, self.with_lines))
+                })
+                .or_else(|| is_passed_over.then(|| vec![Marker::Unsampled.name().into()]));
             if let Some(totals) = &mut self.totals {
                 if !is_passed_over {
                     totals.add(row, *weight, stack.unwrap_or_default(), columns);

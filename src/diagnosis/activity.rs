@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
-use crate::analysis::locks::Parts;
-use crate::analysis::own_code::OwnCode;
-use crate::analysis::waits::idle::Purposes;
-use crate::profile::{Frame, FrameKind, NodeId, Tree};
-use crate::runtime::vocabulary::{self, Call, Chore, Meaning};
+use crate::locks::Lock;
+use crate::profile::Frame;
+use crate::profile::role::{Call, Meaning, RuntimeWork, Trait};
+use crate::rows::{File, Purpose, Row, Rows, Tag, Tags, find_tag};
+use crate::vocabulary::{self, own_code};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Cause {
-    Running(Work),
+    Running(KernelWork),
     Runnable,
     Idle,
     Lock,
@@ -31,7 +29,7 @@ pub enum Cause {
 
 /// What the kernel does for a running thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Work {
+pub enum KernelWork {
     Nothing,
     /// This is any call that moves little, and does not use the network.
     SmallCall,
@@ -43,7 +41,7 @@ pub enum Work {
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     pub cause: Cause,
-    pub chore: Option<Chore>,
+    pub runtime_work: Option<RuntimeWork>,
     /// It is in the call in which an event loop waits.
     pub polls: bool,
     /// It is under the function that runs a well-known event loop.
@@ -51,14 +49,70 @@ pub struct Activity {
     /// These are the user's own frames, root first, or all of the user frames if none is.
     pub stack: Vec<Arc<str>>,
     pub is_own: bool,
-    /// This is a lock, a file or a socket.
-    pub subject: Option<Arc<str>>,
+    pub lock: Option<Lock>,
+    /// This describes the heaviest holder of that lock.
+    pub holder: Option<Arc<str>>,
+    pub file: Option<File>,
     /// Another thread has ended this wait for a lock.
     pub was_woken: bool,
     pub call: Option<Arc<str>>,
 }
 
 impl Activity {
+    pub fn of_row(rows: &Rows, row: &Row) -> Self {
+        Self { was_woken: row.was_woken(), ..Self::of(&rows.frames(row.stack), &row.tags, row.is_waiting) }
+    }
+
+    /// `frames` are leaf first.
+    pub fn of_wait(frames: &[&Frame]) -> Self {
+        Self::of(frames, &Tags::default(), true)
+    }
+
+    fn of(frames: &[&Frame], tags: &Tags, is_waiting: bool) -> Self {
+        let user = Vec::from_iter(frames.iter().copied().filter(|frame| frame.is_user_code()));
+        let kernel = Vec::from_iter(frames.iter().copied().filter(|frame| frame.is_in_kernel()));
+        let does = |work| user.iter().any(|frame| frame.role.work == Some(work));
+        let means = |meaning| user.iter().any(|frame| frame.role.meaning == Some(meaning));
+        let (lock, file) =
+            (find_tag!(tags, Lock).filter(|_| !does(RuntimeWork::Collecting)), find_tag!(tags, File));
+        let cause = match find_tag!(tags, Purpose) {
+            _ if tags.has(&Tag::Runnable) => Cause::Runnable,
+            _ if user.is_empty() && kernel.is_empty() => Cause::Unknown,
+            _ if !is_waiting => Cause::Running(work(&kernel)),
+            _ if lock.is_some() => Cause::Lock,
+            Some(Purpose::Idle(_)) => Cause::Idle,
+            Some(Purpose::Queued) => Cause::Queue,
+            Some(Purpose::InDoubt) => Cause::QueueOrIdle,
+            None => wait(&kernel, file),
+        };
+        let own = own_code::stack(&user);
+        // A lock's own function says more than the system call under it.
+        let others =
+            &user[user.iter().position(|frame| is_waiting && frame.role.lock.is_some()).unwrap_or(0)..];
+        let innermost_work =
+            || user.iter().find_map(|frame| frame.role.work.filter(|&work| work != RuntimeWork::Dispatching));
+        Self {
+            cause,
+            runtime_work: does(RuntimeWork::Collecting)
+                .then_some(RuntimeWork::Collecting)
+                .or_else(innermost_work),
+            polls: !means(Meaning::Busy)
+                && (means(Meaning::Calls(Call::EventQueue)) || has(&kernel, Trait::EventQueue)),
+            is_dispatched: does(RuntimeWork::Dispatching),
+            is_own: !own.is_empty(),
+            stack: if own.is_empty() { others } else { &own }
+                .iter()
+                .rev()
+                .map(|frame| frame.name.clone())
+                .collect(),
+            lock: lock.cloned(),
+            holder: find_tag!(tags, Holder).cloned(),
+            file: file.cloned(),
+            was_woken: false,
+            call: kernel.iter().rev().find_map(|frame| vocabulary::system_call_of(frame)).map(Arc::from),
+        }
+    }
+
     pub fn function(&self) -> Option<&Arc<str>> {
         self.stack.last()
     }
@@ -68,183 +122,32 @@ impl Activity {
     }
 }
 
-/// Each of these is a part of the name of a kernel's function.
-const PAGING: &[&str] = &[
-    "do_swap_page",
-    "try_to_free_",
-    "shrink_node",
-    "handle_over_high",
-    "compact_zone",
-    "do_sync_mmap_readahead",
-];
-const FAULT: &[&str] = &["handle_mm_fault", "page_fault"];
-const DISK: &[&str] = &[
-    "io_schedule",
-    "fsync",
-    "fdatasync",
-    "sync_file",
-    "balance_dirty_pages",
-    "folio_wait",
-    "wait_on_page",
-    "blk_",
-    "submit_bio",
-    "jbd2",
-    "iomap_",
-    "xlog_",
-    "btrfs_",
-    "ext4_",
-    "xfs_",
-    "rpc_wait",
-    "fuse_",
-];
-const NETWORK: &[&str] = &[
-    "tcp_",
-    "udp_",
-    "unix_",
-    "inet_",
-    "sock_",
-    "sk_wait",
-    "sk_stream",
-    "net_rx",
-    "sys_connect",
-    "sys_accept",
-    "epoll",
-    "_poll",
-];
-const BULK: &[&str] = &[
-    "copy_",
-    "rep_movs",
-    "rep_stos",
-    "clear_",
-    "memcpy",
-    "memset",
-    "futex",
-    "sched",
-    "nanosleep",
-    "clone",
-    "exit_m",
-    "execve",
-];
-
-#[derive(Default)]
-pub struct Reader {
-    own_code: OwnCode,
-    words: FxHashMap<Frame, (Option<Chore>, Option<Meaning>)>,
+fn has(kernel: &[&Frame], wanted: Trait) -> bool {
+    kernel.iter().any(|frame| frame.role.has(wanted))
 }
 
-impl Reader {
-    pub fn read(
-        &mut self,
-        stacks: &Tree<Frame>,
-        leaf: NodeId,
-        is_waiting: bool,
-        purposes: &Purposes,
-    ) -> Activity {
-        let Parts { sleeper, waker } = Parts::of(stacks, leaf);
-        // The root is the process.
-        let Some((_, frames @ [top, ..])) = sleeper.split_last() else { return Activity::default() };
-        let is_code =
-            |frame: &&Frame| matches!(frame.kind, FrameKind::Native | FrameKind::Inlined | FrameKind::Jit);
-        let user = Vec::from_iter(frames.iter().copied().filter(is_code));
-        let kernel = Vec::from_iter(
-            frames.iter().filter(|frame| frame.kind == FrameKind::Kernel).map(|frame| &*frame.name),
-        );
-        let mut words_for = |frame: &&Frame| {
-            *self
-                .words
-                .entry(Frame::clone(frame))
-                .or_insert_with(|| (vocabulary::chore(frame), vocabulary::meaning(&frame.name)))
-        };
-        let words =
-            Vec::from_iter(frames.iter().filter(|frame| frame.kind != FrameKind::Kernel).map(&mut words_for));
-        let has_chore = |chore| words.iter().any(|&(found, _)| found == Some(chore));
-        let means = |meaning| words.iter().any(|&(_, found)| found == Some(meaning));
-        let is_a_lock =
-            is_waiting && top.kind == FrameKind::Marker && !user.is_empty() && !has_chore(Chore::Collecting);
-        let subject = match top.kind {
-            FrameKind::Task => Some(top.name.clone()),
-            _ => is_a_lock
-                .then(|| top.name.get(1..top.name.len().saturating_sub(1)).unwrap_or_default().into()),
-        };
-        let cause = match () {
-            () if top.kind == FrameKind::Runnable => Cause::Runnable,
-            () if user.is_empty() && kernel.is_empty() => Cause::Unknown,
-            () if !is_waiting => Cause::Running(work(&kernel)),
-            () if is_a_lock => Cause::Lock,
-            () if purposes.idle.contains_key(&leaf) => Cause::Idle,
-            () if purposes.queued.contains(&leaf) => Cause::Queue,
-            () if purposes.in_doubt.contains(&leaf) => Cause::QueueOrIdle,
-            () => wait(&kernel, subject.as_deref()),
-        };
-        let own = self.own_code.stack(&user);
-        // A lock's own function says more than the system call under it.
-        let takes_a_lock =
-            |frame: &&Frame| is_waiting && own.is_empty() && vocabulary::lock(&frame.name).is_some();
-        let others = &user[user.iter().position(takes_a_lock).unwrap_or(0)..];
-        let call = kernel
-            .iter()
-            .rev()
-            .filter_map(|name| Some(name.split_once("sys_")?.1))
-            .find(|&call| call != "call")
-            .map(Arc::from);
-        Activity {
-            cause,
-            chore: has_chore(Chore::Collecting)
-                .then_some(Chore::Collecting)
-                .or(words.iter().find_map(|&(chore, _)| chore.filter(|&chore| chore != Chore::Dispatching))),
-            polls: !means(Meaning::Busy)
-                && (means(Meaning::Calls(Call::EventQueue)) || has(&kernel, &["epoll_wait", "epoll_pwait"])),
-            is_dispatched: has_chore(Chore::Dispatching),
-            is_own: !own.is_empty(),
-            stack: if own.is_empty() { others } else { &own }
-                .iter()
-                .rev()
-                .map(|frame| frame.name.clone())
-                .collect(),
-            subject,
-            was_woken: waker.iter().any(|frame| frame.kind == FrameKind::Task),
-            call,
-        }
+fn work(kernel: &[&Frame]) -> KernelWork {
+    let is_large = || [Trait::Bulk, Trait::PageFault, Trait::Flush].into_iter().any(|one| has(kernel, one));
+    match () {
+        () if kernel.is_empty() => KernelWork::Nothing,
+        () if has(kernel, Trait::Paging) => KernelWork::Paging,
+        () if has(kernel, Trait::Network) => KernelWork::Network,
+        () if has(kernel, Trait::SystemCallEntry) && !is_large() => KernelWork::SmallCall,
+        () => KernelWork::Other,
     }
 }
 
-fn has(kernel: &[&str], parts: &[&str]) -> bool {
-    kernel.iter().any(|name| parts.iter().any(|part| name.contains(part)))
-}
-
-/// `kernel` is leaf first.
-fn work(kernel: &[&str]) -> Work {
-    let is_in_a_call = kernel
-        .iter()
-        .any(|name| ["do_syscall_64", "el0_svc"].contains(name) || name.starts_with("entry_SYSCALL"));
+fn wait(kernel: &[&Frame], file: Option<&File>) -> Cause {
+    let is_stored = |path: &str| !["/dev/", "/proc/", "/sys/"].iter().any(|start| path.starts_with(start));
     match () {
-        () if kernel.is_empty() => Work::Nothing,
-        () if has(kernel, PAGING) => Work::Paging,
-        () if has(kernel, NETWORK) => Work::Network,
-        () if is_in_a_call
-            && !has(kernel, BULK)
-            && !has(kernel, FAULT)
-            && !has(kernel, &["fsync", "submit_bio"]) =>
+        () if has(kernel, Trait::Paging) || has(kernel, Trait::PageFault) => Cause::Paging,
+        () if has(kernel, Trait::Pipe) => Cause::OtherWait,
+        () if has(kernel, Trait::Storage)
+            || kernel.is_empty() && file.and_then(File::path).is_some_and(is_stored) =>
         {
-            Work::SmallCall
+            Cause::Disk
         }
-        () => Work::Other,
-    }
-}
-
-fn wait(kernel: &[&str], subject: Option<&str>) -> Cause {
-    let subject = subject.unwrap_or_default();
-    let is_a_file = subject.starts_with('/')
-        && !["/dev/", "/proc/", "/sys/"].iter().any(|start| subject.starts_with(start));
-    match () {
-        () if has(kernel, PAGING) || has(kernel, FAULT) => Cause::Paging,
-        () if has(kernel, &["pipe_"]) => Cause::OtherWait,
-        () if has(kernel, DISK) || is_a_file && kernel.is_empty() => Cause::Disk,
-        () if subject.starts_with("socket:")
-            || has(kernel, &["sk_wait_data", "sk_stream_wait", "wait_for_connect", "unix_stream_"]) =>
-        {
-            Cause::Network
-        }
+        () if matches!(file, Some(File::Socket(_))) || has(kernel, Trait::AwaitsPeer) => Cause::Network,
         () => Cause::OtherWait,
     }
 }

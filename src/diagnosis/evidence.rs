@@ -8,16 +8,15 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::activity::{Activity, Cause, Reader, Work};
+use super::activity::{Activity, Cause, KernelWork};
 use super::receivers::waits_for_a_turn;
-use crate::analysis::Graph;
-use crate::analysis::survey::Births;
-use crate::analysis::waits::idle::Purposes;
+use crate::analysis::diagnose::Forks;
 use crate::meters::vitals::{Reading, Vitals};
 use crate::procfs::sockets::Connection;
+use crate::profile::role::RuntimeWork;
 use crate::profile::timeline::{Bin, Lane, Timeline};
+use crate::rows::{File, RowId, Rows};
 use crate::runtime::Awaited;
-use crate::runtime::vocabulary::Chore;
 use crate::units::{Pid, Task, Weight};
 
 /// A turn of an event loop is kept if it takes this long, apart from waiting for a CPU.
@@ -30,36 +29,34 @@ pub struct Program {
     pub length: Duration,
     /// Each has the time for which it ran.
     pub processes: BTreeMap<Pid, Duration>,
-    pub spent: Vec<Spent>,
+    pub spent: Vec<ActivityTime>,
     /// Each is the time for which one thread ran, or was ready to.
     pub threads: Vec<Duration>,
     pub slow_turns: Vec<Turn>,
-    /// This describes the heaviest holder of each lock, by the lock's name.
-    pub holders: FxHashMap<Arc<str>, Arc<str>>,
     /// These waits for locks were still going on at the end.
-    pub last_waits: Vec<(Task, Spent)>,
+    pub last_waits: Vec<(Task, ActivityTime)>,
     /// Each thread ended in this one wait, which is neither idle nor of a kind that a rule judges.
-    pub other_waits: Vec<(Task, Spent)>,
+    pub other_waits: Vec<(Task, ActivityTime)>,
     pub vitals: Vec<(Pid, Vitals)>,
     /// This is the time for which the whole target ran.
     pub running_in_all: Duration,
     /// The rest come from other sources than the recording.
-    pub births: Births,
-    pub connections: FxHashMap<Arc<str>, Connection>,
+    pub forks: Forks,
+    pub connections: FxHashMap<File, Connection>,
     pub hang: Option<Hang>,
     /// Those of `other_waits` that have lasted throughout, and have no timeout.
-    pub open_ended: Vec<Spent>,
+    pub open_ended: Vec<ActivityTime>,
     /// The waits that are not judged, if a runtime of the program notes why its tasks wait.
     pub unjudged_waits: Option<&'static str>,
     /// The queues that such a runtime shows.
     pub queues: Vec<Queue>,
     pub tasks: TaskQueues,
     /// Each of these has a time that only stands for its share of the page faults.
-    pub page_faults: Vec<Spent>,
+    pub page_faults: Vec<ActivityTime>,
 }
 
 #[derive(Clone, Default)]
-pub struct Spent {
+pub struct ActivityTime {
     pub activity: Rc<Activity>,
     pub time: Duration,
     /// This part was in a thread that runs an event loop.
@@ -69,7 +66,7 @@ pub struct Spent {
 
 pub struct Turn {
     pub during: Range<Duration>,
-    pub spent: Vec<Spent>,
+    pub spent: Vec<ActivityTime>,
 }
 
 /// Threads that cannot go on, or that have waited for locks throughout.
@@ -77,7 +74,7 @@ pub struct Hang {
     pub pid: Pid,
     pub kind: HangKind,
     /// Each says who waits for what, and has that thread's wait.
-    pub threads: Vec<(String, Spent)>,
+    pub threads: Vec<(String, ActivityTime)>,
 }
 
 pub enum HangKind {
@@ -96,11 +93,11 @@ pub struct Queue {
     pub awaited: Awaited,
     /// The mean number of them at a look.
     pub length: f64,
-    pub waiters: Vec<Spent>,
+    pub waiters: Vec<ActivityTime>,
     /// One of them waited at every look.
     pub is_stuck: bool,
     /// Each of these waits for a mutex that one of them holds.
-    pub deadlocked: Vec<Spent>,
+    pub deadlocked: Vec<ActivityTime>,
 }
 
 impl Queue {
@@ -126,25 +123,27 @@ pub struct Waiters {
     pub noun: &'static str,
     /// The mean number of them at a look.
     pub length: f64,
-    pub stacks: Vec<Spent>,
+    pub stacks: Vec<ActivityTime>,
 }
 
-impl Spent {
+impl ActivityTime {
     pub fn of(activity: Rc<Activity>, weight: Weight) -> Self {
         Self { activity, time: Duration::from_micros(weight.0), ..Self::default() }
     }
 }
 
-pub fn total<'a>(spent: impl IntoIterator<Item = &'a Spent>) -> Duration {
+pub fn total<'a>(spent: impl IntoIterator<Item = &'a ActivityTime>) -> Duration {
     spent.into_iter().map(|one| one.time).sum()
 }
 
 fn rests_in_a_loop(activity: &Activity) -> bool {
-    activity.cause == Cause::Idle && activity.polls && activity.chore != Some(Chore::PollingAlone)
+    activity.cause == Cause::Idle
+        && activity.polls
+        && activity.runtime_work != Some(RuntimeWork::PollingAlone)
 }
 
 /// Returns the wait for a lock that a thread is in at the end. A JVM's waiter wakes by itself each second, to look again.
-fn last_wait(history: &[(Range<Duration>, Spent)], end: Duration) -> Option<Spent> {
+fn last_wait(history: &[(Range<Duration>, ActivityTime)], end: Duration) -> Option<ActivityTime> {
     const MAX_AWAKE: Duration = Duration::from_millis(20);
     const MAX_LOOKS_A_SECOND: f64 = 2.0;
     const FIRST_LOOKS: f64 = 5.0;
@@ -158,63 +157,50 @@ fn last_wait(history: &[(Range<Duration>, Spent)], end: Duration) -> Option<Spen
     }
     let (last, time) = (*waits.first()?, total(waits.iter().copied()));
     let is_one_wait = waits.len() as f64 <= FIRST_LOOKS + MAX_LOOKS_A_SECOND * time.as_secs_f64();
-    Some(Spent { time: if is_one_wait { time } else { last.time }, ..last.clone() })
+    Some(ActivityTime { time: if is_one_wait { time } else { last.time }, ..last.clone() })
 }
 
 impl Program {
-    pub fn all_in(graph: &Graph) -> Vec<Self> {
-        let Some(timeline) = &graph.timeline else { return Vec::new() };
-        let (stacks, mut reader) = (&graph.stacks, Reader::default());
-        let purposes = Purposes::of_recording(stacks, &graph.waits, &graph.queued, timeline.length);
+    pub fn all_in(rows: &Rows) -> Vec<Self> {
+        let Some(timeline) = &rows.timeline else { return Vec::new() };
         let (mut programs, mut places) = (BTreeMap::<Arc<str>, Self>::new(), FxHashMap::default());
-        let idle_on_locks = waits_for_a_turn(stacks, timeline.length);
+        let idle_on_locks = waits_for_a_turn(rows, timeline.length);
         let mut activities = FxHashMap::default();
         for lane in &timeline.lanes {
             let mut activity_of = |bin: Bin| {
-                let leaf = timeline.stack_of(bin)?;
+                let row = timeline.stack_of(bin)?;
                 let read = || {
-                    let one = reader.read(stacks, leaf, bin.is_waiting(), &purposes);
-                    let is_idle = one.cause == Cause::Lock && idle_on_locks.contains(&leaf);
+                    let one = Activity::of_row(rows, rows.row(row));
+                    let is_idle = one.cause == Cause::Lock && idle_on_locks.contains(&row);
                     Rc::new(if is_idle { Activity { cause: Cause::Idle, ..one } } else { one })
                 };
-                Some((leaf, Rc::clone(activities.entry((leaf, bin.is_waiting())).or_insert_with(read))))
+                Some((row, Rc::clone(activities.entry(row).or_insert_with(read))))
             };
             let mut entries = Vec::from_iter(
                 lane.entries.iter().filter_map(|entry| Some((activity_of(entry.bin)?, entry))),
             );
             entries.sort_by_key(|(_, entry)| entry.during.end);
-            let Some(name) = entries
-                .last()
-                .and_then(|((leaf, _), _)| stacks.ancestry(*leaf).last())
-                .map(|root| &stacks.frame(root).name)
-            else {
+            let Some(name) = entries.last().and_then(|((row, _), _)| rows.row(*row).process()) else {
                 continue;
             };
             let program = programs.entry(name.clone()).or_insert_with(|| Self {
                 name: name.clone(),
                 length: timeline.length,
-                holders: graph
-                    .holders
-                    .iter()
-                    .filter(|((process, _), _)| process == name)
-                    .map(|((_, lock), holder)| (lock.clone(), holder.clone()))
-                    .collect(),
                 ..Self::default()
             });
             let is_a_loop = entries.iter().any(|((_, one), _)| one.is_dispatched || rests_in_a_loop(one));
             let mut history = Vec::new();
-            for ((leaf, activity), entry) in entries {
-                let one = Spent::of(activity, entry.weight);
-                let place =
-                    *places.entry((name.clone(), leaf, entry.bin.is_waiting())).or_insert_with(|| {
-                        let lengths = graph.wait_lengths.get(&leaf).and_then(|lengths| lengths.statistics());
-                        program.spent.push(Spent {
-                            time: Duration::ZERO,
-                            waits: lengths.map_or(0.0, |found| found.count),
-                            ..one.clone()
-                        });
-                        program.spent.len() - 1
+            for ((row, activity), entry) in entries {
+                let one = ActivityTime::of(activity, entry.weight);
+                let place = *places.entry((name.clone(), row)).or_insert_with(|| {
+                    let lengths = rows.wait_lengths.get(&row).and_then(|lengths| lengths.statistics());
+                    program.spent.push(ActivityTime {
+                        time: Duration::ZERO,
+                        waits: lengths.map_or(0.0, |found| found.count),
+                        ..one.clone()
                     });
+                    program.spent.len() - 1
+                });
                 program.spent[place].time += one.time;
                 program.spent[place].in_loop += one.time * u32::from(is_a_loop);
                 history.push((entry.during, one));
@@ -227,9 +213,9 @@ impl Program {
 
     fn add_thread(
         &mut self,
-        timeline: &Timeline,
+        timeline: &Timeline<RowId>,
         lane: &Lane,
-        history: &[(Range<Duration>, Spent)],
+        history: &[(Range<Duration>, ActivityTime)],
         is_a_loop: bool,
     ) {
         let pid = timeline.processes.get(lane.process.0).map_or(Pid(0), |process| process.pid);
@@ -246,7 +232,7 @@ impl Program {
         let turns = history.split(|(_, one)| one.activity.cause == Cause::Idle || one.activity.polls);
         for (index, turn) in turns.enumerate().filter(|_| is_a_loop) {
             // What comes before the first poll may be the program's start.
-            let is_known = |one: &&Spent| {
+            let is_known = |one: &&ActivityTime| {
                 (index > 0 || one.activity.is_dispatched)
                     && !matches!(one.activity.cause, Cause::Runnable | Cause::Unknown)
             };
@@ -264,22 +250,22 @@ impl Program {
         }
     }
 
-    pub fn spent_where(&self, is_wanted: impl Fn(&Activity) -> bool) -> Vec<&Spent> {
+    pub fn times_where(&self, is_wanted: impl Fn(&Activity) -> bool) -> Vec<&ActivityTime> {
         self.spent.iter().filter(|one| is_wanted(&one.activity)).collect()
     }
 
-    pub fn lasts_throughout(&self, wait: &Spent) -> bool {
+    pub fn lasts_throughout(&self, wait: &ActivityTime) -> bool {
         const LEAST_SHARE: f64 = 0.75;
         const LEAST: Duration = Duration::from_secs(1);
         wait.time >= self.length.mul_f64(LEAST_SHARE).max(LEAST)
     }
 
     pub fn running(&self) -> Duration {
-        total(self.spent_where(Activity::is_running))
+        total(self.times_where(Activity::is_running))
     }
 
-    pub fn running_as(&self, work: Work) -> Vec<&Spent> {
-        self.spent_where(|one| one.cause == Cause::Running(work))
+    pub fn running_as(&self, work: KernelWork) -> Vec<&ActivityTime> {
+        self.times_where(|one| one.cause == Cause::Running(work))
     }
 
     /// Tells how far a count rose during the recording, in all of its processes.

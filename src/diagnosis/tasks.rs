@@ -1,17 +1,16 @@
 //! Which suspended tasks queue for a resource, judged from a few looks at them.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::activity::Reader;
-use super::evidence::{Spent, TaskQueues, Waiters};
-use crate::analysis::waits::idle::Purposes;
-use crate::profile::{Frame, FrameKind, NodeId, Tree};
-use crate::runtime::vocabulary::{self, Call, Meaning, Serving};
+use super::activity::Activity;
+use super::evidence::{ActivityTime, TaskQueues, Waiters};
+use crate::profile::role::{Call, Meaning, Serving};
+use crate::profile::{Frame, NodeId, Tree};
 use crate::runtime::{Primitive, TaskList, TaskStack};
 use crate::units::{Pid, Weight};
+use crate::vocabulary;
 
 /// What the looks at one process have seen of one kind of task.
 #[derive(Default)]
@@ -46,10 +45,9 @@ impl Sightings {
     pub fn add(&mut self, list: TaskList) {
         let sharers = Primitive::sharers(list.awaited.iter().flatten());
         for (task, awaited) in list.found.into_iter().zip(list.awaited) {
-            let TaskStack::Named(mut frames) = task.stack else { continue };
-            // A recording's stacks have their process at the root.
-            frames.push(Frame::new("", FrameKind::Task));
-            frames.reverse();
+            let TaskStack::Named(frames) = task.stack else { continue };
+            let frames =
+                Vec::from_iter(frames.into_iter().rev().map(|frame| vocabulary::with_role(frame, None)));
             let place = self.places.entry(self.stacks.add(&frames, Weight::ONE)).or_default();
             place.count += 1;
             if let Some(awaited) = awaited {
@@ -68,7 +66,6 @@ impl Sightings {
     }
 
     pub fn add_to(&self, queues: &mut TaskQueues, pid: Pid, noun: &'static str) {
-        let mut reader = Reader::default();
         let judged = Vec::from_iter(self.places.keys().filter_map(|&leaf| Some((leaf, self.judge(leaf)?))));
         for (wanted, all) in [
             (Purpose::Queued, &mut queues.queued),
@@ -77,8 +74,8 @@ impl Sightings {
         ] {
             let mut waiters = Waiters { pid, noun, length: 0.0, stacks: Vec::new() };
             for &(leaf, (_, count)) in judged.iter().filter(|(_, (purpose, _))| *purpose == wanted) {
-                let activity = reader.read(&self.stacks, leaf, true, &Purposes::default());
-                waiters.stacks.push(Spent::of(Rc::new(activity), Weight(count as u64)));
+                let activity = Activity::of_wait(&self.frames(leaf));
+                waiters.stacks.push(ActivityTime::of(Rc::new(activity), Weight(count as u64)));
                 waiters.length += count as f64 / self.looks as f64;
             }
             all.extend(Some(waiters).filter(|waiters| waiters.length > 0.0));
@@ -88,25 +85,23 @@ impl Sightings {
     /// Returns the purpose of the waits in a stack, and the number of sightings that it holds for.
     fn judge(&self, leaf: NodeId) -> Option<(Purpose, usize)> {
         let StackSightings { call, count, together, newcomers, with_a_job } = self.places[&leaf];
-        let names = self.names(leaf);
-        let meanings = Vec::from_iter(names.iter().map(|name| vocabulary::meaning(name)));
+        let frames = self.frames(leaf);
+        let meanings = Vec::from_iter(frames.iter().map(|frame| frame.role.meaning));
         // A pool also opens connections, so the task has to be in its wait.
         let pool = meanings.iter().position(|&meaning| meaning == Some(Meaning::Pool));
         if pool.is_some_and(|depth| depth == 0 || call.is_some()) {
             return Some((Purpose::Queued, count));
         }
-        let is_in_request = names.iter().find_map(|name| vocabulary::serving(name)) == Some(Serving::Request);
+        let is_in_request = frames.iter().find_map(|frame| frame.role.serving) == Some(Serving::Request);
         let is_a_wait = |meaning: &&Option<Meaning>| matches!(meaning, Some(Meaning::Wraps(_)));
         let callers = meanings.iter().rev().take_while(|meaning| !is_a_wait(meaning)).count();
         if call == Some(Call::Semaphore) && together == 0 && count >= self.looks {
             return Some((Purpose::Alone, count));
         }
         // The program's own code awaits a bare future, which may be a permit, as Tornado's are.
-        let is_own = self
-            .stacks
-            .frame(leaf)
-            .source
-            .as_ref()
+        let is_own = frames
+            .first()
+            .and_then(|frame| frame.source.as_ref())
             .is_some_and(|source| !vocabulary::is_library(&source.file));
         if call.is_none() && is_in_request && is_own && count > 2 * self.looks {
             return Some((Purpose::InDoubt, count));
@@ -128,16 +123,17 @@ impl Sightings {
     }
 
     /// Returns them leaf first.
-    fn names(&self, leaf: NodeId) -> Vec<&Arc<str>> {
-        let frames = self.stacks.ancestry(leaf).map(|node| self.stacks.frame(node));
-        frames.filter(|frame| frame.kind != FrameKind::Task).map(|frame| &frame.name).collect()
+    fn frames(&self, leaf: NodeId) -> Vec<&Frame> {
+        self.stacks.ancestry(leaf).map(|node| self.stacks.frame(node)).collect()
     }
 
     /// Tells whether one or more tasks that began in the same function are elsewhere, on average.
     fn has_busy_siblings(&self, leaf: NodeId) -> bool {
-        // The name of a task's frame has the line that it is at.
+        // A task's frame has the line that it is at.
         let routine = |leaf| {
-            self.names(leaf).pop().map(|name| name.rsplit_once(':').map_or(&**name, |(start, _)| start))
+            self.frames(leaf)
+                .pop()
+                .map(|frame| frame.script_code().map(|code| (&code.function, &code.path)).ok_or(frame))
         };
         let own = routine(leaf);
         let others = self.places.iter().filter(|&(&other, _)| other != leaf && routine(other) == own);

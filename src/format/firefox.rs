@@ -181,7 +181,7 @@ impl Writer<'_> {
         Ok(new.into_iter().rfold(known.get(&key(outer)).copied().flatten(), |caller, node| {
             let [native, script, kernel, waiting] = self.categories;
             let frame = stacks.frame(node);
-            let (category, flags) = match frame.kind {
+            let (category, flags) = match frame.kind() {
                 FrameKind::Task if caller.is_none() && node != leaf => {
                     return *known.entry(key(node)).or_insert(None);
                 }

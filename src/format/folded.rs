@@ -23,7 +23,7 @@ pub fn write_comparison(both: &Comparison, out: &mut impl Write) -> io::Result<(
 }
 
 fn labelled(stacks: &Tree<Frame>, with_lines: bool) -> Tree<String> {
-    stacks.map(|frame| one_frame(frame, with_lines) + frame.kind.suffix())
+    stacks.map(|frame| one_frame(frame, with_lines) + frame.kind().suffix())
 }
 
 /// A frame's text, and what follows it: the space before a weight, or the semicolon before a callee.

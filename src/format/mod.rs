@@ -1,5 +1,6 @@
 //! Profiles as files.
 
+pub mod blocking;
 mod changes;
 mod firefox;
 mod folded;

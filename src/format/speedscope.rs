@@ -45,7 +45,7 @@ pub fn write(profile: &Profile, style: &Style, out: &mut impl Write) -> io::Resu
         .stacks
         .map(|frame| Frame { source: frame.source.clone().filter(|_| style.lines), ..frame.function() });
     let describe = |frame: &Frame| {
-        let name = frame.label(style.lines) + frame.kind.suffix();
+        let name = frame.label(style.lines) + frame.kind().suffix();
         match frame.source.as_deref() {
             Some(SourceLine { file, line }) => json!({ "name": name, "file": &**file, "line": line }),
             None => json!({ "name": name }),

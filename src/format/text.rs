@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use super::Style;
+use super::blocking::up_to_blocking_calls;
 use crate::profile::{
-    Frame, FrameKind, FunctionWeight, NodeId, Profile, Tree, function_weights, up_to_blocking_calls,
-    with_marks_named,
+    Frame, FrameKind, FunctionWeight, NodeId, Profile, Tree, function_weights, with_marks_named,
 };
 use crate::text::{grouped, percent};
 use crate::units::Weight;
@@ -41,7 +41,7 @@ fn calls(profile: &Profile, style: &Style) -> Tree<String> {
 }
 
 pub fn label(frame: &Frame, with_line: bool) -> String {
-    frame.label(with_line) + if frame.kind == FrameKind::Kernel { " [kernel]" } else { "" }
+    frame.label(with_line) + if frame.kind() == FrameKind::Kernel { " [kernel]" } else { "" }
 }
 
 fn write_functions(

@@ -1,6 +1,7 @@
 //! From the threads of a snapshot to named stacks, in groups, with the interesting ones first.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -9,21 +10,23 @@ use super::deadlocks;
 use super::file_locks::FileLocks;
 use super::owner::Owner;
 use super::waits::{Wait, Waits};
-use crate::analysis::waits::idle::Purposes;
+use crate::analysis::waits::idle;
 use crate::capture::snapshot::{RunState, ThreadSnapshot, is_still_blocked};
 use crate::elf::core::Signal;
 use crate::host::host;
 use crate::inferior::Inferior;
 use crate::process::jit::Jits;
 use crate::process::{Runtimes, Snapshot, TaskName};
-use crate::profile::{Frame, FrameKind, NodeId, Tree};
+use crate::profile::{Frame, FrameKind, NameGap, NodeId, Tree};
+use crate::rows::{Purpose, Row, Rows};
 use crate::runtime::holders::OsThread;
 use crate::runtime::unread::Unread;
 use crate::runtime::{Loaded, SuspendedTask, TaskStack};
-use crate::stacks::{Level, NameGap, PendingStack, Quality, StackOptions, StackPool, Top};
+use crate::stacks::{Level, PendingStack, Quality, StackOptions, StackPool};
 use crate::symbolize::{NamePlan, NamePool};
 use crate::units::{Task, Tid, Weight};
 use crate::unwind::RawStack;
+use crate::vocabulary::with_role;
 use crate::warning::Warning;
 
 /// What has to be read while the process is as it was. Naming can wait.
@@ -136,7 +139,10 @@ impl Dump {
         }
         for (kind, id, state, named) in coroutines {
             let stack = match named {
-                Some(frames) => dump.stacks.add(&Vec::from_iter(frames.into_iter().rev()), Weight::ZERO),
+                Some(frames) => dump.stacks.add(
+                    &Vec::from_iter(frames.into_iter().rev().map(|frame| with_role(frame, None))),
+                    Weight::ZERO,
+                ),
                 None => nodes.next().unwrap_or_default(),
             };
             dump.tasks.push(Coroutine { kind, id, state, stack });
@@ -162,7 +168,7 @@ impl Dump {
     /// Returns a stack's frames outside the kernel, leaf first.
     pub fn user_frames(&self, stack: NodeId) -> Vec<&Frame> {
         let all = self.stacks.ancestry(stack).map(|node| self.stacks.frame(node));
-        all.filter(|frame| frame.kind != FrameKind::Kernel).collect()
+        all.filter(|frame| frame.kind() != FrameKind::Kernel).collect()
     }
 
     /// Each stack comes with whether its thread was in the kernel.
@@ -202,7 +208,7 @@ impl Dump {
                 task: task.clone(),
                 code: code.clone(),
                 is_waiting,
-                top: Top::Nothing,
+                is_waker: false,
             })
         };
         let ids = Vec::from_iter(raw.map(submit));
@@ -241,10 +247,22 @@ impl Dump {
                 locks.extend(Some(lock.clone()).filter(|lock| !locks.contains(lock)));
             }
         }
-        let stack_of = |thread: &Thread| (Task { pid: inferior.pid, tid: thread.tid }, thread.stack);
-        let idle =
-            Purposes::of_moment(&self.stacks, &Vec::from_iter(self.threads.iter().map(stack_of)), queued)
-                .idle;
+        // Each thread counts as having waited throughout a recording.
+        const LENGTH: Duration = Duration::from_secs(1);
+        let mut rows = Rows::over(self.stacks.clone().into());
+        for thread in &self.threads {
+            let row = rows.add(
+                Row { stack: thread.stack, is_waiting: true, ..Row::default() },
+                Weight(LENGTH.as_micros() as u64),
+            );
+            rows.waits.push((Task { pid: inferior.pid, tid: thread.tid }, row));
+        }
+        let purposes = idle::purposes(&rows, queued, LENGTH).into_iter();
+        let idle = FxHashSet::from_iter(
+            purposes
+                .filter(|(_, purpose)| matches!(purpose, Purpose::Idle(_)))
+                .map(|(row, _)| rows.row(row).stack),
+        );
         let deadlocked = FxHashSet::from_iter(self.deadlocks.iter().flatten());
         for thread in &mut self.threads {
             thread.holds = held.remove(&thread.tid).unwrap_or_default();
@@ -253,7 +271,7 @@ impl Dump {
                 () if deadlocked.contains(&thread.tid) => Role::Deadlocked,
                 () if !thread.holds.is_empty() => Role::HoldsALock,
                 () if thread.wait.as_ref().is_some_and(|wait| wait.lock.is_some()) => Role::WaitsForALock,
-                () if thread.state == RunState::Sleeping && idle.contains_key(&thread.stack) => Role::Idle,
+                () if thread.state == RunState::Sleeping && idle.contains(&thread.stack) => Role::Idle,
                 () => Role::Other,
             };
         }

@@ -3,20 +3,20 @@
 use super::dump::{Dump, Thread};
 use super::owner::Owner;
 use super::waits::Wait;
-use crate::analysis::own_code::OwnCode;
 use crate::procfs::{Stat, Status};
 use crate::units::{Pid, Tid};
+use crate::vocabulary::own_code;
 
 /// `waiters` have been in their present waits for locks throughout a recording.
 pub fn is_for_good(dump: &Dump, pid: Pid, waiters: &[Tid]) -> bool {
     let needs_a_sibling =
         |wait: &Wait| !wait.has_timeout && (wait.is_private || matches!(wait.owner, Owner::Joined(_)));
-    let mut own_code = OwnCode::default();
+
     // Libraries park their idle threads on locks too.
     let takes_it_itself = |thread: &Thread| {
         let frames = dump.user_frames(thread.stack);
-        let script = frames.iter().position(|frame| frame.is_written_in_script());
-        own_code.innermost(&frames).is_some_and(|own| script.is_none_or(|script| script == own))
+        let script = frames.iter().position(|frame| frame.script_code().is_some());
+        own_code::innermost(&frames).is_some_and(|own| script.is_none_or(|script| script == own))
     };
     dump.has_held_still
         && dump.threads.iter().all(|thread| thread.wait.as_ref().is_some_and(needs_a_sibling))

@@ -5,18 +5,20 @@ use std::fmt;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::file_locks::FileLocks;
-use super::mutexes::{self, Primitive};
+use super::mutexes::{self, Awaited};
 use super::owner::Owner;
 use crate::capture::snapshot::{Call, Futex, ThreadSnapshot};
 use crate::elf::symbols::Symbols;
 use crate::inferior::Inferior;
+use crate::locks::Lock;
 use crate::memory::PageCache;
 use crate::profile::Frame;
+use crate::profile::role::{self, LockKind, Meaning, Trait};
+use crate::runtime::Loaded;
 use crate::runtime::holders::{LockWait, OsThread, is_descriptor_of};
-use crate::runtime::vocabulary::{self, LockKind, Meaning};
-use crate::runtime::{Loaded, ruby};
 use crate::text::printable_path;
 use crate::units::{Address, BinaryId, LinkAddress, Tid};
+use crate::vocabulary;
 
 pub struct Wait {
     pub call: &'static str,
@@ -103,25 +105,29 @@ impl<'a> Waits<'a> {
             has_timeout: false,
             is_private: false,
         };
-        let user = Vec::from_iter(frames.iter().map(|frame| &*frame.name));
+        let built_lock = vocabulary::built_lock(frames);
         if let Some(futex) = &call.futex {
-            self.describe_futex(&mut wait, call, futex, &user[..user.len().min(mutexes::TELLING_FRAMES)]);
-            if let (None, Some(kind)) = (&wait.lock, vocabulary::built_lock(&user)) {
-                self.describe_language_lock(&mut wait, thread.task.tid, kind);
-            } else if wait.lock.is_none() && wait.owner == Owner::Unknown {
-                wait.owner = self.joined(thread.task.tid, &user).map_or(Owner::Unknown, Owner::Joined);
+            self.describe_futex(&mut wait, call, futex, frames);
+            match built_lock {
+                Some(kind) if futex.runtime_lock.is_none() => {
+                    self.describe_language_lock(&mut wait, thread.task.tid, kind)
+                }
+                None if wait.lock.is_none() && wait.owner == Owner::Unknown => {
+                    wait.owner = self.joined(thread.task.tid, frames).map_or(Owner::Unknown, Owner::Joined);
+                }
+                _ => {}
             }
-        } else if call.name == "ppoll" && vocabulary::built_lock(&user) == Some(ruby::MUTEX) {
-            self.describe_language_lock(&mut wait, thread.task.tid, ruby::MUTEX);
+        } else if let Some(kind) = built_lock.filter(|_| call.name == "ppoll") {
+            self.describe_language_lock(&mut wait, thread.task.tid, kind);
         } else if FileLocks::is_waited_for_by(call) {
             wait.lock = Some(format!("the lock of {}", file.as_deref().unwrap_or("a file")));
             wait.owner = self.file_locks.owner(thread, call);
         }
-        wait.has_timeout |= ruby::has_deadline(&user);
+        wait.has_timeout |= frames.iter().any(|frame| frame.role.has(Trait::HasDeadline));
         Some(wait)
     }
 
-    fn describe_futex(&mut self, wait: &mut Wait, call: &Call, futex: &Futex, frames: &[&str]) {
+    fn describe_futex(&mut self, wait: &mut Wait, call: &Call, futex: &Futex, frames: &[&Frame]) {
         if let Some(lock) = futex.runtime_lock {
             let is_holder = |thread: &&ThreadSnapshot| {
                 thread.thread_pointer.is_some_and(|pointer| is_descriptor_of(lock.holder, pointer))
@@ -135,7 +141,7 @@ impl<'a> Waits<'a> {
             return;
         }
         let is_musl = self.inferior.space.has_musl();
-        let Primitive { kind, address, owner, is_a_lock } =
+        let (awaited, owner) =
             mutexes::identify(call, futex, frames, is_musl, |tid| self.by_own_id.contains_key(&tid));
         let ours = |tid| self.by_own_id.get(&tid).copied();
         wait.owner = match owner {
@@ -146,8 +152,15 @@ impl<'a> Waits<'a> {
         wait.has_timeout = call.arguments[3] != Some(0);
         wait.is_private =
             call.arguments[1].is_some_and(|operation| operation & libc::FUTEX_PRIVATE_FLAG as u64 != 0);
-        *(if is_a_lock { &mut wait.lock } else { &mut wait.object }) =
-            Some(format!("{kind} {}", self.name(address)).trim().into());
+        match awaited {
+            Awaited::Lock(kind, start) => {
+                wait.lock =
+                    Some(Lock::named(kind, start.map(|start| self.name(start)), frames).name.to_string())
+            }
+            Awaited::Other(kind) => {
+                wait.object = Some(format!("{kind} {}", self.name(futex.address)).trim().into())
+            }
+        }
     }
 
     fn language_wait(&mut self, waiter: Tid) -> Option<LockWait> {
@@ -155,9 +168,9 @@ impl<'a> Waits<'a> {
     }
 
     /// Outside a join, a wait on a thread's object may be ended by any thread.
-    fn joined(&mut self, waiter: Tid, frames: &[&str]) -> Option<Tid> {
-        let join = Some(Meaning::Wraps(vocabulary::Call::Join));
-        frames.iter().find(|name| vocabulary::meaning(name) == join)?;
+    fn joined(&mut self, waiter: Tid, frames: &[&Frame]) -> Option<Tid> {
+        let join = Some(Meaning::Wraps(role::Call::Join));
+        frames.iter().find(|frame| frame.role.meaning == join)?;
         self.language_wait(waiter).filter(|found| found.is_on_thread)?.holder
     }
 

@@ -7,12 +7,13 @@ use anyhow::Result;
 
 use super::run::{Ending, Outcome, Policy, Sink, Turn};
 use super::single::amount_so_far;
-use crate::analysis::{Mode, PlacedStacks};
+use crate::analysis::Mode;
 use crate::host::host;
 use crate::presenter::Presenter;
 use crate::profile::{About, Profile, Unit};
 use crate::recorder::Recorder;
 use crate::report::summary::Summary;
+use crate::rows::PlacedStacks;
 use crate::sink::GraphRecording;
 
 /// A place that takes every period, such as files or a store. `commands/record.rs` lists them.
@@ -93,7 +94,7 @@ impl Sink<Mode> for Destinations {
             start,
             summary: Summary::of(&recording),
             unit: recording.metric.unit.clone(),
-            placed: std::mem::take(&mut recording.placed).into(),
+            placed: recording.rows.draw_by_cgroup(recording.level).into(),
             profile: self.presenter.recording(recording, &self.about),
         };
         let mut outcome = Ok(());

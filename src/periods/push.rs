@@ -8,11 +8,11 @@ use anyhow::{Context, Result, anyhow};
 
 use super::every::{Destination, FinishedPeriod};
 use super::run::OnceEach;
-use crate::analysis::PlacedStacks;
 use crate::presenter::Presenter;
 use crate::process::Placement;
 use crate::procfs;
 use crate::profile::{Profile, Tree};
+use crate::rows::PlacedStacks;
 use crate::scope::Scope;
 use crate::session::{Session, User};
 use crate::sink::push::outbox::{Deliveries, News};

@@ -37,7 +37,7 @@ impl Policy<Mode> for Uncut {
 
 pub fn amount_so_far(recorder: &mut Recorder<Mode>) -> String {
     let (weight, mode) = (recorder.weight_so_far(), recorder.analysis());
-    if mode.needs().sifts { "recording".into() } else { mode.metric().total(weight) }
+    if mode.has_running_total() { mode.metric().total(weight) } else { "recording".into() }
 }
 
 pub struct SingleResult {
@@ -78,7 +78,7 @@ impl Sink<Mode> for SingleResult {
 
     fn take(&mut self, mut recording: GraphRecording, (): ()) -> Result<()> {
         if let Some(lengths) = &mut self.wait_lengths {
-            recording.graph.wait_lengths.values().for_each(|more| lengths.merge(more));
+            recording.rows.wait_lengths.values().for_each(|more| lengths.merge(more));
         }
         self.user.signals.writing_has_begun();
         let (presenter, console) = (&self.presenter, &self.presenter.console);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::presenter::Presenter;
 use crate::profile::{About, Frame, Profile, Timeline, Timing, Tree};
 use crate::report::summary::Summary;
-use crate::report::window::{PeriodFacts, is_a_level, summarise};
+use crate::report::window::{is_a_level, summarise};
 use crate::sink::GraphRecording;
 use crate::units::{Timestamp, Weight};
 
@@ -22,7 +22,7 @@ pub struct Window {
 struct Period {
     start: Timestamp,
     profile: Profile,
-    facts: PeriodFacts,
+    summary: Summary,
 }
 
 impl Period {
@@ -44,12 +44,12 @@ impl Window {
     }
 
     pub fn add(&mut self, recording: GraphRecording, presenter: &Presenter) {
-        let (start, facts) = (recording.origin, PeriodFacts::of(&recording));
+        let (start, summary) = (recording.origin, Summary::of(&recording));
         let profile = presenter.recording(recording, &self.about);
         // A window can end at any time in the newest period.
         let adds_up = !is_a_level(profile.quantity.as_deref());
         self.periods.retain(|old| adds_up && start.since(old.end()) < self.length);
-        self.periods.push_back(Period { start, profile, facts });
+        self.periods.push_back(Period { start, profile, summary });
     }
 
     pub fn end(&self) -> Timestamp {
@@ -61,7 +61,7 @@ impl Window {
     pub fn before(&self, end: Timestamp, length: Duration) -> Option<Excerpt> {
         let (end, first) = (end.min(self.end()), self.periods.front()?);
         if is_a_level(first.profile.quantity.as_deref()) {
-            let (profile, summary) = (first.profile.clone(), first.facts.summary.clone());
+            let (profile, summary) = (first.profile.clone(), first.summary.clone());
             return Some(Excerpt { start: first.start, profile, summary });
         }
         let range = first.start + end.since(first.start).saturating_sub(length)..end;
@@ -84,7 +84,7 @@ impl Window {
             timeline: Some(timeline),
             ..Profile::new(main.unit.clone(), stacks)
         };
-        let summary = summarise(&profile, parts.iter().map(|part| &part.facts).zip(weights).collect())?;
+        let summary = summarise(&profile, parts.iter().map(|part| &part.summary).zip(weights).collect())?;
         profile.subtitle = summary.subtitle(&self.about.target);
         profile.about = summary.added_to(&self.about);
         Some(Excerpt { start: range.start, profile, summary })

@@ -1,5 +1,6 @@
 //! From the names of events, symbols and fields to places to attach to, and what to read there.
 
+pub mod allocators;
 pub mod catalogue;
 mod compile;
 mod encode;
@@ -10,6 +11,7 @@ mod handler;
 mod kernel;
 mod layout;
 pub mod linked;
+pub mod lock_contention;
 mod operand;
 mod polls;
 mod resolver;

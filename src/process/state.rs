@@ -48,7 +48,7 @@ pub struct TaskNaming {
 }
 
 /// A thread, with the names that it had at one moment.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskName {
     pub id: Task,
     pub process: Arc<str>,

@@ -4,25 +4,10 @@ use std::io;
 
 use super::inlining::{is_unrecorded_inlining, with_marks_named, with_marks_resolved};
 use super::{
-    Frame, FrameId, FrameKind, MemoryLimit, NodeId, Observations, Tree, Unit, function_weights, reversed,
+    Frame, FrameId, FrameKind, MemoryLimit, NodeId, Observations, Pair, Tree, Unit, function_weights,
+    reversed,
 };
 use crate::units::Weight;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Pair<T> {
-    pub before: T,
-    pub after: T,
-}
-
-impl<T> Pair<T> {
-    pub fn map<U>(self, mut change: impl FnMut(T) -> U) -> Pair<U> {
-        Pair { before: change(self.before), after: change(self.after) }
-    }
-
-    pub fn as_ref(&self) -> Pair<&T> {
-        Pair { before: &self.before, after: &self.after }
-    }
-}
 
 pub struct Comparison {
     pub title: String,
@@ -141,7 +126,7 @@ impl Comparison {
 
     fn functions_of(&self, stacks: Pair<&Tree<Frame>>) -> Vec<FunctionChange> {
         // A function that one build inlines is still the same function.
-        let whether_inlined_or_not = |frame: &Frame| match frame.kind {
+        let whether_inlined_or_not = |frame: &Frame| match frame.kind() {
             FrameKind::Inlined => Frame::new(frame.name.clone(), FrameKind::Native),
             _ => frame.clone(),
         };

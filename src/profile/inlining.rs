@@ -1,13 +1,10 @@
 //! Time in compiled code whose JIT has not recorded which of the inlined functions was running.
 
-use super::{Frame, FrameKind, NodeId, Pair, Tree};
+use super::{Frame, Marker, NodeId, Pair, Tree};
 use crate::units::Weight;
 
-/// Stands on top of a compiled function, for none or more of those that are inlined in it.
-pub const UNRECORDED_INLINING: &str = "[unrecorded inlining]";
-
 pub fn is_unrecorded_inlining(frame: &Frame) -> bool {
-    frame.name.starts_with(UNRECORDED_INLINING)
+    frame.is(Marker::UnrecordedInlining)
 }
 
 /// Names each mark after its caller, since one row for them all would tell nothing in a table of functions. Every node
@@ -17,10 +14,9 @@ pub fn with_marks_named(stacks: &Tree<Frame>) -> Option<Tree<Frame>> {
     let mut named = Tree::default();
     let frames = Vec::from_iter(stacks.frames().iter().map(|frame| named.intern(frame)));
     named.graft(stacks, |named, caller, frame| {
-        let mut id = frames[frame.index()];
-        if caller != NodeId::ROOT && &*stacks.frames()[frame.index()].name == UNRECORDED_INLINING {
-            let name = format!("{UNRECORDED_INLINING} in {}", named.frame(caller).name);
-            id = named.intern(&Frame::new(name, FrameKind::Jit));
+        let (mut id, mark) = (frames[frame.index()], &stacks.frames()[frame.index()]);
+        if caller != NodeId::ROOT && is_unrecorded_inlining(mark) {
+            id = named.intern(&mark.renamed(|name| format!("{name} in {}", named.frame(caller).name)));
         }
         named.callee(caller, id)
     });

@@ -1,22 +1,27 @@
 //! Showing only a script's frames, or only the native ones. Each function also returns where each node went.
 
 use super::inlining::is_unrecorded_inlining;
-use super::{Frame, FrameKind, NodeId, Tally, Tree};
+use super::{Frame, FrameKind, FrameOrigin, Marker, NodeId, Tally, Tree};
+
+pub fn is_shown_with_scripts(frame: &Frame) -> bool {
+    !matches!(frame.kind(), FrameKind::Native | FrameKind::Inlined | FrameKind::Kernel)
+}
 
 /// Keeps only the frames of scripts and of generated code. A stack that has none keeps its weight, under one frame
 /// that says so.
 pub fn only_scripts(stacks: &Tree<Frame>) -> (Tree<Frame>, Vec<NodeId>) {
     let mut kept = Tree::default();
-    let is_kept =
-        |frame: &Frame| !matches!(frame.kind, FrameKind::Native | FrameKind::Inlined | FrameKind::Kernel);
-    let frames: Vec<_> =
-        stacks.frames().iter().map(|frame| is_kept(frame).then(|| kept.intern(frame))).collect();
+    let frames: Vec<_> = stacks
+        .frames()
+        .iter()
+        .map(|frame| is_shown_with_scripts(frame).then(|| kept.intern(frame)))
+        .collect();
     let mut moved = kept.graft(stacks, |kept, caller, frame| {
         frames[frame.index()].map_or(caller, |frame| kept.callee(caller, frame))
     });
-    let stand_in = kept.intern(&Frame::new("[native code]", FrameKind::Marker));
+    let stand_in = kept.intern(&Marker::NativeCode.into());
     for node in &mut moved {
-        if *node == NodeId::ROOT || kept.frame(*node).kind == FrameKind::Task {
+        if *node == NodeId::ROOT || kept.frame(*node).kind() == FrameKind::Task {
             let (task, own) = (*node, kept.own(*node));
             *node = kept.callee(task, stand_in);
             kept.set(task, Tally::default());
@@ -46,9 +51,11 @@ pub fn with_roots_as_tasks(stacks: &Tree<Frame>) -> (Tree<Frame>, Vec<NodeId>) {
     let mut marked = Tree::default();
     let moved = marked.graft(stacks, |marked, caller, frame| {
         let frame = &stacks.frames()[frame.index()];
-        let is_task = caller == NodeId::ROOT && frame.kind == FrameKind::Native && frame.code.is_none();
-        let frame = marked
-            .intern(&Frame { kind: if is_task { FrameKind::Task } else { frame.kind }, ..frame.clone() });
+        let is_task = caller == NodeId::ROOT && frame.kind() == FrameKind::Native && frame.place().is_none();
+        let frame = marked.intern(&Frame {
+            origin: if is_task { FrameOrigin::Tag } else { frame.origin.clone() },
+            ..frame.clone()
+        });
         marked.callee(caller, frame)
     });
     (marked, moved)

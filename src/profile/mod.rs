@@ -1,16 +1,20 @@
 //! Weighted stacks of named frames.
 
-mod blocking;
 mod comparison;
 mod frame;
+mod from_text;
 mod grain;
 pub mod histogram;
 mod inlining;
 mod labels;
 mod levels;
 mod limit;
+mod marker;
 mod namesakes;
+mod origin;
+mod pair;
 mod paths;
+pub mod role;
 pub mod timeline;
 mod tree;
 mod unit;
@@ -23,16 +27,19 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-pub use blocking::{blocking_call, up_to_blocking_calls};
-pub use comparison::{Change, Comparison, Pair};
-pub use frame::{CodePlace, Frame, FrameKind, Object, SourceLine};
+pub use comparison::{Change, Comparison};
+pub use frame::{Frame, FrameKind, SourceLine};
+pub use from_text::plain_name;
 pub use grain::{Grain, Observations};
-pub use inlining::{UNRECORDED_INLINING, with_marks_named};
+pub use inlining::with_marks_named;
 pub use labels::{LabelId, LabelTable};
-pub use levels::{only_scripts, with_roots_as_tasks, without_scripts};
+pub use levels::{is_shown_with_scripts, only_scripts, with_roots_as_tasks, without_scripts};
 pub use limit::MemoryLimit;
-pub use namesakes::{Identity, Mark, Origin, is_header, with_comparable_namesakes};
-pub use paths::{with_comparable_lines, with_comparable_names, with_distinct_names};
+pub use marker::Marker;
+pub use namesakes::is_header;
+pub use origin::{CodePlace, FrameOrigin, Identity, Mark, NameGap, Object, Origin, ScriptCode};
+pub use pair::Pair;
+pub use paths::{endings, with_distinct_names};
 pub use timeline::Timeline;
 pub use tree::{FrameId, NodeId, Tally, Tree, Visit};
 pub use unit::Unit;

@@ -1,61 +1,15 @@
 //! Telling apart functions that have one name, by the least that does so.
 //!
-//! Frames keep their plain names until they are shown, since the vocabularies know them by those.
+//! Frames keep their plain names until they are shown, since only then is it known which functions have weight.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::{Deserialize, Serialize};
 
 use super::paths::endings;
-use super::{Frame, FrameKind, NodeId, Pair, Tree, function_weights};
+use super::{Frame, Identity, Mark, NodeId, Origin, ScriptCode, Tree, function_weights};
 use crate::demangle::with_parameters;
 use crate::units::{BinaryId, Weight};
-
-/// What is known of a function beside its name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Identity {
-    Native {
-        binary: BinaryId,
-        /// A program's own functions have none.
-        library: Option<Arc<str>>,
-        origin: Origin,
-    },
-    Script(Mark),
-}
-
-/// What a binary says of one of its functions.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Origin {
-    /// The symbol of a function in C++, which has its parameters.
-    pub mangled: Option<String>,
-    /// The file and line of its definition, from DWARF.
-    pub definition: Option<(String, u32)>,
-    /// The file that was compiled, from the symbol table. The function may be from a header of that.
-    pub unit: Option<String>,
-    /// Only the code of its own unit can call it.
-    pub is_local: bool,
-    /// A digest of its instructions. Code that may be one of several unlike copies of a function has none.
-    pub code: Option<u32>,
-}
-
-/// What tells a script's function from the others on its line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Mark {
-    /// Columns count from one.
-    Column(u32),
-    Digest(u32),
-}
-
-impl std::fmt::Display for Mark {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Column(column) => write!(out, "@{column}"),
-            Self::Digest(digest) => write!(out, "#{digest:08x}"),
-        }
-    }
-}
 
 /// One of the native functions of a name, or one copy of it.
 struct Candidate<'a> {
@@ -152,125 +106,72 @@ pub fn is_header(path: &str) -> bool {
 fn names_among<'a>(plain: &str, identities: &FxHashSet<&'a Identity>) -> Vec<(&'a Identity, String)> {
     /// Bounds the comparisons where thousands have one name, as the lambdas of C++ may.
     const MAX_RIVALS: usize = 256;
-    let (mut names, mut candidates) = (Vec::new(), Vec::new());
-    for &identity in identities {
-        match identity {
-            Identity::Script(mark) => {
-                let (function, place) = plain.split_at(place_in(plain));
-                names.push((identity, format!("{function}{mark}{place}")));
-            }
-            Identity::Native { binary, library, origin } => {
-                let signature = origin.mangled.as_deref().and_then(with_parameters);
-                candidates.push((
-                    identity,
-                    Candidate { binary: *binary, library: library.as_deref(), origin, signature },
-                ));
-            }
-        }
-    }
+    let candidate = |&identity: &&'a Identity| {
+        let Identity { binary, library, origin } = identity;
+        let signature = origin.mangled.as_deref().and_then(with_parameters);
+        (identity, Candidate { binary: *binary, library: library.as_deref(), origin, signature })
+    };
+    let candidates = Vec::from_iter(identities.iter().map(candidate));
     let all = || candidates.iter().map(|(_, candidate)| candidate);
     let differences = all().flat_map(|one| all().take(MAX_RIVALS).filter_map(|other| one.difference(other)));
     let shown = FxHashSet::from_iter(differences);
-    if !shown.is_empty() {
-        let files = all().filter_map(Candidate::file).collect();
-        names.extend(candidates.iter().map(|(identity, one)| (*identity, one.name(plain, &shown, &files))));
+    if shown.is_empty() {
+        return Vec::new();
     }
-    names
+    let files = all().filter_map(Candidate::file).collect();
+    candidates.iter().map(|(identity, one)| (*identity, one.name(plain, &shown, &files))).collect()
 }
 
-/// Returns where the file and line of a script's frame start. A Ruby block has brackets before those.
-fn place_in(name: &str) -> usize {
-    let mut starts = name.match_indices(" (").map(|(start, _)| start);
-    starts
-        .find(|&start| !name[start..].split_once(')').is_some_and(|(inner, _)| inner.ends_with(" levels")))
-        .unwrap_or(name.len())
+fn mark_of(frame: &Frame) -> Option<Mark> {
+    frame.script_code()?.mark
 }
 
 /// Gives each function that shares its name with another in `stacks` a name of its own. Also returns where each node has gone.
 pub fn with_namesakes_apart(
     stacks: &Tree<Frame>,
 ) -> Option<(Tree<Frame>, impl Fn(NodeId) -> NodeId + use<>)> {
-    stacks.frames().iter().find(|frame| frame.identity.is_some())?;
-    let mut by_name = FxHashMap::<&Arc<str>, FxHashSet<&Identity>>::default();
+    stacks.frames().iter().find(|frame| frame.identity().is_some() || mark_of(frame).is_some())?;
+    let mut by_name = FxHashMap::<&Arc<str>, (FxHashSet<&Identity>, FxHashSet<Mark>)>::default();
     for (frame, weight) in stacks.frames().iter().zip(function_weights(stacks)) {
-        if let Some(identity) = frame.identity.as_deref().filter(|_| weight.total > Weight::ZERO) {
-            by_name.entry(&frame.name).or_default().insert(identity);
+        if weight.total > Weight::ZERO {
+            let (identities, marks) = by_name.entry(&frame.name).or_default();
+            identities.extend(frame.identity());
+            marks.extend(mark_of(frame));
         }
     }
-    let mut names = FxHashMap::<(Arc<str>, Arc<Identity>), Arc<str>>::default();
-    for (plain, identities) in by_name.into_iter().filter(|(_, identities)| identities.len() > 1) {
-        for (identity, name) in names_among(plain, &identities) {
-            names.insert((plain.clone(), identity.clone().into()), name.into());
+    let (mut native, mut marked) =
+        (FxHashMap::<(Arc<str>, Identity), Arc<str>>::default(), FxHashSet::default());
+    for (plain, (identities, marks)) in by_name {
+        if identities.len() > 1 {
+            let names = names_among(plain, &identities).into_iter();
+            native.extend(names.map(|(identity, name)| ((plain.clone(), identity.clone()), name.into())));
         }
+        marked.extend((marks.len() > 1).then(|| plain.clone()));
     }
-    if names.is_empty() {
+    if native.is_empty() && marked.is_empty() {
         return None;
     }
-    Some(stacks.map_with_nodes(move |frame| {
-        let name = frame.identity.clone().and_then(|identity| names.get(&(frame.name.clone(), identity)));
-        Frame { name: name.unwrap_or(&frame.name).clone(), identity: None, ..frame.clone() }
+    Some(stacks.map_with_nodes(move |frame| match (frame.identity(), mark_of(frame)) {
+        (Some(identity), _) => {
+            let name = native.get(&(frame.name.clone(), identity.clone())).unwrap_or(&frame.name).clone();
+            Frame { name, ..frame.clone() }.with_native_code(frame.place().cloned(), None)
+        }
+        (None, Some(mark)) => frame.with_script_code(|code| {
+            let shown = if marked.contains(&frame.name) { mark.to_string() } else { String::new() };
+            ScriptCode { function: format!("{}{shown}", code.function).into(), mark: None, ..code.clone() }
+        }),
+        (None, None) => frame.clone(),
     }))
-}
-
-/// Returns the name that a frame from a file would have without its namesakes, if that is another.
-fn plain_name(frame: &Frame) -> Option<String> {
-    static SCRIPT: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r"(@\d+|#[0-9a-f]{8})( \(.*)$").ok());
-    static NATIVE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"^(.+?)(?:(\))(?: const| volatile| ?&&?)*)?(?: \[[^\[\]]+\])?( \([^()]+:\d+\))?$").ok()
-    });
-    let name = &*frame.name;
-    name.contains([')', ']']).then_some(())?;
-    let plain = match frame.kind {
-        FrameKind::Jit => SCRIPT.as_ref()?.replace(name, "$2").into_owned(),
-        FrameKind::Native | FrameKind::Inlined => {
-            let parts = NATIVE.as_ref()?.captures(name)?;
-            let (mut function, line) =
-                (parts.get(1)?.as_str(), parts.get(3).map_or("", |line| line.as_str()));
-            if parts.get(2).is_some() {
-                function = before_open_bracket(function).filter(|rest| !rest.ends_with("operator"))?;
-            }
-            format!("{function}{line}")
-        }
-        _ => return None,
-    };
-    (plain != name).then_some(plain)
-}
-
-/// Cuts `text` at the last round bracket that it leaves open.
-fn before_open_bracket(text: &str) -> Option<&str> {
-    let mut depth = 1;
-    let (start, _) = text.rmatch_indices(['(', ')']).find(|&(_, bracket)| {
-        depth += if bracket == ")" { 1 } else { -1 };
-        depth == 0
-    })?;
-    Some(&text[..start])
-}
-
-/// Where one side of a comparison has only one of some namesakes, and so its plain name, the other side's get that too.
-pub fn with_comparable_namesakes(stacks: Pair<Tree<Frame>>) -> Pair<Tree<Frame>> {
-    let sides = [&stacks.before, &stacks.after].map(Tree::frames);
-    let names = sides.map(|side| FxHashSet::from_iter(side.iter().map(|frame| &*frame.name)));
-    let mut renamed = FxHashMap::<Arc<str>, Arc<str>>::default();
-    for (own, other) in [(0, 1), (1, 0)] {
-        for frame in sides[own].iter().filter(|frame| !names[other].contains(&*frame.name)) {
-            // JavaScript has columns even without a namesake, and then the plain name is another function's.
-            let is_another = |plain: &str| frame.kind == FrameKind::Jit && names[own].contains(plain);
-            let is_shared = |plain: &String| names[other].contains(&**plain) && !is_another(plain);
-            renamed
-                .extend(plain_name(frame).filter(is_shared).map(|plain| (frame.name.clone(), plain.into())));
-        }
-    }
-    super::paths::renamed(stacks, &renamed)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::FrameKind;
 
     fn native(name: &str, binary: u32, library: Option<&str>, origin: Origin) -> Frame {
-        let identity = Identity::Native { binary: BinaryId(binary), library: library.map(Arc::from), origin };
-        Frame { identity: Some(identity.into()), ..Frame::new(name, FrameKind::Native) }
+        let identity = Identity { binary: BinaryId(binary), library: library.map(Arc::from), origin };
+        Frame::new(name, FrameKind::Native).with_native_code(None, Some(identity))
     }
 
     fn defined(file: &str, line: u32, code: Option<u32>) -> Origin {
@@ -317,32 +218,9 @@ mod tests {
 
     #[test]
     fn a_mark_follows_the_name_of_a_scripts_function() {
-        let block = |column| {
-            Frame::script("block (2 levels) in f", "/a (old).rb", 3).marked(Some(Mark::Column(column)))
-        };
+        let block =
+            |column| Frame::script("block (2 levels) in f", "/a (old).rb", 3, Some(Mark::Column(column)));
         assert_eq!(shown([block(4)]), ["block (2 levels) in f (a (old).rb:3)"]);
         assert_eq!(shown([block(4), block(9)])[1], "block (2 levels) in f@9 (a (old).rb:3)");
-    }
-
-    #[test]
-    fn namesakes_that_only_one_side_has_are_compared_under_their_plain_name() {
-        let side = |names: &[&str]| tree(names.iter().map(|name| Frame::from_text(name)));
-        let both = ["g [a.c]", "g [b.c]", "h", "h [liba.so]"];
-        let before = ["f", "A::operator()", "k (k.cc:4)", "<lambda> (t.py:1)_[j]"];
-        let after = [
-            "f [a/u.c]",
-            "f [b/u.c]",
-            "A::operator()(void (*)(int)) const",
-            "k(int) [k.cc] (k.cc:4)",
-            "<lambda>@7 (t.py:1)_[j]",
-            "<lambda>#0000abcd (t.py:1)_[j]",
-        ];
-        let sides =
-            Pair { before: side(&[&both[..], &before].concat()), after: side(&[&both[..], &after].concat()) };
-        let Pair { before, after } = with_comparable_namesakes(sides);
-        assert_eq!((before.frames(), before.frames().len()), (after.frames(), 8));
-        let (top_level, added) = ("[anonymous] (a.js:1)_[j]", "[anonymous]@9 (a.js:1)_[j]");
-        let sides = Pair { before: side(&[top_level]), after: side(&[top_level, added]) };
-        assert_eq!(with_comparable_namesakes(sides).after.frames().len(), 2);
     }
 }

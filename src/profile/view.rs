@@ -37,8 +37,7 @@ impl View {
             track(&|node| Some(node).filter(|&node| stacks.own(node).weight > Weight::ZERO));
         }
         if self.short_names {
-            let (short, moved) = stacks
-                .map_with_nodes(|frame| Frame { name: short_name(&frame.name).into(), ..frame.clone() });
+            let (short, moved) = stacks.map_with_nodes(|frame| frame.renamed(short_name));
             track(&|node| Some(moved(node)));
             stacks = short;
         }
@@ -52,7 +51,7 @@ impl View {
 
     fn select(&self, stacks: &mut Tree<Frame>) {
         let matches = |patterns: &[Regex], frame: &Frame| {
-            let marked = format!("{}{}", frame.name, frame.kind.suffix());
+            let marked = format!("{}{}", frame.name, frame.kind().suffix());
             patterns.iter().any(|pattern| pattern.is_match(&frame.name) || pattern.is_match(&marked))
         };
         let by_frame: Vec<_> = (stacks.frames().iter())
@@ -77,7 +76,7 @@ fn without_recursion(stacks: &Tree<Frame>) -> (Tree<Frame>, Vec<NodeId>) {
     let frames: Vec<_> = stacks.frames().iter().map(|frame| folded.intern(frame)).collect();
     let moved = folded.graft(stacks, |folded, caller, frame| {
         let callee = &stacks.frames()[frame.index()];
-        let is_inlined = |frame: &Frame| frame.kind == FrameKind::Inlined;
+        let is_inlined = |frame: &Frame| frame.kind() == FrameKind::Inlined;
         let mut has_left_function = false;
         let same = folded
             .ancestry(caller)
@@ -86,8 +85,8 @@ fn without_recursion(stacks: &Tree<Frame>) -> (Tree<Frame>, Vec<NodeId>) {
             .find(|&node| {
                 let outer = folded.frame(node);
                 outer.name == callee.name
-                    && (outer.kind == callee.kind || is_inlined(outer) || is_inlined(callee))
-                    && outer.kind != FrameKind::Task
+                    && (outer.kind() == callee.kind() || is_inlined(outer) || is_inlined(callee))
+                    && outer.kind() != FrameKind::Task
             });
         same.unwrap_or_else(|| folded.callee(caller, frames[frame.index()]))
     });

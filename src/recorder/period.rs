@@ -1,18 +1,22 @@
 //! From the end of a period to its result.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::meter::Readings;
-use crate::analysis::{Findings, Measurement, Metric, Needs};
-use crate::capture::Source;
+use crate::analysis::{Findings, Measurement, Metric, Needs, Remedies};
+use crate::capture::{Backend, CaptureReport, Source, to_use_bpf};
 use crate::host::host;
-use crate::machine::is_short_of_files;
+use crate::lookups::{Descriptors, name_kernel_locks, tag_waits};
+use crate::machine::{is_short_of_files, rights};
+use crate::probe::allocators::heaps::UnseenHeap;
 use crate::process::PeriodOfProcesses;
-use crate::profile::{Unit, only_scripts};
+use crate::profile::Unit;
 use crate::report::cost;
 use crate::sink::{Aggregate, Recording};
 use crate::stacks::{Level, UnnamedStacks};
+use crate::units::Task;
 use crate::warning::Warning;
 
 /// What the pipeline made of one period, but for its stacks.
@@ -22,8 +26,17 @@ pub struct Gathered<F> {
     pub findings: F,
     pub aggregate: Aggregate,
     pub processes: PeriodOfProcesses,
+    pub lookups: Lookups,
     pub warnings: Vec<Warning>,
     pub error: Option<anyhow::Error>,
+}
+
+/// What was asked of the target while it was there.
+pub struct Lookups {
+    pub descriptors: Descriptors,
+    pub queued: Vec<Task>,
+    pub unseen_heaps: Vec<&'static UnseenHeap>,
+    pub debug_dirs: Arc<[PathBuf]>,
 }
 
 /// A recording, or one period of it, that needs the target no more.
@@ -61,38 +74,38 @@ impl<F: Findings> Period<F> {
     /// Waits for the names, which may take long.
     pub fn finish(self) -> Recording<F> {
         let Self { gathered, mut stacks, readings, level, start, is_short_of_files } = self;
-        let Gathered { metric, needs, mut findings, mut aggregate, processes, warnings, error } = gathered;
+        let Gathered { metric, needs, mut findings, mut aggregate, processes, lookups, warnings, error } =
+            gathered;
 
-        aggregate.settle();
-        aggregate.weights().for_each(|(stack, weight)| stacks.weigh(stack, weight));
+        aggregate.settle(&mut stacks);
         let mut named = stacks.name(&processes.jits, metric.unit != Unit::Samples);
 
         log::info!("named {} distinct frames", named.tree.frames().len());
-        let relabel = |label: &Arc<str>| processes.relabelled.get(label).unwrap_or(label).clone();
-        let mut graph = aggregate.graph(&named, readings.length, needs.sifts, relabel);
-        graph.only_process = processes.only_process.as_ref().map(relabel);
         let Readings { capture, length, used, stretches, start: origin, .. } = readings;
         let grain = if metric.unit.is_a_count() { aggregate.heavy.grain() } else { Default::default() };
+        let mut rows = aggregate.rows(&named, length, &processes.relabelled);
+        if needs.wait_subjects {
+            tag_waits(&mut rows, &lookups.descriptors, &lookups.debug_dirs);
+        }
+        name_kernel_locks(&mut rows);
         let mut measurement = Measurement {
+            remedies: remedies(&capture),
             capture,
             length,
             used,
             stretches,
-            quality: aggregate.quality,
-            total: aggregate.total,
+            quality: rows.quality(),
+            total: rows.total(),
             grain,
+            only_process: processes
+                .only_process
+                .as_ref()
+                .map(|label| processes.relabelled.get(label).unwrap_or(label).clone()),
+            queued: lookups.queued,
+            unseen_heaps: lookups.unseen_heaps,
+            pace_of_missing: None,
         };
-        findings.complete(&mut graph, &mut measurement);
-        if level == Level::Script {
-            let moved;
-            (graph.stacks, moved) = only_scripts(&graph.stacks);
-            graph
-                .timeline
-                .iter_mut()
-                .for_each(|timeline| timeline.move_stacks(|node, _| Some(moved[node.index()])));
-            named.keep_only_scripts();
-        }
-        let placed = graph.split_by_placement();
+        findings.complete(&mut rows, &mut measurement);
         let mut warnings = [std::mem::take(&mut named.warnings), warnings, readings.warnings].concat();
         warnings.extend(cost::warning(&measurement));
         Recording {
@@ -102,8 +115,7 @@ impl<F: Findings> Period<F> {
             start,
             origin,
             measurement,
-            graph,
-            placed,
+            rows,
             named,
             level,
             processes,
@@ -112,4 +124,17 @@ impl<F: Findings> Period<F> {
             error,
         }
     }
+}
+
+fn remedies(capture: &CaptureReport) -> Remedies {
+    const TO_SEE_KERNEL: &str = "CAP_PERFMON";
+    let mut remedies = Remedies::default();
+    if !capture.sees_kernel {
+        (remedies.to_see_kernel, remedies.after_refusal) =
+            (rights::to_gain(TO_SEE_KERNEL), rights::after_refusal(TO_SEE_KERNEL));
+    }
+    if capture.backend != Backend::Bpf {
+        remedies.to_use_bpf = to_use_bpf(capture.allows_bpf);
+    }
+    remedies
 }

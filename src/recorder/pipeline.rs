@@ -9,14 +9,16 @@ use anyhow::{Context as _, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::RecordOptions;
-use super::period::Gathered;
+use super::period::{Gathered, Lookups};
 use super::prober::Prober;
 use crate::analysis::{self, Analysis, Change, Context, Input, Output, PeriodEnd, SlowSpan};
 use crate::capture::{CaptureReport, Event, EventKind, Feedback, Hit, Scheduling, Source};
 use crate::host::host;
+use crate::lookups::{Descriptors, UnseenHeaps};
 use crate::machine::priority::run_ahead_of_target;
 use crate::probe::Resolver;
 use crate::procfs;
+use crate::rows::TagTable;
 use crate::runtime::Loaded;
 use crate::runtime::threads::ThreadLocal;
 use crate::scope::Scope;
@@ -35,6 +37,8 @@ pub struct Pipeline<A: ?Sized> {
     pub slowest_span: Option<SlowSpan>,
     keeps_time: bool,
     output: Output,
+    descriptors: Descriptors,
+    unseen_heaps: UnseenHeaps,
     /// Capture may be running walkers in these processes.
     walked: FxHashSet<Pid>,
     /// The source has been told of these.
@@ -72,6 +76,8 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
             slowest_span: None,
             keeps_time: options.keeps_time,
             output: Output::default(),
+            descriptors: Descriptors::default(),
+            unseen_heaps: UnseenHeaps::in_files(needs.unseen_heaps),
             walked: FxHashSet::default(),
             task_slots: FxHashMap::default(),
             last_exec: Timestamp::default(),
@@ -183,6 +189,7 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
         }
         self.slowest_span =
             slow_spans.drain(..).chain(self.slowest_span.take()).max_by_key(|span| span.length);
+        self.descriptors.look_at(samples);
         self.aggregate.add(samples);
     }
 
@@ -192,8 +199,17 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
     }
 
     fn context(&mut self) -> (&mut A, Context<'_>) {
-        let Self { processes, stacks, prober, output, analysis, .. } = self;
-        (analysis, Context { processes, stacks, probes: &prober.resolver, output })
+        let Self { processes, stacks, prober, output, analysis, unseen_heaps, .. } = self;
+        (
+            analysis,
+            Context {
+                processes,
+                stacks,
+                probes: &prober.resolver,
+                unseen_heaps: &unseen_heaps.firsts,
+                output,
+            },
+        )
     }
 
     fn hit(&mut self, time: Timestamp, task: Task, mut hit: Box<Hit>) {
@@ -204,6 +220,9 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
         }
         let stack =
             hit.stack.take().map(|stack| PendingStack::new(&mut self.processes, task, time, Some(stack)));
+        if stack.is_some() {
+            self.unseen_heaps.look_at(task.pid, &self.processes);
+        }
         self.prober.learn_caller(&hit, self.processes.space(task.pid));
         let (analysis, mut context) = self.context();
         if let Some(handler) = context.probes.handler(hit.handler) {
@@ -222,6 +241,9 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
             _ => None,
         };
         self.prober.note(task, change);
+        if matches!(change, Some(Change::Exec | Change::Exit)) && self.processes.is_target(task.pid) {
+            self.unseen_heaps.look_at(task.pid, &self.processes);
+        }
         change.into_iter().for_each(|change| self.analyse(time, task, Input::Changing(change)));
         if change == Some(Change::Exec) && self.processes.is_target(task.pid) {
             self.last_exec = time;
@@ -263,12 +285,27 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
         if end.is_last {
             self.processes.read_jit_logs_to_end();
         }
+        let script_threads = take(&mut self.output.script_threads).by_process();
+        let lookups = Lookups {
+            descriptors: take(&mut self.descriptors),
+            queued: script_threads
+                .flat_map(|(runtimes, threads)| runtimes.queued_threads(&threads))
+                .collect(),
+            unseen_heaps: self.unseen_heaps.end_period(&self.processes),
+            debug_dirs: self.processes.debug_dirs(),
+        };
+        self.output.tags = TagTable::default();
+        let mut processes = self.processes.end_period();
+        if !self.analysis.has_running_total() {
+            processes.heaviest = Default::default();
+        }
         Gathered {
+            lookups,
             metric: self.analysis.metric(),
             findings,
             aggregate: replace(&mut self.aggregate, next),
             needs,
-            processes: self.processes.end_period(),
+            processes,
             warnings: [self.prober.take_warnings(), take(&mut self.output.warnings)].concat(),
             error: end.is_last.then(|| self.prober.verdict().err()).flatten(),
         }

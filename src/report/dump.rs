@@ -16,9 +16,8 @@ use crate::inspect::dump::{Dump, Role, Thread};
 use crate::inspect::owner::Owner;
 use crate::inspect::waits::Wait;
 use crate::machine::rights;
-use crate::profile::{Frame, FrameKind, NodeId, Profile, Tree, Unit};
+use crate::profile::{Frame, FrameKind, NameGap, NodeId, Profile, Tree, Unit};
 use crate::runtime::Gap;
-use crate::stacks::NameGap;
 use crate::text::{counted, percent};
 use crate::units::{Pid, Tid, Weight};
 use crate::unwind::Failure;
@@ -153,7 +152,7 @@ fn write_stack(out: &mut impl Write, stacks: &Tree<Frame>, leaf: NodeId, lines: 
                 out,
                 "    {}{}",
                 label(frame, lines),
-                if frame.kind == FrameKind::Inlined { " [inlined]" } else { "" }
+                if frame.kind() == FrameKind::Inlined { " [inlined]" } else { "" }
             )?;
         }
         if count > 1 {
@@ -203,9 +202,9 @@ pub fn write_json(
 ) -> io::Result<()> {
     let with_frames = |owner, leaf| {
         let frames = dump.stacks.ancestry(leaf).map(|node| {
-            let Frame { name, kind, source, .. } = dump.stacks.frame(node);
+            let frame @ Frame { name, source, .. } = dump.stacks.frame(node);
             let (file, line) = source.as_deref().map(|source| (&*source.file, source.line)).unzip();
-            JsonFrame { name, kind: *kind, file, line }
+            JsonFrame { name, kind: frame.kind(), file, line }
         });
         JsonStack { owner, frames: frames.collect() }
     };

@@ -7,12 +7,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::line::Tone;
-use crate::capture::{Backend, to_use_bpf};
+use crate::analysis::Measurement;
+use crate::capture::Backend;
 use crate::diagnosis::activity::Cause;
 use crate::diagnosis::evidence::{Program, total};
 use crate::diagnosis::{Finding, Look, doubts};
-use crate::machine::rights;
 use crate::profile::Conclusion;
+use crate::profile::role::Trait;
 use crate::runtime::Activity;
 use crate::sink::GraphRecording;
 use crate::text::{counted, duration, percent, printable};
@@ -63,13 +64,13 @@ impl Suggestions {
 pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
     const WORTH_SAYING: f64 = 0.1;
     const MAX_OF_A_KIND: usize = 5;
-    let capture = &recording.measurement.capture;
+    let Measurement { capture, remedies, .. } = &recording.measurement;
     let unknown: Duration =
-        programs.iter().map(|program| total(program.spent_where(|one| one.cause == Cause::Unknown))).sum();
+        programs.iter().map(|program| total(program.times_where(|one| one.cause == Cause::Unknown))).sum();
     let active: Duration = programs.iter().map(Program::running).sum::<Duration>() + unknown;
     let is_much = unknown > active.mul_f64(WORTH_SAYING)
         && unknown > recording.measurement.length.mul_f64(WORTH_SAYING);
-    let has = |start: &str| recording.graph.stacks.frames().iter().any(|frame| frame.name.starts_with(start));
+    let has = |wanted| recording.rows.stacks.frames().iter().any(|frame| frame.role.has(wanted));
     let scripts = &recording.measurement.quality.scripts;
     let inlining =
         scripts.iter().filter(|((_, outcome), _)| *outcome == Ok(Some(Activity::CompiledWithInlining)));
@@ -82,17 +83,17 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
             language.name, language.for_inlined_leaves?
         ))
     });
-    let mut lanes = recording.graph.timeline.iter().flat_map(|timeline| &timeline.lanes);
+    let mut lanes = recording.rows.timeline.iter().flat_map(|timeline| &timeline.lanes);
     let unjudged_waits = programs.iter().find_map(|program| program.unjudged_waits);
     let fixed = [
-        (!capture.sees_kernel, format!("time in the kernel, and so system calls and paging: {}", rights::to_gain("CAP_PERFMON").unwrap_or("the kernel refuses it".into()))),
-        (capture.backend != Backend::Bpf, format!("who holds a lock: {}", to_use_bpf(capture.allows_bpf))),
+        (!capture.sees_kernel, format!("time in the kernel, and so system calls and paging: {}", remedies.to_see_kernel.as_deref().unwrap_or("the kernel refuses it"))),
+        (capture.backend != Backend::Bpf, format!("who holds a lock: {}", remedies.to_use_bpf)),
         (
             unjudged_waits.is_some(),
             format!("{}: profile dump --tasks lists them", unjudged_waits.unwrap_or_default()),
         ),
         (
-            has("java.lang.VirtualThread") || lanes.any(|lane| lane.name.starts_with("VirtualThread-")),
+            has(Trait::RunsVirtualThread) || lanes.any(|lane| lane.name.starts_with("VirtualThread-")),
             "what Java's virtual threads wait for, and so their locks, queues and deadlocks: jcmd PID Thread.dump_to_file FILE lists them".into(),
         ),
         (
@@ -101,7 +102,7 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
                 .into(),
         ),
         (
-            has("[python") || has("[libpython"),
+            has(Trait::HidesCollector),
             "Python's garbage collector apart from its allocator: the interpreter has no symbols".into(),
         ),
         (is_much, format!("{} of thread time, which has no stack", duration(unknown))),

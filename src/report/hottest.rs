@@ -52,7 +52,7 @@ impl Table {
         let part = query.thread.filter(|_| !query.lists_threads).map(|tid| of_thread(profile, Some(tid)));
         let profile = part.as_ref().unwrap_or(profile);
         let stacks = for_tables(&profile.stacks);
-        let stacks = stacks.map(|frame| (label(frame, query.shows_lines), frame.kind == FrameKind::Task));
+        let stacks = stacks.map(|frame| (label(frame, query.shows_lines), frame.kind() == FrameKind::Task));
         let (column, mut rows) = match &query.chain[..] {
             _ if query.lists_threads => ("thread".into(), threads(profile)),
             [] => ("function".into(), functions(&stacks)),

@@ -10,8 +10,7 @@ use super::histogram::number;
 use crate::host::host;
 use crate::probe::field::{ColumnId, Columns, Common};
 use crate::probe::row::{Cell, Row};
-use crate::profile::{FrameKind, NodeId};
-use crate::stacks::NamedStacks;
+use crate::profile::{Frame, FrameKind, NodeId, Tree};
 use crate::text::{duration, escaped};
 use crate::units::Timestamp;
 
@@ -105,11 +104,11 @@ impl Clock {
 }
 
 /// Gives the frames of code root first, as folded text has them.
-pub fn stack_names(named: &NamedStacks, leaf: NodeId, with_lines: bool) -> Vec<String> {
-    let frames = named.tree.ancestry(leaf).map(|node| named.tree.frame(node));
+pub fn stack_names(stacks: &Tree<Frame>, leaf: NodeId, with_lines: bool) -> Vec<String> {
+    let frames = stacks.ancestry(leaf).map(|node| stacks.frame(node));
     let mut names: Vec<_> = frames
-        .filter(|frame| frame.kind != FrameKind::Task)
-        .map(|frame| frame.label(with_lines) + frame.kind.suffix())
+        .filter(|frame| frame.kind() != FrameKind::Task)
+        .map(|frame| frame.label(with_lines) + frame.kind().suffix())
         .collect();
     names.reverse();
     names

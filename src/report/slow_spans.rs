@@ -11,12 +11,14 @@ use serde_json::{Value, json};
 use super::histogram;
 use super::rows::{Clock, indented, stack_names};
 use crate::analysis::spans::{ListedSpan, Timings};
+use crate::format::blocking::blocking_call;
 use crate::format::json::json_line;
 use crate::probe::field::ColumnId;
-use crate::profile::{Frame, NodeId, Tree, blocking_call};
+use crate::profile::{Frame, NodeId, Tree};
+use crate::rows::Drawing;
 use crate::sink::Recording;
 use crate::text::{counted, duration, escaped, grouped, percent};
-use crate::units::Timestamp;
+use crate::units::{Timestamp, Weight};
 
 /// A span's time in each frame, with and without its callees.
 #[derive(Default)]
@@ -25,15 +27,32 @@ struct Times {
     own: FxHashMap<NodeId, Duration>,
 }
 
-fn times(recording: &Recording<Timings>, span: &ListedSpan) -> Times {
-    let mut times = Times::default();
-    for (leaf, time) in
-        span.stacks.iter().filter_map(|(stack, time)| Some((recording.named.node(stack)?, *time)))
-    {
-        *times.own.entry(leaf).or_default() += time;
-        recording.named.tree.ancestry(leaf).for_each(|node| *times.totals.entry(node).or_default() += time);
+/// The stacks of the listed spans as they are shown, and each span's time in them.
+struct DrawnSpans<'a> {
+    stacks: Tree<Frame>,
+    spans: Vec<(&'a ListedSpan, Times)>,
+}
+
+impl<'a> DrawnSpans<'a> {
+    fn of(Recording { findings, named, level, .. }: &'a Recording<Timings>) -> Self {
+        let mut drawing = Drawing::new(&named.tree, *level);
+        let draw = |span: &'a ListedSpan| {
+            let mut times = Times::default();
+            for (row, time) in
+                span.stacks.iter().filter_map(|(origin, time)| Some((origin.row(named)?, *time)))
+            {
+                let leaf = drawing.add(&row, Weight::ZERO);
+                *times.own.entry(leaf).or_default() += time;
+                drawing.boxes.ancestry(leaf).for_each(|node| *times.totals.entry(node).or_default() += time);
+            }
+            (span, times)
+        };
+        Self { spans: findings.slow.iter().map(draw).collect(), stacks: drawing.boxes }
     }
-    times
+
+    fn heaviest_names(&self, times: &Times, with_lines: bool) -> Option<Vec<String>> {
+        Some(stack_names(&self.stacks, heaviest_stack(&self.stacks, times)?, with_lines))
+    }
 }
 
 impl Times {
@@ -50,8 +69,8 @@ impl Times {
 
 /// From the root, always to the callee with the most time, for as long as that has more than its
 /// caller's own. Samples spread over many leaves, so the heaviest of those alone would mislead.
-fn heaviest_stack(recording: &Recording<Timings>, times: &Times) -> Option<NodeId> {
-    let best = times.heaviest_callees(&recording.named.tree);
+fn heaviest_stack(stacks: &Tree<Frame>, times: &Times) -> Option<NodeId> {
+    let best = times.heaviest_callees(stacks);
     let callee = |node: &NodeId| {
         best.get(node)
             .filter(|(total, _)| times.own.get(node).is_none_or(|own| total > own))
@@ -62,10 +81,10 @@ fn heaviest_stack(recording: &Recording<Timings>, times: &Times) -> Option<NodeI
 
 /// Where the span spent most of its time, outside the kernel. Chance would divide like spans between two causes, so the
 /// first `known` place wins that is at least a close second at each step from the root.
-fn place(recording: &Recording<Timings>, span: &ListedSpan, known: &[NodeId]) -> Option<NodeId> {
+fn place(stacks: &Tree<Frame>, times: &Times, known: &[NodeId]) -> Option<NodeId> {
     const CLOSE: f64 = 2.0 / 3.0;
-    let (stacks, times) = (&recording.named.tree, times(recording, span));
-    let first = blocking_call(stacks, heaviest_stack(recording, &times)?);
+
+    let first = blocking_call(stacks, heaviest_stack(stacks, times)?);
     let (best, callers) = (times.heaviest_callees(stacks), Vec::from_iter(stacks.ancestry(first).skip(1)));
     let is_close = |node: NodeId| {
         let caller = stacks.caller(node);
@@ -87,12 +106,12 @@ struct Cause {
 }
 
 /// The heaviest comes first.
-fn causes(recording: &Recording<Timings>) -> Vec<Cause> {
-    let (stacks, mut causes) = (&recording.named.tree, BTreeMap::new());
-    let (mut spans, mut places) = (Vec::from_iter(&recording.findings.slow), Vec::new());
-    spans.sort_by_key(|span| Reverse(span.row.duration));
-    for span in spans {
-        let place = place(recording, span, &places);
+fn causes(DrawnSpans { stacks, spans }: &DrawnSpans<'_>) -> Vec<Cause> {
+    let mut causes = BTreeMap::new();
+    let (mut spans, mut places) = (Vec::from_iter(spans), Vec::new());
+    spans.sort_by_key(|(span, _)| Reverse(span.row.duration));
+    for (span, times) in spans {
+        let place = place(stacks, times, &places);
         places.extend(place.filter(|place| !places.contains(place)));
         let frames = place.into_iter().flat_map(|place| stacks.ancestry(place));
         let functions = Vec::from_iter(frames.map(|node| stacks.frame(node).name.to_string()));
@@ -113,7 +132,7 @@ fn causes(recording: &Recording<Timings>) -> Vec<Cause> {
     causes
 }
 
-fn causes_text(recording: &Recording<Timings>) -> String {
+fn causes_text(drawn: &DrawnSpans<'_>) -> String {
     const MAX_CAUSES: usize = 20;
     const MAX_FUNCTIONS: usize = 4;
     let describe = |Cause { functions, count, total, longest, waiting }: Cause| {
@@ -127,7 +146,7 @@ fn causes_text(recording: &Recording<Timings>) -> String {
             if innermost.is_empty() { "no sample fell in them" } else { &innermost },
         )
     };
-    let lines = String::from_iter(causes(recording).into_iter().take(MAX_CAUSES).map(describe));
+    let lines = String::from_iter(causes(drawn).into_iter().take(MAX_CAUSES).map(describe));
     if lines.is_empty() { lines } else { format!("\nBy cause:\n{lines}") }
 }
 
@@ -147,8 +166,9 @@ pub fn text(recording: &Recording<Timings>, shown: &[ColumnId], with_lines: bool
         String::new()
     };
     text += &format!("\n{} slower than {}{part}\n", grouped(findings.slow_count), duration(limit));
-    text += &causes_text(recording);
-    for span in spans {
+    let drawn = DrawnSpans::of(recording);
+    text += &causes_text(&drawn);
+    for (span, times) in &drawn.spans {
         let (row, waiting) = (&span.row, waiting_share(span));
         text += &format!(
             "\n{} {} {}/{} {}{}, on-CPU {}, off-CPU {}{}\n",
@@ -175,26 +195,22 @@ pub fn text(recording: &Recording<Timings>, shown: &[ColumnId], with_lines: bool
                 duration(next.since(*time))
             );
         }
-        text.extend(
-            heaviest_stack(recording, &times(recording, span))
-                .map(|leaf| indented(&stack_names(&recording.named, leaf, with_lines))),
-        );
+        text.extend(drawn.heaviest_names(times, with_lines).map(|names| indented(&names)));
     }
     text
 }
 
 pub fn json(recording: &Recording<Timings>, shown: &[ColumnId], with_lines: bool) -> String {
     let (findings, clock) = (&recording.findings, Clock::default());
-    let describe = |span: &ListedSpan| {
+    let drawn = DrawnSpans::of(recording);
+    let describe = |(span, times): &(&ListedSpan, Times)| {
         let mut object = Value::Object(clock.object(&span.row, shown, &findings.columns));
         let mark = |(probe, time): &(Arc<str>, Timestamp)| json!({ "probe": &**probe, "at": time.since(span.row.time).as_nanos() as u64 });
         object["marks"] = span.marks.iter().map(mark).collect();
         object["finished"] = (!span.is_unfinished).into();
         object["on_cpu"] = (1.0 - waiting_share(span)).into();
         object["off_cpu"] = waiting_share(span).into();
-        object["stack"] = heaviest_stack(recording, &times(recording, span))
-            .map_or(Vec::new(), |leaf| stack_names(&recording.named, leaf, with_lines))
-            .into();
+        object["stack"] = drawn.heaviest_names(times, with_lines).unwrap_or_default().into();
         object
     };
     let mut object = histogram::json(&findings.counts.lengths);
@@ -210,8 +226,8 @@ pub fn json(recording: &Recording<Timings>, shown: &[ColumnId], with_lines: bool
             let [total, longest, waiting] = [total, longest, waiting].map(|time| time.as_nanos() as u64);
             json!({ "count": count, "total": total, "longest": longest, "waiting": waiting, "functions": functions })
         };
-        object["causes"] = causes(recording).into_iter().map(describe_cause).collect();
-        object["slow"] = json!(Vec::from_iter(findings.slow.iter().map(describe)));
+        object["causes"] = causes(&drawn).into_iter().map(describe_cause).collect();
+        object["slow"] = json!(Vec::from_iter(drawn.spans.iter().map(describe)));
     }
     json_line(&object)
 }

@@ -8,9 +8,8 @@ use super::line::{Figures, Kind, Line, Loss, Tone};
 use super::{advice, scripts};
 use crate::analysis::{LeftOut, Measurement, Metric};
 use crate::capture::{Backend, WaitTiming};
-use crate::profile::About;
+use crate::profile::{About, NameGap};
 use crate::sink::GraphRecording;
-use crate::stacks::NameGap;
 use crate::text::{counted, duration, grouped, percent, shortened};
 use crate::units::Weight;
 
@@ -258,8 +257,7 @@ fn undrawn_losses(recording: &GraphRecording) -> Vec<Line> {
 }
 
 fn heaviest_processes(recording: &GraphRecording) -> Option<Line> {
-    let heaviest = Some(&recording.processes.heaviest)
-        .filter(|heaviest| heaviest.count > 1 && !recording.needs.sifts)?;
+    let heaviest = Some(&recording.processes.heaviest).filter(|heaviest| heaviest.count > 1)?;
     let share = |weight: &Weight| percent(weight.share_of(recording.measurement.quality.measured()));
     let listed: Vec<_> = heaviest
         .processes

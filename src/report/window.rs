@@ -1,16 +1,12 @@
 //! The summary of a window, which is made of several periods or of parts of them.
 
-use std::sync::Arc;
-
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::leaves::Leaves;
 use super::line::{Figures, Line, Tone};
 use super::summary::{Extent, Summary, Weights};
 use crate::analysis::heap::IN_USE;
-use crate::profile::{Frame, FrameKind, Profile, Tree};
-use crate::sink::GraphRecording;
-use crate::stacks::{Marker, NameGap};
+use crate::profile::{Frame, FrameKind, Marker, Profile, Tree};
 use crate::units::Weight;
 
 /// Tells whether a quantity is what is held at one moment, so that its periods cannot be added up.
@@ -18,32 +14,19 @@ pub fn is_a_level(quantity: Option<&str>) -> bool {
     quantity == Some(IN_USE)
 }
 
-/// What has to be said of a period that its stacks do not show.
-pub struct PeriodFacts {
-    pub summary: Summary,
-    stand_ins: FxHashMap<Arc<str>, NameGap>,
-}
-
-impl PeriodFacts {
-    pub fn of(recording: &GraphRecording) -> Self {
-        Self { summary: Summary::of(recording), stand_ins: recording.named.stand_ins.clone() }
-    }
-}
-
 /// Each period comes with its weight in the window.
-pub fn summarise(window: &Profile, mut periods: Vec<(&PeriodFacts, Weight)>) -> Option<Summary> {
+pub fn summarise(window: &Profile, mut periods: Vec<(&Summary, Weight)>) -> Option<Summary> {
     periods.sort_by_key(|&(_, weight)| std::cmp::Reverse(weight));
-    let main = &periods.first()?.0.summary;
-    let summaries = periods.iter().map(|(period, _)| &period.summary);
+    let main = periods.first()?.0;
+    let summaries = periods.iter().map(|&(period, _)| period);
     let total = window.stacks.total();
     let [lost, unsampled, truncated] = [Marker::Lost, Marker::Unsampled, Marker::Truncated]
         .map(|marker| weight_under(&window.stacks, marker));
     let measured = total.saturating_sub(lost + unsampled);
-    let stand_ins = periods.iter().flat_map(|(period, _)| period.stand_ins.clone()).collect();
     let losses = summaries
         .clone()
         .flat_map(|period| period.undrawn_losses.iter().map(|loss| loss.of_one_period(period.length)));
-    let warnings = periods.iter().flat_map(|(PeriodFacts { summary, .. }, weight)| {
+    let warnings = periods.iter().flat_map(|(summary, weight)| {
         warnings_for_window(&summary.lines, weight.share_of(total))
             .map(|line| line.of_one_period(summary.length))
     });
@@ -54,7 +37,7 @@ pub fn summarise(window: &Profile, mut periods: Vec<(&PeriodFacts, Weight)>) -> 
         // What is added to the events of one period, such as that they were sampled, holds for the whole.
         events: summaries.map(|period| &period.events).max_by_key(|events| events.len())?.clone(),
         weights: Weights { total, lost, unsampled, measured, whole: measured.saturating_sub(truncated) },
-        named_share: Leaves::among(&window.stacks, &main.metric.unit, &stand_ins).named_share(),
+        named_share: Leaves::of_drawn(&window.stacks, &main.metric.unit).named_share(),
         misses_kernel: main.misses_kernel,
         undrawn_losses: first_of_each_kind(losses),
         left_out: main.left_out.as_ref().map(|amounts| amounts.of_one_period(main.length)),
@@ -79,14 +62,14 @@ fn first_of_each_kind(lines: impl Iterator<Item = Line>) -> Vec<Line> {
 
 /// Adds up the stacks that have the marker before any code.
 fn weight_under(stacks: &Tree<Frame>, marker: Marker) -> Weight {
-    let (frame, totals) = (marker.frame(), stacks.totals());
-    let is_no_code = |node| matches!(stacks.frame(node).kind, FrameKind::Task | FrameKind::Marker);
+    let totals = stacks.totals();
+    let is_no_code = |node| matches!(stacks.frame(node).kind(), FrameKind::Task | FrameKind::Marker);
     let marked = stacks.nodes().filter(|&node| {
-        *stacks.frame(node) == frame
+        stacks.frame(node).is(marker)
             && stacks
                 .ancestry(node)
                 .skip(1)
-                .all(|caller| is_no_code(caller) && *stacks.frame(caller) != frame)
+                .all(|caller| is_no_code(caller) && !stacks.frame(caller).is(marker))
     });
     marked.map(|node| totals[node.index()]).sum()
 }

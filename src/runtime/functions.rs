@@ -8,9 +8,8 @@ use rustc_hash::FxHashMap;
 use super::cache::{Cache, CodeKey};
 use super::{Freed, Names, ScriptSample};
 use crate::memory::ProcessMemory;
-use crate::profile::{Frame, FrameKind, LabelId, Mark};
+use crate::profile::{Frame, LabelId, Mark, ScriptCode};
 use crate::sys::walker::ScriptEntry;
-use crate::text::printable;
 use crate::units::{Address, Bytes};
 
 pub const TOP_LEVEL: &str = "[top level]";
@@ -46,7 +45,7 @@ impl Function {
 
     pub fn frame(&self, place: CodePosition) -> Frame {
         let Some(file) = &self.file else {
-            return Frame::new(format!("{} [C]", printable(&self.name)), FrameKind::Jit);
+            return Frame::built_in(&self.name);
         };
         let line = match place {
             CodePosition::Unknown => None,
@@ -56,8 +55,7 @@ impl Function {
                 .last()
                 .map(|&(_, line)| line),
         };
-        Frame::script(&self.name, file, line.filter(|&line| line > 0).unwrap_or(self.first_line))
-            .marked(self.mark)
+        Frame::script(&self.name, file, line.filter(|&line| line > 0).unwrap_or(self.first_line), self.mark)
     }
 
     fn size(&self) -> Bytes {
@@ -116,7 +114,10 @@ impl Functions {
     ) -> Result<Option<LabelId>, Freed> {
         self.remembered(sample, (fingerprint ^ code.0, place), names, |place| {
             let mark = self.marks.get((code, fingerprint), mark, |_| Bytes(0));
-            Ok(function()?.frame(place).marked(mark.ok().as_deref().copied()))
+            let mark = mark.ok().as_deref().copied();
+            Ok(function()?
+                .frame(place)
+                .with_script_code(|code| ScriptCode { mark: mark.or(code.mark), ..code.clone() }))
         })
     }
 

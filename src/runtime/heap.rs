@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::inferior::Inferior;
 use crate::memory::{PAGE_BYTES, ProcessMemory};
-use crate::profile::{Frame, FrameKind, NodeId, Tree};
+use crate::profile::{Frame, FrameKind, FrameOrigin, NodeId, Tree};
 use crate::text::{printable, shortened};
 use crate::units::{Bytes, Weight};
 
@@ -175,7 +175,7 @@ impl<'a> HeapWalk<'a> {
     /// Returns a root that stands for no reference, and is drawn as such.
     pub fn remark(&mut self, label: &str) -> PathId {
         let path = self.under(PathId::ROOT, label);
-        self.frames[self.paths[path.0 as usize].label as usize].kind = FrameKind::Marker;
+        self.frames[self.paths[path.0 as usize].label as usize].origin = FrameOrigin::Remark;
         path
     }
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::threads::ThreadLocal;
-use super::vocabulary::Arena;
 use super::{LanguageId, Loader, Request, Runtime, RuntimeLock, jit};
 use crate::arch::Processor;
 use crate::elf::Binary;
@@ -11,6 +10,7 @@ use crate::inferior::Inferior;
 use crate::memory::{LiveMemory, ProcessMemory};
 use crate::process::jit::JitRuntime;
 use crate::process::{AddressSpace, Runtimes};
+use crate::profile::role::Arena;
 use crate::sys::walker::WalkerPlan;
 use crate::units::{Address, Pid, Task};
 

@@ -11,22 +11,18 @@ mod jit;
 mod live_code;
 mod loops;
 pub mod lua;
-pub mod native;
 pub mod nginx;
 mod offsets;
 pub mod perl;
 pub mod php;
-mod postgres;
 pub mod python;
 mod recheck;
 mod returns;
 pub mod ruby;
-mod rust;
 mod tasks;
 pub mod threads;
 pub mod unread;
 pub mod v8;
-pub mod vocabulary;
 
 use std::sync::Arc;
 
@@ -40,11 +36,11 @@ pub use self::tasks::{
     Awaited, Primitive, QueueEvidence, SuspendedTask, TaskList, TaskReader, TaskStack, Tasks,
 };
 use self::threads::ThreadLocal;
-use self::vocabulary::Arena;
 use crate::elf::Binary;
 use crate::inferior::Inferior;
 use crate::memory::ProcessMemory;
 use crate::profile::LabelId;
+use crate::profile::role::Arena;
 use crate::sys::walker::{ScriptEntry, Walker, WalkerLayout, WalkerPlan};
 use crate::units::{Address, Bytes, LoadBias, Task, Timestamp};
 use crate::unwind::{InterpreterFrames, UserFrame, UserStack, WalkedFrames};

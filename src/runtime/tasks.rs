@@ -3,8 +3,8 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::vocabulary::Call;
 use crate::profile::Frame;
+use crate::profile::role::Call;
 use crate::units::{Address, Tid};
 use crate::unwind::{StackMemory, UserStack};
 

@@ -2,8 +2,9 @@
 
 use super::{LanguageId, jit};
 use crate::elf::{Binary, SymbolTable};
-use crate::profile::Frame;
+use crate::profile::{Frame, FrameKind};
 use crate::units::LoadBias;
+use crate::vocabulary;
 
 /// What a stack lacks although it may look whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,42 +45,6 @@ impl Unread {
     }
 }
 
-/// Each has its name, and the frames that show it at work, stripped or not. A star stands for any ending.
-const INTERPRETERS: [(&str, &[&str]); 12] = [
-    ("Python", &["_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx"]),
-    ("PyPy", &["[libpypy*", "[pypy*", "pypy_main_startup", "pypy_g_*"]),
-    ("Perl", &["Perl_runops_standard", "Perl_runops_debug"]),
-    ("PHP", &["execute_ex", "zend_execute"]),
-    ("Ruby", &["rb_vm_exec", "vm_exec_core", "ruby_run_node"]),
-    (
-        "PUC Lua",
-        &[
-            "luaV_execute",
-            "lua_pcall",
-            "lua_pcallk",
-            "lua_call",
-            "lua_callk",
-            "lua_resume",
-            "[lua5*",
-            "[liblua5*",
-        ],
-    ),
-    ("Erlang", &["erts_schedule", "[beam.smp]", "sched_thread_func"]),
-    ("R", &["Rf_eval", "[libR.so*"]),
-    ("Tcl", &["TclNRRunCallbacks"]),
-    ("Guile", &["scm_call_n"]),
-    ("QuickJS", &["JS_CallInternal"]),
-    ("njs", &["njs_vmcode_interpreter"]),
-];
-
-/// `is_read` has yet to be asked about the frame's file.
-pub fn interpreter_of(frame: &str) -> Option<&'static str> {
-    let matches = |pattern: &&str| {
-        pattern.strip_suffix('*').map_or(frame == *pattern, |start| frame.starts_with(start))
-    };
-    INTERPRETERS.iter().find(|(_, frames)| frames.iter().any(matches)).map(|&(name, _)| name)
-}
-
 /// Tells whether the file is an interpreter that we do read, which has the same functions. LuaJIT has PUC Lua's.
 pub fn is_read(interpreter: &str, binary: &Binary) -> bool {
     let mut languages = LanguageId::all().map(LanguageId::language);
@@ -93,11 +58,11 @@ pub fn is_read(interpreter: &str, binary: &Binary) -> bool {
 
 /// Returns the runtime that a file holds, unless it is of a language that we read.
 pub fn runtime_in(binary: &Binary) -> Option<&'static str> {
-    let is_exported =
-        |name: &&str| binary.elf().is_some_and(|elf| SymbolTable::exported(elf, name).is_some());
-    let by_exports =
-        || INTERPRETERS.iter().find(|(_, frames)| frames.iter().any(is_exported)).map(|&(name, _)| name);
+    let is_exported = |name: &str| binary.elf().is_some_and(|elf| SymbolTable::exported(elf, name).is_some());
     let generates = jit::runtime_in(binary).filter(|runtime| !runtime.has_reader).map(|runtime| runtime.name);
-    let interprets = || interpreter_of(&format!("[{}]", binary.name())).or_else(by_exports);
+    let interprets = || {
+        let unnamed = Frame::new(format!("[{}]", binary.name()), FrameKind::Native);
+        vocabulary::role(&unnamed, None).interprets.or_else(|| vocabulary::language_with(is_exported))
+    };
     generates.or_else(|| interprets().filter(|name| !is_read(name, binary)))
 }

@@ -96,9 +96,7 @@ impl Session {
             mut names,
             debug_dirs,
         } = options;
-        // An analysis that sifts its samples tells the user's code from a library's by its file and its source.
-        record.stacks.locates_code |= analysis.needs().sifts;
-        names.lines |= record.stacks.locates_code;
+        names.lines |= record.stacks.locates_code || analysis.needs().own_code;
         let account = run_as.as_deref().map(Account::named).transpose()?;
         let selected = selection
             .map(|selection| Target::select(&selection, with_descendants, follows_children))

@@ -2,8 +2,9 @@
 
 use std::time::SystemTime;
 
-use crate::analysis::{Graph, Measurement, Metric, Needs, PlacedStacks, Summary};
+use crate::analysis::{Measurement, Metric, Needs, Summary};
 use crate::process::PeriodOfProcesses;
+use crate::rows::Rows;
 use crate::stacks::{Level, NamedStacks};
 use crate::units::Timestamp;
 use crate::warning::Warning;
@@ -18,9 +19,7 @@ pub struct Recording<Findings> {
     /// This is the same moment, on the clock of the events.
     pub origin: Timestamp,
     pub measurement: Measurement,
-    pub graph: Graph,
-    /// These are the same stacks by cgroup, if those are told apart.
-    pub placed: Vec<PlacedStacks>,
+    pub rows: Rows,
     pub named: NamedStacks,
     pub level: Level,
     pub processes: PeriodOfProcesses,

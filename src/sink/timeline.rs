@@ -6,8 +6,9 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::{Sample, SlowSpan};
+use crate::profile::Timeline;
 use crate::profile::timeline::{Bin, Entries, Entry, Lane, Marker, Process, ProcessIndex};
-use crate::profile::{NodeId, Timeline};
+use crate::rows::RowId;
 use crate::units::{Pid, Task, Tid, Timestamp};
 
 /// Past this many entries, time is only as fine as is promised.
@@ -27,7 +28,7 @@ pub trait TaskNames {
 
 pub struct TimelineSink {
     origin: Timestamp,
-    timeline: Timeline,
+    timeline: Timeline<RowId>,
     /// These are the programs that each process has run, in order.
     programs: FxHashMap<Pid, Vec<ProcessIndex>>,
     lanes: FxHashMap<(ProcessIndex, Tid), usize>,
@@ -166,11 +167,11 @@ impl TimelineSink {
         }
     }
 
-    /// `leaves` has the stack for each pair of bins.
-    pub fn finish(self, length: Duration, leaves: &[NodeId]) -> Timeline {
+    /// `rows` has the row for each pair of bins.
+    pub fn finish(self, length: Duration, rows: &[RowId]) -> Timeline<RowId> {
         let Self { mut timeline, copies, .. } = self;
         timeline.length = length;
-        timeline.stacks = leaves.iter().flat_map(|&leaf| [Some(leaf); 2]).collect();
+        timeline.stacks = rows.iter().flat_map(|&row| [Some(row); 2]).collect();
         timeline.lanes.retain(|lane| lane.entries.count() > 0);
         timeline.sort();
         // Most forks are only a step on the way to an exec.

@@ -1,7 +1,7 @@
 //! Frames between unwinding and naming.
 
 use crate::process::jit::{JitEntry, JitId};
-use crate::profile::{Frame, FrameKind, LabelId};
+use crate::profile::{LabelId, Marker};
 use crate::units::{Address, BinaryId, FileOffset, PeriodNumber};
 
 /// A frame that has no name yet.
@@ -43,32 +43,5 @@ impl RawFrame {
             Self::Kernel(address) | Self::WakerKernel { address, .. } => Some(address),
             _ => None,
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Marker {
-    Truncated,
-    Lost,
-    Unsampled,
-    Runnable,
-    WakerFollows,
-    NoWaker,
-    /// Stands for the task that an interrupt landed on, which had no part in the waking.
-    Interrupt,
-}
-
-impl Marker {
-    pub fn frame(self) -> Frame {
-        let name = match self {
-            Self::Runnable => return Frame::new("[runnable]", FrameKind::Runnable),
-            Self::WakerFollows => Frame::WAKER_FOLLOWS,
-            Self::NoWaker => "[waker not seen]",
-            Self::Interrupt => "[interrupt]",
-            Self::Truncated => "[truncated]",
-            Self::Lost => "[lost]",
-            Self::Unsampled => "[unsampled]",
-        };
-        Frame::new(name, FrameKind::Marker)
     }
 }

@@ -12,9 +12,9 @@ mod tail_calls;
 mod unread;
 mod worker;
 
-pub use self::frames::{Marker, RawFrame};
-pub use self::naming::{NameGap, NamedStacks, UnnamedStacks};
-pub use self::pending::{PendingStack, StackId, Top};
+pub use self::frames::RawFrame;
+pub use self::naming::{NamedStacks, UnnamedStacks};
+pub use self::pending::{PendingStack, StackId};
 pub use self::pool::StackPool;
 pub use self::quality::{Outcome, Quality};
 pub use self::splice::Splicer;

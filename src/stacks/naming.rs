@@ -3,24 +3,24 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::table::{Stack, StackNumber, TableCopy};
 use super::unread::UnreadMarks;
-use super::{Marker, RawFrame, StackId};
-use crate::arch::native::INTERRUPT_ENTRIES;
+use super::{RawFrame, StackId};
 use crate::demangle::inline_chain;
-use crate::elf::{Binary, Copied, Elf};
+use crate::elf::{Binary, Copied};
 use crate::process::jit::{Jit, JitEntry, JitId};
+use crate::profile::role::Trait;
 use crate::profile::{
-    Frame, FrameId, FrameKind, Identity, LabelTable, NodeId, Object, SourceLine, Tree, UNRECORDED_INLINING,
-    only_scripts, with_distinct_names,
+    Frame, FrameId, FrameKind, FrameOrigin, Identity, LabelTable, Marker, NameGap, NodeId, Object,
+    SourceLine, Tree, with_distinct_names,
 };
 use crate::runtime::unread::Unread;
-use crate::runtime::vocabulary;
 use crate::symbolize::{KernelSymbols, NamePool, Names, PeriodNames, Place};
 use crate::text::{counted, printable_path};
-use crate::units::{Address, BinaryId, Pid, Timestamp, Weight};
+use crate::units::{Address, BinaryId, Timestamp, Weight};
+use crate::vocabulary::{self, with_role};
 use crate::warning::Warning;
 
 /// What the workers made of one period.
@@ -33,6 +33,8 @@ pub struct UnnamedStacks {
     pub(super) unlogged: UnloggedNames,
     pub(super) kernel: Option<KernelSymbols>,
     pub(super) locates_code: bool,
+    /// These are without the wakers.
+    pub(super) weights: Vec<(StackNumber, Weight)>,
 }
 
 /// What each frame of generated code that was logged late has turned out to be. A stack that outlasts its period keeps that.
@@ -40,39 +42,17 @@ pub(super) type UnloggedNames = Arc<Mutex<FxHashMap<RawFrame, Option<JitEntry>>>
 
 #[derive(Default)]
 pub struct NamedStacks {
-    pub tree: Tree<Frame>,
+    pub tree: Arc<Tree<Frame>>,
     leaves: FxHashMap<StackNumber, NodeId>,
     /// This counts frames of code, each by the weight of its stack.
     pub frames: Weight,
     /// These are the frames without a name, by cause, heaviest first.
     pub gaps: Vec<(NameGap, Weight)>,
-    /// These are drawn in place of a name, for this cause above all.
-    pub stand_ins: FxHashMap<Arc<str>, NameGap>,
     /// The weight of the stacks that are marked as lacking each of these.
     pub unread: Vec<(Unread, Weight)>,
     /// The user has said where else to look for debug files.
     pub has_debug_dirs: bool,
     pub warnings: Vec<Warning>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum NameGap {
-    File {
-        path: String,
-        is_readable: bool,
-        is_supported: bool,
-    },
-    /// It has a remedy if the runtime is known, and could log more than it has.
-    Jit {
-        pid: Pid,
-        remedy: Option<String>,
-        has_log: bool,
-        language: Option<&'static str>,
-    },
-    Kernel {
-        is_hidden: bool,
-    },
-    Unmapped,
 }
 
 impl UnnamedStacks {
@@ -87,6 +67,11 @@ impl UnnamedStacks {
 
     /// The weights tell how much each missing name matters.
     pub fn weigh(&mut self, stack: &Stack, weight: Weight) {
+        self.weights.push((stack.number(), weight));
+        self.weigh_waker(stack, weight);
+    }
+
+    pub fn weigh_waker(&mut self, stack: &Stack, weight: Weight) {
         for table in &mut self.tables {
             if let Some(&leaf) = table.leaves.get(&stack.number()) {
                 table.tree.add_at(leaf, weight.into());
@@ -103,9 +88,14 @@ impl UnnamedStacks {
         *unlogged = late_entries(&self.tables, jits, &unlogged);
         let describe = |binary: &Binary| Object {
             path: printable_path(&binary.path),
-            build_id: binary.elf().and_then(Elf::build_id).map(|id| id.hex()).unwrap_or_default(),
+            build_id: self
+                .locates_code
+                .then(|| binary.elf()?.build_id())
+                .flatten()
+                .map(|id| id.hex())
+                .unwrap_or_default(),
         };
-        let files = names.files.iter().filter(|_| self.locates_code);
+        let files = names.files.iter();
         let mut assembler = Assembler {
             names: &names,
             jits,
@@ -117,11 +107,10 @@ impl UnnamedStacks {
                 .filter_map(|(&id, file)| Some((id, library_name(&file.binary)?)))
                 .collect(),
             is_traced,
+            locates_code: self.locates_code,
             stacks: Tree::default(),
-            in_wakers: FxHashSet::default(),
             frames: Weight::ZERO,
             gaps: FxHashMap::default(),
-            stand_ins: FxHashMap::default(),
             unread: UnreadMarks::default(),
         };
         let mut leaves = FxHashMap::default();
@@ -129,6 +118,9 @@ impl UnnamedStacks {
             let nodes = assembler.add(&table.tree, &table.labels);
             leaves.extend(table.leaves.iter().map(|(&number, leaf)| (number, nodes[leaf.index()])));
         }
+        let weights =
+            self.weights.iter().filter_map(|(number, weight)| Some((*leaves.get(number)?, *weight)));
+        let unread = assembler.unread.weights(&assembler.stacks, &Vec::from_iter(weights));
         // The vocabulary knows a library's functions by their usual names, so those are told apart only when they are shown.
         if let Some((renamed, moved)) =
             with_distinct_names(&assembler.stacks, |path| !vocabulary::is_library(path))
@@ -146,13 +138,12 @@ impl UnnamedStacks {
         });
         let warnings = names.notes.iter().map(Warning::new).chain(panics).collect();
         NamedStacks {
-            unread: assembler.unread.weights(&assembler.stacks),
+            unread,
             has_debug_dirs: names.files.values().any(|file| file.binary.has_debug_dirs()),
-            tree: assembler.stacks,
+            tree: assembler.stacks.into(),
             leaves,
             frames: assembler.frames,
             gaps,
-            stand_ins: assembler.stand_ins,
             warnings,
         }
     }
@@ -166,29 +157,20 @@ impl NamedStacks {
     pub fn node(&self, id: &StackId) -> Option<NodeId> {
         self.leaf(id.unwound()?)
     }
-
-    pub fn keep_only_scripts(&mut self) {
-        let moved;
-        (self.tree, moved) = only_scripts(&self.tree);
-        self.leaves.values_mut().for_each(|node| *node = moved[node.index()]);
-    }
 }
 
 struct Assembler<'a> {
     names: &'a Names,
     jits: &'a FxHashMap<JitId, Jit>,
     unlogged: &'a FxHashMap<RawFrame, Option<JitEntry>>,
-    /// This is empty unless frames are to say where their code is.
+    locates_code: bool,
     objects: FxHashMap<BinaryId, Arc<Object>>,
     libraries: FxHashMap<BinaryId, Arc<str>>,
     /// The stacks were taken by tracing, whose own frames are at their leaves.
     is_traced: bool,
     stacks: Tree<Frame>,
-    /// A waker's frames follow each of these nodes.
-    in_wakers: FxHashSet<NodeId>,
     frames: Weight,
     gaps: FxHashMap<NameGap, Weight>,
-    stand_ins: FxHashMap<Arc<str>, NameGap>,
     unread: UnreadMarks,
 }
 
@@ -202,98 +184,75 @@ impl Assembler<'_> {
         for (frame, weight) in raw.frames().iter().zip(weights) {
             let found = self.name(frame, labels);
             let has_name = found.is_ok();
-            let mut frames = found.unwrap_or_else(|(stand_in, gap)| {
-                self.stand_ins.entry(stand_in.name.clone()).or_insert_with(|| gap.clone());
-                *self.gaps.entry(gap).or_default() += weight;
-                vec![stand_in]
+            let frames = found.unwrap_or_else(|(name, gap)| {
+                *self.gaps.entry(gap.clone()).or_default() += weight;
+                vec![Frame::of(name, FrameOrigin::Unnamed(gap.into(), None))]
             });
+            let mut frames = Vec::from_iter(frames.into_iter().map(|named| self.completed(frame, named)));
             marks.push(self.unread.under(
                 (frame, &frames, has_name),
                 (self.names, self.jits),
                 &mut self.stacks,
             ));
-            if !matches!(frame, RawFrame::Marker(_) | RawFrame::HiddenCallers { .. })
-                && frames.iter().all(|frame| frame.kind != FrameKind::Task)
-            {
+            if !matches!(frame, RawFrame::Marker(_) | RawFrame::HiddenCallers { .. }) {
                 self.frames += weight;
             }
             self.tidy_kernel_frame(frame, &mut frames);
-            if let RawFrame::File(id, offset) = frame
-                && let Some(object) = self.objects.get(id)
-            {
-                frames.iter_mut().for_each(|frame| frame.code = Some((object.clone(), *offset).into()));
-            }
             named.push(Vec::from_iter(frames.iter().map(|frame| self.stacks.intern(frame))));
         }
-        let [hidden_kernel, interrupt] =
-            [hidden_kernel(), Marker::Interrupt.frame()].map(|frame| self.stacks.intern(&frame));
-        let extend = |stacks: &mut Tree<Frame>, caller, frame: FrameId| {
-            let is_after = |last| caller != NodeId::ROOT && stacks.frame_id(caller) == last;
+        let extend = |stacks: &mut Tree<Frame>, caller, frame: FrameId| match &stacks.frames()[frame.index()]
+        {
+            // The task that an interrupt has landed on had no part in the waking.
+            new if new.is(Marker::Interrupt) => stacks.callee(NodeId::ROOT, frame),
             // A tower of hidden frames would say nothing that one does not.
-            if is_after(interrupt) || frame == hidden_kernel && is_after(frame) {
+            new if matches!(new.gap(), Some(NameGap::Kernel { .. }))
+                && caller != NodeId::ROOT
+                && stacks.frame_id(caller) == frame =>
+            {
                 caller
-            } else {
-                stacks.callee(caller, frame)
             }
+            _ => stacks.callee(caller, frame),
         };
         self.stacks.graft(raw, |stacks, caller, frame| {
-            let (raw, frames) = (&raw.frames()[frame.index()], named[frame.index()].iter());
-            let is_in_waker = self.in_wakers.contains(&caller);
             let caller = marks[frame.index()].map_or(caller, |mark| self.unread.add(stacks, caller, mark));
-            let add = |caller, &frame| extend(stacks, caller, frame);
-            // A waker's stack goes leaf first, so its inlined functions come before the one that they are in.
-            let is_reversed = is_in_waker && raw.kernel_address().is_none();
-            let node = if is_reversed { frames.rev().fold(caller, add) } else { frames.fold(caller, add) };
-            if is_in_waker || *raw == RawFrame::Marker(Marker::WakerFollows) {
-                self.in_wakers.insert(node);
-            }
-            node
+            named[frame.index()].iter().fold(caller, |caller, &frame| extend(stacks, caller, frame))
         })
     }
 
+    /// Gives a frame its role, which is the same whether or not it keeps its place.
+    fn completed(&self, raw: &RawFrame, frame: Frame) -> Frame {
+        let RawFrame::File(id, offset) = raw else { return with_role(frame, None) };
+        let (object, identity) = (self.objects.get(id), frame.identity().cloned());
+        let place = object.filter(|_| self.locates_code).map(|object| (object.clone(), *offset));
+        let frame = if place.is_some() { frame.with_native_code(place, identity) } else { frame };
+        with_role(frame, object.map(|object| &*object.path))
+    }
+
     fn tidy_kernel_frame(&self, raw: &RawFrame, frames: &mut Vec<Frame>) {
-        const TRACING: [&str; 13] = [
-            "perf_trace_",
-            "perf_call_bpf_",
-            "kretprobe_",
-            "aggr_pre_handler",
-            "bpf_prog_",
-            "bpf_trace_run",
-            "__bpf_trace_",
-            "__traceiter_",
-            "bpf_get_stack",
-            "trace_call_bpf",
-            "kprobe_",
-            "opt_pre_handler",
-            "optimized_callback",
-        ];
-        let Some(name) =
-            frames.first().filter(|frame| frame.kind == FrameKind::Kernel).map(|frame| frame.name.clone())
-        else {
+        let Some(role) = frames.first().filter(|frame| frame.is_in_kernel()).map(|frame| frame.role) else {
             return;
         };
-        let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-        if self.is_traced && is_among(&TRACING)
+        if self.is_traced && role.has(Trait::Tracing)
             || matches!(raw, RawFrame::WakerKernel { is_shown: false, .. })
         {
             frames.clear();
         }
-        if matches!(raw, RawFrame::WakerKernel { .. }) && is_among(INTERRUPT_ENTRIES) {
-            frames.push(Marker::Interrupt.frame());
+        if matches!(raw, RawFrame::WakerKernel { .. }) && role.has(Trait::InterruptEntry) {
+            frames.insert(0, with_role(Marker::Interrupt.into(), None));
         }
     }
 
     /// Returns several frames where functions are inlined. The error is what to show for a frame without a name,
     /// and why.
-    fn name(&self, frame: &RawFrame, labels: &LabelTable) -> Result<Vec<Frame>, (Frame, NameGap)> {
-        let unknown = || (Frame::new("[unknown]", FrameKind::Native), NameGap::Unmapped);
+    fn name(&self, frame: &RawFrame, labels: &LabelTable) -> Result<Vec<Frame>, (String, NameGap)> {
+        let unknown = || ("[unknown]".into(), NameGap::Unmapped);
         let one = match *frame {
             RawFrame::Label(id) => labels.frame(id).clone(),
-            RawFrame::Marker(marker) => marker.frame(),
+            RawFrame::Marker(marker) => marker.into(),
             RawFrame::HiddenCallers { .. } => return Ok(Vec::new()),
             RawFrame::Unmapped => return Err(unknown()),
             RawFrame::Kernel(address) | RawFrame::WakerKernel { address, .. } => {
-                let gap = || (hidden_kernel(), NameGap::Kernel { is_hidden: self.names.kernel.is_empty() });
+                let gap = || ("[kernel]".into(), NameGap::Kernel { is_hidden: self.names.kernel.is_empty() });
                 Frame::new(self.names.kernel.name(address).ok_or_else(gap)?, FrameKind::Kernel)
             }
             RawFrame::File(id, offset) => {
@@ -305,7 +264,7 @@ impl Assembler<'_> {
                             && file.binary.copied != Some(Copied::FromMemory),
                         is_supported: file.binary.file.is_none() || file.binary.elf().is_some(),
                     };
-                    return Err((Frame::new(format!("[{}]", file.binary.name()), FrameKind::Native), gap));
+                    return Err((format!("[{}]", file.binary.name()), gap));
                 };
                 let kinds = [FrameKind::Native].into_iter().chain(std::iter::repeat(FrameKind::Inlined));
                 let library = self.libraries.get(&id);
@@ -328,7 +287,7 @@ impl Assembler<'_> {
                     let remedy = runtime
                         .filter(|runtime| runtime.writes_snapshots || !has_log)
                         .and_then(|runtime| (runtime.how_to_name)(pid));
-                    (Frame::new("[jit]", FrameKind::Jit), NameGap::Jit { pid, remedy, has_log, language })
+                    ("[jit]".into(), NameGap::Jit { pid, remedy, has_log, language })
                 };
                 let name = entry.and_then(|entry| symbols.name(entry)).ok_or_else(gap)?;
                 // `--frames script` keeps the inlined methods too, so all are of one kind.
@@ -337,8 +296,8 @@ impl Assembler<'_> {
                 }
                 // A log has one name for all that is inlined in a function.
                 let is_in_doubt = is_leaf && runtime.is_some_and(|runtime| (runtime.may_inline)(name));
-                let names = [name].into_iter().chain(is_in_doubt.then_some(UNRECORDED_INLINING));
-                return Ok(names.map(|name| Frame::new(name, FrameKind::Jit)).collect());
+                let mark = is_in_doubt.then(|| Marker::UnrecordedInlining.into());
+                return Ok([Frame::new(name, FrameKind::Jit).as_read()].into_iter().chain(mark).collect());
             }
         };
         Ok(vec![one])
@@ -361,10 +320,6 @@ fn late_entries(
     tables.iter().flat_map(|table| table.tree.frames()).filter_map(look_up).collect()
 }
 
-fn hidden_kernel() -> Frame {
-    Frame::new("[kernel]", FrameKind::Kernel)
-}
-
 /// Leaves out the version, since two containers may have two versions of one library.
 fn library_name(binary: &Binary) -> Option<Arc<str>> {
     let name = binary.name();
@@ -380,7 +335,10 @@ fn frame_at(place: &Place, kind: FrameKind, binary: BinaryId, library: Option<&A
         .source
         .as_ref()
         .map(|(file, line)| SourceLine { file: file.as_str().into(), line: *line }.into());
-    let identity = (place.origin != Default::default())
-        .then(|| Identity::Native { binary, library: library.cloned(), origin: place.origin.clone() }.into());
-    Frame { source, identity, ..Frame::new(place.function.as_str(), kind) }
+    let identity = (place.origin != Default::default()).then(|| Identity {
+        binary,
+        library: library.cloned(),
+        origin: place.origin.clone(),
+    });
+    Frame { source, ..Frame::new(place.function.as_str(), kind) }.with_native_code(None, identity)
 }

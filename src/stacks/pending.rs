@@ -19,30 +19,14 @@ pub struct PendingStack {
     pub code: Snapshot<Loaded>,
     /// The thread was in the kernel, whether or not the stack has kernel frames.
     pub is_waiting: bool,
-    pub top: Top,
-}
-
-/// What goes on top of a stack's own frames.
-#[derive(Clone)]
-pub enum Top {
-    Nothing,
-    /// This may be the name of an event or of a file.
-    Label(Arc<str>),
-    /// This is drawn in place of the frames, which only happened to be there.
-    Alone(&'static str),
-    /// Nothing goes on top, and this marker goes beneath the frames.
-    Beneath(&'static str),
-    Runnable,
-    /// This is the stack that ended the wait, if that was seen.
-    Waker(Option<Box<PendingStack>>),
-    /// A label comes first, and then the rest.
-    After(Arc<str>, Box<Top>),
+    /// It is the stack of a thread that has ended the wait of another.
+    pub is_waker: bool,
 }
 
 impl PendingStack {
     pub fn new(processes: &mut Processes, task: Task, time: Timestamp, raw: Option<Box<RawStack>>) -> Self {
         let code = processes.snapshot(task.pid);
-        Self { raw, time, task: processes.task_name(task), code, is_waiting: false, top: Top::Nothing }
+        Self { raw, time, task: processes.task_name(task), code, is_waiting: false, is_waker: false }
     }
 
     pub fn has_kernel_frames(&self) -> bool {
@@ -52,15 +36,19 @@ impl PendingStack {
 
 /// Stands for a stack from the moment that it is submitted.
 #[derive(Clone, Default)]
-pub struct StackId(Arc<OnceLock<Stack>>);
+pub struct StackId(Arc<OnceLock<Option<Stack>>>);
 
 impl StackId {
-    pub(super) fn settle(&self, stack: Stack) {
+    pub(super) fn settle(&self, stack: Option<Stack>) {
         let _ = self.0.set(stack);
     }
 
-    /// Returns `None` until a worker has got to the stack.
+    pub fn is_settled(&self) -> bool {
+        self.0.get().is_some()
+    }
+
+    /// Returns `None` until a worker has got to the stack, and for good if that has failed on it.
     pub fn unwound(&self) -> Option<&Stack> {
-        self.0.get()
+        self.0.get()?.as_ref()
     }
 }

@@ -110,6 +110,7 @@ impl StackPool {
             panics: panics.iter().sum(),
             names: self.names.of_period(period),
             last_use: None,
+            weights: Vec::new(),
             kernel: None,
             unlogged: self.unlogged.clone(),
             locates_code: self.options.locates_code,

@@ -1,10 +1,11 @@
 //! Putting a script's frames in the place of the interpreter's native ones.
 
-use super::{Marker, RawFrame};
-use crate::profile::Frame;
+use super::RawFrame;
+use crate::profile::{Frame, Marker};
 use crate::runtime::{Activity, Calls, Gap, Interpreters, LanguageId, Names, ScriptSample};
 use crate::units::Timestamp;
 use crate::unwind::{UserFrame, UserStack, WalkedFrames};
+use crate::vocabulary;
 
 /// How a sample fared, if it was in a process that has an interpreter.
 pub type ScriptOutcome = Option<(LanguageId, Result<Option<Activity>, Gap>)>;
@@ -59,7 +60,7 @@ impl Splicer {
                 return Some((language, found));
             }
             // A stack may have only a remark, such as the name of a stub whose callers are missing.
-            let is_a_function = |frame: &Frame| frame.is_script() || !frame.name.starts_with('[');
+            let is_a_function = |frame: &Frame| frame.is_script() || !vocabulary::is_nameless(frame);
             let mut added = self.calls.frames[before..].iter().map(|&id| self.names.labels.frame(id));
             let has_frames = added.len() > 0 && self.calls.has_freed_function || added.any(is_a_function);
             outcome = has_frames.then_some((language, found)).or(outcome);

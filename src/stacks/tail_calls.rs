@@ -17,10 +17,10 @@ pub struct TailCalls(FxHashMap<(BinaryId, FileOffset), Option<Range<FileOffset>>
 
 impl TailCalls {
     /// Adds each function that a frame has called by name, where the next frame is another's. `stack` is root first.
-    pub fn restore(&mut self, stack: &mut Vec<RawFrame>, first: usize, space: &AddressSpace) {
+    pub fn restore(&mut self, stack: &mut Vec<RawFrame>, space: &AddressSpace) {
         /// The function that lets a lock go is this near to the leaf.
         const MAX_DEPTH: usize = 8;
-        for callee in (first + 1..stack.len()).rev().take(MAX_DEPTH) {
+        for callee in (1..stack.len()).rev().take(MAX_DEPTH) {
             let (RawFrame::File(file, site), RawFrame::File(callee_file, place)) =
                 (stack[callee - 1], stack[callee])
             else {

@@ -8,6 +8,7 @@ use crate::profile::{Frame, FrameId, NodeId, Tree};
 use crate::runtime::unread::{self, Unread};
 use crate::symbolize::Names;
 use crate::units::{BinaryId, Weight};
+use crate::vocabulary::with_role;
 
 #[derive(Default)]
 pub struct UnreadMarks {
@@ -27,7 +28,7 @@ impl UnreadMarks {
     ) -> Option<FrameId> {
         let unread = match *raw {
             RawFrame::File(id, _) => {
-                let name = named.iter().find_map(|frame| unread::interpreter_of(&frame.name))?;
+                let name = named.iter().find_map(|frame| frame.role.interprets)?;
                 let binary = &names.files.get(&id)?.binary;
                 let is_read = self.is_read.entry((id, name)).or_insert_with(|| unread::is_read(name, binary));
                 (!*is_read).then_some(Unread::Interpreter(name))?
@@ -42,7 +43,7 @@ impl UnreadMarks {
             }
             _ => return None,
         };
-        let mark = stacks.intern(&unread.frame());
+        let mark = stacks.intern(&with_role(unread.frame(), None));
         self.marks.entry(mark).or_insert(unread);
         Some(mark)
     }
@@ -54,16 +55,16 @@ impl UnreadMarks {
     }
 
     /// Returns the weight of the stacks that have each mark.
-    pub fn weights(&self, stacks: &Tree<Frame>) -> Vec<(Unread, Weight)> {
+    pub fn weights(&self, stacks: &Tree<Frame>, leaves: &[(NodeId, Weight)]) -> Vec<(Unread, Weight)> {
         let weigh = |(&mark, &unread): (&FrameId, &Unread)| {
-            let (mut is_marked, mut weight) = (vec![false], Weight::ZERO);
+            let mut is_marked = vec![false];
             for node in stacks.nodes() {
                 is_marked.push(stacks.frame_id(node) == mark || is_marked[stacks.caller(node).index()]);
-                if is_marked[node.index()] {
-                    weight += stacks.own(node).weight;
-                }
             }
-            (unread, weight)
+            (
+                unread,
+                leaves.iter().filter(|(leaf, _)| is_marked[leaf.index()]).map(|&(_, weight)| weight).sum(),
+            )
         };
         let mut weights =
             Vec::from_iter(self.marks.iter().map(weigh).filter(|&(_, weight)| weight > Weight::ZERO));

@@ -9,10 +9,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::quality::Outcome;
 use super::table::{Stack, StackTable, TableCopy};
 use super::tail_calls::TailCalls;
-use super::{Level, Marker, PendingStack, RawFrame, Splicer, StackId, StackOptions, Top, hidden_callers};
+use super::{Level, PendingStack, RawFrame, Splicer, StackId, StackOptions, hidden_callers};
 use crate::capture::Feedback;
 use crate::elf::Binary;
-use crate::profile::{Frame, FrameKind};
+use crate::profile::{Frame, FrameKind, Marker};
 use crate::runtime::{Moment, Names};
 use crate::symbolize::NameRequests;
 use crate::units::{BinaryId, FileOffset, PeriodNumber};
@@ -74,14 +74,12 @@ impl Worker {
 
     fn work(&mut self, batch: Vec<Job>) {
         for (pending, id) in batch {
-            // A stack that panics is never settled, and so is drawn as lost.
-            match catch_unwind(AssertUnwindSafe(|| self.add(&pending))) {
-                Ok(stack) => id.settle(stack),
-                Err(_) => {
-                    self.unwinder = Unwinder::new(self.options.call_graph);
-                    self.panics += 1;
-                }
+            let stack = catch_unwind(AssertUnwindSafe(|| self.add(&pending))).ok();
+            if stack.is_none() {
+                self.unwinder = Unwinder::new(self.options.call_graph);
+                self.panics += 1;
             }
+            id.settle(stack);
             pending.raw.into_iter().for_each(RawStack::recycle);
         }
         self.unnamed
@@ -102,53 +100,23 @@ impl Worker {
 
     fn add(&mut self, pending: &PendingStack) -> Stack {
         self.stack.clear();
-        if let Top::Beneath(name) = pending.top {
-            self.push_label(name.into(), FrameKind::Marker);
-        }
-        let has_frames = !matches!(pending.top, Top::Alone(_));
-        let (outcome, mut waker) = (if has_frames { self.push_frames(pending) } else { Ok(()).into() }, None);
-        let mut top = &pending.top;
-        while let Top::After(text, rest) = top {
-            self.push_label(text.clone(), FrameKind::Task);
-            top = rest;
-        }
-        match top {
-            Top::Nothing | Top::Beneath(_) | Top::After(..) => {}
-            Top::Alone(name) => self.push_label((*name).into(), FrameKind::Marker),
-            Top::Label(text) => self.push_label(text.clone(), FrameKind::Task),
-            Top::Runnable => self.stack.push(RawFrame::Marker(Marker::Runnable)),
-            Top::Waker(None) => {
-                self.stack.extend([Marker::WakerFollows, Marker::NoWaker].map(RawFrame::Marker))
-            }
-            Top::Waker(Some(seen)) => self.push_waker(waker.insert(&**seen)),
-        }
+        let outcome = if pending.is_waker { self.push_waker(pending) } else { self.push_frames(pending) };
         let known = self.table.frames().len();
         let stack = self.table.add(&self.stack, outcome);
-        self.ask_for_names(known, [Some(pending), waker]);
+        self.ask_for_names(known, pending);
         stack
     }
 
-    fn push_label(&mut self, text: Arc<str>, kind: FrameKind) {
-        self.stack.push(RawFrame::Label(self.splicer.names.labels.id(&Frame::new(text, kind))));
-    }
-
-    /// A waker's stack goes leaf first, so that it continues from the sleeper's leaf. Its kernel frames are needed
-    /// even if they are not shown, to tell an interrupt from the task that it happened to land on.
-    fn push_waker(&mut self, waker: &PendingStack) {
-        self.stack.push(RawFrame::Marker(Marker::WakerFollows));
-        let start = self.stack.len();
-        for name in [&waker.task.process].into_iter().chain(&waker.task.thread) {
-            self.push_label(name.clone(), FrameKind::Task);
-        }
-        // A failure shows in the stack, and the summary counts the sleepers'.
-        let _ = self.push_user_frames(waker, true);
-        self.tail_calls.restore(&mut self.stack, start, &waker.code.space);
+    /// Its kernel frames are needed even if they are not shown, to tell an interrupt from the task that it happened to land on.
+    fn push_waker(&mut self, waker: &PendingStack) -> Outcome {
+        let outcome = self.push_user_frames(waker, true);
+        self.tail_calls.restore(&mut self.stack, &waker.code.space);
         let (is_shown, kernel) =
             (!self.options.without_kernel_frames, waker.raw.iter().flat_map(|raw| &raw.kernel));
         self.stack.extend(
             kernel.rev().map(|address| RawFrame::WakerKernel { address: address.offset(-1), is_shown }),
         );
-        self.stack[start..].reverse();
+        outcome
     }
 
     fn push_frames(&mut self, pending: &PendingStack) -> Outcome {
@@ -164,10 +132,11 @@ impl Worker {
             let calls =
                 raw.kernel.iter().enumerate().map(|(depth, address)| address.offset(-i64::from(depth > 0)));
             self.stack.extend(calls.rev().map(RawFrame::Kernel));
-            raw.kernel_names
-                .iter()
-                .rev()
-                .for_each(|name| self.push_label(name.as_str().into(), FrameKind::Kernel));
+            for name in raw.kernel_names.iter().rev() {
+                self.stack.push(RawFrame::Label(
+                    self.splicer.names.labels.id(&Frame::new(name.as_str(), FrameKind::Kernel)),
+                ));
+            }
         }
         outcome
     }
@@ -252,15 +221,13 @@ impl Worker {
         Outcome { native, script }
     }
 
-    /// Asks about the frames after the first `known`, which are all from these stacks.
-    fn ask_for_names(&mut self, known: usize, sources: [Option<&PendingStack>; 2]) {
+    /// Asks about the frames after the first `known`, which are all from this stack.
+    fn ask_for_names(&mut self, known: usize, source: &PendingStack) {
         for frame in &self.table.frames()[known..] {
             match *frame {
                 RawFrame::Kernel(_) | RawFrame::WakerKernel { .. } => self.requests.in_kernel(self.period),
                 RawFrame::File(id, offset) => {
-                    let mut binaries =
-                        sources.iter().flatten().flat_map(|source| source.code.space.binaries());
-                    if let Some(binary) = binaries.find(|binary| binary.id == id) {
+                    if let Some(binary) = source.code.space.binaries().find(|binary| binary.id == id) {
                         self.unnamed.entry(id).or_insert_with(|| (binary.clone(), Vec::new())).1.push(offset);
                     }
                 }

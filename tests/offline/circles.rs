@@ -6,15 +6,6 @@ use std::path::Path;
 
 use regex::Regex;
 
-/// The circles that are still to be broken. Each is given by one of its files.
-const EXCEPTIONS: &[&str] = &[
-    "analysis/locks/table.rs",
-    "analysis/placements.rs",
-    "profile/comparison.rs",
-    "runtime/vocabulary.rs",
-    "stacks/pool.rs",
-];
-
 /// A path in Rust's sense, by its segments.
 type Segments = Vec<String>;
 
@@ -150,7 +141,7 @@ fn no_files_import_each_other_in_a_circle() {
     let all = Crate::new(sources());
     let (circles, dependencies) = (all.circles(), all.dependencies());
     let mut imports = String::new();
-    for circle in circles.iter().filter(|circle| !circle.iter().any(|file| EXCEPTIONS.contains(file))) {
+    for circle in &circles {
         for file in circle {
             let within = Vec::from_iter(dependencies[file].iter().filter(|other| circle.contains(other)));
             imports += &format!("{file} imports {within:?}\n");
@@ -158,10 +149,6 @@ fn no_files_import_each_other_in_a_circle() {
         imports += "\n";
     }
     assert!(imports.is_empty(), "move what these files share to where it belongs:\n{imports}");
-    for exception in EXCEPTIONS {
-        let is_in_one = circles.iter().any(|circle| circle.contains(exception));
-        assert!(is_in_one, "{exception} is in no circle now, so take it off the list");
-    }
 }
 
 #[test]

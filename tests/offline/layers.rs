@@ -56,7 +56,10 @@ fn some_words_stay_in_their_layers() {
     let never_in = [
         (r"(?i)lua|python|analysis::[a-z]+::", "recorder"),
         (r"(?i)\b(lua|python)", "capture"),
-        (r"rustix|std::fs|libc::[a-z]", "analysis"),
+        (
+            r"crate::(host|procfs|machine|memory|elf|symbolize|sys)\b|rustix|std::(fs|io|thread)|libc::[a-z]|Instant|SystemTime",
+            "analysis",
+        ),
     ];
     let rules = only_in.map(|rule| (rule, true)).into_iter().chain(never_in.map(|rule| (rule, false)));
     for ((pattern, home), is_allowed_there) in rules {
@@ -64,6 +67,45 @@ fn some_words_stay_in_their_layers() {
         for (_, path, text) in sources().into_iter().filter(|(layer, ..)| (layer == home) != is_allowed_there)
         {
             assert_eq!(pattern.find(&text), None, "in {}", path.display());
+        }
+    }
+}
+
+/// Finds where code looks into the text of something's `name`. The things that are listed here are no frames.
+fn looks_into_names(code: &str) -> Vec<&str> {
+    const OTHERS: [&str; 6] = ["call", "code", "kind", "lane", "language", "symbol"];
+    let searches =
+        "starts_with|ends_with|contains|strip_|r?split|r?find|trim|r?match|get\\(|parse|chars|bytes|as_bytes";
+    let uses = [
+        format!(r#"(\w+|\)|\])\s*\.name\s*(?:\.(?:{searches})|[=!]= *(?:"|[A-Z]))"#),
+        r"(?:contains|matches|is_match|captures)\([&*]*(\w+)\.name\b".into(),
+    ];
+    let uses = Regex::new(&uses.join("|")).unwrap();
+    let found = uses
+        .captures_iter(code)
+        .filter(|found| !OTHERS.contains(&found.get(1).or(found.get(2)).unwrap().as_str()));
+    found.map(|found| found.get(0).unwrap().as_str()).collect()
+}
+
+#[test]
+fn only_the_vocabulary_the_readers_of_files_and_the_users_patterns_look_into_a_frames_name() {
+    const ALLOWED: [&str; 4] =
+        ["src/vocabulary/", "src/format/read/", "src/profile/from_text.rs", "src/profile/view.rs"];
+    for bad in [
+        "frame.name.starts_with('[')",
+        "stacks.frame(leaf)\n.name\n.contains(x)",
+        "&*top.name == \"--\"",
+        "ALL.contains(&&*leaf.name)",
+    ] {
+        assert_eq!(looks_into_names(bad).len(), 1, "{bad}");
+    }
+    let has_frames = Regex::new(r"\b(Frame|Rows|Profile|NamedStacks|GraphRecording|Dump)\b").unwrap();
+    for (_, path, text) in sources() {
+        if has_frames.is_match(&text)
+            && !ALLOWED.iter().any(|allowed| path.to_str().unwrap().contains(allowed))
+        {
+            let code = text.split("#[cfg(test)]\nmod tests").next().unwrap();
+            assert_eq!(looks_into_names(code), [""; 0], "in {}; give the frame a role", path.display());
         }
     }
 }

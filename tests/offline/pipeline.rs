@@ -82,7 +82,7 @@ fn no_weight_is_dropped_between_the_workers() {
     });
     let recording = fake::record(rounds, Weight::ZERO);
     assert_eq!(
-        (recording.measurement.quality.whole, recording.graph.stacks.total()),
+        (recording.measurement.quality.whole, recording.rows.total()),
         (Weight(199 * 300), Weight(199 * 300))
     );
     assert!(fake::folded(recording).lines().all(|line| line.ends_with(";caller;leaf 199")));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flame_profile::analysis::waits::timeline::{Slice, Spent, Timeline};
+use flame_profile::analysis::waits::timeline::{Slice, SliceState, Timeline};
 use flame_profile::capture::{Reason, Scheduling, Wait};
 use flame_profile::units::{Task, Timestamp, Weight};
 use proptest::collection::vec;
@@ -48,7 +48,7 @@ fn micros(slices: &[Slice<usize>], is_wanted: impl Fn(&Slice<usize>) -> bool) ->
 fn waited_in(slices: &[Slice<usize>], wanted: usize) -> u64 {
     micros(
         slices,
-        |slice| matches!(slice.spent, Spent::Waiting { stack: Some(stack), .. } if stack == wanted),
+        |slice| matches!(slice.state, SliceState::Waiting { stack: Some(stack), .. } if stack == wanted),
     )
 }
 
@@ -69,8 +69,8 @@ fn a_deep_stack_keeps_the_time_of_the_samples_that_were_passed_over() {
     }
     timeline.finish();
     let slices = timeline.take_slices();
-    let running = |spent| micros(&slices, |slice| slice.spent == spent);
-    assert_eq!([Spent::Drawn(DEEP), Spent::Sampled(SHALLOW)].map(running), [6000, 2000]);
+    let running = |state| micros(&slices, |slice| slice.state == state);
+    assert_eq!([SliceState::Drawn(DEEP), SliceState::Sampled(SHALLOW)].map(running), [6000, 2000]);
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn deep_waits_that_were_passed_over_give_no_time_to_the_samples_after_them() {
     }
     timeline.finish();
     let slices = timeline.take_slices();
-    let running = slices.iter().filter(|slice| slice.spent == Spent::Sampled(RUNNING));
+    let running = slices.iter().filter(|slice| slice.state == SliceState::Sampled(RUNNING));
     assert_eq!(Vec::from_iter(running.map(|slice| slice.time.as_micros())), [100; 20]);
     assert_eq!(waited_in(&slices, WAITING), 6000);
 }
@@ -174,7 +174,7 @@ proptest! {
         }
         let waited: u64 = schedule.iter().copied().map(within_recording).sum();
         prop_assert_eq!(micros(&slices, |_| true), if is_wall_clock { END - START } else { waited });
-        prop_assert_eq!(micros(&slices, |slice| slice.spent == Spent::Lost), 0);
+        prop_assert_eq!(micros(&slices, |slice| slice.state == SliceState::Lost), 0);
     }
 
     #[test]
@@ -220,9 +220,9 @@ fn a_thread_adds_up_to_its_life_and_what_follows_its_exit_is_ignored() {
         (3010, 1, change(Scheduling::Left(Reason::Sleep))),
     ];
     let slices = account(&records, true);
-    let spent = |spent| micros(&slices, |slice| slice.spent == spent);
+    let spent = |state| micros(&slices, |slice| slice.state == state);
     assert_eq!(
-        (waited_in(&slices, 7), spent(Spent::Sampled(usize::MAX)), spent(Spent::Unsampled)),
+        (waited_in(&slices, 7), spent(SliceState::Sampled(usize::MAX)), spent(SliceState::Unsampled)),
         (100, 300, 600)
     );
     assert_eq!(slices.len(), 3);
@@ -245,7 +245,7 @@ fn time_between_samples_is_placed_where_the_thread_ran() {
     timeline.finish();
     let mut by_second = [0.0; 4];
     for Slice { time, during, .. } in
-        timeline.take_slices().into_iter().filter(|slice| slice.spent == Spent::Unsampled)
+        timeline.take_slices().into_iter().filter(|slice| slice.state == SliceState::Unsampled)
     {
         let during = during.unwrap();
         for (second, total) in (0..).zip(&mut by_second) {
@@ -273,8 +273,8 @@ fn a_waker_belongs_only_to_the_wait_that_it_ended() {
         )
     };
     let slices = account(&[waker(1500, 1), wait(2000, 3000), waker(4500, 2), wait(4000, 5000)], false);
-    let wakers = slices
-        .into_iter()
-        .map(|slice| if let Spent::Waiting { waker, .. } = slice.spent { waker } else { unreachable!() });
+    let wakers = slices.into_iter().map(|slice| {
+        if let SliceState::Waiting { waker, .. } = slice.state { waker } else { unreachable!() }
+    });
     assert_eq!(Vec::from_iter(wakers), [None, Some(2)]);
 }

@@ -115,7 +115,7 @@ pub fn record_with<A: Analysis>(
 
 pub fn folded(recording: GraphRecording) -> String {
     let mut text = Vec::new();
-    let profile = Profile::new(recording.metric.unit.clone(), recording.graph.stacks);
+    let profile = Profile::new(recording.metric.unit.clone(), recording.rows.draw(recording.level).0);
     Format::Folded.write(&profile, &Default::default(), &mut text).unwrap();
     String::from_utf8(text).unwrap()
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::machine::page_size;
 use crate::units::{Address, Bytes, Weight};
 
 /// One process's blocks and mappings. `Owner` stands for a stack.
@@ -34,16 +33,15 @@ impl<Owner: Clone> Blocks<Owner> {
         self.blocks.remove(&block)
     }
 
+    /// Nothing may be mapped there.
     pub fn map(&mut self, start: Address, size: Bytes, owner: Owner, weight: Weight) {
-        self.unmap(start, size);
         self.mappings.insert(start, Mapping { size, owner, weight });
     }
 
     /// What is left of a mapping keeps its share of the weight. Returns whether there was any.
-    pub fn unmap(&mut self, start: Address, size: Bytes) -> bool {
-        let end = Address(
-            start.0.saturating_add(size.0.checked_next_multiple_of(page_size().0).unwrap_or(u64::MAX)),
-        );
+    pub fn unmap(&mut self, start: Address, size: Bytes, page_size: Bytes) -> bool {
+        let end =
+            Address(start.0.saturating_add(size.0.checked_next_multiple_of(page_size.0).unwrap_or(u64::MAX)));
         let end_of =
             |first: Address, mapping: &Mapping<Owner>| Address(first.0.saturating_add(mapping.size.0));
         let covered =
@@ -94,7 +92,8 @@ mod tests {
         let mut heap = Blocks::default();
         heap.map(Address(0x1000), Bytes(0x4010), 'a', Weight(0x4010));
         heap.map(Address(0x8000), Bytes(0x1000), 'b', Weight(0x1000));
-        heap.unmap(Address(0x2000), Bytes(0x1001));
+        heap.unmap(Address(0x2000), Bytes(0x1001), Bytes(0x1000));
+        heap.unmap(Address(0x8000), Bytes(10), Bytes(0x1000));
         heap.map(Address(0x8000), Bytes(10), 'c', Weight(10));
         assert_eq!(
             Vec::from_iter(heap.held().map(|(owner, weight)| (*owner, weight))),

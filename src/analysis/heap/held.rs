@@ -78,8 +78,12 @@ impl Held {
 fn count(heap: &mut Blocks<Owner>, start: Timestamp, end: Timestamp, context: &mut Context<'_>) {
     let mut older = FxHashMap::default();
     for (origin, weight) in heap.held().filter_map(|(owner, weight)| Some((owner.as_ref()?, weight))) {
-        match origin.stack.unwound().filter(|_| origin.time < start) {
-            Some(stack) => older.entry((origin.task.id, stack)).or_insert((origin, Weight::ZERO)).1 += weight,
+        let unwound = origin.stack.as_ref().map_or(Some(None), |stack| stack.unwound().map(Some));
+        match unwound.filter(|_| origin.time < start) {
+            Some(stack) => {
+                older.entry((origin.task.id, &origin.tags, stack)).or_insert((origin, Weight::ZERO)).1 +=
+                    weight
+            }
             None => context.emit(origin.clone(), weight, Duration::ZERO, State::Running),
         }
     }

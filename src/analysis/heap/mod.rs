@@ -1,30 +1,27 @@
 //! `--alloc` and `--leaks`: the bytes that are asked of allocators, or that are still held.
 
-mod allocators;
 mod arenas;
 mod blocks;
 mod held;
 mod summary;
-mod unseen;
-mod unwatched;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::allocators::{ALLOCATE, ALLOCATED, FREE, MAP, UNMAP};
-pub use self::allocators::{Allocator, Allocators};
-use self::arenas::Arenas;
 use self::held::{Held, Owner};
 use self::summary::{HeapSummary, Losses};
-use self::unseen::UnseenHeaps;
-use super::{Analysis, Change, Context, Event, Input, Metric, Needs, Origin, PeriodEnd, State, Summary};
+use super::{
+    Analysis, Captured, Change, Context, Event, Input, Metric, Needs, Origin, PeriodEnd, State, Summary,
+};
 use crate::capture::{CaptureReport, Hit, Pacing, Value};
+use crate::probe::allocators::{ALLOCATE, ALLOCATED, Allocators, FREE, MAP, UNMAP};
 use crate::probe::{ProbePlan, Role};
 use crate::profile::Unit;
+use crate::rows::Tag;
 use crate::runtime::Request;
-use crate::stacks::{PendingStack, Top};
+use crate::stacks::PendingStack;
 use crate::units::{Address, Bytes, Task, Timestamp, Weight};
 use crate::warning::Warning;
 
@@ -51,10 +48,9 @@ static HELD: Metric = Metric {
 #[derive(Default)]
 pub struct Heap {
     allocators: Allocators,
-    arenas: Arenas,
+    page_size: Bytes,
     calls: FxHashMap<Task, Call>,
     held: Held,
-    unseen: UnseenHeaps,
     start: Timestamp,
     /// These are the first arguments of allocators.
     pools: FxHashSet<Address>,
@@ -71,11 +67,21 @@ struct Call {
     /// its script functions may be gone.
     asker: Option<Origin>,
     /// For `--leaks`, a sampled call is unwound when it returns, which may be in the next period.
-    stack: Option<PendingStack>,
+    stack: Option<Captured>,
     weight: Weight,
     size: Bytes,
     /// This is taken out at the entry, since another thread may be given its address before the return.
     replaced: Option<(Address, (Owner, Weight))>,
+}
+
+/// An arena's stack only happened to be there.
+fn origin_of(captured: Captured, context: &mut Context<'_>) -> Origin {
+    match captured {
+        Captured { stack, tag: tag @ Some(Tag::Arena(_)), .. } => {
+            context.without_stack(stack.task, stack.time, tag)
+        }
+        other => context.unwind(other),
+    }
 }
 
 impl Call {
@@ -87,8 +93,8 @@ impl Call {
 }
 
 impl Heap {
-    pub fn new(allocators: Allocators) -> Self {
-        Self { allocators, ..Self::default() }
+    pub fn new(allocators: Allocators, page_size: Bytes) -> Self {
+        Self { allocators, page_size, ..Self::default() }
     }
 
     fn hit(
@@ -125,13 +131,10 @@ impl Heap {
             _ => None,
         };
         let stack = stack.map(|stack| {
-            let heap = self.unseen.meet(task.pid, &self.allocators.files_with_heaps, context.processes);
-            PendingStack { top: heap.map_or(Top::Nothing, |heap| Top::Beneath(heap.marker)), ..stack }
+            let arena = request.and_then(|request| arenas::asking(&stack, request, context)).map(Tag::Arena);
+            let heap = context.unseen_heaps.get(&task.pid).map(|heap| Tag::UnseenHeap(heap.marker));
+            Captured::tagged(stack, arena.or(heap))
         });
-        let stack = match (stack, request) {
-            (Some(stack), Some(request)) => Some(self.arenas.relabel(stack, request, context)),
-            (stack, _) => stack,
-        };
         let (heap, tracks_frees) = (self.held.of(task.pid), self.allocators.tracks_frees);
         match role {
             ALLOCATE => {
@@ -141,7 +144,7 @@ impl Heap {
                     self.grain = self.grain.max(hit.weight);
                 }
                 let mut stack = stack.filter(|_| size < IMPOSSIBLE);
-                let asker = stack.take_if(|_| !tracks_frees).map(|stack| context.unwind(stack));
+                let asker = stack.take_if(|_| !tracks_frees).map(|stack| origin_of(stack, context));
                 let call = Call { asker, stack, weight: hit.weight, size, replaced };
                 // One whose return was not seen has asked all the same.
                 if let Some(mut earlier) = self.calls.insert(task, call) {
@@ -157,7 +160,7 @@ impl Heap {
                 }
                 (None, _) | (_, 0) => {}
                 (Some(Call { stack: Some(stack), weight, .. }), block) => {
-                    heap.allocate(Address(block), Some(context.unwind(stack)), weight)
+                    heap.allocate(Address(block), Some(origin_of(stack, context)), weight)
                 }
                 (Some(mut call), _) => call.count_asked(context),
             },
@@ -171,15 +174,16 @@ impl Heap {
             MAP => {
                 let (start, size) = (Address(word(3)), Bytes(word(0)));
                 // What mremap moves may be a file.
-                if word(2) == 0 || heap.unmap(Address(word(2)), Bytes(word(4))) {
-                    let mut owner = stack.map(|stack| context.unwind(stack));
+                if word(2) == 0 || heap.unmap(Address(word(2)), Bytes(word(4)), self.page_size) {
+                    let mut owner = stack.map(|stack| origin_of(stack, context));
                     if let Some(origin) = owner.take_if(|_| !tracks_frees) {
                         context.emit(origin, hit.weight, Duration::ZERO, State::Running);
                     }
+                    heap.unmap(start, size, self.page_size);
                     heap.map(start, size, owner, hit.weight);
                 }
             }
-            UNMAP => _ = heap.unmap(Address(word(0)), Bytes(word(1))),
+            UNMAP => _ = heap.unmap(Address(word(0)), Bytes(word(1)), self.page_size),
             _ => {}
         }
     }
@@ -198,7 +202,11 @@ impl Analysis for Heap {
             pacing: Pacing::WithinBudget,
             ..ProbePlan::default()
         };
-        Needs { probes: Some(probes), ..Needs::default() }
+        Needs {
+            probes: Some(probes),
+            unseen_heaps: Some(self.allocators.files_with_heaps.clone()),
+            ..Needs::default()
+        }
     }
 
     fn start(&mut self, time: Timestamp, _: &CaptureReport) {
@@ -213,9 +221,6 @@ impl Analysis for Heap {
                 self.held.end_process(task.pid, time, context)
             }
             Input::Changing(change @ (Change::Exec | Change::Exit)) => {
-                if context.processes.is_target(task.pid) {
-                    self.unseen.meet(task.pid, &self.allocators.files_with_heaps, context.processes);
-                }
                 if let Some(mut call) = self.calls.remove(&task) {
                     call.count_asked(context);
                 }
@@ -245,8 +250,8 @@ impl Analysis for Heap {
         }
         let summary = HeapSummary {
             allocators: self.allocators.clone(),
-            arenas: self.arenas.clone(),
-            unseen: self.unseen.end_period(&self.allocators.files_with_heaps, context.processes),
+            arenas: Vec::new(),
+            unseen: Vec::new(),
             grain: self.grain.max(self.held.grain),
             losses: self.losses.clone(),
             followed_for: (tracks_frees && !is_first).then(|| end.time.since(self.start)),

@@ -1,18 +1,18 @@
 //! What `--alloc` and `--leaks` say of their result.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
-
-use super::allocators::{self, Allocators};
-use super::arenas::Arenas;
-use super::unseen::UnseenHeap;
-use crate::analysis::{Advice, Graph, Measurement, Missing, Summary, probing};
+use super::arenas;
+use crate::analysis::{Advice, Measurement, Missing, Summary, probing};
 use crate::capture::CaptureReport;
-use crate::profile::{Frame, NodeId, Tree};
-use crate::stacks::Quality;
+use crate::probe::allocators::Allocators;
+use crate::probe::allocators::heaps::UnseenHeap;
+use crate::profile::NodeId;
+use crate::profile::role::{Arena, Trait};
+use crate::rows::{Row, Rows};
 use crate::text::{duration, grouped, percent};
 use crate::units::Weight;
 
@@ -25,7 +25,7 @@ pub struct Losses {
 
 pub struct HeapSummary {
     pub allocators: Allocators,
-    pub arenas: Arenas,
+    pub arenas: Vec<(&'static Arena, Weight)>,
     pub unseen: Vec<&'static UnseenHeap>,
     pub grain: Weight,
     pub losses: Arc<Losses>,
@@ -77,25 +77,24 @@ impl Summary for HeapSummary {
     }
 
     /// Takes out what allocators map for themselves.
-    fn refine(&mut self, graph: &mut Graph, quality: &mut Quality) {
-        let mapping = |stacks: &Tree<Frame>| {
-            Vec::from_iter(stacks.leaves().filter(|&leaf| stacks.frame(leaf).name.contains("mmap")))
+    fn refine(&mut self, rows: &mut Rows, measurement: &mut Measurement) {
+        const NEAR: usize = 8;
+        let is_a_mapping = |rows: &Rows, row: &Row| {
+            row.stack != NodeId::ROOT && rows.stacks.frame(row.stack).role.has(Trait::MapsMemory)
         };
-        let stacks = &graph.stacks;
-        let is_own = |&leaf: &NodeId| {
-            stacks
-                .ancestry(leaf)
-                .take(8)
-                .skip(1)
-                .any(|node| allocators::is_internal(&stacks.frame(node).name))
-        };
-        let own = FxHashSet::from_iter(mapping(stacks).into_iter().filter(is_own));
-        quality.whole = quality.whole.saturating_sub(own.iter().map(|&leaf| stacks.own(leaf).weight).sum());
-        graph.reassign(|node, _| Some(node).filter(|node| !own.contains(node)));
+        rows.map(|rows, _, row| {
+            let mut callers = rows.stacks.ancestry(row.stack).take(NEAR).skip(1);
+            let is_own = is_a_mapping(rows, row)
+                && callers.any(|node| rows.stacks.frame(node).role.has(Trait::InsideAllocator));
+            (!is_own).then(|| row.clone())
+        });
         if self.allocators.named.is_empty() {
-            self.arenas.gather(graph);
+            arenas::tag_by_name(rows);
         }
-        self.mapped_directly = mapping(&graph.stacks).iter().map(|&leaf| graph.stacks.own(leaf).weight).sum();
+        self.mapped_directly =
+            rows.iter().filter(|(_, row, _)| is_a_mapping(rows, row)).map(|(.., weight)| weight).sum();
+        (self.arenas, self.unseen, measurement.quality) =
+            (arenas::weights(rows), measurement.unseen_heaps.clone(), rows.quality());
     }
 
     fn remarks(&self, capture: &CaptureReport) -> Vec<String> {
@@ -124,7 +123,7 @@ impl Summary for HeapSummary {
     }
 
     fn advice(&self, measurement: &Measurement) -> Vec<Advice> {
-        let on_arenas = self.arenas.advice(measurement.total);
+        let on_arenas = self.arenas.iter().map(|arena| arenas::advice(arena, measurement.total));
         on_arenas
             .chain(self.on_own_allocator(measurement.total))
             .chain([measurement.on_lost(probing::TOO_FAST)])

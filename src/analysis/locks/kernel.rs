@@ -1,21 +1,20 @@
 //! `--kernel-locks`: the time from `lock:contention_begin` to `lock:contention_end`, asleep or spinning.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Parts, lock_frame, table};
+use super::table;
 use crate::analysis::{
-    Advice, Analysis, Change, Context, Event, Graph, Input, Measurement, Metric, Missing, Needs, Origin,
+    Advice, Analysis, Captured, Change, Context, Event, Input, Measurement, Metric, Missing, Needs, Origin,
     PeriodEnd, State, Summary, probing,
 };
-use crate::capture::{CaptureReport, ProbeSettings, Value};
-use crate::probe::{Action, Handler, Planned, ProbePlan, ProbeSet, Role, StackPart, tracepoint};
-use crate::profile::{FrameKind, Unit};
-use crate::stacks::{PendingStack, Quality, Top};
-use crate::symbolize::kernel_globals;
+use crate::capture::{CaptureReport, Value};
+use crate::probe::ProbePlan;
+use crate::probe::lock_contention::{BEGIN, END, LockContention};
+use crate::profile::{ContendedLock, Unit};
+use crate::rows::{Rows, Tag};
+use crate::stacks::PendingStack;
 use crate::text::duration;
 use crate::units::{Address, Task, Timestamp, Weight};
 
@@ -26,18 +25,14 @@ static METRIC: Metric = Metric {
     words: "of waiting for the kernel's locks",
 };
 
-const BEGIN: Role = Role::BuiltIn(0);
-const END: Role = Role::BuiltIn(1);
-
-struct Tracepoints(Planned);
-
 pub struct KernelLocks {
-    tracepoints: Arc<Tracepoints>,
+    tracepoints: Arc<LockContention>,
     /// A wait may take another lock, and so may an interrupt.
     open: FxHashMap<Task, Vec<Wait>>,
     losses: u32,
     end: Timestamp,
-    labels: FxHashMap<(&'static str, Address), Arc<str>>,
+    /// Only these are told from others of their kinds.
+    locks: FxHashSet<Address>,
 }
 
 struct Wait {
@@ -69,74 +64,27 @@ fn kind_of(flags: u64) -> &'static str {
     }
 }
 
-pub(super) fn only_waits(function: &str) -> bool {
-    const STARTS: [&str; 13] = [
-        "raw_",
-        "do_raw_",
-        "queued_",
-        "native_queued_",
-        "pv_queued_",
-        "mutex_",
-        "rt_",
-        "rwsem_",
-        "down",
-        "percpu_",
-        "osq_",
-        "ww_mutex",
-        "resilient_",
-    ];
-    STARTS.iter().any(|start| function.trim_start_matches('_').starts_with(start))
-}
-
 impl KernelLocks {
-    pub fn new() -> Result<Self> {
-        let plan = |name, role, fields: &[&str], stack| -> Result<_> {
-            let (point, fetches) = tracepoint(name, fields)
-                .context("--kernel-locks needs Linux 5.19 or later, and its tracepoints")?;
-            let action = if role == BEGIN { Action::Count } else { Action::Report };
-            Ok((point, Handler { stack, ..Handler::new(name, role, action, fetches) }))
-        };
-        // The end comes with the lock held, so nothing slow is done there.
-        let planned = vec![
-            plan("lock:contention_begin", BEGIN, &["lock_addr", "flags"], StackPart::Whole)?,
-            plan("lock:contention_end", END, &["lock_addr"], StackPart::None)?,
-        ];
-        Ok(Self {
-            tracepoints: Tracepoints(planned).into(),
+    pub fn new(tracepoints: LockContention) -> Self {
+        Self {
+            tracepoints: tracepoints.into(),
             open: FxHashMap::default(),
             losses: 0,
             end: Timestamp::END_OF_TIME,
-            labels: FxHashMap::default(),
-        })
+            locks: FxHashSet::default(),
+        }
     }
 
     fn spend(&mut self, wait: &Wait, until: Timestamp, context: &mut Context<'_>) {
         const MAX_LOCKS: usize = 1 << 15;
-        let is_told_apart =
-            self.labels.len() < MAX_LOCKS || self.labels.contains_key(&(wait.kind, wait.lock));
-        let label = match is_told_apart {
-            true => self
-                .labels
-                .entry((wait.kind, wait.lock))
-                .or_insert_with(|| format!("{} {}", wait.kind, wait.lock).into())
-                .clone(),
-            false => wait.kind.into(),
-        };
-        let (until, stack) =
-            (until.min(self.end), PendingStack { top: Top::Label(label), ..wait.stack.clone() });
+        if self.locks.len() < MAX_LOCKS {
+            self.locks.insert(wait.lock);
+        }
+        let tag = Tag::KernelLock(wait.kind, self.locks.get(&wait.lock).copied());
+        let (until, stack) = (until.min(self.end), Captured::tagged(wait.stack.clone(), Some(tag)));
         let (origin, length) = (Origin { time: until, ..context.unwind(stack) }, until.since(wait.since));
         let time = length.saturating_mul(wait.weight.0.try_into().unwrap_or(u32::MAX));
         context.time(origin, time, State::Waiting { length, waking: None });
-    }
-}
-
-impl ProbeSet for Tracepoints {
-    fn settings(&self) -> ProbeSettings {
-        ProbeSettings::default()
-    }
-
-    fn in_kernel(&self) -> Planned {
-        self.0.clone()
     }
 }
 
@@ -149,7 +97,11 @@ impl Analysis for KernelLocks {
 
     fn needs(&self) -> Needs {
         let probes = ProbePlan { built_in: Some(self.tracepoints.clone()), ..ProbePlan::default() };
-        Needs { probes: Some(probes), wait_lengths: true, sifts: true, ..Needs::default() }
+        Needs { probes: Some(probes), wait_lengths: true, own_code: true, ..Needs::default() }
+    }
+
+    fn has_running_total(&self) -> bool {
+        false
     }
 
     fn event(&mut self, Event { time, task, input }: Event<'_>, context: &mut Context<'_>) {
@@ -200,16 +152,12 @@ impl Analysis for KernelLocks {
     /// A wait that has not been seen to end is not drawn, since its end may have been skipped.
     fn end_period(&mut self, _: PeriodEnd, _: &mut Context<'_>) -> Self::Findings {
         self.open.retain(|_, open| !open.is_empty());
-        Box::new(KernelLockSummary {
-            locks: self.labels.drain().map(|(lock, label)| (label, lock)).collect(),
-        })
+        self.locks.clear();
+        Box::new(KernelLockSummary(Vec::new()))
     }
 }
 
-struct KernelLockSummary {
-    /// These are by label.
-    locks: FxHashMap<Arc<str>, (&'static str, Address)>,
-}
+struct KernelLockSummary(Vec<ContendedLock>);
 
 impl Summary for KernelLockSummary {
     fn events(&self, capture: &CaptureReport) -> String {
@@ -221,21 +169,12 @@ impl Summary for KernelLockSummary {
         Missing::default()
     }
 
-    fn refine(&mut self, graph: &mut Graph, quality: &mut Quality) {
-        let symbols = kernel_globals(&BTreeSet::from_iter(self.locks.values().map(|&(_, address)| address)));
-        graph.rewrite(quality, |stacks, leaf| {
-            let mut frames = Vec::from_iter(Parts::of(stacks, leaf).sleeper.into_iter().rev().cloned());
-            let label = frames.last_mut()?;
-            let by_symbol = self
-                .locks
-                .get(&label.name)
-                .and_then(|(kind, address)| Some(format!("{kind} {}", symbols.get(address)?)));
-            if label.kind == FrameKind::Task {
-                *label = lock_frame(by_symbol.as_deref().unwrap_or(&label.name));
-            }
-            Some(frames)
-        });
-        graph.locks = table::rows(graph, &FxHashMap::default());
+    fn refine(&mut self, rows: &mut Rows, _: &mut Measurement) {
+        self.0 = table::by_lock(rows, &FxHashMap::default());
+    }
+
+    fn locks(&self) -> Vec<ContendedLock> {
+        self.0.clone()
     }
 
     fn remarks(&self, capture: &CaptureReport) -> Vec<String> {

@@ -1,30 +1,21 @@
 //! `--locks`: the waits that are for a lock, each with that lock on top.
 
 mod holders;
-mod judge;
 mod kernel;
 mod table;
 mod tenures;
-mod users;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
-use std::sync::Arc;
-
-use rustc_hash::FxHashMap;
 
 pub(super) use self::holders::Holders;
-pub(super) use self::judge::{Judge, Verdict};
 pub use self::kernel::KernelLocks;
-use super::waits::subjects::Subjects;
-use super::waits::{WaitOptions, WaitSelection, Waits};
-use super::{
-    Advice, Analysis, Context, Event, Graph, Measurement, Metric, Missing, Needs, PeriodEnd, Summary,
-};
+use super::waits::{self, WaitOptions, WaitSelection, Waits};
+use super::{Advice, Analysis, Context, Event, Measurement, Metric, Missing, Needs, PeriodEnd, Summary};
 use crate::capture::{CaptureReport, Reason};
-use crate::profile::{Frame, FrameKind, NodeId, Tree, Unit};
-use crate::runtime::vocabulary;
-use crate::stacks::{Marker, Quality};
+use crate::locks;
+use crate::profile::{ContendedLock, Marker, Unit};
+use crate::rows::subject::Subject;
+use crate::rows::{Row, Rows, Tag, find_tag};
 use crate::text::duration;
 use crate::units::{Timestamp, Weight};
 
@@ -37,14 +28,19 @@ static METRIC: Metric = Metric {
 
 pub struct Locks {
     waits: Waits,
-    subjects: Subjects,
 }
 
 impl Locks {
     pub fn new(wakers: bool) -> Self {
         let selection = WaitSelection { reasons: vec![Reason::Sleep], ..WaitSelection::default() };
-        let options = WaitOptions { selection, wakers, keeps_lengths: true, ..WaitOptions::default() };
-        Self { waits: Waits::new(options), subjects: Subjects::default() }
+        let options = WaitOptions {
+            selection,
+            wakers,
+            keeps_lengths: true,
+            has_subjects: true,
+            ..WaitOptions::default()
+        };
+        Self { waits: Waits::new(options) }
     }
 }
 
@@ -56,7 +52,12 @@ impl Analysis for Locks {
     }
 
     fn needs(&self) -> Needs {
-        Needs { sifts: true, ..self.waits.needs() }
+        let waits = self.waits.needs();
+        Needs { own_code: true, wait_log: waits.wakers, ..waits }
+    }
+
+    fn has_running_total(&self) -> bool {
+        false
     }
 
     fn start(&mut self, time: Timestamp, capture: &CaptureReport) {
@@ -64,8 +65,7 @@ impl Analysis for Locks {
     }
 
     fn event(&mut self, event: Event<'_>, context: &mut Context<'_>) {
-        let time = event.time;
-        self.waits.event_with(event, context, |stack| self.subjects.label(stack, time));
+        self.waits.event(event, context);
     }
 
     fn stop_at(&mut self, time: Timestamp) {
@@ -74,48 +74,25 @@ impl Analysis for Locks {
 
     fn end_period(&mut self, end: PeriodEnd, context: &mut Context<'_>) -> Self::Findings {
         Box::new(LockSummary {
-            waits: self.waits.end_period_with(end, context, |stack| self.subjects.label(stack, end.time)),
-            subjects: std::mem::take(&mut self.subjects),
-            debug_dirs: context.processes.debug_dirs(),
+            waits: self.waits.end_period(end, context),
             shows_holders: self.needs().wakers,
             in_doubt: Weight::ZERO,
             relayed: Weight::ZERO,
             unseen: BTreeSet::new(),
+            table: Vec::new(),
         })
     }
 }
 
 struct LockSummary {
     waits: Box<dyn Summary>,
-    subjects: Subjects,
-    debug_dirs: Arc<[PathBuf]>,
     shows_holders: bool,
     /// No name tells whether this much waiting is for a lock.
     in_doubt: Weight,
     /// This much waiting was not ended by the holder's own call.
     relayed: Weight,
     unseen: BTreeSet<&'static str>,
-}
-
-/// One stack's frames, leaf first.
-pub struct Parts<'a> {
-    pub sleeper: Vec<&'a Frame>,
-    /// It is leaf first as it is drawn, and starts with the frame that parts the two.
-    pub waker: Vec<&'a Frame>,
-}
-
-impl<'a> Parts<'a> {
-    pub fn of(stacks: &'a Tree<Frame>, leaf: NodeId) -> Self {
-        let mut waker = Vec::from_iter(stacks.ancestry(leaf).map(|node| stacks.frame(node)));
-        let parting = waker.iter().rposition(|frame| &*frame.name == Frame::WAKER_FOLLOWS);
-        let sleeper = waker.split_off(parting.map_or(0, |place| place + 1));
-        waker.reverse();
-        Self { sleeper, waker }
-    }
-}
-
-pub(super) fn lock_frame(name: &str) -> Frame {
-    Frame::new(format!("[{name}]"), FrameKind::Marker)
+    table: Vec<ContendedLock>,
 }
 
 impl Summary for LockSummary {
@@ -127,37 +104,31 @@ impl Summary for LockSummary {
         self.waits.missing(measurement)
     }
 
-    fn refine(&mut self, graph: &mut Graph, quality: &mut Quality) {
-        self.unseen =
-            graph.stacks.frames().iter().filter_map(|frame| vocabulary::unseen_waits(&frame.name)).collect();
-        let (subjects, mut judge) = (&self.subjects, Judge::new(&self.subjects, &self.debug_dirs));
-        let mut locks = FxHashMap::default();
-        for leaf in graph.stacks.leaves() {
-            match judge.of(&Parts::of(&graph.stacks, leaf).sleeper) {
-                Verdict::Lock(lock) => locks.extend([(leaf, lock)]),
-                Verdict::InDoubt => self.in_doubt += graph.stacks.own(leaf).weight,
-                Verdict::Other => {}
+    fn refine(&mut self, rows: &mut Rows, measurement: &mut Measurement) {
+        self.unseen = waits::unseen_waits(rows);
+        let holders = self.shows_holders.then(|| Holders::find(rows));
+        self.relayed = holders.as_ref().map_or(Weight::ZERO, |holders| holders.relayed(rows));
+        let heaviest = holders.as_ref().map(|holders| holders.heaviest_by(rows, |_, lock| lock.name.clone()));
+        let moved = rows.map(|rows, id, row| {
+            if find_tag!(row.tags, Lock).is_none() && !row.tags.has(&Tag::Missing(Marker::Lost)) {
+                let futex = find_tag!(row.tags, WaitsOn).and_then(Subject::futex);
+                if locks::is_in_doubt(&rows.user_frames(row.stack), futex) {
+                    self.in_doubt += rows.weight(id);
+                }
+                return None;
             }
-        }
-        let holders = self.shows_holders.then(|| Holders::find(graph, &locks));
-        self.relayed = holders.as_ref().map_or(Weight::ZERO, |holders| holders.relayed(graph));
-        let heaviest =
-            holders.as_ref().map(|holders| holders.heaviest_by(graph, |_, lock| lock.name.clone()));
-        let moved = graph.rewrite(quality, |stacks, leaf| {
-            let Parts { sleeper, waker } = Parts::of(stacks, leaf);
-            let is_lost = sleeper.first().is_some_and(|frame| **frame == Marker::Lost.frame());
-            let lock = if is_lost { None } else { Some(lock_frame(&locks.get(&leaf)?.name)) };
             // The kernel's part of these waits is always the same.
-            let is_drawn =
-                |frame: &&Frame| frame.kind != FrameKind::Kernel && subjects.labelled(frame).is_none();
-            let [sleeper, waker] =
-                [sleeper, waker].map(|frames| frames.into_iter().filter(is_drawn).cloned());
-            Some(sleeper.rev().chain(lock).chain(waker).collect())
+            let waker = row.waker.as_ref().map(|waker| waker.outside_kernel(rows));
+            let tags = row.tags.only(|tag| !matches!(tag, Tag::WaitsOn(_)));
+            Some(Row { tags, stack: rows.outside_kernel(row.stack), waker, ..row.clone() })
         });
-        graph.locks = table::rows(graph, &heaviest.unwrap_or_default());
-        if let Some(holders) = holders {
-            holders.draw(graph, &moved);
-        }
+        self.table = table::by_lock(rows, &heaviest.unwrap_or_default());
+        holders.into_iter().for_each(|holders| holders.blame(rows, &moved));
+        measurement.quality = rows.quality();
+    }
+
+    fn locks(&self) -> Vec<ContendedLock> {
+        self.table.clone()
     }
 
     fn remarks(&self, _: &CaptureReport) -> Vec<String> {

@@ -1,4 +1,4 @@
-//! Adding up a graph of contention by its locks.
+//! Adding up the rows of contention by its locks.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::Parts;
-use super::users::LockUsers;
-use crate::analysis::Graph;
 use crate::profile::histogram::Histogram;
-use crate::profile::{ContendedLock, Frame, FrameKind};
+use crate::profile::role::Trait;
+use crate::profile::{ContendedLock, Frame};
+use crate::rows::{Rows, find_tag};
 use crate::units::Weight;
+use crate::vocabulary::lock_users;
 
 #[derive(Default)]
 struct Totals {
@@ -21,24 +21,25 @@ struct Totals {
     waiters: BTreeMap<Arc<str>, Weight>,
 }
 
-/// Each sleeper's leaf is its lock. `holders` has the heaviest for each lock's name.
-pub fn rows(graph: &Graph, holders: &FxHashMap<Arc<str>, Arc<str>>) -> Vec<ContendedLock> {
-    let (mut locks, mut users) = (BTreeMap::<&str, Totals>::new(), LockUsers::default());
-    for (&leaf, lengths) in &graph.wait_lengths {
-        let (sleeper, weight) = (Parts::of(&graph.stacks, leaf).sleeper, graph.stacks.own(leaf).weight);
-        let Some((lock, waiter)) = sleeper.split_first() else { continue };
+/// `holders` has the heaviest for each lock's name.
+pub fn by_lock(rows: &Rows, holders: &FxHashMap<Arc<str>, Arc<str>>) -> Vec<ContendedLock> {
+    let mut locks = BTreeMap::<&Arc<str>, Totals>::new();
+    for (id, row, weight) in rows.iter() {
+        let Some((lock, lengths)) = find_tag!(row.tags, Lock).zip(rows.wait_lengths.get(&id)) else {
+            continue;
+        };
         let totals = locks.entry(&lock.name).or_default();
         totals.weight += weight;
         totals.lengths.merge(lengths);
-        if let Some(name) = function(waiter, &mut users) {
+        if let Some(name) = function(&rows.frames(row.stack)) {
             *totals.waiters.entry(name).or_default() += weight;
         }
     }
-    let mut rows =
-        Vec::from_iter(locks.into_iter().filter_map(|(label, Totals { weight, lengths, waiters })| {
-            let (name, lengths) = (label.strip_prefix('[')?.strip_suffix(']')?, lengths.statistics()?);
+    let mut table =
+        Vec::from_iter(locks.into_iter().filter_map(|(name, Totals { weight, lengths, waiters })| {
+            let lengths = lengths.statistics()?;
             Some(ContendedLock {
-                name: name.into(),
+                name: name.clone(),
                 waits: lengths.count.round() as u64,
                 total: Duration::from_micros(weight.0),
                 longest: Duration::from_micros(lengths.max as u64),
@@ -46,14 +47,13 @@ pub fn rows(graph: &Graph, holders: &FxHashMap<Arc<str>, Arc<str>>) -> Vec<Conte
                 holder: holders.get(name).cloned(),
             })
         }));
-    rows.sort_by_key(|row| Reverse(row.total));
-    rows
+    table.sort_by_key(|lock| Reverse(lock.total));
+    table
 }
 
 /// A kernel's lock is taken by its own code, which follows the functions that only do the waiting.
-fn function(frames: &[&Frame], users: &mut LockUsers) -> Option<Arc<str>> {
-    let in_kernel = frames
-        .iter()
-        .find(|frame| frame.kind == FrameKind::Kernel && !super::kernel::only_waits(&frame.name));
-    in_kernel.map(|frame| frame.name.clone()).or_else(|| users.innermost(frames))
+fn function(frames: &[&Frame]) -> Option<Arc<str>> {
+    let in_kernel =
+        frames.iter().find(|frame| frame.is_in_kernel() && !frame.role.has(Trait::AwaitsKernelLock));
+    in_kernel.map(|frame| frame.name.clone()).or_else(|| lock_users::innermost(frames))
 }

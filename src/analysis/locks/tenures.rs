@@ -10,14 +10,16 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::judge::Lock;
-use crate::analysis::wait_log::LoggedWait;
-use crate::runtime::vocabulary::{Identity, LockKind};
+use crate::locks::Lock;
+use crate::profile::role::{LockIdentity, LockKind};
+use crate::rows::wait_log::LoggedWait;
 use crate::units::{Address, Pid, Task, Tid, Timestamp};
 
 /// What the names of one stack say about its waits.
 pub struct Contention {
     pub lock: Lock,
+    /// This is the futex, if the wait is on one.
+    pub word: Option<Address>,
     /// These are the waiter's own functions, from the one that takes the lock outward.
     pub takers: Vec<Arc<str>>,
     pub ending: Ending,
@@ -76,9 +78,9 @@ enum Queue<'a> {
 }
 
 fn queue<'a>(wait: &LockWait<'a>) -> (Pid, Queue<'a>) {
-    let Lock { name, kind, word } = &wait.stack.lock;
+    let Contention { lock: Lock { name, kind, .. }, word, .. } = wait.stack;
     let queue = match kind.1 {
-        Identity::Taker => word.map_or(Queue::Thread(wait.task.tid), Queue::Word),
+        LockIdentity::Taker => word.map_or(Queue::Thread(wait.task.tid), Queue::Word),
         _ => Queue::Name(name),
     };
     (wait.task.pid, queue)
@@ -102,7 +104,7 @@ impl<'a> SharedWords<'a> {
 
     /// Tells whether the wait may be on a thread's own word, which says nothing about the lock.
     fn is_private(&self, wait: &LockWait<'a>) -> bool {
-        matches!(wait.stack.lock.kind.1, Identity::Taker | Identity::Transaction)
+        matches!(wait.stack.lock.kind.1, LockIdentity::Taker | LockIdentity::Transaction)
             && !self.0.contains(&queue(wait))
     }
 
@@ -110,7 +112,7 @@ impl<'a> SharedWords<'a> {
     fn leads_to(&self, earlier: &LockWait<'a>, wait: &LockWait<'a>) -> bool {
         let Ending::Release(releaser) = &wait.stack.ending else { return false };
         let LockKind(kind, identity) = wait.stack.lock.kind;
-        if earlier.stack.lock.kind.0 != kind || identity == Identity::Transaction {
+        if earlier.stack.lock.kind.0 != kind || identity == LockIdentity::Transaction {
             return false;
         }
         if !self.is_private(earlier) || !self.is_private(wait) {
@@ -205,7 +207,7 @@ fn is_taken_up_again(wait: &LockWait<'_>, next: &LockWait<'_>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::wait_log::Waking;
+    use crate::rows::wait_log::Waking;
     use crate::units::Weight;
 
     /// A wait is its thread, its word, its takers, and its start, release and end in milliseconds, with the thread and the
@@ -215,11 +217,8 @@ mod tests {
     /// Returns the holders of one of the waits, from first to last, each with its milliseconds.
     fn holders(rows: &[Row], index: WaitIndex) -> String {
         let contentions = Vec::from_iter(rows.iter().map(|&(_, word, takers, _, by, releaser)| Contention {
-            lock: Lock {
-                name: "lock".into(),
-                kind: LockKind("lock", Identity::Taker),
-                word: (word != 0).then_some(Address(word)),
-            },
+            lock: Lock { name: "lock".into(), kind: LockKind("lock", LockIdentity::Taker), taker: None },
+            word: (word != 0).then_some(Address(word)),
             may_lack_releaser: false,
             takers: takers.split(' ').map(Arc::from).collect(),
             ending: if by == 0 { Ending::Interruption } else { Ending::Release(Some(releaser.into())) },

@@ -112,7 +112,7 @@ impl<F: Findings> Analysis for Spans<F> {
         match event.input {
             Input::Sample { stack, weight } => {
                 let draw = if weight > Weight::ONE { Draw::Won } else { Draw::NotHeld };
-                self.slow.log(task, time, (Activity::Sampled, draw), Some(stack), context)
+                self.slow.log(task, time, (Activity::Sampled, draw), Some(stack.into()), context)
             }
             Input::Scheduling(Scheduling::PassedOver) => {
                 self.slow.log(task, time, (Activity::Sampled, Draw::Lost), None, context)

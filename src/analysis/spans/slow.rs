@@ -11,9 +11,8 @@ use super::log::{Activity, Draw, Log};
 use super::short::ShortSpans;
 use super::stand_ins::StandIns;
 use crate::analysis::matcher::{Consumer, Occurrence, OpenSpan};
-use crate::analysis::{Context, Origin, SlowSpan, State};
+use crate::analysis::{Captured, Context, Origin, SlowSpan, State};
 use crate::probe::row::Row;
-use crate::stacks::{PendingStack, StackId};
 use crate::units::{Pid, Task, Timestamp};
 
 #[derive(Default)]
@@ -39,12 +38,12 @@ pub struct ListedSpan {
     pub is_unfinished: bool,
     pub marks: Vec<(Arc<str>, Timestamp)>,
     pub waiting: Duration,
-    pub stacks: Vec<(StackId, Duration)>,
+    pub stacks: Vec<(Origin, Duration)>,
 }
 
 /// Most spans are quick, and their stacks are never unwound.
 enum Deferred {
-    Raw(Box<PendingStack>),
+    Raw(Box<Captured>),
     Unwound(Origin),
     /// Its stack was lost.
     Gone,
@@ -75,7 +74,7 @@ impl SlowSpans {
         task: Task,
         time: Timestamp,
         (activity, draw): (Activity, Draw),
-        stack: Option<PendingStack>,
+        stack: Option<Captured>,
         context: &mut Context<'_>,
     ) {
         /// The rest of a long span's stacks are unwound as they come, which takes less memory.
@@ -169,7 +168,7 @@ impl SlowSpans {
                     context.time(Origin { time: end, ..origin }, time, state)
                 }
                 Some((origin, time)) if self.is_drawn => context.time(origin, time, state),
-                Some((origin, time)) => span.stacks.push((origin.stack, time)),
+                Some((origin, time)) => span.stacks.push((origin, time)),
                 None => {}
             }
         }

@@ -3,31 +3,31 @@
 mod backlog;
 mod batches;
 pub mod idle;
-mod script_threads;
 mod selection;
-pub mod subjects;
 pub mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
+
 use self::batches::Batches;
-use self::idle::Purposes;
-use self::script_threads::ScriptThreads;
 use self::selection::Exclusion;
 pub use self::selection::WaitSelection;
-use self::timeline::{Slice, Spent, Timeline};
-use super::wait_log::Waking;
+use self::timeline::{Slice, SliceState, Timeline};
 use super::{
-    Advice, Analysis, Change, Context, Event, Graph, Input, LeftOut, Measurement, Metric, Missing, Needs,
+    Advice, Analysis, Captured, Change, Context, Event, Input, LeftOut, Measurement, Metric, Missing, Needs,
     Origin, PeriodEnd, State, Summary, cpu,
 };
 use crate::capture::{Backend, CaptureReport, Reason, WaitTiming};
 use crate::profile::Unit;
-use crate::runtime::vocabulary;
-use crate::stacks::{PendingStack, Quality, Top};
+use crate::rows::subject::Subject;
+use crate::rows::wait_log::Waking;
+use crate::rows::{Purpose, Rows, Tag};
+use crate::stacks::PendingStack;
 use crate::text::{duration, percent, shortened};
-use crate::units::{Task, Timestamp, Weight};
+use crate::units::{Timestamp, Weight};
 
 pub(super) const TOO_FAST: &str =
     "waits came faster than they could be read; narrow the target, or leave out user frames with -k";
@@ -53,6 +53,10 @@ pub struct WaitOptions {
     pub hides_idle: bool,
     pub wakers: bool,
     pub keeps_lengths: bool,
+    /// Each sleep is tagged with what its system call is about.
+    pub has_subjects: bool,
+    /// Tells by a sleep, and its waker if that was seen, whether the waker is worth unwinding. Otherwise all are.
+    pub keeps_waker: Option<fn(&PendingStack, Option<&PendingStack>) -> bool>,
 }
 
 pub struct Waits {
@@ -61,7 +65,7 @@ pub struct Waits {
     batches: Batches<Origin>,
     left_out: BTreeMap<Exclusion, Duration>,
     period_start: Timestamp,
-    script_threads: ScriptThreads,
+    subjects: FxHashSet<Subject>,
 }
 
 impl Waits {
@@ -72,65 +76,38 @@ impl Waits {
             batches: Batches::default(),
             left_out: BTreeMap::new(),
             period_start: Timestamp(0),
-            script_threads: ScriptThreads::default(),
+            subjects: FxHashSet::default(),
         }
     }
 
-    /// `prepare` may change each stack before it is unwound.
-    pub(super) fn event_with(
-        &mut self,
-        event: Event<'_>,
-        context: &mut Context<'_>,
-        prepare: impl FnMut(&mut PendingStack),
-    ) {
-        let (time, task, has_exited) =
-            (event.time, event.task, matches!(event.input, Input::Changed(Change::Exit)));
-        follow(&mut self.timeline, event);
-        self.spend_slices(time, context, prepare);
-        if has_exited {
-            spend_samples(self.batches.close(task), context);
+    fn prepare(&mut self, Captured { stack, tag, waker }: &mut Captured) {
+        const MAX_SUBJECTS: usize = 1 << 15;
+        if let Some(is_kept) = self.options.keeps_waker {
+            waker.take_if(|waker| !is_kept(stack, waker.as_deref()));
+        }
+        let is_wanted = self.options.has_subjects && stack.is_waiting && tag.is_none();
+        if let Some(subject) = is_wanted.then(|| Subject::of(stack)).flatten() {
+            if self.subjects.len() < MAX_SUBJECTS {
+                self.subjects.insert(subject.clone());
+            }
+            *tag = self.subjects.contains(&subject).then_some(Tag::WaitsOn(subject));
         }
     }
 
-    pub(super) fn end_period_with(
-        &mut self,
-        end: PeriodEnd,
-        context: &mut Context<'_>,
-        prepare: impl FnMut(&mut PendingStack),
-    ) -> Box<dyn Summary> {
-        end_period(&mut self.timeline, end);
-        self.spend_slices(end.time, context, prepare);
-        spend_samples(self.batches.close_all(), context);
-        Box::new(WaitSummary {
-            options: self.options.clone(),
-            left_out: std::mem::take(&mut self.left_out),
-            length: end.time.since(std::mem::replace(&mut self.period_start, end.time)),
-            queued: std::mem::take(&mut self.script_threads).queued(),
-            idle: Weight::ZERO,
-            hidden: Vec::new(),
-            unseen: BTreeSet::new(),
-        })
-    }
-
-    fn spend_slices(
-        &mut self,
-        now: Timestamp,
-        context: &mut Context<'_>,
-        mut prepare: impl FnMut(&mut PendingStack),
-    ) {
+    fn spend_slices(&mut self, now: Timestamp, context: &mut Context<'_>) {
         for slice in self.timeline.take_slices() {
             let (task, time, during) = (slice.task, slice.time, slice.during.clone());
-            if let Spent::Waiting { reason, length, .. } = slice.spent
+            if let SliceState::Waiting { reason, length, .. } = slice.state
                 && let Some(why) = self.options.selection.leaves_out(reason, length)
             {
                 *self.left_out.entry(why).or_default() += time;
                 continue;
             }
-            let is_one_sample = matches!(slice.spent, Spent::Sampled(_));
+            let is_one_sample = matches!(slice.state, SliceState::Sampled(_));
             match stack_of(slice, now, self.options.wakers, context) {
                 (Some(mut stack), state) => {
-                    self.script_threads.add(&stack);
-                    prepare(&mut stack);
+                    context.output.script_threads.add(&stack.stack);
+                    self.prepare(&mut stack);
                     let origin = Origin { time: now, ..context.unwind(stack) };
                     match is_one_sample {
                         true => spend_samples(self.batches.add(task, origin, time), context),
@@ -171,20 +148,22 @@ pub(super) fn stack_of(
     now: Timestamp,
     shows_wakers: bool,
     context: &mut Context<'_>,
-) -> (Option<PendingStack>, State) {
-    match slice.spent {
-        Spent::Sampled(stack) | Spent::Drawn(stack) => (Some(stack), State::Running),
-        Spent::Lost => (None, State::Lost),
-        Spent::Unsampled => (None, State::Unsampled),
-        Spent::Waiting { reason, length, stack, waker } => {
+) -> (Option<Captured>, State) {
+    match slice.state {
+        SliceState::Sampled(stack) | SliceState::Drawn(stack) => (Some(stack.into()), State::Running),
+        SliceState::Lost => (None, State::Lost),
+        SliceState::Unsampled => (None, State::Unsampled),
+        SliceState::Waiting { reason, length, stack, waker } => {
             let waking = waker.as_ref().map(Waking::of);
-            let top = match reason {
-                Reason::Runnable => Top::Runnable,
-                _ if shows_wakers => Top::Waker(waker.map(Box::new)),
-                _ => Top::Nothing,
+            let (tag, waker) = match reason {
+                Reason::Runnable => (Some(Tag::Runnable), None),
+                _ => (None, shows_wakers.then(|| waker.map(Box::new))),
             };
             let stack = stack.unwrap_or_else(|| PendingStack::new(context.processes, slice.task, now, None));
-            (Some(PendingStack { is_waiting: true, top, ..stack }), State::Waiting { length, waking })
+            (
+                Some(Captured { stack: PendingStack { is_waiting: true, ..stack }, tag, waker }),
+                State::Waiting { length, waking },
+            )
         }
     }
 }
@@ -206,8 +185,13 @@ impl Analysis for Waits {
             wakers,
             disk_state,
             wait_lengths: keeps_lengths,
+            wait_subjects: self.options.has_subjects,
             ..Needs::default()
         }
+    }
+
+    fn shows_histogram(&self) -> bool {
+        self.options.keeps_lengths
     }
 
     fn start(&mut self, time: Timestamp, capture: &CaptureReport) {
@@ -219,7 +203,13 @@ impl Analysis for Waits {
     }
 
     fn event(&mut self, event: Event<'_>, context: &mut Context<'_>) {
-        self.event_with(event, context, |_| {});
+        let (time, task, has_exited) =
+            (event.time, event.task, matches!(event.input, Input::Changed(Change::Exit)));
+        follow(&mut self.timeline, event);
+        self.spend_slices(time, context);
+        if has_exited {
+            spend_samples(self.batches.close(task), context);
+        }
     }
 
     fn stop_at(&mut self, time: Timestamp) {
@@ -227,8 +217,24 @@ impl Analysis for Waits {
     }
 
     fn end_period(&mut self, end: PeriodEnd, context: &mut Context<'_>) -> Self::Findings {
-        self.end_period_with(end, context, |_| {})
+        end_period(&mut self.timeline, end);
+        self.spend_slices(end.time, context);
+        spend_samples(self.batches.close_all(), context);
+        self.subjects.clear();
+        Box::new(WaitSummary {
+            options: self.options.clone(),
+            left_out: std::mem::take(&mut self.left_out),
+            length: end.time.since(std::mem::replace(&mut self.period_start, end.time)),
+            idle: Weight::ZERO,
+            hidden: Vec::new(),
+            unseen: BTreeSet::new(),
+        })
     }
+}
+
+/// Returns the remarks on runtimes whose tasks wait without their threads.
+pub(super) fn unseen_waits(rows: &Rows) -> BTreeSet<&'static str> {
+    rows.stacks.frames().iter().filter_map(|frame| frame.role.unseen_waits).collect()
 }
 
 fn how_seen(capture: &CaptureReport) -> String {
@@ -243,11 +249,10 @@ struct WaitSummary {
     options: WaitOptions,
     left_out: BTreeMap<Exclusion, Duration>,
     length: Duration,
-    queued: Vec<Task>,
     /// This much waiting for work is in the graph.
     idle: Weight,
     /// These functions' waits were left out as idle, heaviest first.
-    hidden: Vec<(Weight, String)>,
+    hidden: Vec<(Weight, Arc<str>)>,
     /// These remarks are on runtimes whose tasks wait without their threads.
     unseen: BTreeSet<&'static str>,
 }
@@ -264,26 +269,25 @@ impl Summary for WaitSummary {
         if self.options.is_wall_clock { Missing::default() } else { Missing { lost, ..Missing::default() } }
     }
 
-    fn refine(&mut self, graph: &mut Graph, _: &mut Quality) {
-        self.unseen =
-            graph.stacks.frames().iter().filter_map(|frame| vocabulary::unseen_waits(&frame.name)).collect();
-        graph.queued = std::mem::take(&mut self.queued);
-        let stacks = Purposes::of_recording(&graph.stacks, &graph.waits, &graph.queued, self.length).idle;
-        let idle: Weight = stacks.keys().map(|&node| graph.stacks.own(node).waiting).sum();
-        if self.options.hides_idle {
-            self.left_out.insert(Exclusion::Idle, Duration::from_micros(idle.0));
-            let mut hidden = BTreeMap::<&str, Weight>::new();
-            for (&node, asker) in &stacks {
-                *hidden.entry(asker).or_default() += graph.stacks.own(node).waiting;
+    fn refine(&mut self, rows: &mut Rows, measurement: &mut Measurement) {
+        self.unseen = unseen_waits(rows);
+        let mut purposes = idle::purposes(rows, &measurement.queued, self.length);
+        let mut idle = BTreeMap::<Arc<str>, Weight>::new();
+        rows.map(|rows, id, row| {
+            let Some(purpose) = purposes.remove(&id) else { return Some(row.clone()) };
+            if let Purpose::Idle(asker) = &purpose {
+                *idle.entry(asker.clone()).or_default() += rows.weight(id);
+                (!self.options.hides_idle).then_some(())?;
             }
-            graph.reassign(|node, is_waiting| {
-                Some(node).filter(|node| !is_waiting || !stacks.contains_key(node))
-            });
-            self.hidden = hidden.into_iter().map(|(asker, weight)| (weight, asker.into())).collect();
+            Some(row.with(Tag::Purpose(purpose)))
+        });
+        let total: Weight = idle.values().copied().sum();
+        if self.options.hides_idle {
+            self.left_out.insert(Exclusion::Idle, Duration::from_micros(total.0));
+            self.hidden = idle.into_iter().map(|(asker, weight)| (weight, asker)).collect();
             self.hidden.sort_by(|one, other| other.cmp(one));
-            graph.wait_lengths.retain(|node, _| !stacks.contains_key(node));
         } else {
-            self.idle = idle;
+            self.idle = total;
         }
     }
 
@@ -312,7 +316,7 @@ impl Summary for WaitSummary {
             capture if capture.sees_kernel => "some time on the CPU fell between samples; raise -F",
             _ => &format!(
                 "time in the kernel shows as [unsampled]; {}",
-                crate::machine::rights::to_gain("CAP_PERFMON").unwrap_or("the kernel refuses it".into())
+                measurement.remedies.to_see_kernel.as_deref().unwrap_or("the kernel refuses it")
             ),
         };
         let share = self.idle.share_of(measurement.total);

@@ -22,13 +22,13 @@ const SAME_SWITCH: Duration = Duration::from_micros(1);
 pub struct Slice<Stack> {
     pub task: Task,
     pub time: Duration,
-    pub spent: Spent<Stack>,
+    pub state: SliceState<Stack>,
     /// The time is spread over this stretch. Without one, it has just ended.
     pub during: Option<Range<Timestamp>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Spent<Stack> {
+pub enum SliceState<Stack> {
     /// One sample fell here. Its time is that since the thread's last, which may be none.
     Sampled(Stack),
     /// This deep stack has the time of those that were passed over too.
@@ -76,13 +76,13 @@ struct Thread<Stack> {
 struct Held<Stack> {
     time: Duration,
     /// It gets what is still held at the end.
-    last_drawn: Option<Spent<Stack>>,
+    last_drawn: Option<SliceState<Stack>>,
 }
 
 impl<Stack> Held<Stack> {
     const NOTHING: Self = Self { time: Duration::ZERO, last_drawn: None };
 
-    fn release_to(&mut self, drawn: Spent<Stack>) -> Duration {
+    fn release_to(&mut self, drawn: SliceState<Stack>) -> Duration {
         self.last_drawn = Some(drawn);
         std::mem::take(&mut self.time)
     }
@@ -191,10 +191,10 @@ impl<Stack: Clone> Timeline<Stack> {
         let Some(mut entry) = self.entry(task, time, time) else { return };
         let time = most.min(entry.unclaimed());
         if weight > Weight::ONE && entry.is_wall_clock {
-            let held = entry.thread.deep_running.release_to(Spent::Drawn(stack.clone()));
-            entry.give(time + held, Spent::Drawn(stack));
+            let held = entry.thread.deep_running.release_to(SliceState::Drawn(stack.clone()));
+            entry.give(time + held, SliceState::Drawn(stack));
         } else {
-            entry.give(time, Spent::Sampled(stack));
+            entry.give(time, SliceState::Sampled(stack));
         }
         entry.note_backlog(entry.now);
     }
@@ -218,7 +218,7 @@ impl<Stack: Clone> Timeline<Stack> {
             Scheduling::Leaving(stack) => thread.leaving_from = Some(stack),
             Scheduling::WokenBy(_, stack) => thread.waker = Some((time, stack)),
             Scheduling::PassedOver => entry.thread.deep_running.time += max_per_sample.min(entry.unclaimed()),
-            Scheduling::Lost(lost) => entry.give(lost, Spent::Lost),
+            Scheduling::Lost(lost) => entry.give(lost, SliceState::Lost),
             Scheduling::SeenWaiting { from, reason, stack } => match &mut thread.open {
                 Some(open) if open.since <= from && open.stack.is_none() => open.stack = stack,
                 None if thread.history != History::HasSwitched => {
@@ -315,18 +315,18 @@ impl<Stack: Clone> Entry<'_, Stack> {
     fn give_what_is_held(&mut self) {
         let Thread { deep_running, deep_waiting, .. } = &mut *self.thread;
         for held in [deep_running, deep_waiting].map(|held| std::mem::replace(held, Held::NOTHING)) {
-            if let Some(spent) = held.last_drawn {
-                self.give(held.time, spent);
+            if let Some(state) = held.last_drawn {
+                self.give(held.time, state);
             }
         }
     }
 
     /// For wall-clock time, a thread's total has to be right even where its parts are estimates.
-    fn give(&mut self, time: Duration, spent: Spent<Stack>) {
+    fn give(&mut self, time: Duration, state: SliceState<Stack>) {
         let time = if self.is_wall_clock { time.min(self.unspent()) } else { time };
-        if !time.is_zero() || self.is_wall_clock && matches!(spent, Spent::Sampled(_)) {
+        if !time.is_zero() || self.is_wall_clock && matches!(state, SliceState::Sampled(_)) {
             self.thread.given_out = self.thread.given_out.saturating_add(time);
-            self.slices.push(Slice { task: self.task, time, spent, during: None });
+            self.slices.push(Slice { task: self.task, time, state, during: None });
         }
     }
 
@@ -339,7 +339,12 @@ impl<Stack: Clone> Entry<'_, Stack> {
     fn give_unsampled(&mut self, amount: Duration) {
         self.note_backlog(self.now);
         for (during, time) in self.thread.backlog.spread(amount) {
-            self.slices.push(Slice { task: self.task, time, spent: Spent::Unsampled, during: Some(during) });
+            self.slices.push(Slice {
+                task: self.task,
+                time,
+                state: SliceState::Unsampled,
+                during: Some(during),
+            });
         }
         self.thread.given_out = self.thread.given_out.saturating_add(amount);
         self.thread.backlog = Backlog::starting(self.now, self.unclaimed());
@@ -350,16 +355,16 @@ impl<Stack: Clone> Entry<'_, Stack> {
             self.now.since(if stands_for.is_some() { since } else { since.max(self.thread.settled) });
         let waker =
             self.thread.waker.take().filter(|(woken, _)| *woken >= since && reason != Reason::Runnable);
-        let spent = Spent::Waiting { reason, length, stack, waker: waker.map(|(_, stack)| stack) };
+        let state = SliceState::Waiting { reason, length, stack, waker: waker.map(|(_, stack)| stack) };
         let mut time = stands_for.unwrap_or(length);
         if self.thread.last_wait_in_draw.take() == Some(self.now) {
-            time = self.thread.deep_waiting.release_to(spent.clone());
+            time = self.thread.deep_waiting.release_to(state.clone());
         }
         if stands_for.is_some() && self.is_wall_clock {
             time = time.saturating_add(self.thread.owed_to_waits);
             self.thread.owed_to_waits = time.saturating_sub(self.unspent());
         }
-        self.give(time, spent);
+        self.give(time, state);
         // The thread did not run while it waited.
         self.note_backlog(since.min(self.now));
         self.note_backlog(self.now);
@@ -385,7 +390,7 @@ impl<Stack: Clone> Entry<'_, Stack> {
     }
 
     fn lose_until(&mut self, until: Timestamp) {
-        self.give(until.since(self.thread.settled), Spent::Lost);
+        self.give(until.since(self.thread.settled), SliceState::Lost);
         self.thread.settled = self.thread.settled.max(until);
     }
 

@@ -32,8 +32,6 @@ use crate::units::{Address, Bytes, LinkAddress};
 pub const PROCESSOR: Processor = Processor::Aarch64;
 /// The kernel maps programs, heaps and stacks in the first of these, and has the second for itself.
 pub const POINTERS: [Range<u64>; 2] = [1 << 46..1 << 48, 0xfff0_0000 << 32..0xffff_ffff << 32];
-/// The kernel's functions at which an interrupt comes in start with these.
-pub const INTERRUPT_ENTRIES: &[&str] = &["el1h_64_irq", "el0t_64_irq", "el1h_64_fiq", "el0t_64_fiq"];
 /// These system calls have tracepoints of other names on this processor alone.
 pub const RENAMED_CALLS: &[(&str, &str)] =
     &[("fstatat", "newfstatat"), ("fadvise64", "fadvise64_64"), ("personality", "arm64_personality")];

@@ -38,9 +38,6 @@ use crate::units::{Address, Bytes, LinkAddress};
 pub const PROCESSOR: Processor = Processor::X86_64;
 /// The kernel maps programs, heaps and stacks in the first of these, and has the second for itself.
 pub const POINTERS: [Range<u64>; 2] = [1 << 46..1 << 47, 0xffff_8000 << 32..0xffff_ffff << 32];
-/// The kernel's functions at which an interrupt comes in start with these.
-pub const INTERRUPT_ENTRIES: &[&str] =
-    &["asm_sysvec_", "asm_common_interrupt", "asm_fred_entrypoint_kernel", "xen_asm_exc_xen_hypervisor"];
 pub const RENAMED_CALLS: &[(&str, &str)] = &[];
 /// The C library keeps its descriptor of a thread at the thread pointer.
 pub const DESCRIPTOR_IS_UNDER_THREAD_POINTER: bool = false;

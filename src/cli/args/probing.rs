@@ -6,9 +6,9 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, value_parser};
 
 use super::TargetFlags;
-use crate::analysis::heap::Allocator;
 use crate::analysis::io::IoKind;
 use crate::cli::values;
+use crate::probe::allocators::Allocator;
 use crate::probe::spec::Watch;
 use crate::stacks::Level;
 use crate::units::{Hertz, Pid};

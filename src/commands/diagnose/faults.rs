@@ -13,8 +13,8 @@ use crate::analysis::cpu::SampleFilter;
 use crate::analysis::{Analysis, Summary};
 use crate::capture::counter::Counter;
 use crate::capture::sources;
-use crate::profile::{Frame, Tree};
 use crate::recorder::{Period, RecordOptions, Recorder};
+use crate::rows::Rows;
 use crate::scope::Scope;
 use crate::symbolize::NamePlan;
 use crate::units::Hertz;
@@ -44,9 +44,9 @@ impl PageFaults {
         Ok(Self { alive: (alive, writer), thread })
     }
 
-    pub fn finish(self) -> Result<impl FnOnce() -> Tree<Frame>> {
+    pub fn finish(self) -> Result<impl FnOnce() -> Rows> {
         drop(self.alive);
         let period = self.thread.join().ok().context("a fault in the profiler ended it")??;
-        Ok(|| period.finish().graph.stacks)
+        Ok(|| period.finish().rows)
     }
 }

@@ -14,21 +14,20 @@ use anyhow::{Result, ensure};
 use self::faults::PageFaults;
 use self::snapshots::Snapshots;
 use super::print;
-use crate::analysis::survey::{Births, Survey};
-use crate::analysis::waits::idle::Purposes;
+use crate::analysis::diagnose::{Diagnose, Forks};
 use crate::capture::Backend;
-use crate::diagnosis::activity::Reader;
-use crate::diagnosis::evidence::{Program, Spent, total};
+use crate::diagnosis::activity::Activity;
+use crate::diagnosis::evidence::{ActivityTime, Program, total};
 use crate::diagnosis::{self, Kind};
 use crate::format::Document;
 use crate::format::json::json_line;
 use crate::meters::vitals::{Vitals, VitalsMeter};
 use crate::presenter::Presenter;
 use crate::procfs::Stat;
-use crate::profile::{Frame, Tree};
+use crate::profile::role::RuntimeWork;
 use crate::report::cost::Cost;
 use crate::report::findings::{self, Diagnosis, Suggestions};
-use crate::runtime::vocabulary::Chore;
+use crate::rows::Rows;
 use crate::session::{Session, SessionOptions};
 use crate::sink::{Output, OutputOptions};
 use crate::units::Pid;
@@ -46,9 +45,9 @@ pub fn run(Options { mut session, as_json, output, presenter }: Options) -> Resu
     (session.record.keeps_time, session.record.stacks.locates_code) = (true, true);
     let record = session.record.clone();
     let command = if session.selection.is_none() { session.command.clone() } else { Vec::new() };
-    let (mut session, recorder) = Session::start(session, Box::new(Survey::default()), true, console)?;
+    let (mut session, recorder) = Session::start(session, Box::new(Diagnose::default()), true, console)?;
     let faults = PageFaults::start(session.target.scope.clone(), &record, session.names.clone())?;
-    let (about, mut meter, mut births) = (session.about(), VitalsMeter::default(), Births::default());
+    let (about, mut meter, mut forks) = (session.about(), VitalsMeter::default(), Forks::default());
     let mut unjudged_waits = BTreeMap::new();
     let period = session.record(recorder, true, |recorder, left| {
         console.show_progress(recorder.elapsed(), || "watching".into());
@@ -56,7 +55,7 @@ pub fn run(Options { mut session, as_json, output, presenter }: Options) -> Resu
         // A process may have ended by the time that it is judged, so its runtimes are asked now.
         let ask = |pid| Some((pid, wait_reasons::unjudged(recorder.runtimes(pid)?)?));
         unjudged_waits.extend(recorder.living().filter_map(ask));
-        births = recorder.analysis().births;
+        forks = recorder.analysis().forks;
         Ok(Some(left))
     })?;
     let (faults, vitals) = (faults.finish(), meter.finish());
@@ -65,12 +64,12 @@ pub fn run(Options { mut session, as_json, output, presenter }: Options) -> Resu
     session.user.signals.writing_has_begun();
     recording.warnings.iter().for_each(|warning| console.note(warning));
 
-    let mut programs = Program::all_in(&recording.graph);
+    let mut programs = Program::all_in(&recording.rows);
     ensure!(
         !programs.is_empty(),
         "no thread of the target was seen\nWatch for longer, or choose a target that goes on running."
     );
-    add_counts(&mut programs, &vitals, births);
+    add_counts(&mut programs, &vitals, forks);
     let snapshots = Snapshots { stacks: record.stacks, names: &session.names, allows_bpf: record.allows_bpf };
     for program in &mut programs {
         program.unjudged_waits = program.processes.keys().find_map(|pid| unjudged_waits.get(pid).copied());
@@ -101,27 +100,22 @@ pub fn run(Options { mut session, as_json, output, presenter }: Options) -> Resu
     printed.map(|_| session.status().into())
 }
 
-fn add_counts(programs: &mut [Program], vitals: &BTreeMap<Pid, Vitals>, births: Births) {
+fn add_counts(programs: &mut [Program], vitals: &BTreeMap<Pid, Vitals>, forks: Forks) {
     for program in &mut *programs {
         program.vitals =
             program.processes.keys().filter_map(|pid| Some((*pid, vitals.get(pid)?.clone()))).collect();
     }
-    // A birth is not told by its parent, so all go to the program that spends the most on them.
+    // A fork is not told by its parent, so all go to the program that spends the most on them.
     let spawning = |program: &&mut Program| {
-        (total(program.spent_where(|one| one.chore == Some(Chore::Spawning))), program.running())
+        (total(program.times_where(|one| one.runtime_work == Some(RuntimeWork::Spawning))), program.running())
     };
-    programs.iter_mut().max_by_key(spawning).into_iter().for_each(|parent| parent.births = births);
+    programs.iter_mut().max_by_key(spawning).into_iter().for_each(|parent| parent.forks = forks);
 }
 
-fn add_page_faults(programs: &mut [Program], faults: &Tree<Frame>) {
-    let mut reader = Reader::default();
-    for leaf in faults.leaves() {
-        let name = faults.ancestry(leaf).last().map(|root| &faults.frame(root).name);
-        if let Some(program) = programs.iter_mut().find(|program| Some(&program.name) == name) {
-            program.page_faults.push(Spent::of(
-                Rc::new(reader.read(faults, leaf, false, &Purposes::default())),
-                faults.own(leaf).weight,
-            ));
+fn add_page_faults(programs: &mut [Program], faults: &Rows) {
+    for (_, row, weight) in faults.iter() {
+        if let Some(program) = programs.iter_mut().find(|program| Some(&program.name) == row.process()) {
+            program.page_faults.push(ActivityTime::of(Rc::new(Activity::of_row(faults, row)), weight));
         }
     }
 }

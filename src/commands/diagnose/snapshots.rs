@@ -3,24 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use crate::analysis::survey::DESCRIPTOR;
-use crate::analysis::waits::idle::Purposes;
 use crate::capture::snapshot::ThreadReader;
-use crate::diagnosis::activity::{Cause, Reader};
-use crate::diagnosis::evidence::{Hang, HangKind, Program, Spent, total};
+use crate::diagnosis::activity::{Activity, Cause};
+use crate::diagnosis::evidence::{ActivityTime, Hang, HangKind, Program, total};
 use crate::inferior::Inferior;
 use crate::inspect::dump::{Contents, Dump, Role};
 use crate::inspect::file_locks::FileLocks;
 use crate::inspect::owner::Owner;
 use crate::inspect::standstill;
 use crate::inspect::waits::Wait;
+use crate::lookups::open_file;
 use crate::procfs::{self, sockets};
-use crate::profile::{Frame, FrameKind, NodeId, Tree};
+use crate::profile::{Frame, NodeId, Tree};
+use crate::rows::File;
 use crate::runtime::Loaded;
 use crate::stacks::StackOptions;
 use crate::symbolize::NamePlan;
-use crate::text::printable_path;
-use crate::units::{Inode, Pid, Weight};
+use crate::units::{Pid, Weight};
 
 /// No more of a program's processes than this are looked into.
 pub(super) const MAX_PROCESSES: usize = 4;
@@ -32,20 +31,15 @@ pub struct Snapshots<'a> {
     pub allows_bpf: bool,
 }
 
-/// A dump's stacks have no process at their root.
-pub(super) fn spent_in(stacks: &Tree<Frame>, leaf: NodeId) -> Spent {
-    let mut frames = Vec::from_iter(stacks.ancestry(leaf).map(|node| stacks.frame(node).clone()));
-    frames.push(Frame::new("", FrameKind::Task));
-    frames.reverse();
-    let mut rooted = Tree::default();
-    let leaf = rooted.add(&frames, Weight::ONE);
-    Spent::of(Rc::new(Reader::default().read(&rooted, leaf, true, &Purposes::default())), Weight::ONE)
+pub(super) fn wait_in(stacks: &Tree<Frame>, leaf: NodeId) -> ActivityTime {
+    let frames = Vec::from_iter(stacks.ancestry(leaf).map(|node| stacks.frame(node)));
+    ActivityTime::of(Rc::new(Activity::of_wait(&frames)), Weight::ONE)
 }
 
 impl Snapshots<'_> {
     pub fn add_to(&self, program: &mut Program) {
         let waiting = BTreeSet::from_iter(program.last_waits.iter().map(|(task, _)| task.pid));
-        let is_blocked = program.in_threads(total(program.spent_where(|one| one.cause == Cause::Lock))) > 0.1;
+        let is_blocked = program.in_threads(total(program.times_where(|one| one.cause == Cause::Lock))) > 0.1;
         // A dump reads every thread, so no process has more than one.
         let mut dumps = BTreeMap::new();
         let mut dump_of = |pid| dumps.entry(pid).or_insert_with(|| self.dump(pid).map(Rc::new)).clone();
@@ -77,7 +71,7 @@ impl Snapshots<'_> {
 }
 
 /// A recording does not show timeouts, so a dump has to.
-fn open_ended(program: &Program, dump_of: impl FnMut(Pid) -> Option<Rc<Dump>>) -> Vec<Spent> {
+fn open_ended(program: &Program, dump_of: impl FnMut(Pid) -> Option<Rc<Dump>>) -> Vec<ActivityTime> {
     /// Of these, only a futex takes a timeout.
     const CALLS: [&str; 8] = ["futex", "read", "readv", "write", "writev", "openat", "wait4", "waitid"];
     let waits = Vec::from_iter(program.other_waits.iter().filter(|(_, wait)| {
@@ -98,9 +92,9 @@ fn open_ended(program: &Program, dump_of: impl FnMut(Pid) -> Option<Rc<Dump>>) -
 
 fn hang(program: &Program, pid: Pid, dump: &Dump) -> Option<Hang> {
     let thread = |tid| dump.threads.iter().find(|thread| thread.tid == tid);
-    let describe = |tid, spent: Option<&Spent>| {
+    let describe = |tid, spent: Option<&ActivityTime>| {
         let thread = thread(tid)?;
-        let spent = spent.cloned().unwrap_or_else(|| spent_in(&dump.stacks, thread.stack));
+        let spent = spent.cloned().unwrap_or_else(|| wait_in(&dump.stacks, thread.stack));
         let (function, wait) = (spent.activity.function()?, thread.wait.as_ref()?);
         let text = match wait.lock.is_some() || wait.owner != Owner::Unknown {
             true => format!("thread {tid}, in {function}, {wait}"),
@@ -113,10 +107,10 @@ fn hang(program: &Program, pid: Pid, dump: &Dump) -> Option<Hang> {
         return Some(Hang { pid, kind: HangKind::Cycle, threads });
     }
     // A wait that will give up, or that has ended since, is ordinary contention.
-    let goes_on = |tid, spent: &Spent| {
+    let goes_on = |tid, spent: &ActivityTime| {
         thread(tid).is_some_and(|thread| {
             thread.wait.as_ref().is_some_and(|wait| !wait.has_timeout)
-                && spent_in(&dump.stacks, thread.stack).activity.stack == spent.activity.stack
+                && wait_in(&dump.stacks, thread.stack).activity.stack == spent.activity.stack
         })
     };
     let stuck = program
@@ -127,7 +121,7 @@ fn hang(program: &Program, pid: Pid, dump: &Dump) -> Option<Hang> {
         stuck.filter_map(|(task, wait)| Some((task.tid, describe(task.tid, Some(wait))?))).unzip();
     let holder = waiters.iter().find_map(|&tid| match thread(tid)?.wait.as_ref()?.owner {
         Owner::Thread(holder) if !waiters.contains(&holder) => {
-            let place = spent_in(&dump.stacks, thread(holder)?.stack);
+            let place = wait_in(&dump.stacks, thread(holder)?.stack);
             Some(format!("a thread that is now in {}", place.activity.function()?).into())
         }
         Owner::Gone(holder) => {
@@ -146,8 +140,8 @@ fn hang(program: &Program, pid: Pid, dump: &Dump) -> Option<Hang> {
 
 /// Reading the table of connections is slow on a busy server, so it is read only if a wait needs it.
 fn add_connections(program: &mut Program) {
-    let waits = program.spent_where(|one| one.cause == Cause::Network);
-    let subjects = BTreeSet::from_iter(waits.iter().filter_map(|one| one.activity.subject.clone()));
+    let waits = program.times_where(|one| one.cause == Cause::Network);
+    let files = BTreeSet::from_iter(waits.iter().filter_map(|one| one.activity.file.clone()));
     let is_needed = program.in_threads(total(waits)) > 0.01;
     let Some(&first) =
         program.processes.keys().find(|&&pid| procfs::Stat::of_process(pid).is_some()).filter(|_| is_needed)
@@ -155,14 +149,12 @@ fn add_connections(program: &mut Program) {
         return;
     };
     let connections = sockets::connections(first);
-    for subject in subjects {
-        let now = subject
-            .strip_prefix(DESCRIPTOR)
-            .and_then(|number| procfs::open_file(first.main_thread(), number.parse().ok()?));
-        let socket = now.map_or(subject.to_string(), |path| printable_path(&path));
-        let inode = socket.strip_prefix("socket:[").and_then(|rest| rest.strip_suffix(']')?.parse().ok());
-        let found =
-            inode.map(Inode).and_then(|inode| Some(connections.get(&inode)?.asking(inode, program.length)));
-        program.connections.extend(found.map(|connection| (subject, connection)));
+    for file in files {
+        let now =
+            if let File::Descriptor(number) = file { open_file(first.main_thread(), number) } else { None };
+        let &File::Socket(inode) = now.as_ref().unwrap_or(&file) else { continue };
+        program.connections.extend(
+            connections.get(&inode).map(|connection| (file, connection.asking(inode, program.length))),
+        );
     }
 }

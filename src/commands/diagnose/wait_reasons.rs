@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::snapshots::{Snapshots, spent_in};
-use crate::diagnosis::evidence::{Queue, Spent};
+use super::snapshots::{Snapshots, wait_in};
+use crate::diagnosis::evidence::{ActivityTime, Queue};
 use crate::host::host;
 use crate::inferior::Inferior;
 use crate::inspect::dump::{Contents, Dump};
@@ -50,8 +50,8 @@ impl Snapshots<'_> {
             let first = &group[0];
             let Some(kind) = reader.awaited(&first.state, &dump.user_frames(first.stack)) else { continue };
             let queue = queues.entry(kind).or_insert_with(|| Queue::new(pid, first.kind, kind));
-            let one = spent_in(&dump.stacks, first.stack);
-            queue.waiters.push(Spent { time: one.time * group.len() as u32, ..one });
+            let one = wait_in(&dump.stacks, first.stack);
+            queue.waiters.push(ActivityTime { time: one.time * group.len() as u32, ..one });
             queue.length += group.len() as f64 / taken as f64;
             for task in group.iter().filter(|_| kind == Awaited::Mutex) {
                 *sightings.entry(&task.id).or_default() += 1;
@@ -66,7 +66,7 @@ impl Snapshots<'_> {
                 .tasks
                 .iter()
                 .filter(|task| sightings.get(&*task.id) == Some(&taken) && ids.remove(&task.id));
-            queue.deadlocked = in_cycles.map(|task| spent_in(&dump.stacks, task.stack)).collect();
+            queue.deadlocked = in_cycles.map(|task| wait_in(&dump.stacks, task.stack)).collect();
         }
         Some(queues.into_values().collect())
     }

@@ -3,24 +3,25 @@
 use std::time::Duration;
 
 use super::{Blame, of_threads, share};
-use crate::diagnosis::activity::{Activity, Cause, Work};
+use crate::diagnosis::activity::{Activity, Cause, KernelWork};
 use crate::diagnosis::evidence::{Program, total};
 use crate::diagnosis::{Finding, Kind, Look};
 use crate::meters::vitals::Reading;
-use crate::runtime::vocabulary::Chore;
+use crate::profile::role::RuntimeWork;
 use crate::text::{bytes, counted, duration, percent};
 use crate::units::Bytes;
 
-fn managing(program: &Program, chores: &[Chore], min_share: f64, what: &str) -> Option<Finding> {
+fn managing(program: &Program, chores: &[RuntimeWork], min_share: f64, what: &str) -> Option<Finding> {
     const MIN_CPUS: f64 = 0.1;
-    let under = program.spent_where(|one| {
-        one.chore.is_some_and(|chore| chores.contains(&chore)) && one.cause != Cause::Idle
+    let under = program.times_where(|one| {
+        one.runtime_work.is_some_and(|runtime_work| chores.contains(&runtime_work))
+            && one.cause != Cause::Idle
     });
     let (time, running) =
         (total(under.iter().copied().filter(|one| one.activity.is_running())), program.running());
     // A collector's own threads do not say who makes their work.
     let has_callers = under.iter().any(|one| one.activity.is_own);
-    let blame = Blame::among(&if has_callers { under } else { program.spent_where(Activity::is_running) });
+    let blame = Blame::among(&if has_callers { under } else { program.times_where(Activity::is_running) });
     let summary = format!(
         "{what} takes {} of its CPU time, which is {}; {} gives it the most work.",
         percent(share(time, running)),
@@ -33,12 +34,12 @@ fn managing(program: &Program, chores: &[Chore], min_share: f64, what: &str) -> 
 
 pub fn collector(program: &Program) -> Option<Finding> {
     const MIN_SHARE: f64 = 0.25;
-    managing(program, &[Chore::Collecting], MIN_SHARE, "the garbage collector")
+    managing(program, &[RuntimeWork::Collecting], MIN_SHARE, "the garbage collector")
 }
 
 pub fn allocator(program: &Program) -> Option<Finding> {
     const MIN_SHARE: f64 = 0.4;
-    managing(program, &[Chore::Allocating], MIN_SHARE, "allocating and freeing")
+    managing(program, &[RuntimeWork::Allocating], MIN_SHARE, "allocating and freeing")
         .filter(|_| collector(program).is_none())
 }
 
@@ -77,7 +78,8 @@ pub fn growth(program: &Program) -> Option<Finding> {
     let (first, last) = readings.first().zip(readings.last())?;
     let watched = Some(last.time - first.time).filter(|&watched| watched >= MIN_WATCHED)?;
     let rate = Bytes((growth.0 as f64 / watched.as_secs_f64()) as u64);
-    let is_managed = program.spent.iter().any(|one| one.activity.chore == Some(Chore::Collecting));
+    let is_managed =
+        program.spent.iter().any(|one| one.activity.runtime_work == Some(RuntimeWork::Collecting));
     let may_be_warming_up = is_managed
         && program.in_threads(program.running()) >= BUSY_CPUS
         && (growth.0 as f64) < MIN_SHARE_IF_BUSY * first.private_memory.0 as f64;
@@ -107,7 +109,8 @@ pub fn growth(program: &Program) -> Option<Finding> {
 pub fn paging(program: &Program) -> Option<Finding> {
     const MIN_THREADS: f64 = 0.1;
     const MIN_SHARE: f64 = 0.1;
-    let all = program.spent_where(|one| matches!(one.cause, Cause::Paging | Cause::Running(Work::Paging)));
+    let all =
+        program.times_where(|one| matches!(one.cause, Cause::Paging | Cause::Running(KernelWork::Paging)));
     let (time, blame) = (total(all.iter().copied()), Blame::among(&all));
     let faults = program.increase(|reading| reading.major_faults);
     let summary = format!(

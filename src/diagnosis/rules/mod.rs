@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use self::queues::doubts;
-use super::evidence::{Program, Spent, total};
+use super::evidence::{ActivityTime, Program, total};
 use super::{Finding, Kind, Look};
 use crate::text::percent;
 
@@ -35,8 +35,11 @@ pub const ALL: [fn(&Program) -> Option<Finding>; 17] = [
 ];
 
 /// Returns the part with the most time, among those that `key` tells apart.
-fn heaviest<'a, Key: Ord>(spent: &[&'a Spent], key: impl Fn(&'a Spent) -> Key) -> Vec<&'a Spent> {
-    let mut parts = BTreeMap::<Key, Vec<&Spent>>::new();
+fn heaviest<'a, Key: Ord>(
+    spent: &[&'a ActivityTime],
+    key: impl Fn(&'a ActivityTime) -> Key,
+) -> Vec<&'a ActivityTime> {
+    let mut parts = BTreeMap::<Key, Vec<&ActivityTime>>::new();
     spent.iter().for_each(|one| parts.entry(key(one)).or_default().push(one));
     parts.into_values().max_by_key(|part| total(part.iter().copied())).unwrap_or_default()
 }
@@ -44,12 +47,12 @@ fn heaviest<'a, Key: Ord>(spent: &[&'a Spent], key: impl Fn(&'a Spent) -> Key) -
 /// The function that has the most of some time. It is one of the user's, if they have any of that.
 #[derive(Default)]
 struct Blame<'a> {
-    spent: Vec<&'a Spent>,
+    spent: Vec<&'a ActivityTime>,
     time: Duration,
 }
 
 impl<'a> Blame<'a> {
-    fn among(spent: &[&'a Spent]) -> Self {
+    fn among(spent: &[&'a ActivityTime]) -> Self {
         let own = Vec::from_iter(spent.iter().copied().filter(|one| one.activity.is_own));
         let spent = heaviest(if own.is_empty() { spent } else { &own }, |one| one.activity.function());
         Self { time: total(spent.iter().copied()), spent }
@@ -60,7 +63,7 @@ impl<'a> Blame<'a> {
     }
 
     /// Returns the value of `part` that has the most time.
-    fn most<T: Ord + Clone + 'a>(&self, part: impl Fn(&'a Spent) -> &'a Option<T>) -> Option<T> {
+    fn most<T: Ord + Clone + 'a>(&self, part: impl Fn(&'a ActivityTime) -> &'a Option<T>) -> Option<T> {
         let known = Vec::from_iter(self.spent.iter().copied().filter(|one| part(one).is_some()));
         part(heaviest(&known, &part).first()?).clone()
     }

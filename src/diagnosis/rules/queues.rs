@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{Blame, of_threads};
 use crate::diagnosis::activity::Cause;
-use crate::diagnosis::evidence::{Program, Spent, Waiters};
+use crate::diagnosis::evidence::{ActivityTime, Program, Waiters};
 use crate::diagnosis::{Finding, Kind, Look};
 use crate::text::counted;
 
@@ -35,7 +35,7 @@ pub fn doubts(program: &Program) -> Vec<String> {
             blame.function()
         )
     };
-    let mut threads: Vec<&Spent> = program.spent_where(|one| one.cause == Cause::QueueOrIdle);
+    let mut threads: Vec<&ActivityTime> = program.times_where(|one| one.cause == Cause::QueueOrIdle);
     threads.retain(|one| one.activity.is_own);
     let most = Blame::among(&threads);
     let on_threads =
@@ -52,7 +52,7 @@ pub fn doubts(program: &Program) -> Vec<String> {
 }
 
 /// Names the functions with the most waiters.
-fn places(waits: &[Spent]) -> String {
+fn places(waits: &[ActivityTime]) -> String {
     const MAX_NAMED: usize = 4;
     let mut counts = BTreeMap::<&str, usize>::new();
     waits

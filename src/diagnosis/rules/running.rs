@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::{Blame, of_threads, share};
-use crate::diagnosis::activity::{Activity, Cause, Work};
+use crate::diagnosis::activity::{Activity, Cause, KernelWork};
 use crate::diagnosis::evidence::{Program, total};
 use crate::diagnosis::{Finding, Kind, Look};
-use crate::runtime::vocabulary::Chore;
+use crate::profile::role::RuntimeWork;
 use crate::text::{counted, duration, grouped, percent, printable_path};
 
 fn busiest(program: &Program) -> Blame<'_> {
-    Blame::among(&program.spent_where(Activity::is_running))
+    Blame::among(&program.times_where(Activity::is_running))
 }
 
 pub fn cpu(program: &Program) -> Option<Finding> {
@@ -21,8 +21,9 @@ pub fn cpu(program: &Program) -> Option<Finding> {
     const DISCOUNT: f64 = 0.5;
     let (running, blame) = (program.running(), busiest(program));
     let cpus = Some(program.in_threads(running)).filter(|&cpus| cpus >= MIN_CPUS)?;
-    let spinning =
-        total(blame.spent.iter().copied().filter(|one| one.activity.chore == Some(Chore::Spinning)));
+    let spinning = total(
+        blame.spent.iter().copied().filter(|one| one.activity.runtime_work == Some(RuntimeWork::Spinning)),
+    );
     let saturated = program.threads.iter().filter(|&&time| program.in_threads(time) >= SATURATED).count();
     let summary = format!(
         "it uses {}, and {} {} {} of that{}.",
@@ -48,7 +49,7 @@ pub fn throttled(program: &Program) -> Option<Finding> {
         .iter()
         .filter_map(|(_, vitals)| vitals.throttling.as_ref())
         .max_by_key(|one| one.throttled_periods)?;
-    let held = program.in_threads(total(program.spent_where(|one| one.cause == Cause::Runnable)));
+    let held = program.in_threads(total(program.times_where(|one| one.cause == Cause::Runnable)));
     let (often, blame) = (quota.throttled_periods as f64 / quota.periods.max(1) as f64, busiest(program));
     let summary = format!(
         "the CPU quota of {} ran out in {} of its periods, which held back {}; {} uses the most.",
@@ -68,7 +69,7 @@ pub fn starved(program: &Program) -> Option<Finding> {
     const TIME_SLICE: Duration = Duration::from_micros(1500);
     /// Past this share of its CPUs, the target queues behind itself.
     const MAX_OWN_SHARE: f64 = 0.7;
-    let queued = program.spent_where(|one| one.cause == Cause::Runnable);
+    let queued = program.times_where(|one| one.cause == Cause::Runnable);
     // Where a thread is preempted says less than where it runs, since that is mostly at a system call.
     let (time, blame) = (total(queued.iter().copied()), busiest(program));
     let average = time.div_f64(queued.iter().map(|one| one.waits).sum::<f64>().max(1.0));
@@ -94,16 +95,16 @@ pub fn syscalls(program: &Program) -> Option<Finding> {
     const MIN_SHARE_OF_RUNNING: f64 = 0.15;
     const TINY_BYTES: u64 = 64;
     const MANY_A_SECOND: f64 = 10_000.0;
-    let mut small = program.running_as(Work::SmallCall);
-    small.retain(|one| one.activity.chore.is_none());
+    let mut small = program.running_as(KernelWork::SmallCall);
+    small.retain(|one| one.activity.runtime_work.is_none());
     let (blame, running) = (Blame::among(&small), program.running());
-    let in_function = total(program.spent_where(|one| {
+    let in_function = total(program.times_where(|one| {
         one.is_running() && one.function().is_some_and(|name| &**name == blame.function())
     }));
     // A server's calls for the network are its work.
     let is_storm = program.in_threads(blame.time) >= MIN_CPUS
         && share(blame.time, running) >= MIN_SHARE_OF_RUNNING
-        && blame.time > total(program.running_as(Work::Network));
+        && blame.time > total(program.running_as(KernelWork::Network));
     let call = blame.most(|one| &one.activity.call);
     let (calls, moved) =
         (program.increase(|reading| reading.calls), program.increase(|reading| reading.moved.0));
@@ -136,10 +137,10 @@ pub fn syscalls(program: &Program) -> Option<Finding> {
 pub fn churn(program: &Program) -> Option<Finding> {
     const MIN_A_SECOND: f64 = 20.0;
     const IMPORTANCE: f64 = 1.5;
-    let births = program.births;
-    let (count, what) = (births.processes, "processes").max((births.threads, "threads"));
+    let forks = program.forks;
+    let (count, what) = (forks.processes, "processes").max((forks.threads, "threads"));
     let rate = Some(count as f64 / program.length.as_secs_f64()).filter(|&rate| rate >= MIN_A_SECOND)?;
-    let blame = Blame::among(&program.spent_where(|one| one.chore == Some(Chore::Spawning)));
+    let blame = Blame::among(&program.times_where(|one| one.runtime_work == Some(RuntimeWork::Spawning)));
     let blame = if blame.spent.is_empty() { busiest(program) } else { blame };
     let summary =
         format!("{} {what} start each second, above all from {}.", grouped(rate as u64), blame.function());

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Blame, heaviest, of_threads, share};
-use crate::diagnosis::activity::{Activity, Cause, Work};
-use crate::diagnosis::evidence::{Hang, HangKind, Program, Queue, Spent, Turn, total};
+use crate::diagnosis::activity::{Activity, Cause, KernelWork};
+use crate::diagnosis::evidence::{ActivityTime, Hang, HangKind, Program, Queue, Turn, total};
 use crate::diagnosis::{Finding, Kind, Look};
+use crate::locks::Lock;
+use crate::profile::role::{LockIdentity, RuntimeWork};
+use crate::rows::File;
 use crate::runtime::Awaited;
-use crate::runtime::vocabulary::Chore;
 use crate::text::{counted, duration, percent};
 
 const MAX_LISTED: usize = 4;
@@ -20,9 +22,12 @@ const MIN_BLOCKED: f64 = 0.2;
 const MIN_BLOCKED_IN_A_LOOP: f64 = 0.05;
 const IN_A_LOOP: f64 = 2.0;
 
-/// A lock that goes by the function that takes it need not say that again.
-fn lock_name(name: &str, blame: &Blame<'_>) -> String {
-    name.strip_suffix(&format!(" in {}", blame.function())).map_or(name.into(), |kind| format!("a {kind}"))
+/// A lock that goes by its taker would only repeat the function that is blamed.
+fn lock_name(lock: &Lock, blame: &Blame<'_>) -> String {
+    match &lock.taker {
+        Some(taker) if **taker == *blame.function() => format!("a {}", lock.kind.0),
+        _ => lock.name.to_string(),
+    }
 }
 
 pub fn deadlock(program: &Program) -> Option<Finding> {
@@ -58,7 +63,7 @@ fn long_hold(program: &Program) -> Option<Finding> {
         counted(threads.len() as u64, "thread waited", "threads waited"),
         blame.function(),
         duration(blame.spent.iter().map(|one| one.time).max()?),
-        lock_name(&blame.most(|one| &one.activity.subject)?, &blame),
+        lock_name(&blame.most(|one| &one.activity.lock)?, &blame),
         holder.as_ref().map_or(UNKNOWN_HOLDER.into(), |holder| format!(", held by {holder}"))
     );
     let finding = blame.finding(program, Kind::Lock, threads.len() as f64, Look::Dump, summary);
@@ -66,7 +71,7 @@ fn long_hold(program: &Program) -> Option<Finding> {
 }
 
 /// Returns the number of threads that are blocked on average, if that matters.
-fn blocked(program: &Program, spent: &[&Spent]) -> Option<f64> {
+fn blocked(program: &Program, spent: &[&ActivityTime]) -> Option<f64> {
     let (time, in_loop) = (total(spent.iter().copied()), spent.iter().map(|one| one.in_loop).sum());
     let is_much =
         program.in_threads(time) >= MIN_BLOCKED && share(time, time + program.running()) >= MIN_BLOCKED;
@@ -76,14 +81,16 @@ fn blocked(program: &Program, spent: &[&Spent]) -> Option<f64> {
         .then(|| program.in_threads(time))
 }
 
-fn average(spent: &[&Spent]) -> Duration {
+fn average(spent: &[&ActivityTime]) -> Duration {
     total(spent.iter().copied()).div_f64(spent.iter().map(|one| one.waits).sum::<f64>().max(1.0))
 }
 
 /// A commit has to wait for the disk, and so is a finding only if that is slow.
-fn without_quick_commits(mut spent: Vec<&Spent>) -> Vec<&Spent> {
+fn without_quick_commits(mut spent: Vec<&ActivityTime>) -> Vec<&ActivityTime> {
     const SLOW_COMMIT: Duration = Duration::from_millis(20);
-    spent.retain(|one| one.activity.chore != Some(Chore::Committing) || average(&[one]) >= SLOW_COMMIT);
+    spent.retain(|one| {
+        one.activity.runtime_work != Some(RuntimeWork::Committing) || average(&[one]) >= SLOW_COMMIT
+    });
     spent
 }
 
@@ -97,28 +104,27 @@ pub fn lock(program: &Program) -> Option<Finding> {
 }
 
 fn contention(program: &Program) -> Option<Finding> {
-    let all = without_quick_commits(program.spent_where(|one| one.cause == Cause::Lock));
-    let (count, blame) =
-        (blocked(program, &all)?, Blame::among(&heaviest(&all, |one| &one.activity.subject)));
-    let name = blame.most(|one| &one.activity.subject)?;
-    let is_of_interpreter = ["GIL", "GVL"].contains(&&*name);
+    let all = without_quick_commits(program.times_where(|one| one.cause == Cause::Lock));
+    let (count, blame) = (blocked(program, &all)?, Blame::among(&heaviest(&all, |one| &one.activity.lock)));
+    let lock = blame.most(|one| &one.activity.lock)?;
+    let is_of_interpreter = lock.kind.1 == LockIdentity::Interpreter;
     // Whoever runs holds an interpreter's lock.
     let running =
-        is_of_interpreter.then(|| Blame::among(&program.spent_where(Activity::is_running)).function().into());
-    let holder = running.or_else(|| program.holders.get(&name).cloned());
+        is_of_interpreter.then(|| Blame::among(&program.times_where(Activity::is_running)).function().into());
+    let holder = running.or_else(|| blame.most(|one| &one.activity.holder));
     let summary = format!(
         "on average {} waited for locks, most of it in {} for {}{}{}.",
         of_threads(count, "thread"),
         blame.function(),
         if is_of_interpreter { "the " } else { "" },
-        lock_name(&name, &blame),
+        lock_name(&lock, &blame),
         holder.map(|holder| format!(", held by {holder}")).unwrap_or_default()
     );
     Some(blame.finding(program, Kind::Lock, count.max(1.0), Look::Locks, summary))
 }
 
 pub fn queue(program: &Program) -> Option<Finding> {
-    let all = program.spent_where(|one| one.cause == Cause::Queue);
+    let all = program.times_where(|one| one.cause == Cause::Queue);
     let (count, blame) = (blocked(program, &all)?, Blame::among(&all));
     let summary = format!(
         "on average {} queued for a resource, such as a pooled connection, most of it in {}.",
@@ -171,14 +177,14 @@ fn task_queue(program: &Program, queue: &Queue) -> Option<Finding> {
 fn blocking(
     program: &Program,
     kind: Kind,
-    all: &[&Spent],
-    object: impl Fn(&str) -> Option<String>,
+    all: &[&ActivityTime],
+    object: impl Fn(&File) -> Option<String>,
 ) -> Option<Finding> {
     let count = blocked(program, all)?;
     let in_loops = Vec::from_iter(all.iter().copied().filter(|one| one.in_loop > one.time / 2));
     let is_in_loop = program.in_threads(total(in_loops.iter().copied())) >= MIN_BLOCKED_IN_A_LOOP;
     let blame = Blame::among(if is_in_loop { &in_loops } else { all });
-    let object = blame.most(|one| &one.activity.subject).and_then(|subject| object(&subject));
+    let object = blame.most(|one| &one.activity.file).and_then(|file| object(&file));
     let summary = format!(
         "{} {} on {}, {} at a time; that takes {}.",
         blame.function(),
@@ -197,18 +203,18 @@ fn blocking(
 }
 
 pub fn disk(program: &Program) -> Option<Finding> {
-    let all = without_quick_commits(program.spent_where(|one| one.cause == Cause::Disk));
-    blocking(program, Kind::Disk, &all, |subject| subject.starts_with('/').then(|| subject.into()))
+    let all = without_quick_commits(program.times_where(|one| one.cause == Cause::Disk));
+    blocking(program, Kind::Disk, &all, |file| file.path().map(String::from))
 }
 
 pub fn network(program: &Program) -> Option<Finding> {
     const SLOW_PEER: Duration = Duration::from_millis(2);
     /// One long wait may be meant to be long.
     const OF_ONE_LONG_WAIT: f64 = 0.3;
-    let connection = |subject: &str| program.connections.get(subject);
-    let is_long = |one: &Spent| average(&[one]) >= program.length.mul_f64(0.9);
-    let mut all = program.spent_where(|one| one.cause == Cause::Network);
-    all.retain(|one| match one.activity.subject.as_deref().and_then(connection) {
+    let connection = |file: &File| program.connections.get(file);
+    let is_long = |one: &ActivityTime| average(&[one]) >= program.length.mul_f64(0.9);
+    let mut all = program.times_where(|one| one.cause == Cause::Network);
+    all.retain(|one| match one.activity.file.as_ref().and_then(connection) {
         _ if average(&[one]) < SLOW_PEER => false,
         // A thread that waits for its own client has nothing to do.
         Some(connection) if connection.is_accepted => !one.in_loop.is_zero(),
@@ -216,7 +222,7 @@ pub fn network(program: &Program) -> Option<Finding> {
         Some(connection) => connection.has_asked != Some(false),
         None => !is_long(one),
     });
-    let peer = |subject: &str| Some(connection(subject)?.peer.to_string());
+    let peer = |file: &File| Some(connection(file)?.peer.to_string());
     let repeated = Vec::from_iter(all.iter().copied().filter(|one| !is_long(one)));
     blocking(program, Kind::Network, &repeated, peer).or_else(|| {
         Some(Finding { importance: OF_ONE_LONG_WAIT, ..blocking(program, Kind::Network, &all, peer)? })
@@ -230,8 +236,9 @@ pub fn stall(program: &Program) -> Option<Finding> {
     const ENOUGH_ALONE: Duration = Duration::from_millis(500);
     let is_real = |turn: &&Turn| {
         let (all, length) = (Vec::from_iter(&turn.spent), total(&turn.spent));
-        let on_network =
-            total(all.iter().copied().filter(|one| one.activity.cause == Cause::Running(Work::Network)));
+        let on_network = total(
+            all.iter().copied().filter(|one| one.activity.cause == Cause::Running(KernelWork::Network)),
+        );
         share(on_network, length) < MAX_NETWORK_SHARE
             && share(Blame::among(&all).time, length) >= MIN_SHARE_OF_ONE_FUNCTION
     };

@@ -104,13 +104,11 @@ fn nodes(stored: &Stored, sink: &mut Sink) -> Result<Vec<NodeId>> {
     };
     let objects = Vec::from_iter(stored.objects.iter().map(object));
     let intern = |StoredFrame { name, kind, source, code }: &StoredFrame| {
-        sink.intern(&Frame {
-            source: source
-                .as_ref()
-                .map(|(file, line)| SourceLine { file: printable(file).into(), line: *line }.into()),
-            code: code.and_then(|(object, offset)| Some((objects.get(object)?.clone(), offset).into())),
-            ..Frame::new(printable(name), *kind)
-        })
+        let source = source
+            .as_ref()
+            .map(|(file, line)| SourceLine { file: printable(file).into(), line: *line }.into());
+        let place = code.and_then(|(object, offset)| Some((objects.get(object)?.clone(), offset)));
+        sink.intern(&Frame { source, ..Frame::new(printable(name), *kind) }.with_native_code(place, None))
     };
     let (frames, mut nodes) = (Vec::from_iter(stored.frames.iter().map(intern)), vec![NodeId::ROOT]);
     for (&caller, &frame) in stored.callers.iter().zip(&stored.node_frames) {

@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::format::Style;
+use crate::format::blocking::blocking_call;
 use crate::profile::timeline::{Bin, Marker, Process, ProcessIndex};
-use crate::profile::{About, Frame, FrameKind, Grain, NodeId, Object, Profile, Timeline, blocking_call};
+use crate::profile::{About, Frame, FrameKind, Grain, NodeId, Object, Profile, Timeline};
 use crate::units::{FileOffset, Tid};
 
 #[derive(Serialize, Deserialize)]
@@ -66,8 +67,8 @@ impl Stored {
         let has_weight = Vec::from_iter(stacks.totals().iter().map(|total| total.0 > 0));
         let shown = stacks.nodes().filter(|node| has_weight[node.index()]).count();
         let (mut objects, mut object_ids, mut frames) = (Vec::new(), FxHashMap::default(), Vec::new());
-        let mut store = |Frame { name, kind, source, code, .. }: &Frame| {
-            let code = code.as_deref().map(|(object, offset)| {
+        let mut store = |frame @ Frame { name, source, .. }: &Frame| {
+            let code = frame.place().map(|(object, offset)| {
                 let id = *object_ids.entry(object.clone()).or_insert_with(|| {
                     objects.push(Object::clone(object));
                     objects.len() - 1
@@ -75,7 +76,7 @@ impl Stored {
                 (id, *offset)
             });
             let source = source.as_deref().map(|source| (source.file.to_string(), source.line));
-            frames.push(StoredFrame { name: name.to_string(), kind: *kind, source, code });
+            frames.push(StoredFrame { name: name.to_string(), kind: frame.kind(), source, code });
             frames.len() as u32 - 1
         };
         let (mut places, mut frame_ids) = (vec![0; has_weight.len()], vec![None; stacks.frames().len()]);

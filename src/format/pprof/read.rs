@@ -233,13 +233,13 @@ impl<'a> Tables<'a> {
             };
             let line = u32::try_from(line.line).unwrap_or(0);
             let source = (!file.is_empty() && line > 0).then(|| SourceLine { file, line }.into());
-            frames.push(Frame { source, code: code.clone(), ..plain });
+            frames.push(Frame { source, ..plain }.with_native_code(code.clone(), None));
         }
         if frames.is_empty() {
-            let file = code.as_deref().map(|(object, _)| &*object.path);
+            let file = code.as_ref().map(|(object, _)| &*object.path);
             let name =
                 unnamed(file.or((kind == FrameKind::Kernel).then_some("kernel")), Some(location.address));
-            frames.push(Frame { code: code.clone(), ..Frame::new(name, kind) });
+            frames.push(Frame::new(name, kind).with_native_code(code.clone(), None));
         }
         Some(frames)
     }
@@ -259,7 +259,7 @@ impl<'a> Tables<'a> {
             _ => {
                 let new = || Arc::new(Object { path: path.to_string(), build_id: build_id.to_string() });
                 let offset = FileOffset(location.address.wrapping_sub(start).wrapping_add(file_offset));
-                (FrameKind::Native, Some((self.objects.entry(id).or_insert_with(new).clone(), offset).into()))
+                (FrameKind::Native, Some((self.objects.entry(id).or_insert_with(new).clone(), offset)))
             }
         })
     }

@@ -131,7 +131,7 @@ impl<'a> Tables<'a> {
         tables.text("");
         // Readers take the first mapping for the program, and a stack starts in that.
         let is_program =
-            |frame: &&Frame| frame.code.as_deref().is_some_and(|(object, _)| !object.path.contains(".so"));
+            |frame: &&Frame| frame.place().is_some_and(|(object, _)| !object.path.contains(".so"));
         match stacks.frames().iter().find(is_program) {
             Some(frame) => _ = tables.mapping(frame),
             None => {
@@ -157,7 +157,7 @@ impl<'a> Tables<'a> {
     fn locations(&mut self, leaf: NodeId) -> Vec<u64> {
         let stacks = self.stacks;
         let path: Vec<_> = stacks.ancestry(leaf).map(|node| stacks.frame_id(node)).collect();
-        let groups = path.split_inclusive(|id| stacks.frames()[id.index()].kind != FrameKind::Inlined);
+        let groups = path.split_inclusive(|id| stacks.frames()[id.index()].kind() != FrameKind::Inlined);
         groups
             .map(|group| self.locations.get(group).copied().unwrap_or_else(|| self.add_location(group)))
             .collect()
@@ -188,7 +188,7 @@ impl<'a> Tables<'a> {
 
     /// Processes load a file at different addresses, so each is given as if it were loaded at zero.
     fn mapping(&mut self, frame: &Frame) -> (u64, u64) {
-        let (path, build_id, address) = match (frame.code.as_deref(), frame.kind) {
+        let (path, build_id, address) = match (frame.place(), frame.kind()) {
             (Some((object, offset)), _) => (object.path.as_str(), object.build_id.as_str(), offset.0),
             (None, FrameKind::Kernel) => (KERNEL_MAPPING, "", 0),
             (None, FrameKind::Jit) => (JIT_MAPPING, "", 0),

@@ -3,6 +3,7 @@
 mod backtraces;
 mod bpftrace;
 mod collapser;
+pub mod comparable;
 mod folded;
 mod foreign;
 mod go_text;

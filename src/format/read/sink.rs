@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use crate::demangle::{self, inline_chain};
 use crate::profile::{
-    About, Frame, FrameId, FrameKind, Grain, MemoryLimit, NodeId, Observations, Profile, Tally, Timeline,
-    Timing, Tree, Unit,
+    About, Frame, FrameId, FrameKind, FrameOrigin, Grain, Marker, MemoryLimit, NodeId, Observations, Profile,
+    Tally, Timeline, Timing, Tree, Unit,
 };
 use crate::text::{is_printable, printable};
 use crate::units::{Bytes, Weight};
@@ -16,7 +16,6 @@ pub const MAX_DEPTH: usize = 1_000_000;
 const MAX_TOTAL: Weight = Weight(i64::MAX as u64);
 pub const NO_TIME: &str =
     "it does not keep time, so --from and --to cannot cut it\nRecord with -o report.html, which does.";
-const NO_STACK: &str = "[no stack]";
 const TOO_HEAVY: &str = "the weights add up to more than 2^63\nUse a larger unit.";
 
 /// A weight as a file gives it.
@@ -132,7 +131,7 @@ impl Sink {
 
     /// Weights alone are what remains of a file whose frames were not understood.
     pub fn has_frames(&self) -> bool {
-        self.stacks.nodes().any(|node| &*self.stacks.frame(node).name != NO_STACK)
+        self.stacks.nodes().any(|node| !self.stacks.frame(node).is(Marker::NoStack))
     }
 
     pub fn has_callers(&self) -> bool {
@@ -149,12 +148,17 @@ impl Sink {
     pub fn intern(&mut self, frame: &Frame) -> FrameId {
         /// This covers the allocation, and the name's places in a writer's tables.
         const NAME_OVERHEAD: usize = 112;
-        let is_compiled = matches!(frame.kind, FrameKind::Native | FrameKind::Inlined | FrameKind::Kernel);
+        let is_compiled = matches!(frame.kind(), FrameKind::Native | FrameKind::Inlined | FrameKind::Kernel);
         let name = is_compiled.then(|| demangle::in_frame(&frame.name)).flatten();
         let demangled = name.map(|name| Frame { name: name.into(), ..frame.clone() });
-        let frame = demangled.as_ref().unwrap_or(frame);
+        let is_unread = matches!(frame.origin, FrameOrigin::Generated | FrameOrigin::Remark);
+        let changed = demangled.or_else(|| is_unread.then(|| frame.clone().as_read()));
+        let frame = changed.as_ref().unwrap_or(frame);
+        // A script's frame has the parts of its name too.
+        let copies = 1 + usize::from(frame.script_code().is_some());
         let (known, id) = (self.stacks.frames().len(), self.stacks.intern(frame));
-        self.held.0 += if id.index() == known { (NAME_OVERHEAD + frame.name.len()) as u64 } else { 0 };
+        self.held.0 +=
+            if id.index() == known { (copies * (NAME_OVERHEAD + frame.name.len())) as u64 } else { 0 };
         id
     }
 
@@ -165,7 +169,7 @@ impl Sink {
         self.by_text.get(text).copied().unwrap_or_else(|| {
             let mut frame = Frame::from_text(text.trim());
             if !is_printable(&frame.name) {
-                frame.name = printable(&*frame.name).into();
+                frame = Frame::new(printable(&*frame.name), frame.kind());
             }
             let (known, id) = (self.stacks.frames().len(), self.intern(&frame));
             if self.by_text.len() == MAX_CACHED_TEXTS {
@@ -186,7 +190,7 @@ impl Sink {
                 stack.push(self.frame(text));
                 continue;
             };
-            let Frame { kind, .. } = Frame::from_text(text);
+            let kind = Frame::from_text(text).kind();
             let kinds = [kind].into_iter().chain(std::iter::repeat(FrameKind::Inlined));
             for (name, own) in chain.zip(kinds) {
                 stack.push(self.frame(&format!("{}{}", name.trim_end_matches(kind.suffix()), own.suffix())));
@@ -234,7 +238,7 @@ impl Sink {
 
     pub fn add_at(&mut self, mut node: NodeId, amount: Amount, is_waiting: bool) -> Result<()> {
         if node == NodeId::ROOT {
-            let stand_in = self.intern(&Frame::new(NO_STACK, FrameKind::Marker));
+            let stand_in = self.intern(&Marker::NoStack.into());
             node = self.stacks.callee(node, stand_in);
         }
         self.hold(Bytes(0))?;

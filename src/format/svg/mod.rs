@@ -38,7 +38,7 @@ pub fn write(profile: &Profile, style: &Style, out: &mut impl Write) -> io::Resu
     let (mut stacks, moved) = pruned
         .as_ref()
         .unwrap_or(&profile.stacks)
-        .map_with_nodes(|frame| (one_frame(frame, style.lines), frame.kind));
+        .map_with_nodes(|frame| (one_frame(frame, style.lines), frame.kind()));
     let sequence = profile
         .sequence
         .as_ref()
@@ -77,10 +77,11 @@ fn origin(profile: &Profile) -> Option<String> {
 
 /// Most names may be those of boxes that are too narrow to draw. They can go first, unless boxes have yet to merge.
 fn is_worth_pruning(profile: &Profile, style: &Style) -> bool {
-    let stays_distinct = |Frame { name, source, code, identity, .. }: &Frame| {
+    let stays_distinct = |frame @ Frame { name, source, .. }: &Frame| {
         source.is_none()
-            && code.is_none()
-            && identity.is_none()
+            && frame.place().is_none()
+            && frame.identity().is_none()
+            && frame.gap().is_none()
             && !name.is_empty()
             && name.trim().len() == name.len()
             && !name.contains(';')
@@ -96,7 +97,7 @@ fn is_worth_pruning(profile: &Profile, style: &Style) -> bool {
 pub fn write_comparison(both: &Comparison, style: &Style, out: &mut impl Write) -> io::Result<()> {
     /// The widths' total. A power of two that JavaScript counts exactly.
     const WHOLE: f64 = (1u64 << 40) as f64;
-    let named = both.stacks.as_ref().map(|stacks| stacks.map(|frame| (one_frame(frame, true), frame.kind)));
+    let named = both.stacks.as_ref().map(|stacks| stacks.map(|frame| (one_frame(frame, true), frame.kind())));
     let totals = named.as_ref().map(Tree::totals);
     let mut widths = named.after.without_weights();
     let width = |node: NodeId| {

@@ -2,11 +2,11 @@
 
 mod entries;
 
+use std::hash::Hash;
 use std::ops::Range;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-
 use serde::{Deserialize, Serialize};
 
 pub use self::entries::{Bin, Entries, Entry};
@@ -15,14 +15,14 @@ use crate::units::{Pid, Task, Tid, Weight};
 
 /// All times count from the start of the recording.
 #[derive(Clone, Debug)]
-pub struct Timeline {
+pub struct Timeline<Stack = NodeId> {
     pub length: Duration,
     pub resolution: Duration,
     pub processes: Vec<Process>,
     /// Each has its entries sorted, at the timeline's resolution.
     pub lanes: Vec<Lane>,
     /// These are by bin. The weight of a bin without one has been left out.
-    pub stacks: Vec<Option<NodeId>>,
+    pub stacks: Vec<Option<Stack>>,
     pub markers: Vec<Marker>,
 }
 
@@ -71,11 +71,7 @@ impl Process {
     }
 }
 
-impl Timeline {
-    pub const FINEST: Duration = Duration::from_millis(1);
-    /// Only a recording that would otherwise take too much memory is coarser than this.
-    pub const PROMISED: Duration = Duration::from_millis(10);
-
+impl<Stack: Copy + Eq + Hash> Timeline<Stack> {
     pub fn empty(length: Duration, resolution: Duration) -> Self {
         Self {
             length,
@@ -87,17 +83,24 @@ impl Timeline {
         }
     }
 
-    pub fn stack_of(&self, bin: Bin) -> Option<NodeId> {
+    pub fn stack_of(&self, bin: Bin) -> Option<Stack> {
         self.stacks.get(bin.index()).copied().flatten()
     }
 
-    pub fn move_stacks(&mut self, to: impl Fn(NodeId, Bin) -> Option<NodeId>) {
+    /// The weight of a stack that goes nowhere is left out.
+    pub fn map<Other>(self, to: impl Fn(Stack) -> Option<Other>) -> Timeline<Other> {
+        let Self { length, resolution, processes, lanes, stacks, markers } = self;
+        let stacks = stacks.into_iter().map(|stack| stack.and_then(&to)).collect();
+        Timeline { length, resolution, processes, lanes, stacks, markers }
+    }
+
+    pub fn move_stacks(&mut self, to: impl Fn(Stack, Bin) -> Option<Stack>) {
         for (stack, bin) in self.stacks.iter_mut().zip(0..) {
             *stack = stack.and_then(|node| to(node, Bin(bin)));
         }
     }
 
-    fn add_bin(&mut self, node: NodeId, is_waiting: bool) -> Bin {
+    fn add_bin(&mut self, node: Stack, is_waiting: bool) -> Bin {
         let bin = Bin::new(self.stacks.len().div_ceil(2), is_waiting);
         self.stacks.resize(bin.index(), None);
         self.stacks.push(Some(node));
@@ -105,7 +108,7 @@ impl Timeline {
     }
 
     /// Divides each entry of some stacks among others, in the proportions of those parts' weights.
-    pub fn divide_waits(&mut self, divisions: &FxHashMap<NodeId, Vec<(NodeId, Weight)>>) {
+    pub fn divide_waits(&mut self, divisions: &FxHashMap<Stack, Vec<(Stack, Weight)>>) {
         // Each part has its bin and the weight that it has yet to get, so that no rounding is left over at the end.
         let mut due = FxHashMap::default();
         for (&whole, parts) in divisions {
@@ -140,7 +143,7 @@ impl Timeline {
     }
 
     /// Gives the weight of each bin that has any, in some of the lanes.
-    pub fn tallies<'a>(&self, lanes: impl IntoIterator<Item = &'a Lane>) -> Vec<(NodeId, Tally)> {
+    pub fn tallies<'a>(&self, lanes: impl IntoIterator<Item = &'a Lane>) -> Vec<(Stack, Tally)> {
         let mut weights = vec![Weight::ZERO; self.stacks.len()];
         for entry in lanes.into_iter().flat_map(|lane| lane.entries.iter()) {
             weights.get_mut(entry.bin.index()).into_iter().for_each(|weight| *weight += entry.weight);
@@ -150,13 +153,6 @@ impl Timeline {
             Some((self.stack_of(Bin(bin))?, Tally { weight, waiting })).filter(|_| weight > Weight::ZERO)
         };
         weights.into_iter().zip(0..).filter_map(tally).collect()
-    }
-
-    /// Returns the same stacks, with the weights that the timeline gives them.
-    pub fn weigh(&self, stacks: &Tree<Frame>) -> Tree<Frame> {
-        let mut weighed = stacks.without_weights();
-        self.tallies(&self.lanes).into_iter().for_each(|(node, tally)| weighed.add_at(node, tally));
-        weighed
     }
 
     /// Returns the weight in each of some ranges, which have to be in order.
@@ -170,6 +166,33 @@ impl Timeline {
             }
         }
         weights
+    }
+
+    /// Returns the nearest range that starts and ends between two slots, and has at least one.
+    pub fn snapped(&self, range: Range<Duration>) -> Range<Duration> {
+        let slot = |time: Duration| time.div_duration_f64(self.resolution).round() as u32;
+        let (first, after) =
+            (slot(range.start), if range.end < self.length { slot(range.end) } else { u32::MAX });
+        self.resolution.saturating_mul(first)
+            ..self.resolution.saturating_mul(after.max(first.saturating_add(1)))
+    }
+
+    pub fn sort(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.entries = lane.entries.sorted(self.resolution));
+    }
+}
+
+impl Timeline {
+    pub const FINEST: Duration = Duration::from_millis(1);
+
+    /// Only a recording that would otherwise take too much memory is coarser than this.
+    pub const PROMISED: Duration = Duration::from_millis(10);
+
+    /// Returns the same stacks, with the weights that the timeline gives them.
+    pub fn weigh(&self, stacks: &Tree<Frame>) -> Tree<Frame> {
+        let mut weighed = stacks.without_weights();
+        self.tallies(&self.lanes).into_iter().for_each(|(node, tally)| weighed.add_at(node, tally));
+        weighed
     }
 
     /// Adds a lane for the weight that has no time or thread. `likelihoods` says in what proportions that fell in some
@@ -209,15 +232,6 @@ impl Timeline {
             self.processes.push(Process::none(name));
             self.lanes.push(Lane { process, tid: Tid(0), name: name.into(), entries });
         }
-    }
-
-    /// Returns the nearest range that starts and ends between two slots, and has at least one.
-    pub fn snapped(&self, range: Range<Duration>) -> Range<Duration> {
-        let slot = |time: Duration| time.div_duration_f64(self.resolution).round() as u32;
-        let (first, after) =
-            (slot(range.start), if range.end < self.length { slot(range.end) } else { u32::MAX });
-        self.resolution.saturating_mul(first)
-            ..self.resolution.saturating_mul(after.max(first.saturating_add(1)))
     }
 
     /// Adds a range of another timeline, from `at` on. `nodes` has the stack here for each stack there. Once all
@@ -288,10 +302,6 @@ impl Timeline {
             during: moved(marker.during.start)..moved(marker.during.end.min(range.end)),
             ..marker.clone()
         }));
-    }
-
-    pub fn sort(&mut self) {
-        self.lanes.iter_mut().for_each(|lane| lane.entries = lane.entries.sorted(self.resolution));
     }
 
     pub fn cut(&self, range: &Range<Duration>) -> Self {

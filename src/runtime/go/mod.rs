@@ -7,7 +7,6 @@ mod goroutines;
 mod paths;
 mod queues;
 mod threads;
-mod vocabulary;
 
 use std::sync::Arc;
 
@@ -16,7 +15,6 @@ use anyhow::Result;
 use self::channels::Lines;
 use self::goroutines::Goroutines;
 pub use self::threads::{add_other_stack, goroutine_of_thread};
-pub use self::vocabulary::VOCABULARY;
 use super::threads::ThreadLocal;
 use super::{
     Activity, Awaited, Calls, Gap, Language, Moment, Names, QueueEvidence, Runtime, ScriptSample,
@@ -105,7 +103,7 @@ impl TaskReader for Goroutines<'_> {
     }
 
     fn awaited(&self, state: &str, frames: &[&Frame]) -> Option<Awaited> {
-        Awaited::of(state, &Vec::from_iter(frames.iter().map(|frame| &*frame.name)))
+        Awaited::of(state, frames)
     }
 
     fn deadlocked(&self) -> Vec<String> {

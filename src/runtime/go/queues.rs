@@ -1,10 +1,8 @@
 //! What a goroutine queues for.
 
+use crate::profile::Frame;
 use crate::runtime::Awaited;
-
-const POOLS: [&str; 2] = ["database/sql.(*DB).conn", "golang.org/x/sync/semaphore.(*Weighted).Acquire"];
-/// All that an HTTP server does for a request is under this function.
-const HANDLER: &str = "net/http.serverHandler.ServeHTTP";
+use crate::vocabulary::go::GoWait;
 
 impl Awaited {
     /// Tells from a goroutine's reason for waiting whether its stack is worth naming.
@@ -13,26 +11,15 @@ impl Awaited {
     }
 
     /// `frames` are leaf first. Older versions give a WaitGroup the same reason as a mutex.
-    pub(super) fn of(reason: &str, frames: &[&str]) -> Option<Self> {
-        let asker = frames.iter().find(|name| package(name).is_some())?;
+    pub(super) fn of(reason: &str, frames: &[&Frame]) -> Option<Self> {
+        let GoWait { is_on_a_mutex, is_in_a_pool, is_in_a_request } = GoWait::of(frames)?;
         match reason {
             _ if !Self::may_be(reason) => None,
-            _ if frames.iter().take_while(|name| *name != asker).any(|name| name.contains("Mutex).")) => {
-                Some(Self::Mutex)
-            }
-            _ if POOLS.contains(asker) => Some(Self::Pool),
+            _ if is_on_a_mutex => Some(Self::Mutex),
+            _ if is_in_a_pool => Some(Self::Pool),
             "chan send" => Some(Self::Channel),
-            "chan receive" if frames.contains(&HANDLER) => Some(Self::Channel),
+            "chan receive" if is_in_a_request => Some(Self::Channel),
             _ => None,
         }
     }
-}
-
-/// Returns a function's package, unless that is one of those that implement waiting.
-fn package(function: &str) -> Option<&str> {
-    // The arguments of a generic function have packages of their own.
-    let plain = function.split('[').next()?;
-    let last_part = plain.rfind('/').unwrap_or(0);
-    let name = &plain[..last_part + plain[last_part..].find('.')?];
-    (!["runtime", "sync", "internal/sync"].contains(&name)).then_some(name)
 }

@@ -81,8 +81,8 @@ impl Method {
     pub fn frame(&self, index: Option<BytecodeIndex>) -> Frame {
         let current = self.lines.iter().filter(|(start, _)| Some(*start) <= index).max();
         match (current.or(self.lines.iter().min()), &self.file) {
-            (Some(&(_, line)), Some(file)) => Frame::script(&self.name, file, line),
-            _ if self.bytecode.is_empty() => Frame::new(format!("{} [C]", self.name), FrameKind::Jit),
+            (Some(&(_, line)), Some(file)) => Frame::script(&self.name, file, line, None),
+            _ if self.bytecode.is_empty() => Frame::built_in(&self.name),
             _ => Frame::new(&*self.name, FrameKind::Jit),
         }
     }

@@ -10,7 +10,6 @@ mod pool;
 mod scopes;
 mod stream;
 mod tables;
-mod vocabulary;
 
 use std::sync::{Arc, OnceLock};
 
@@ -20,14 +19,13 @@ use self::layout::JvmLayout;
 use self::method::{BytecodeIndex, Method};
 use self::scopes::ScopeId;
 use self::tables::{Exports, Tables};
-pub use self::vocabulary::VOCABULARY;
 use super::holders::{LockWait, OsThread};
 use super::recheck::{Moment, Rechecked};
 use super::{Activity, Calls, Freed, Gap, Language, Names, Runtime, ScriptSample};
 use crate::arch::Registers;
 use crate::arch::native::hotspot as abi;
 use crate::memory::ProcessMemory;
-use crate::profile::UNRECORDED_INLINING;
+use crate::profile::Marker;
 use crate::sys::walker::WalkerLayout;
 use crate::units::Address;
 use crate::unwind::{InterpreterFrames, UserStack};
@@ -114,7 +112,9 @@ impl Namer<'_> {
         };
         let scope = self.scope_in(compiled, registers, is_leaf);
         let is_in_doubt = scope.is_none() && compiled.has_inlining;
-        self.calls.frames.extend(is_in_doubt.then(|| self.names.remark(UNRECORDED_INLINING)));
+        self.calls
+            .frames
+            .extend(is_in_doubt.then(|| self.names.labels.id(&Marker::UnrecordedInlining.into())));
         match scope {
             Some(scope) => compiled
                 .scopes

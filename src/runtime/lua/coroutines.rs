@@ -11,7 +11,7 @@ use super::state::{FUNCTION, State, THREAD, listed, object_in};
 use crate::host::host;
 use crate::inferior::Inferior;
 use crate::memory::{PageCache, ProcessMemory};
-use crate::profile::{Frame, FrameKind};
+use crate::profile::{Frame, Marker};
 use crate::runtime::{SuspendedTask, TaskList, TaskStack};
 
 pub struct Call {
@@ -95,9 +95,7 @@ pub fn suspended(inferior: &Inferior, states: &[State]) -> TaskList {
                 kind: "coroutine",
                 id: format!("{coroutine:#x}"),
                 state: "suspended".into(),
-                stack: TaskStack::Named(
-                    frames.unwrap_or_else(|| vec![Frame::new("[truncated]", FrameKind::Marker)]),
-                ),
+                stack: TaskStack::Named(frames.unwrap_or_else(|| vec![Marker::Truncated.into()])),
             });
         }
     }

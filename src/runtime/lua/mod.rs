@@ -27,12 +27,12 @@ use self::traces::Traces;
 use self::walk::{Coroutine, Frame, LUA_FUNCTION, Machine};
 use super::cache::{Cache, CodeKey};
 use super::heap::Heap;
-use super::vocabulary::Arena;
 use super::{
     Activity, Calls, Freed, Gap, LabelId, Language, Moment, Names, Request, Runtime, ScriptSample, TaskReader,
 };
 use crate::inferior::Inferior;
-use crate::profile::UNRECORDED_INLINING;
+use crate::profile::Marker;
+use crate::profile::role::Arena;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::{Address, Bytes};
 use crate::unwind::{InterpreterFrames, UserStack};
@@ -202,7 +202,7 @@ impl Runtime for LuaJit {
             if index == 0
                 && frames.first().is_some_and(|top| self.may_be_inlined(machine, activity, top, sample))
             {
-                remarks.push(names.remark(UNRECORDED_INLINING));
+                remarks.push(names.labels.id(&Marker::UnrecordedInlining.into()));
                 if activity == Activity::Compiled {
                     activity = Activity::CompiledWithInlining;
                 }

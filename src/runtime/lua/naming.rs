@@ -4,9 +4,8 @@ use super::holders::{Call, CodeId, Holder, Holders};
 use super::prototype::{Prototype, Source};
 use super::state::State;
 use crate::memory::ProcessMemory;
-use crate::profile::{Frame, FrameKind};
+use crate::profile::Frame;
 use crate::runtime::Freed;
-use crate::text::printable;
 use crate::units::Timestamp;
 
 const ANONYMOUS: &str = "[anonymous]";
@@ -43,13 +42,10 @@ impl Scope<'_> {
             (name, _) => name,
         };
         let Some(prototype) = prototype else {
-            return Ok(name.map(|name| Frame::new(printable(format!("{name} [C]")), FrameKind::Jit)));
+            return Ok(name.map(|name| Frame::built_in(&name)));
         };
         let line = position.and_then(|position| prototype.line_at(position)).unwrap_or(prototype.first_line);
-        Ok(Some(
-            Frame::script(name.as_deref().unwrap_or(ANONYMOUS), &prototype.chunk, line)
-                .marked(prototype.mark),
-        ))
+        Ok(Some(Frame::script(name.as_deref().unwrap_or(ANONYMOUS), &prototype.chunk, line, prototype.mark)))
     }
 
     fn name_in(&self, caller: &Caller<'_>, callee: CodeId) -> Result<Option<String>, Freed> {

@@ -11,7 +11,6 @@ use super::functions::{CodePosition, Function, Functions, MAX_NAME_BYTES, TOP_LE
 use super::loops::NativeCode;
 use super::offsets::Offsets;
 use super::threads::ThreadLocal;
-use super::vocabulary::{Arena, Call, Identity, LockKind, Meaning, Vocabulary};
 use super::{Activity, Calls, Gap, Language, Loader, Names, Runtime, ScriptSample};
 use crate::elf::{Binary, Elf, SymbolTable};
 use crate::memory::ProcessMemory;
@@ -37,23 +36,6 @@ pub static LANGUAGE: Language = Language {
     for_inlined_leaves: None,
     arena: |_| None,
     detect,
-};
-
-pub static VOCABULARY: Vocabulary = Vocabulary {
-    frames: &[
-        (Meaning::Busy, &["recursive_lock_acquire", "Perl_sharedsv_locksv", "Perl_pp_lock", "Perl_pp_flock"]),
-        (Meaning::Wraps(Call::Queue), &["Thread::Queue::dequeue* (*"]),
-        (Meaning::Wraps(Call::Accept), &["IO::Socket::accept (*"]),
-        (Meaning::Wraps(Call::Join), &["XS_threads_join"]),
-        (Meaning::Plumbing, &["Perl_pp_*", "IO::Select::* (*", "IO::Poll::* (*"]),
-    ],
-    arenas: &[(
-        &Arena { name: "[Perl arenas]", advice: "the module Devel::MAT shows what is in them" },
-        &["Perl_more_sv", "S_more_sv", "Perl_more_bodies"],
-    )],
-    locks: &[(LockKind("Perl lock", Identity::Taker), &["recursive_lock_acquire", "Perl_sharedsv_locksv"])],
-    library: &["*/share/perl*", "*/lib/*perl*"],
-    ..Vocabulary::EMPTY
 };
 
 /// `struct perl_layout` in `walker.h`.

@@ -7,7 +7,6 @@ use bytemuck::{Pod, Zeroable};
 use super::functions::{CodePosition, Function, Functions, TOP_LEVEL, text};
 use super::loops::{NativeCode, exported_function};
 use super::offsets::Offsets;
-use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Meaning, Vocabulary};
 use super::{Activity, Calls, Gap, Language, Loader, Moment, Names, Request, Runtime, ScriptSample};
 use crate::arch::{self, Register, Registers};
 use crate::elf::{Binary, Elf, SymbolTable};
@@ -16,6 +15,7 @@ use crate::memory::ProcessMemory;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::{Address, Bytes, LinkAddress};
 use crate::unwind::{Failure, InterpreterFrames, UserStack};
+use crate::vocabulary::php::ARENAS;
 
 /// This is a frame at line `place`. `code` is its name, or zero for a top level; `link` is its file, or zero for a
 /// function in C; `more` is its class's name, and `size` its first line.
@@ -38,23 +38,6 @@ pub static LANGUAGE: Language = Language {
         chunks.map(Request::Mapping).contains(&request).then_some(&ARENAS)
     },
     detect,
-};
-
-static ARENAS: Arena =
-    Arena { name: "[PHP arenas]", advice: "start it with USE_ZEND_ALLOC=0 to see each block" };
-
-pub static VOCABULARY: Vocabulary = Vocabulary {
-    frames: &[
-        (Meaning::Busy, &["flock [C]", "sem_acquire [C]", "session_start [C]", "zend_shared_alloc_lock"]),
-        (Meaning::Idle, &["fcgi_accept_request", "fpm_event_loop"]),
-        (Meaning::Wraps(Call::Accept), &["stream_socket_accept [C]", "socket_accept [C]"]),
-        (Meaning::Plumbing, &["stream_select [C]", "socket_select [C]"]),
-    ],
-    arenas: &[(&ARENAS, &["zend_mm_chunk_alloc*"])],
-    locks: &[(LockKind("PHP semaphore", Identity::Taker), &["sem_acquire [C]"])],
-    library: &["*/vendor/*"],
-    chores: &[(Chore::Collecting, &["zend_gc_collect_cycles"])],
-    ..Vocabulary::EMPTY
 };
 
 /// `struct php_layout` in `walker.h`.

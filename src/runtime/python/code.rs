@@ -72,7 +72,7 @@ impl Code {
     /// Returns `None` for the code that the interpreter puts under `__init__`.
     pub fn frame(&self, line: Option<u32>) -> Option<Frame> {
         (self.name != "__init__" || self.file != "__init__")
-            .then(|| Frame::script(&self.name, &self.file, line.unwrap_or(self.first_line)).marked(self.mark))
+            .then(|| Frame::script(&self.name, &self.file, line.unwrap_or(self.first_line), self.mark))
     }
 
     /// `address` is the code's own, and `instruction` is a frame's field.

@@ -14,6 +14,8 @@ use super::generators::Generator;
 use super::layout::list;
 use super::objects::{LINK_BYTES, Objects, Type, flags};
 use crate::inferior::Inferior;
+use crate::profile::role::Arena;
+use crate::runtime::Request;
 use crate::runtime::heap::{Heap, HeapWalk, ITEMS, MANY_KEYS, MAX_NAMED_KEYS, PathId};
 use crate::units::Bytes;
 
@@ -97,7 +99,7 @@ impl Objects<'_> {
                 let root = walk.under(PathId::ROOT, "threads");
                 let path = walk.under(
                     root,
-                    &crate::profile::Frame::script(&code.name, &code.file, code.first_line).name,
+                    &crate::profile::Frame::script(&code.name, &code.file, code.first_line, None).name,
                 );
                 visit(walk, frame, path);
             }
@@ -346,4 +348,21 @@ impl Objects<'_> {
         }
         Some(())
     }
+}
+
+/// The allocator of small objects maps arenas, and keeps a table of them that it doubles.
+pub fn arena(request: Request) -> Option<&'static Arena> {
+    static ARENAS: Arena = Arena {
+        name: "[Python arenas]",
+        advice: "profile heap shows who holds the objects, --alloc --allocator PyObject_Malloc:arg0 who asks for them, \
+                 and once it is started with PYTHONMALLOC=malloc, --leaks who made those that are kept",
+    };
+    const TABLE_ENTRY: u64 = 48;
+    let is_arena = match request {
+        Request::Mapping(size) => [Bytes::mib(1), Bytes::kib(256)].contains(&size),
+        Request::Growth(Bytes(size)) => {
+            size % TABLE_ENTRY == 0 && (size / TABLE_ENTRY).is_power_of_two() && size >= 32 * TABLE_ENTRY
+        }
+    };
+    is_arena.then_some(&ARENAS)
 }

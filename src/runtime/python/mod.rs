@@ -16,7 +16,6 @@ mod source;
 mod tasks;
 mod trampolines;
 mod turns;
-mod vocabulary;
 
 use std::sync::Arc;
 
@@ -27,7 +26,6 @@ use self::layout::Signature;
 pub use self::layout::{FrameLayout, PYTHON_3_11, PythonLayout};
 use self::objects::Objects;
 use self::trampolines::{TrampolineFrames, Trampolines};
-pub use self::vocabulary::VOCABULARY;
 use super::cache::{Cache, CodeKey};
 use super::heap::Heap;
 use super::holders::{LockWait, OsThread};
@@ -52,7 +50,7 @@ pub static LANGUAGE: Language = Language {
     known_versions: "only CPython 3.8 to 3.15 is understood",
     has_native_frames: false,
     for_inlined_leaves: None,
-    arena: vocabulary::arena,
+    arena: heap::arena,
     detect: |binary| {
         let signature = Signature::of(binary)?;
         Some(Box::new(move |bias| {

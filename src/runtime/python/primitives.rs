@@ -9,9 +9,10 @@ use super::frames::{frames, kept_slots, object_in, receiver_in, slots};
 use super::objects::Objects;
 use super::source::Sources;
 use super::turns::Turn;
+use crate::profile::role::{Call, Meaning};
 use crate::runtime::tasks::{Errand, Primitive};
-use crate::runtime::vocabulary::{self, Call, Meaning};
 use crate::units::{Address, Task};
+use crate::vocabulary;
 
 /// gevent compiles these modules, so their methods have no frames.
 const COMPILED: [(&str, Call); 4] = [
@@ -77,8 +78,9 @@ impl Primitives {
 
     fn meaning(&mut self, objects: &Objects<'_>, frame: u64) -> Option<Meaning> {
         let code = objects.code_of(frame);
-        let look_up =
-            || vocabulary::meaning(&Code::read(objects.layout, objects.memory, code)?.frame(None)?.name);
+        let look_up = || {
+            vocabulary::role(&Code::read(objects.layout, objects.memory, code)?.frame(None)?, None).meaning
+        };
         *self.meanings.entry(code).or_insert_with(look_up)
     }
 

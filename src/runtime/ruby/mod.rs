@@ -21,7 +21,6 @@ use super::live_code::Live;
 use super::loops::NativeCode;
 use super::returns::Returns;
 use super::threads::ThreadLocal;
-use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Meaning, Verdict, Vocabulary};
 use super::{
     Activity, Calls, Gap, Language, Loader, Moment, Names, Request, Runtime, ScriptSample, SuspendedTask,
     TaskStack,
@@ -30,10 +29,11 @@ use crate::arch::{self, Registers};
 use crate::elf::{Binary, SymbolTable};
 use crate::inferior::Inferior;
 use crate::memory::ProcessMemory;
-use crate::profile::{Frame, FrameKind};
+use crate::profile::{Frame, Marker};
 use crate::sys::walker::{ScriptEntry, Walker, WalkerLayout, WalkerPlan, packed};
 use crate::units::{Address, Bytes, LinkAddress};
 use crate::unwind::{Failure, InterpreterFrames, UserFrame, UserStack, step_out};
+use crate::vocabulary::ruby::HEAP;
 
 /// This is a frame of the body at `code`. `place` is the position of its next instruction, or zero.
 const FRAME: u32 = (b'R' as u32) << 8;
@@ -55,104 +55,6 @@ pub static LANGUAGE: Language = Language {
     },
     detect,
 };
-
-static HEAP: Arena = Arena { name: "[Ruby heap]", advice: "ObjectSpace.dump_all shows what is in it" };
-
-pub static VOCABULARY: Vocabulary = Vocabulary {
-    frames: &[
-        (Meaning::Idle, &["timer_thread_func"]),
-        (Meaning::Closure, &["block in *", "block (* levels) in *", "<main> (*"]),
-        (Meaning::Plumbing, &["loop (<internal:*", "times (<internal:*", "synchronize (<internal:*"]),
-    ],
-    verdict,
-    arenas: &[(&HEAP, &["heap_page_allocate*", "heap_page_body_allocate"])],
-    built_lock,
-    relays,
-    library: &["*/lib/ruby/*", "*/gems/*", "<internal:*"],
-    chores: &[(Chore::Collecting, &["gc_start", "gc_continue", "gc_marks*", "gc_sweep*"])],
-    ..Vocabulary::EMPTY
-};
-
-pub const MUTEX: LockKind = LockKind("Ruby mutex", Identity::Taker);
-
-/// The interpreter's own functions may have no names. Between two instructions, a thread sleeps only for the GVL.
-fn built_lock(frames: &[&str]) -> Option<LockKind> {
-    const GVL: LockKind = LockKind("GVL", Identity::Nothing);
-    let script = frames.iter().position(|name| name.ends_with(" [C]") || name.ends_with(')'))?;
-    let has = |starts: &[&str]| {
-        frames[..script]
-            .iter()
-            .any(|name| starts.iter().any(|start| name.trim_start_matches('_').starts_with(start)))
-    };
-    frames
-        .iter()
-        .any(|name| ["[libruby", "rb_", "ruby_"].iter().any(|start| name.starts_with(start)))
-        .then_some(())?;
-    let is_on_a_condition = has(&["pthread_cond_"]);
-    match built_in(frames[script]) {
-        // Until 3.2, the main thread and the one that watches for signals sleep in `ppoll`, whatever they wait for.
-        Some(method) if takes_a_mutex(method) && (is_on_a_condition || has(&["ppoll"])) => Some(MUTEX),
-        _ if !is_on_a_condition => None,
-        _ if has(&[
-            "gvl_acquire",
-            "thread_sched_to_running",
-            "thread_sched_yield",
-            "rb_threadptr_execute_interrupts",
-        ]) =>
-        {
-            Some(GVL)
-        }
-        None => Some(GVL),
-        _ => None,
-    }
-}
-
-/// Ruby waits for everything in the same few ways, so only the method that waits can tell. A thread that is ready may
-/// still have to wait for the global lock under any method, which shows only where the library has symbols.
-fn verdict(frames: &[&str], call: Option<Call>) -> Option<Verdict> {
-    frames.iter().find(|name| ["[libruby", "rb_", "ruby_"].iter().any(|start| name.starts_with(start)))?;
-    let method = frames.iter().position(|name| name.ends_with(" [C]") || name.ends_with(')'))?;
-    let wraps = |call, method| Some(Verdict::Wraps { call, method });
-    let is_for_condition = frames.get(method + 1).is_some_and(|caller| built_in(caller) == Some("wait"));
-    match built_in(frames[method])? {
-        _ if frames[..method].iter().any(|name| name.starts_with("gvl_acquire")) => Some(Verdict::Busy),
-        name if takes_a_mutex(name) || name == "flock" => Some(Verdict::Busy),
-        // An array has `pop` and `join` as well, and may wait for a page in them.
-        _ if call.is_none() => None,
-        "pop" | "shift" | "deq" => wraps(Call::Queue, method),
-        "join" => wraps(Call::Join, method),
-        "accept" => wraps(Call::Accept, method),
-        "sleep" if is_for_condition => wraps(Call::Event, method + 1),
-        "wait" if call == Some(Call::Condition) => wraps(Call::Event, method),
-        "select" => wraps(call?, method),
-        _ => None,
-    }
-}
-
-/// Another thread ends any wait inside `Timeout.timeout`.
-pub fn has_deadline(frames: &[&str]) -> bool {
-    frames.iter().any(|name| name.starts_with("timeout (") && name.contains("timeout.rb"))
-}
-
-/// In recent versions an unlock only puts the waiter in the GVL's queue, and whoever gives the GVL up then wakes it.
-fn relays(kind: LockKind, waker: &[&str]) -> bool {
-    let script =
-        waker.iter().position(|name| name.ends_with(" [C]") || name.ends_with(')')).unwrap_or(waker.len());
-    let has = |function| waker[..script].contains(&function);
-    // `synchronize` unlocks under `rb_ensure`, and waits for the mutex outside it.
-    let ends_a_block =
-        has("rb_ensure") && waker.get(script).and_then(|frame| built_in(frame)).is_some_and(takes_a_mutex);
-    kind == MUTEX && !has("rb_mutex_unlock") && !ends_a_block
-}
-
-fn takes_a_mutex(method: &str) -> bool {
-    ["synchronize", "lock", "enter", "mon_enter", "mon_synchronize"].contains(&method)
-}
-
-/// From 4.0 on, some built-in methods are written in Ruby.
-fn built_in(frame: &str) -> Option<&str> {
-    frame.strip_suffix(" [C]").or(frame.split_once(" (<internal:").map(|(name, _)| name))
-}
 
 fn detect(binary: &Binary) -> Option<Loader> {
     SymbolTable::exported(binary.elf()?, "rb_profile_frames")?;
@@ -256,7 +158,7 @@ impl Ruby {
                     .map_or(Frame::unread("method"), |found| found.frame(place)),
             ),
             C_METHOD => Some(self.c_method(objects, entry.code).frame(CodePosition::Unknown)),
-            UNFINISHED => Some(Frame::new("[truncated]", FrameKind::Marker)),
+            UNFINISHED => Some(Marker::Truncated.into()),
             _ => None,
         }
     }

@@ -15,11 +15,10 @@ pub use self::layout::{FrameLayout, V8Layout};
 use self::naming::Scripts;
 use super::functions::{CodePosition, Frozen, Function, Functions};
 use super::recheck::Rechecked;
-use super::vocabulary::{Arena, Chore, Meaning, Vocabulary};
 use super::{Activity, Calls, Freed, Gap, Language, Moment, Names, Runtime, ScriptSample};
 use crate::elf::SymbolTable;
 use crate::memory::ProcessMemory;
-use crate::profile::UNRECORDED_INLINING;
+use crate::profile::Marker;
 use crate::sys::walker::{ScriptEntry, WalkerLayout, packed};
 use crate::units::Address;
 use crate::unwind::UserFrame;
@@ -40,44 +39,6 @@ pub static LANGUAGE: Language = Language {
         let layout = V8Layout::of(elf);
         Some(Box::new(move |_| Arc::new(V8::new(layout))))
     },
-};
-
-static HEAP: Arena =
-    Arena { name: "[V8 heap]", advice: "a heap snapshot from node --inspect shows what is in it" };
-
-pub static VOCABULARY: Vocabulary = Vocabulary {
-    frames: &[
-        (Meaning::Busy, &["v8::internal::FutexEmulation::*", "node::SyncProcessRunner::*"]),
-        (Meaning::Idle, &["node::inspector::*StartIoThreadMain*", "node::*PlatformWorkerThread*"]),
-    ],
-    arenas: &[(&HEAP, &["v8::internal::MemoryAllocator::*"])],
-    library: &[
-        "node:*",
-        "*/node_modules/*",
-        "v8::*",
-        "node::*",
-        "* thunk to v8::*",
-        "* thunk to node::*",
-        "heap::base::*",
-        "cppgc::*",
-        "Builtins_*",
-        "uv_*",
-    ],
-    chores: &[
-        (
-            Chore::Collecting,
-            &[
-                "v8::internal::Heap::CollectGarbage*",
-                "v8::internal::Scavenger*",
-                "v8::internal::*Marking*",
-                "v8::internal::Sweeper*",
-                "v8::internal::MarkCompact*",
-                "v8::internal::*Evacuat*",
-            ],
-        ),
-        (Chore::Spawning, &["uv_spawn"]),
-    ],
-    ..Vocabulary::EMPTY
 };
 
 #[derive(Default)]
@@ -130,7 +91,7 @@ impl V8 {
         // Code that has gone may have been of any tier.
         let is_in_doubt = code.as_ref().map_or(at.is_some(), |(code, _)| code.has_unrecorded_inlining);
         let mut place = CodePosition::Unknown;
-        calls.frames.extend(is_in_doubt.then(|| names.remark(UNRECORDED_INLINING)));
+        calls.frames.extend(is_in_doubt.then(|| names.labels.id(&Marker::UnrecordedInlining.into())));
         for (inlined, line) in code.iter().flat_map(|(code, at)| code.chain(*at)) {
             let here = line.map_or(CodePosition::Unknown, CodePosition::Line);
             match inlined {

@@ -23,9 +23,9 @@ use self::outbox::{Deliveries, Limits, News, Outbox};
 use self::protocol::Protocol;
 pub use self::pyroscope::Pyroscope;
 use self::service::{MAX_NAMES, PAST_THE_LIMIT, Services};
-use crate::analysis::PlacedStacks;
 use crate::process::Placement;
 use crate::profile::{Frame, Profile, Tree};
+use crate::rows::PlacedStacks;
 use crate::warning::Warning;
 
 /// A profile bears the time of its start, and a store refuses one that is an hour old.

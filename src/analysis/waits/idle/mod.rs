@@ -6,126 +6,93 @@ mod stack;
 
 use std::time::Duration;
 
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::siblings::Siblings;
-use self::stack::{Classifier, Evidence, Position, Wait};
-use crate::profile::{Frame, FrameId, NodeId, Tree};
-use crate::runtime::vocabulary::Call;
+use self::stack::{Evidence, Position, Site, Wait};
+use crate::profile::role::{Call, Trait};
+use crate::profile::{Frame, FrameId, Tree};
+use crate::rows::{Purpose, RowId, Rows};
 use crate::units::Task;
 
 /// More than one thread waits, on average.
 const CROWD: f64 = 1.5;
 
-/// The stacks whose waits have a known purpose.
-#[derive(Default)]
-pub struct Purposes {
-    /// These wait for work. Each has the name of the function that waits.
-    pub idle: FxHashMap<NodeId, String>,
-    /// These queue for a resource, such as a pooled connection, in the middle of their work.
-    pub queued: FxHashSet<NodeId>,
-    /// These may do either.
-    pub in_doubt: FxHashSet<NodeId>,
-}
-
-impl Purposes {
-    /// `waits` tells which threads waited in which stacks, during a recording of that length. `queued` are the
-    /// threads that their runtime has shown to queue at the end.
-    pub fn of_recording(
-        stacks: &Tree<Frame>,
-        waits: &[(Task, NodeId)],
-        queued: &[Task],
-        length: Duration,
-    ) -> Self {
-        let length = length.max(Duration::from_millis(1));
-        let times = stacks.leaves().map(|leaf| (leaf, Duration::from_micros(stacks.own(leaf).waiting.0)));
-        Self::of(stacks, waits, queued, times.map(|(leaf, time)| (leaf, time.div_duration_f64(length))))
+/// Returns the rows whose waits have a known purpose. Their weights are microseconds, in a recording of that length.
+/// `queued` are the threads that their runtime has shown to queue at the end.
+pub fn purposes(rows: &Rows, queued: &[Task], length: Duration) -> FxHashMap<RowId, Purpose> {
+    if rows.waits.is_empty() {
+        return FxHashMap::default();
     }
-
-    /// `threads` has one stack for each thread.
-    pub fn of_moment(stacks: &Tree<Frame>, threads: &[(Task, NodeId)], queued: &[Task]) -> Self {
-        Self::of(stacks, threads, queued, threads.iter().map(|&(_, leaf)| (leaf, 1.0)))
+    // The answer must not depend on whether frames have their lines.
+    let (functions, moved) = rows.stacks.map_with_nodes(Frame::function);
+    let (mut processes, mut positions) = (IndexSet::new(), IndexMap::<RowId, Position>::new());
+    let mut siblings = FxHashMap::<Option<FrameId>, Siblings>::default();
+    let mut by_thread = FxHashMap::<Task, Vec<(Site, Wait)>>::default();
+    let queued = FxHashSet::from_iter(queued);
+    for &(task, id) in &rows.waits {
+        let position = positions.entry(id).or_insert_with(|| {
+            let (row, process) = (rows.row(id), processes.insert_full(rows.row(id).process()).0);
+            let waker = row.waker.as_ref().map(|waker| moved(waker.stack));
+            Position::of(&functions, Site { process, node: moved(row.stack) }, waker, &row.tags)
+        });
+        siblings.entry(position.routine).or_default().add_thread(task, position, queued.contains(&task));
+        let wait = position.wait.filter(|wait| wait.may_be_for_work());
+        by_thread.entry(task).or_default().extend(position.place.zip(wait));
     }
-
-    /// `times` has the mean number of threads that wait in each stack.
-    fn of(
-        stacks: &Tree<Frame>,
-        waits: &[(Task, NodeId)],
-        queued: &[Task],
-        times: impl Iterator<Item = (NodeId, f64)>,
-    ) -> Self {
-        let mut purposes = Self::default();
-        if waits.is_empty() {
-            return purposes;
-        }
-        // The answer must not depend on whether frames have their lines.
-        let (functions, moved) = stacks.map_with_nodes(Frame::function);
-        let (mut classifier, mut positions) = (Classifier::new(&functions), FxHashMap::default());
-        let mut siblings = FxHashMap::<Option<FrameId>, Siblings>::default();
-        let mut by_thread = FxHashMap::<Task, Vec<(NodeId, Wait)>>::default();
-        let queued = FxHashSet::from_iter(queued);
-        for &(task, leaf) in waits {
-            let leaf = moved(leaf);
-            let position: &Position = positions.entry(leaf).or_insert_with(|| classifier.position(leaf));
-            siblings.entry(position.routine).or_default().add_thread(task, position, queued.contains(&task));
-            let wait = position.wait.filter(|wait| wait.may_be_for_work());
-            by_thread.entry(task).or_default().extend(wait.map(|wait| (leaf, wait)));
-        }
-        for (position, time) in times.filter_map(|(leaf, time)| Some((positions.get(&moved(leaf))?, time))) {
-            siblings.entry(position.routine).or_default().add_time(position, time);
-        }
-        let in_turns = during_turns(&functions, &by_thread);
-        for leaf in FxHashSet::from_iter(waits.iter().map(|&(_, leaf)| leaf)) {
-            let Position { routine, place, wait, .. } = positions[&moved(leaf)];
-            let (Some(place), Some(Wait { call, asker, evidence, .. })) = (place, wait) else { continue };
-            let siblings = &siblings[&routine];
-            let may_be_held = || routine.is_some() && siblings.may_hold_a_pool();
-            let is_held = || routine.is_some() && siblings.hold_a_pool();
-            let line = siblings.line_at(place);
-            // All the routines of a stripped program look alike.
-            let goes_round =
-                || line.is_fed_by_siblings() && is_held() && !is_nameless(functions.frame(asker));
-            let (is_idle, is_queued) = match evidence {
-                _ if in_turns.contains(&moved(leaf)) => (false, false),
-                Evidence::KnownIdle | Evidence::IdleCall => (true, false),
-                Evidence::KnownPool | Evidence::InRequest => (false, true),
-                _ if goes_round() => (false, true),
-                // A function's wait for a job and its wait for a resource have the same stack.
-                _ if siblings.queued_at(place) > 0.0 => {
-                    (false, siblings.queued_at(place) > line.length / 2.0)
-                }
-                // A lock lets one thread through at a time too, and so explains a whole number.
-                Evidence::InRoutine if siblings.contend_for_a_lock() => (true, false),
-                // In a stripped program, a sibling has to have been seen here.
-                Evidence::InRoutine
-                    if is_nameless(functions.frame(asker)) && !siblings.take_turns_at(place) =>
-                {
-                    (true, false)
-                }
-                Evidence::InRoutine | Evidence::NearRoutine => (!may_be_held(), false),
-                Evidence::Deep => {
-                    (false, is_held() && siblings.take_turns_at(place) && !line.is_fed_by_others())
-                }
-                Evidence::InTask => (false, is_held() && !line.is_fed_by_others()),
-                // One producer that waits for room is a stage of a pipeline.
-                Evidence::PermitInTask => (false, is_held() || line.length >= CROWD),
-            };
-            if is_idle {
-                let mut frames = functions.ancestry(asker).map(|node| functions.frame(node));
-                let named = frames.find(|frame| !is_nameless(frame) || frame.name.starts_with("[lib"));
-                purposes.idle.insert(leaf, named.map(|frame| frame.name.to_string()).unwrap_or_default());
-            } else if is_queued {
-                purposes.queued.insert(leaf);
-            } else if call != Some(Call::Poll) && line.length >= CROWD && !line.is_fed_by_others() {
-                purposes.in_doubt.insert(leaf);
+    for (&id, position) in &positions {
+        let threads =
+            Duration::from_micros(rows.weight(id).0).div_duration_f64(length.max(Duration::from_millis(1)));
+        siblings.entry(position.routine).or_default().add_time(position, threads);
+    }
+    let in_turns = during_turns(&functions, &by_thread);
+    let judge = |Position { routine, place, wait, .. }| {
+        let (place, Wait { call, asker, evidence, .. }) = (place?, wait?);
+        let siblings = &siblings[&routine];
+        let may_be_held = || routine.is_some() && siblings.may_hold_a_pool();
+        let is_held = || routine.is_some() && siblings.hold_a_pool();
+        let line = siblings.line_at(place);
+        // All the routines of a stripped program look alike.
+        let goes_round =
+            || line.is_fed_by_siblings() && is_held() && !is_nameless(functions.frame(asker.node));
+        let (is_idle, is_queued) = match evidence {
+            _ if in_turns.contains(&place) => (false, false),
+            Evidence::KnownIdle | Evidence::IdleCall => (true, false),
+            Evidence::KnownPool | Evidence::InRequest => (false, true),
+            _ if goes_round() => (false, true),
+            // A function's wait for a job and its wait for a resource have the same stack.
+            _ if siblings.queued_at(place) > 0.0 => (false, siblings.queued_at(place) > line.length / 2.0),
+            // A lock lets one thread through at a time too, and so explains a whole number.
+            Evidence::InRoutine if siblings.contend_for_a_lock() => (true, false),
+            // In a stripped program, a sibling has to have been seen here.
+            Evidence::InRoutine
+                if is_nameless(functions.frame(asker.node)) && !siblings.take_turns_at(place) =>
+            {
+                (true, false)
             }
+            Evidence::InRoutine | Evidence::NearRoutine => (!may_be_held(), false),
+            Evidence::Deep => (false, is_held() && siblings.take_turns_at(place) && !line.is_fed_by_others()),
+            Evidence::InTask => (false, is_held() && !line.is_fed_by_others()),
+            // One producer that waits for room is a stage of a pipeline.
+            Evidence::PermitInTask => (false, is_held() || line.length >= CROWD),
+        };
+        if is_idle {
+            let mut frames = functions.ancestry(asker.node).map(|node| functions.frame(node));
+            let named = frames.find(|frame| !is_nameless(frame) || frame.role.has(Trait::UnnamedInLibrary));
+            let process = || processes[place.process].cloned();
+            return Some(Purpose::Idle(
+                named.map(|frame| frame.name.clone()).or_else(process).unwrap_or_default(),
+            ));
         }
-        purposes
-    }
+        let is_in_doubt = call != Some(Call::Poll) && line.length >= CROWD && !line.is_fed_by_others();
+        is_queued.then_some(Purpose::Queued).or(is_in_doubt.then_some(Purpose::InDoubt))
+    };
+    positions.into_iter().filter_map(|(id, position)| Some((id, judge(position)?))).collect()
 }
 
 fn is_nameless(frame: &Frame) -> bool {
-    frame.name.starts_with('[')
+    frame.role.has(Trait::Nameless)
 }
 
 impl Wait {
@@ -153,7 +120,7 @@ impl Wait {
 }
 
 /// Returns the stacks that look like waits for work, but happen during a turn of a loop that waits elsewhere.
-fn during_turns(stacks: &Tree<Frame>, by_thread: &FxHashMap<Task, Vec<(NodeId, Wait)>>) -> FxHashSet<NodeId> {
+fn during_turns(stacks: &Tree<Frame>, by_thread: &FxHashMap<Task, Vec<(Site, Wait)>>) -> FxHashSet<Site> {
     let all = by_thread.values().flatten().map(|&(_, wait)| wait);
     let whole_loops = all.filter(|wait| wait.is_a_loop() && wait.depth.is_some());
     let loops = FxHashSet::from_iter(whole_loops.map(|wait| wait.asker));
@@ -168,7 +135,10 @@ fn during_turns(stacks: &Tree<Frame>, by_thread: &FxHashMap<Task, Vec<(NodeId, W
             // A thread that is stuck in a handler never shows its loop, but its siblings do.
             let is_under_a_loop = || {
                 wait.call != Some(Call::EventQueue)
-                    && stacks.ancestry(wait.asker).skip(1).any(|node| loops.contains(&node))
+                    && stacks
+                        .ancestry(wait.asker.node)
+                        .skip(1)
+                        .any(|node| loops.contains(&Site { node, ..wait.asker }))
             };
             if outermost.iter().flatten().any(|outer| outer.encloses(wait)) || is_under_a_loop() {
                 found.insert(leaf);

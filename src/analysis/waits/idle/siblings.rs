@@ -2,9 +2,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::stack::Position;
-use crate::profile::NodeId;
-use crate::runtime::vocabulary::Call;
+use super::stack::{Position, Site};
+use crate::profile::role::Call;
 use crate::units::Task;
 
 const TOLERANCE: f64 = 0.1;
@@ -12,14 +11,14 @@ const TOLERANCE: f64 = 0.1;
 /// Each time in it is a number of threads that spend all their time so.
 #[derive(Default)]
 pub struct Siblings {
-    threads: FxHashMap<Task, FxHashSet<NodeId>>,
+    threads: FxHashMap<Task, FxHashSet<Site>>,
     /// The time in which they may be waiting for work, or queueing.
     queued: f64,
     on_locks: f64,
     /// The time in each other place where they sleep.
-    elsewhere: FxHashMap<NodeId, f64>,
-    known_to_queue: FxHashSet<(Task, NodeId)>,
-    lines: FxHashMap<NodeId, Line>,
+    elsewhere: FxHashMap<Site, f64>,
+    known_to_queue: FxHashSet<(Task, Site)>,
+    lines: FxHashMap<Site, Line>,
 }
 
 /// The time in one place where they may be waiting for work, or queueing.
@@ -72,11 +71,11 @@ impl Siblings {
     }
 
     /// Counts the threads that have waited at `place`, and that their runtime has shown to queue.
-    pub fn queued_at(&self, place: NodeId) -> f64 {
+    pub fn queued_at(&self, place: Site) -> f64 {
         self.known_to_queue.iter().filter(|&&(_, own)| own == place).count() as f64
     }
 
-    pub fn line_at(&self, place: NodeId) -> Line {
+    pub fn line_at(&self, place: Site) -> Line {
         self.lines.get(&place).copied().unwrap_or_default()
     }
 
@@ -111,8 +110,8 @@ impl Siblings {
     }
 
     /// Tells whether any of them has slept both at `place` and in other work.
-    pub fn take_turns_at(&self, place: NodeId) -> bool {
-        let works = |places: &FxHashSet<NodeId>| places.iter().any(|one| self.elsewhere.contains_key(one));
+    pub fn take_turns_at(&self, place: Site) -> bool {
+        let works = |places: &FxHashSet<Site>| places.iter().any(|one| self.elsewhere.contains_key(one));
         self.threads.values().any(|places| places.contains(&place) && works(places))
     }
 }

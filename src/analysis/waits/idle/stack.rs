@@ -1,16 +1,17 @@
 //! What one stack, taken by itself, says about the work that its thread is in the middle of.
 
-use rustc_hash::FxHashMap;
-
-use crate::profile::{Frame, FrameId, FrameKind, NodeId, Tree};
-use crate::runtime::vocabulary::{self, Call, Meaning, Serving, Verdict};
+use crate::locks;
+use crate::profile::role::{Call, Meaning, Serving, Trait};
+use crate::profile::{Frame, FrameId, FrameKind, FrameOrigin, NodeId, Tree};
+use crate::rows::{Tag, Tags, find_tag};
+use crate::vocabulary::{self, Verdict};
 
 #[derive(Clone, Copy, Default)]
 pub struct Position {
     /// The thread's own function, or that of the task that it runs. Threads that agree in it are siblings.
     pub routine: Option<FrameId>,
     /// The innermost user frame of a thread that sleeps.
-    pub place: Option<NodeId>,
+    pub place: Option<Site>,
     pub is_for_a_lock: bool,
     pub wait: Option<Wait>,
     /// The routine of the thread that ended the wait, where the stack has that thread's too.
@@ -22,7 +23,7 @@ pub struct Position {
 pub struct Wait {
     pub call: Option<Call>,
     /// The function for which the call is made.
-    pub asker: NodeId,
+    pub asker: Site,
     /// The asker's real frames, then its inlined ones. A truncated stack has no depth.
     pub depth: Option<(usize, usize)>,
     pub evidence: Evidence,
@@ -50,17 +51,17 @@ pub enum Evidence {
     KnownPool,
 }
 
-pub struct Classifier<'a> {
-    stacks: &'a Tree<Frame>,
-    meanings: FxHashMap<FrameId, (Option<Meaning>, Option<Serving>, bool)>,
+/// A stack in one process.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub process: usize,
+    pub node: NodeId,
 }
 
 struct Step<'a> {
-    node: NodeId,
+    site: Site,
     frame: &'a Frame,
     meaning: Option<Meaning>,
-    serving: Option<Serving>,
-    takes_a_lock: bool,
 }
 
 /// A sleeper's user frames, leaf first.
@@ -68,15 +69,13 @@ struct Step<'a> {
 struct UserFrames<'a> {
     steps: Vec<Step<'a>>,
     is_in_futex: bool,
-    is_runnable: bool,
     /// Under a script, the native frames are the interpreter's, or those of a library that the script uses.
     is_in_script: bool,
-    waker: Option<FrameId>,
 }
 
 impl Step<'_> {
     fn is_script(&self) -> bool {
-        self.frame.kind == FrameKind::Jit
+        self.frame.kind() == FrameKind::Jit
     }
 
     fn runs_tasks(&self) -> bool {
@@ -84,69 +83,46 @@ impl Step<'_> {
     }
 }
 
-impl<'a> Classifier<'a> {
-    pub fn new(stacks: &'a Tree<Frame>) -> Self {
-        Self { stacks, meanings: FxHashMap::default() }
-    }
-
-    pub fn position(&mut self, leaf: NodeId) -> Position {
-        let frames = self.user_frames(leaf);
-        let routine = frames.routine().map(|step| self.stacks.frame_id(step.node));
-        if frames.is_runnable {
-            return Position { routine, ..Position::default() };
+impl Position {
+    pub fn of(stacks: &Tree<Frame>, leaf: Site, waker: Option<NodeId>, tags: &Tags) -> Self {
+        let routine_of =
+            |frames: &UserFrames<'_>| frames.routine().map(|step| stacks.frame_id(step.site.node));
+        let sleeper = UserFrames::of(stacks, leaf);
+        if tags.has(&Tag::Runnable) {
+            return Self { routine: routine_of(&sleeper), ..Self::default() };
         }
-        let names = Vec::from_iter(frames.steps.iter().map(|step| &*step.frame.name));
-        Position {
-            routine,
-            place: frames.steps.first().map(|step| step.node),
-            is_for_a_lock: frames.steps.iter().any(|step| step.takes_a_lock)
-                || vocabulary::built_lock(&names).is_some(),
-            wait: frames.wait(&names),
-            waker: frames.waker,
+        let frames = Vec::from_iter(sleeper.steps.iter().map(|step| step.frame));
+        let has_a_lock = find_tag!(tags, Lock).is_some();
+        Self {
+            routine: routine_of(&sleeper),
+            place: sleeper.steps.first().map(|step| step.site),
+            is_for_a_lock: has_a_lock || locks::kind_awaited(&frames, None).is_some(),
+            wait: sleeper.wait(&frames).filter(|_| !has_a_lock),
+            waker: waker.and_then(|node| routine_of(&UserFrames::of(stacks, Site { node, ..leaf }))),
         }
-    }
-
-    fn user_frames(&mut self, leaf: NodeId) -> UserFrames<'a> {
-        let (stacks, mut found) = (self.stacks, UserFrames::default());
-        for node in stacks.ancestry(leaf) {
-            let frame = stacks.frame(node);
-            match frame.kind {
-                _ if &*frame.name == Frame::WAKER_FOLLOWS => {
-                    // A waker's stack is upside down.
-                    found.steps.reverse();
-                    let waker = found.routine().map(|step| stacks.frame_id(step.node));
-                    found = UserFrames { waker, ..UserFrames::default() };
-                }
-                FrameKind::Runnable => found.is_runnable = true,
-                FrameKind::Kernel => found.is_in_futex |= frame.name.contains("futex"),
-                FrameKind::Task => {}
-                _ => {
-                    let name = &frame.name;
-                    let look_up = || {
-                        (
-                            vocabulary::meaning(name),
-                            vocabulary::serving(name),
-                            vocabulary::lock(name).is_some(),
-                        )
-                    };
-                    let (meaning, serving, takes_a_lock) =
-                        *self.meanings.entry(stacks.frame_id(node)).or_insert_with(look_up);
-                    found.steps.push(Step { node, frame, meaning, serving, takes_a_lock });
-                    found.is_in_script |= frame.kind == FrameKind::Jit;
-                }
-            }
-        }
-        found
     }
 }
 
 impl<'a> UserFrames<'a> {
+    fn of(stacks: &'a Tree<Frame>, leaf: Site) -> Self {
+        let mut found = Self::default();
+        for (node, frame) in stacks.ancestry(leaf.node).map(|node| (node, stacks.frame(node))) {
+            if frame.is_in_kernel() {
+                found.is_in_futex |= frame.role.has(Trait::Futex);
+            } else {
+                found.steps.push(Step { site: Site { node, ..leaf }, frame, meaning: frame.role.meaning });
+                found.is_in_script |= frame.kind() == FrameKind::Jit;
+            }
+        }
+        found
+    }
+
     /// Tells whether a step is a function of the program, and not one that starts threads or passes calls on.
     fn is_a_function(&self, step: &Step<'_>) -> bool {
         matches!(step.meaning, None | Some(Meaning::Closure))
-            && step.frame.kind != FrameKind::Marker
+            && step.frame.kind() != FrameKind::Marker
             && step.is_script() == self.is_in_script
-            && !step.frame.name.ends_with(" [C]")
+            && step.frame.origin != FrameOrigin::BuiltIn
     }
 
     fn routine(&self) -> Option<&Step<'a>> {
@@ -157,7 +133,7 @@ impl<'a> UserFrames<'a> {
         self.steps.iter().any(|step| step.meaning == Some(meaning))
     }
 
-    fn wait(&self, names: &[&str]) -> Option<Wait> {
+    fn wait(&self, frames: &[&Frame]) -> Option<Wait> {
         if self.has(Meaning::Busy) {
             return None;
         }
@@ -165,16 +141,16 @@ impl<'a> UserFrames<'a> {
         let named =
             inside.find_map(|meaning| if let Meaning::Calls(call) = meaning { Some(call) } else { None });
         let call = named.or(self.is_in_futex.then_some(Call::Futex));
-        let (call, asker, evidence) = match vocabulary::verdict(names, call) {
+        let (call, asker, evidence) = match vocabulary::verdict(frames, call) {
             Some(Verdict::Busy) => return None,
             Some(Verdict::Idle { asker }) => (call, asker, Evidence::KnownIdle),
             Some(Verdict::Wraps { call, method }) => self.by_asker(method + 1, Some(call), true)?,
             None => self.by_asker(0, call, false)?,
         };
         let callers = self.steps.get(asker..)?;
-        let inlined = callers.iter().filter(|step| step.frame.kind == FrameKind::Inlined).count();
+        let inlined = callers.iter().filter(|step| step.frame.kind() == FrameKind::Inlined).count();
         let depth = is_whole(callers).then_some((callers.len() - inlined, inlined));
-        Some(Wait { call, asker: callers.first()?.node, depth, evidence })
+        Some(Wait { call, asker: callers.first()?.site, depth, evidence })
     }
 
     /// Goes outward from `first` to the function for which the call is made. Returns the kind of wait, and that
@@ -201,7 +177,7 @@ impl<'a> UserFrames<'a> {
     fn evidence(&self, asker: usize, call: Call, is_wrapped: bool) -> Option<Evidence> {
         let callers = &self.steps[asker..];
         let is_in_task = callers.iter().any(Step::runs_tasks);
-        let is_in_request = callers.iter().find_map(|step| step.serving) == Some(Serving::Request);
+        let is_in_request = callers.iter().find_map(|step| step.frame.role.serving) == Some(Serving::Request);
         let functions = Vec::from_iter(callers.iter().filter(|step| self.is_a_function(step)));
         let named = functions.iter().filter(|step| step.meaning.is_none()).count();
         // A script's library brings the queue, while a native program has a function of its own for that.
@@ -227,5 +203,5 @@ impl<'a> UserFrames<'a> {
 }
 
 fn is_whole(steps: &[Step<'_>]) -> bool {
-    steps.iter().all(|step| step.frame.kind != FrameKind::Marker)
+    steps.iter().all(|step| step.frame.kind() != FrameKind::Marker)
 }

@@ -1,32 +1,45 @@
 use super::*;
-use crate::profile::Tally;
+use crate::rows::{Row, Tag, Tags, Waker};
 use crate::units::Weight;
+use crate::vocabulary::recorded;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Purpose {
+enum Verdict {
     Idle,
     Queued,
     Kept,
 }
-use Purpose::{Idle, Kept, Queued};
+use Verdict::{Idle, Kept, Queued};
 
 /// Each wait has its threads, the seconds that they wait there together in one second, and its folded stack.
-fn purposes(waits: &[(&[u32], f64, &str)]) -> Vec<Purpose> {
-    let (mut stacks, mut leaves, mut by_thread) = (Tree::default(), Vec::new(), Vec::new());
-    for &(tids, seconds, stack) in waits {
-        let frames = Vec::from_iter(stack.split(';').map(Frame::from_text));
-        let weight = Weight((seconds * 1e6) as u64);
-        let leaf = stacks.add(&frames, Tally { weight, waiting: weight });
-        by_thread.extend(tids.iter().map(|&tid| (Task::new(1, tid), leaf)));
-        leaves.push(leaf);
-    }
-    let found = Purposes::of_recording(&stacks, &by_thread, &[], Duration::from_secs(1));
-    let purpose = |leaf| match () {
-        () if found.idle.contains_key(leaf) => Idle,
-        () if found.queued.contains(leaf) => Queued,
-        () => Kept,
+fn purposes(waits: &[(&[u32], f64, &str)]) -> Vec<Verdict> {
+    let mut stacks = Tree::default();
+    let mut add = |(tids, seconds, folded): &(&[u32], f64, &str)| {
+        let (folded, tag) =
+            folded.strip_suffix(";[runnable]").map_or((*folded, None), |rest| (rest, Some(Tag::Runnable)));
+        let (sleeper, waker) =
+            folded.split_once(";--;").map_or((folded, None), |(sleeper, waker)| (sleeper, Some(waker)));
+        let waker = waker.map(|waker| Vec::from_iter(recorded(waker).into_iter().rev()));
+        let waker =
+            waker.map(|frames| Waker { tags: Tags::default(), stack: stacks.add(&frames, Weight::ZERO) });
+        let stack = stacks.add(&recorded(sleeper), Weight::ZERO);
+        let row = Row { tags: Tags::from_iter(tag), stack, waker, is_waiting: true, outcome: None };
+        (tids.to_vec(), row, Weight((seconds * 1e6) as u64))
     };
-    leaves.iter().map(purpose).collect()
+    let all = Vec::from_iter(waits.iter().map(&mut add));
+    let (mut rows, mut ids) = (Rows::over(stacks.into()), Vec::new());
+    for (tids, row, weight) in all {
+        let id = rows.add(row, weight);
+        rows.waits.extend(tids.iter().map(|&tid| (Task::new(1, tid), id)));
+        ids.push(id);
+    }
+    let found = super::purposes(&rows, &[], Duration::from_secs(1));
+    let purpose = |id| match found.get(id) {
+        Some(Purpose::Idle(_)) => Idle,
+        Some(Purpose::Queued) => Queued,
+        Some(Purpose::InDoubt) | None => Kept,
+    };
+    ids.iter().map(purpose).collect()
 }
 
 const FOUR: &[u32] = &[1, 2, 3, 4];

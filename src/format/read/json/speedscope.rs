@@ -72,7 +72,7 @@ impl Function {
         let line = self.line.and_then(|line| u32::try_from(line).ok()).filter(|&line| line > 0);
         // A name that has its line already must not get it twice.
         let line =
-            line.filter(|line| frame.kind == FrameKind::Jit || !frame.name.ends_with(&format!(":{line})")));
+            line.filter(|line| frame.kind() == FrameKind::Jit || !frame.name.ends_with(&format!(":{line})")));
         let source = self
             .file
             .as_ref()

@@ -13,7 +13,7 @@ use super::objects::Objects;
 use super::primitives::Primitives;
 use crate::inferior::Inferior;
 use crate::memory::PageCache;
-use crate::profile::{Frame, FrameKind};
+use crate::profile::{Frame, Marker};
 use crate::runtime::functions::{CodePosition, Function};
 use crate::runtime::{SuspendedTask, TaskList, TaskStack, Tasks};
 
@@ -151,7 +151,6 @@ fn frames(
     links: &[Link],
     known: &mut FxHashMap<[u64; 2], Option<Frame>>,
 ) -> Option<Vec<Frame>> {
-    let marker = |text: &str| Some(Frame::new(text, FrameKind::Marker));
     let mut frames = Vec::new();
     for link in links.iter().rev() {
         frames.extend(match link {
@@ -165,9 +164,9 @@ fn frames(
                 }
             },
             Link::Compiled(name) => Some(Function::in_c(name.clone()).frame(CodePosition::Unknown)),
-            Link::Native => marker("[native code]"),
+            Link::Native => Some(Marker::NativeCode.into()),
             Link::Opaque(name) => Some(Frame::unread(&format!("await of {name}"))),
-            Link::Truncated => marker("[truncated]"),
+            Link::Truncated => Some(Marker::Truncated.into()),
         });
     }
     Some(frames)

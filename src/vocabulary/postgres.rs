@@ -1,45 +1,52 @@
 //! What PostgreSQL's waits are for. It waits for locks, timers and clients in the same event queue.
 
-use super::vocabulary::{Arena, Call, Chore, Identity, LockKind, Verdict, Vocabulary};
+use super::Word::{Does, Is, Maps};
+use super::{Verdict, Vocabulary, names};
+use crate::profile::Frame;
+use crate::profile::role::{Arena, Call, LockIdentity, LockKind, RuntimeWork, Trait};
 
 pub static VOCABULARY: Vocabulary = Vocabulary {
+    words: &[
+        (
+            Maps(&Arena {
+                name: "[PostgreSQL contexts]",
+                advice: "--alloc --allocator palloc:arg0 shows who asks for it",
+            }),
+            &["AllocSetAllocFromNewBlock"],
+        ),
+        (
+            Is(Trait::Library),
+            &[
+                "WaitEventSet*",
+                "WaitLatch*",
+                "ProcSleep",
+                "WaitOnLock",
+                "LockAcquire*",
+                "LWLock*",
+                "PGSemaphore*",
+                "s_lock",
+                "perform_spin_delay",
+                "pg_usleep",
+                "SetLatch",
+                "ProcWakeup",
+                "ProcLockWakeup",
+                "LockRelease*",
+                "ProcReleaseLocks",
+                "ResourceOwnerRelease*",
+                "CleanUpLock",
+                "WakeupWaiters",
+            ],
+        ),
+        (Does(RuntimeWork::Committing), &["XLogFlush", "XLogBackgroundFlush"]),
+        (Does(RuntimeWork::PollingAlone), &["WaitEventSetWait*"]),
+    ],
     verdict,
-    arenas: &[(
-        &Arena {
-            name: "[PostgreSQL contexts]",
-            advice: "--alloc --allocator palloc:arg0 shows who asks for it",
-        },
-        &["AllocSetAllocFromNewBlock"],
-    )],
     built_lock,
-    library: &[
-        "WaitEventSet*",
-        "WaitLatch*",
-        "ProcSleep",
-        "WaitOnLock",
-        "LockAcquire*",
-        "LWLock*",
-        "PGSemaphore*",
-        "s_lock",
-        "perform_spin_delay",
-        "pg_usleep",
-        "SetLatch",
-        "ProcWakeup",
-        "ProcLockWakeup",
-        "LockRelease*",
-        "ProcReleaseLocks",
-        "ResourceOwnerRelease*",
-        "CleanUpLock",
-        "WakeupWaiters",
-    ],
-    chores: &[
-        (Chore::Committing, &["XLogFlush", "XLogBackgroundFlush"]),
-        (Chore::PollingAlone, &["WaitEventSetWait*"]),
-    ],
     ..Vocabulary::EMPTY
 };
 
-fn built_lock(frames: &[&str]) -> Option<LockKind> {
+fn built_lock(frames: &[&Frame]) -> Option<LockKind> {
+    let frames = names(frames);
     let kind = frames.iter().find_map(|&name| match name {
         "ProcSleep" => Some("PostgreSQL lock"),
         "LWLockAcquire" | "LWLockAcquireOrWait" | "LWLockWaitForVar" => Some("PostgreSQL LWLock"),
@@ -48,11 +55,12 @@ fn built_lock(frames: &[&str]) -> Option<LockKind> {
     })?;
     let is_for_a_transaction =
         frames.iter().any(|name| ["XactLockTableWait", "VirtualXactLock"].contains(name));
-    Some(LockKind(kind, if is_for_a_transaction { Identity::Transaction } else { Identity::Taker }))
+    Some(LockKind(kind, if is_for_a_transaction { LockIdentity::Transaction } else { LockIdentity::Taker }))
 }
 
 /// It exports its functions, so most have names even when it is stripped.
-fn verdict(frames: &[&str], call: Option<Call>) -> Option<Verdict> {
+fn verdict(frames: &[&Frame], call: Option<Call>) -> Option<Verdict> {
+    let frames = names(frames);
     let is_wrapper = |name: &&str| name.starts_with("WaitEventSetWait") || name.starts_with("WaitLatch");
     let is_server = |name: &&str| is_wrapper(name) || *name == "PostmasterMain";
     let first = frames.iter().position(is_server)?;

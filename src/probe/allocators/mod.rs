@@ -1,19 +1,22 @@
 //! The functions and system calls through which memory is taken and given back.
 
+pub mod heaps;
+mod unwatched;
+
 use std::sync::Arc;
 
 use anyhow::Result;
 use syscalls::Sysno;
 
-use super::unseen::FilesWithHeaps;
-use super::unwatched::Unwatched;
-use crate::arch::Convention;
-use crate::capture::{Point, ProbeSettings};
-use crate::probe::spec::Probe;
-use crate::probe::{
+use self::heaps::FilesWithHeaps;
+use self::unwatched::Unwatched;
+use super::spec::Probe;
+use super::{
     Action, Fetch, FindFunctions, Function, Handler, Planned, ProbeSet, Role, StackPart, Test, UserFile,
     system_call,
 };
+use crate::arch::Convention;
+use crate::capture::{Point, ProbeSettings};
 use crate::warning::Warning;
 
 /// Its values are a size, a count, a block that it replaces, where its result goes, and a pool.
@@ -266,22 +269,4 @@ fn system_calls(tracks_frees: bool) -> Planned {
     let unmap = Handler::new("munmap", UNMAP, Action::Report, vec![argument(0), argument(1)]);
     planned.push((system_call(Sysno::munmap, false), unmap));
     planned
-}
-
-/// Tells whether a frame is an allocator's own. It maps memory in its start-up code and its threads too,
-/// which would be counted again as it is handed out.
-pub fn is_internal(frame: &str) -> bool {
-    const PREFIXES: [&str; 10] = [
-        "[libjemalloc",
-        "[libtcmalloc",
-        "[libmimalloc",
-        "je_",
-        "_rjem_",
-        "os_pages_map",
-        "tcmalloc::",
-        "MmapSysAllocator::",
-        "_mi_",
-        "malloc_init_hard",
-    ];
-    PREFIXES.iter().any(|prefix| frame.starts_with(prefix))
 }

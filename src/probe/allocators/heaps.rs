@@ -1,18 +1,15 @@
 //! The heaps that hand out memory without a call that we probe. A graph of a process that has one is only of the rest.
 
 use std::cell::LazyCell;
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use object::elf::PT_INTERP;
 use rustc_hash::FxHashMap;
 
 use crate::elf::{Binary, Elf};
 use crate::probe::UserFile;
-use crate::stacks::Processes;
-use crate::units::{Bytes, FileKey, Pid};
-use crate::unwind::{CodeMap, MapVersion};
+use crate::units::{Bytes, FileKey};
 
 pub struct UnseenHeap {
     /// The stacks of its process are drawn on this.
@@ -21,7 +18,7 @@ pub struct UnseenHeap {
     pub remedy: &'static str,
     signs: &'static [Sign],
     /// A process that was started with this takes its objects from `malloc`.
-    bypass: Option<&'static str>,
+    pub bypass: Option<&'static str>,
 }
 
 /// What shows that a file has a heap.
@@ -148,11 +145,11 @@ static HEAPS: [UnseenHeap; 24] = {
 };
 
 /// A place in `HEAPS`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct HeapId(usize);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HeapId(usize);
 
 impl HeapId {
-    fn heap(self) -> &'static UnseenHeap {
+    pub fn heap(self) -> &'static UnseenHeap {
         &HEAPS[self.0]
     }
 }
@@ -166,6 +163,16 @@ pub struct FilesWithHeaps {
 }
 
 impl FilesWithHeaps {
+    /// It changes whenever an answer of `among` may.
+    pub fn version(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
+    }
+
+    pub fn among<'a>(&self, files: impl Iterator<Item = &'a Arc<Binary>>) -> Vec<HeapId> {
+        let heaps = self.heaps.lock().unwrap_or_else(PoisonError::into_inner);
+        files.filter_map(|binary| heaps.get(&binary.identity?).copied()).collect()
+    }
+
     /// With `is_probed`, the file has an allocator that is seen.
     pub fn examine(&self, file: &UserFile<'_>, is_probed: bool) {
         const MAX_TEXT: Bytes = Bytes::mib(64);
@@ -195,52 +202,4 @@ impl FilesWithHeaps {
 
 fn is_program(binary: &Binary, elf: &Elf) -> bool {
     elf.entry.0 != 0 && !binary.name().contains(".so") && binary.path.is_absolute()
-}
-
-/// The heaps that the processes of the period have.
-#[derive(Default)]
-pub struct UnseenHeaps {
-    met: BTreeSet<HeapId>,
-    is_bypassed: FxHashMap<(Pid, usize), bool>,
-    /// Each process's first heap, with the state of its mappings and of the files in which that was found.
-    firsts: FxHashMap<Pid, ((MapVersion, u64), Option<HeapId>)>,
-}
-
-impl UnseenHeaps {
-    /// Returns the period's heaps. A process may have one, and have asked for nothing that we see.
-    pub fn end_period(&mut self, files: &FilesWithHeaps, processes: &Processes) -> Vec<&'static UnseenHeap> {
-        for pid in processes.living() {
-            self.meet(pid, files, processes);
-        }
-        self.firsts.clear();
-        self.is_bypassed.retain(|&(pid, _), _| processes.is_alive(pid));
-        std::mem::take(&mut self.met).into_iter().map(HeapId::heap).collect()
-    }
-
-    /// Notes the heaps of a process, and returns the first.
-    pub fn meet(
-        &mut self,
-        pid: Pid,
-        files: &FilesWithHeaps,
-        processes: &Processes,
-    ) -> Option<&'static UnseenHeap> {
-        let space = processes.space(pid)?;
-        let state = (space.version(), files.changes.load(Ordering::Acquire));
-        if let Some((_, first)) = self.firsts.get(&pid).filter(|(known, _)| *known == state) {
-            return first.map(HeapId::heap);
-        }
-        let heaps = files.heaps.lock().unwrap_or_else(PoisonError::into_inner);
-        let found = space.binaries().filter_map(|binary| heaps.get(&binary.identity?).copied());
-        let in_use = found.filter(|id| {
-            id.heap().bypass.is_none_or(|setting| {
-                !*self
-                    .is_bypassed
-                    .entry((pid, id.0))
-                    .or_insert_with(|| processes.was_started_with(pid, setting))
-            })
-        });
-        let first = in_use.inspect(|&id| _ = self.met.insert(id)).min();
-        self.firsts.insert(pid, (state, first));
-        first.map(HeapId::heap)
-    }
 }

@@ -1,48 +1,14 @@
 //! Where well-known servers and libraries wait for work, and where they make their callers queue for a resource.
 
-use super::{Call, Chore, Meaning, Patterns, Serving, Vocabulary};
-
-pub const SERVING: [(Serving, Patterns); 2] = [
-    (
-        Serving::Request,
-        &[
-            // gunicorn, gevent, eventlet, waitress, cheroot and the standard library.
-            "*handle_request (gthread.py:*",
-            "*handle_request (sync.py:*",
-            "*handle_request (base_async.py:*",
-            "*handle_one_response (*wsgi.py:*",
-            "*execute (task.py:*",
-            "*respond (wsgi.py:*",
-            "*handle_one_request (server.py:*",
-            // Flask and Django under any server.
-            "*wsgi_app (app.py:*",
-            "*_get_response* (base.py:*",
-            // uvicorn, Starlette with the threads of its synchronous endpoints, aiohttp and Tornado.
-            "*run_asgi (h*_impl.py:*",
-            "run_endpoint_function (routing.py:*",
-            "WorkerThread.run (_asyncio.py:*",
-            "*_handle_request (web_protocol.py:*",
-            "*_execute (web.py:*",
-            // Puma and WEBrick.
-            "handle_request (re*.rb:*",
-            "service (httpserver.rb:*",
-            // Servlets, Jetty and the JDK's own server.
-            "ja*.servlet.http.HttpServlet.service*",
-            "org.eclipse.jetty.server.Server.handle*",
-            "com.sun.net.httpserver.Filter$Chain.doFilter*",
-        ],
-    ),
-    (
-        Serving::Stream,
-        &["_iter_encoded (response.py:*", "_next (concurrency.py:*", "*stream_response (responses.py:*"],
-    ),
-];
+use super::Vocabulary;
+use super::Word::{Does, Is, Means, Serves};
+use crate::profile::role::{Call, Meaning, RuntimeWork, Serving, Trait};
 
 /// Until Python 3.10, a method goes without its class.
 pub static VOCABULARY: Vocabulary = Vocabulary {
-    frames: &[
+    words: &[
         (
-            Meaning::Idle,
+            Means(Meaning::Idle),
             &[
                 // gunicorn, uvicorn, AnyIO, cheroot, waitress, psycopg_pool and gevent.
                 "*wait_for_signals (arbiter.py:*",
@@ -75,14 +41,14 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
             ],
         ),
         (
-            Meaning::RunsTask,
+            Means(Meaning::RunsTask),
             &[
                 "org.apache.tomcat.util.threads.ThreadPoolExecutor.runWorker*",
                 "org.eclipse.jetty.util.thread.QueuedThreadPool.runJob*",
             ],
         ),
         (
-            Meaning::Pool,
+            Means(Meaning::Pool),
             &[
                 // SQLAlchemy, psycopg_pool, urllib3 and redis-py.
                 "*_do_get (impl.py:*",
@@ -101,7 +67,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
             ],
         ),
         (
-            Meaning::Wraps(Call::Queue),
+            Means(Meaning::Wraps(Call::Queue)),
             &[
                 "Queue.get (_acompat.py:*",
                 "org.apache.tomcat.util.threads.TaskQueue.*",
@@ -111,11 +77,11 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
             ],
         ),
         (
-            Meaning::Wraps(Call::Semaphore),
+            Means(Meaning::Wraps(Call::Semaphore)),
             &["CapacityLimiter.acquire* (_asyncio.py:*", "Semaphore.acquire (_asyncio.py:*"],
         ),
         (
-            Meaning::Plumbing,
+            Means(Meaning::Plumbing),
             &[
                 "uv_cond_*wait",
                 "uv_*sem_wait",
@@ -128,14 +94,50 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "absl::*CondVar::Wait*",
             ],
         ),
+        (
+            Is(Trait::Library),
+            &[
+                "com.zaxxer.hikari.*",
+                "org.apache.commons.pool2.*",
+                "org.apache.commons.dbcp2.*",
+                "org.apache.tomcat.jdbc.*",
+            ],
+        ),
+        // A worker of gunicorn's waits for the first bytes of one client.
+        (Does(RuntimeWork::PollingAlone), &["*wait_for_data (gthread.py:*"]),
+        (
+            Serves(Serving::Request),
+            &[
+                // gunicorn, gevent, eventlet, waitress, cheroot and the standard library.
+                "*handle_request (gthread.py:*",
+                "*handle_request (sync.py:*",
+                "*handle_request (base_async.py:*",
+                "*handle_one_response (*wsgi.py:*",
+                "*execute (task.py:*",
+                "*respond (wsgi.py:*",
+                "*handle_one_request (server.py:*",
+                // Flask and Django under any server.
+                "*wsgi_app (app.py:*",
+                "*_get_response* (base.py:*",
+                // uvicorn, Starlette with the threads of its synchronous endpoints, aiohttp and Tornado.
+                "*run_asgi (h*_impl.py:*",
+                "run_endpoint_function (routing.py:*",
+                "WorkerThread.run (_asyncio.py:*",
+                "*_handle_request (web_protocol.py:*",
+                "*_execute (web.py:*",
+                // Puma and WEBrick.
+                "handle_request (re*.rb:*",
+                "service (httpserver.rb:*",
+                // Servlets, Jetty and the JDK's own server.
+                "ja*.servlet.http.HttpServlet.service*",
+                "org.eclipse.jetty.server.Server.handle*",
+                "com.sun.net.httpserver.Filter$Chain.doFilter*",
+            ],
+        ),
+        (
+            Serves(Serving::Stream),
+            &["_iter_encoded (response.py:*", "_next (concurrency.py:*", "*stream_response (responses.py:*"],
+        ),
     ],
-    library: &[
-        "com.zaxxer.hikari.*",
-        "org.apache.commons.pool2.*",
-        "org.apache.commons.dbcp2.*",
-        "org.apache.tomcat.jdbc.*",
-    ],
-    // A worker of gunicorn's waits for the first bytes of one client.
-    chores: &[(Chore::PollingAlone, &["*wait_for_data (gthread.py:*"])],
     ..Vocabulary::EMPTY
 };

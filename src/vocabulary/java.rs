@@ -1,11 +1,14 @@
 //! What the JVM's waits and mappings are for.
 
-use crate::runtime::vocabulary::{Arena, Call, Chore, Identity, LockKind, Meaning, Verdict, Vocabulary};
+use super::Word::{Does, Is, Maps, Means};
+use super::{Verdict, Vocabulary, names};
+use crate::profile::Frame;
+use crate::profile::role::{Arena, Call, LockIdentity, LockKind, Meaning, RuntimeWork, Trait};
 
 pub static VOCABULARY: Vocabulary = Vocabulary {
-    frames: &[
+    words: &[
         (
-            Meaning::Busy,
+            Means(Meaning::Busy),
             &[
                 "ObjectMonitor::*nter*",
                 "SafepointSynchronize::*",
@@ -18,7 +21,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
             ],
         ),
         (
-            Meaning::Idle,
+            Means(Meaning::Idle),
             &[
                 "java.util.concurrent.ThreadPoolExecutor.getTask*",
                 "java.util.concurrent.ForkJoinPool.awaitWork*",
@@ -31,7 +34,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
             ],
         ),
         (
-            Meaning::RunsTask,
+            Means(Meaning::RunsTask),
             &[
                 "java.util.concurrent.ThreadPoolExecutor.runWorker*",
                 "java.util.concurrent.Executors$RunnableAdapter.call*",
@@ -40,25 +43,25 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
             ],
         ),
         (
-            Meaning::Wraps(Call::Semaphore),
+            Means(Meaning::Wraps(Call::Semaphore)),
             &[
                 "java.util.concurrent.Semaphore*",
                 "java.util.concurrent.*Queue.put*",
                 "java.util.concurrent.*Queue.offer*",
             ],
         ),
-        (Meaning::Wraps(Call::Join), &["java.lang.Thread.join*"]),
+        (Means(Meaning::Wraps(Call::Join)), &["java.lang.Thread.join*"]),
         (
-            Meaning::Wraps(Call::Queue),
+            Means(Meaning::Wraps(Call::Queue)),
             &["java.util.concurrent.*Queue*.take*", "java.util.concurrent.*Queue*.poll*"],
         ),
         (
-            Meaning::Wraps(Call::Event),
+            Means(Meaning::Wraps(Call::Event)),
             &["java.lang.Object.wait*", "java.util.concurrent.locks.*$ConditionObject.await*"],
         ),
-        (Meaning::Wraps(Call::Latch), &["java.util.concurrent.CountDownLatch.await*"]),
+        (Means(Meaning::Wraps(Call::Latch)), &["java.util.concurrent.CountDownLatch.await*"]),
         (
-            Meaning::Plumbing,
+            Means(Meaning::Plumbing),
             &[
                 "jdk.internal.misc.Unsafe.park*",
                 "java.util.concurrent.locks.*",
@@ -68,19 +71,15 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "java.util.concurrent.SynchronousQueue.xfer*",
             ],
         ),
-        (Meaning::StartUp, &["java.lang.Thread.run*", "*$$Lambda*"]),
-        (Meaning::Closure, &["*.lambda$*"]),
-    ],
-    verdict,
-    arenas: &[(
-        &Arena { name: "[JVM heap]", advice: "jcmd PID GC.class_histogram shows what is in it" },
-        &["os::commit_memory*", "os::pd_commit_memory*", "os::Linux::commit_memory*"],
-    )],
-    built_lock,
-    library: &["java.*", "javax.*", "jdk.*", "sun.*", "com.sun.*"],
-    chores: &[
+        (Means(Meaning::StartUp), &["java.lang.Thread.run*", "*$$Lambda*"]),
+        (Means(Meaning::Closure), &["*.lambda$*"]),
         (
-            Chore::Collecting,
+            Maps(&Arena { name: "[JVM heap]", advice: "jcmd PID GC.class_histogram shows what is in it" }),
+            &["os::commit_memory*", "os::pd_commit_memory*", "os::Linux::commit_memory*"],
+        ),
+        (Is(Trait::Library), &["java.*", "javax.*", "jdk.*", "sun.*", "com.sun.*"]),
+        (
+            Does(RuntimeWork::Collecting),
             &[
                 "WorkerThread::run",
                 "GangWorker::*",
@@ -93,14 +92,20 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
                 "*Heap::mem_allocate*",
             ],
         ),
-        (Chore::Spinning, &["java.lang.Thread.onSpinWait*"]),
-        (Chore::Spawning, &["java.lang.Thread.start*", "java.lang.ProcessBuilder.start*"]),
+        (Does(RuntimeWork::Spinning), &["java.lang.Thread.onSpinWait*"]),
+        (Does(RuntimeWork::Spawning), &["java.lang.Thread.start*", "java.lang.ProcessBuilder.start*"]),
+        // Compiled code leaves a monitor through these.
+        (Is(Trait::HidesInlinedCaller), &["SharedRuntime::*"]),
+        (Is(Trait::RunsVirtualThread), &["java.lang.VirtualThread*"]),
     ],
+    verdict,
+    built_lock,
     home: "/libjvm.so",
     ..Vocabulary::EMPTY
 };
 
-fn built_lock(frames: &[&str]) -> Option<LockKind> {
+fn built_lock(frames: &[&Frame]) -> Option<LockKind> {
+    let frames = names(frames);
     let kind = frames.iter().find_map(|name| {
         if let Some(method) = name.strip_prefix("ObjectMonitor::") {
             return method.contains("nter").then_some("Java monitor");
@@ -114,11 +119,12 @@ fn built_lock(frames: &[&str]) -> Option<LockKind> {
             .into_iter()
             .find(|kind| is_taking && class.starts_with(kind))
     })?;
-    Some(LockKind(kind, Identity::Taker))
+    Some(LockKind(kind, LockIdentity::Taker))
 }
 
 /// The collector's, the compilers' and the other threads that run no Java wait only to be given work.
-fn verdict(frames: &[&str], call: Option<Call>) -> Option<Verdict> {
+fn verdict(frames: &[&Frame], call: Option<Call>) -> Option<Verdict> {
+    let frames = names(frames);
     let is_java = |name: &&str| name.contains(".java:") || name.ends_with(" [C]") || *name == "[jit]";
     let is_in_jvm = |name: &&str| ["thread_native_entry", "jni_DestroyJavaVM", "[libjvm.so]"].contains(name);
     let is_whole = !frames.last()?.starts_with("[trunc");

@@ -1,4 +1,4 @@
-//! The waiting threads of processes with an interpreter, which is asked about them at the end of a period.
+//! The waiting threads of processes with an interpreter, which the recorder asks about them at the end of a period.
 
 use rustc_hash::FxHashMap;
 
@@ -20,9 +20,8 @@ impl ScriptThreads {
         }
     }
 
-    /// Returns those that are now queueing for a resource.
-    pub fn queued(self) -> Vec<Task> {
-        let ask = |(runtimes, threads): (Loaded, _)| runtimes.queued_threads(&Vec::from_iter(threads));
-        self.0.into_values().flat_map(ask).collect()
+    /// Gives each process's runtimes, with its threads.
+    pub fn by_process(self) -> impl Iterator<Item = (Loaded, Vec<(Task, Address)>)> {
+        self.0.into_values().map(|(runtimes, threads)| (runtimes, Vec::from_iter(threads)))
     }
 }
