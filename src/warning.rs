@@ -10,11 +10,18 @@ pub struct Warning {
     pub problem: String,
     pub cause: Option<String>,
     pub remedy: Option<String>,
+    /// One whose words have figures in them has this, by which it is known again in the next period.
+    #[serde(skip)]
+    pub topic: Option<&'static str>,
 }
 
 impl Warning {
     pub fn new(problem: impl Into<String>) -> Self {
-        Self { problem: problem.into(), cause: None, remedy: None }
+        Self { problem: problem.into(), cause: None, remedy: None, topic: None }
+    }
+
+    pub fn with_figures(topic: &'static str, problem: String) -> Self {
+        Self { topic: Some(topic), ..Self::new(problem) }
     }
 
     pub fn because(self, cause: impl Into<String>) -> Self {
@@ -23,6 +30,12 @@ impl Warning {
 
     pub fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
+    }
+}
+
+impl From<&str> for Warning {
+    fn from(problem: &str) -> Self {
+        Self::new(problem)
     }
 }
 

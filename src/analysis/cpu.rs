@@ -13,7 +13,7 @@ use crate::profile::Unit;
 use crate::stacks::PendingStack;
 use crate::text::duration;
 use crate::units::Weight;
-use crate::warning::with_remedy;
+use crate::warning::Warning;
 
 pub(super) const TOO_FAST: &str = "samples came faster than they could be read; lower the rate with -F";
 pub(super) const SHARED_COUNTER: &str =
@@ -139,7 +139,10 @@ fn on_kernel_time(measurement: &Measurement) -> Option<Advice> {
     let unseen = used.total.saturating_sub(used.user);
     let share = unseen.div_duration_f64(used.total);
     let problem = format!("about {:.0}% of the CPU time was in the kernel, and is not shown", share * 100.0);
-    let advice = with_remedy(problem, measurement.remedies.to_see_kernel.clone());
+    let advice = Warning {
+        remedy: measurement.remedies.to_see_kernel.clone(),
+        ..Warning::with_figures("kernel time", problem)
+    };
     // The split is only known to within a few ticks.
     (unseen.as_millis() > 50).then_some((share, advice))
 }

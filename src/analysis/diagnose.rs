@@ -11,6 +11,7 @@ use crate::rows::subject::{Subject, may_be_a_lock};
 use crate::rows::{Row, Rows, Tag, find_tag};
 use crate::stacks::PendingStack;
 use crate::units::Timestamp;
+use crate::warning::Warning;
 
 pub struct Diagnose {
     waits: Waits,
@@ -117,7 +118,7 @@ impl Summary for DiagnoseSummary {
         self.waits.refine(rows, measurement);
     }
 
-    fn remarks(&self, capture: &CaptureReport) -> Vec<String> {
+    fn remarks(&self, capture: &CaptureReport) -> Vec<Warning> {
         self.waits.remarks(capture)
     }
 

@@ -7,6 +7,7 @@ use super::{Advice, Measurement, Metric, Missing, Summary, waits};
 use crate::capture::CaptureReport;
 use crate::profile::Unit;
 use crate::text::{counted, duration, grouped};
+use crate::warning::Warning;
 
 static METRIC: Metric = Metric {
     title: "Flame graph of slow spans (warm: on the CPU, blue: waiting)",
@@ -37,7 +38,7 @@ impl Summary for Timings {
         Missing::default()
     }
 
-    fn remarks(&self, capture: &CaptureReport) -> Vec<String> {
+    fn remarks(&self, capture: &CaptureReport) -> Vec<Warning> {
         self.counts.remarks(capture)
     }
 

@@ -13,6 +13,7 @@ use crate::profile::Unit;
 use crate::rows::Tag;
 use crate::text::duration;
 use crate::units::Weight;
+use crate::warning::Warning;
 
 pub(super) static EVENTS: Metric =
     Metric { title: "Event flame graph", unit: Unit::Events, quantity: "", words: "" };
@@ -105,7 +106,7 @@ impl Summary for EventSummary {
         }
     }
 
-    fn remarks(&self, capture: &CaptureReport) -> Vec<String> {
+    fn remarks(&self, capture: &CaptureReport) -> Vec<Warning> {
         self.counts.remarks(capture)
     }
 

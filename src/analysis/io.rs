@@ -18,6 +18,7 @@ use crate::profile::Unit;
 use crate::rows::{File, Tag};
 use crate::text::{duration, printable};
 use crate::units::Weight;
+use crate::warning::Warning;
 
 static BYTES: Metric = Metric {
     title: "I/O flame graph (bytes moved)",
@@ -156,7 +157,7 @@ impl Summary for Io {
         Missing { lost: Weight(if self.is_timed { lost / 1000 } else { lost }), ..Missing::default() }
     }
 
-    fn remarks(&self, capture: &CaptureReport) -> Vec<String> {
+    fn remarks(&self, capture: &CaptureReport) -> Vec<Warning> {
         probing::remarks(capture, probing::NARROW, if self.is_timed { "by time" } else { "by bytes" })
     }
 

@@ -3,6 +3,7 @@
 use super::Counts;
 use crate::capture::CaptureReport;
 use crate::text::counted;
+use crate::warning::Warning;
 
 pub const TOO_FAST: &str =
     "events came faster than they could be read; narrow the target, or with -e keep fewer by -c or -F";
@@ -13,7 +14,7 @@ pub fn subject(subject: &str, capture: &CaptureReport) -> String {
 }
 
 /// `on_loss` says what follows from lost hits, and `basis` how hits are sampled.
-pub fn remarks(capture: &CaptureReport, on_loss: &str, basis: &str) -> Vec<String> {
+pub fn remarks(capture: &CaptureReport, on_loss: &str, basis: &str) -> Vec<Warning> {
     let skipped =
         "of any process came while a BPF program was running on that CPU, and the kernel skipped ours";
     let remarks = [
@@ -34,12 +35,13 @@ pub fn remarks(capture: &CaptureReport, on_loss: &str, basis: &str) -> Vec<Strin
     remarks.into_iter().flatten().collect()
 }
 
-fn remark(count: u64, one: &str, several: &str, rest: &str) -> Option<String> {
-    (count > 0).then(|| format!("{} {rest}", counted(count, one, several)))
+/// The word for `one` is its topic too.
+fn remark(count: u64, one: &'static str, several: &str, rest: &str) -> Option<Warning> {
+    (count > 0).then(|| Warning::with_figures(one, format!("{} {rest}", counted(count, one, several))))
 }
 
 impl Counts {
-    pub fn remarks(&self, capture: &CaptureReport) -> Vec<String> {
+    pub fn remarks(&self, capture: &CaptureReport) -> Vec<Warning> {
         let has_spans = self.lengths.statistics().is_some();
         let mut lines = remarks(
             capture,

@@ -13,6 +13,7 @@ use crate::rows::{Row, Rows, Tag, Tags};
 use crate::stacks::Quality;
 use crate::text::{counted, duration, grouped};
 use crate::units::{Task, Weight};
+use crate::warning::Warning;
 
 /// What a mode's weights are.
 pub struct Metric {
@@ -97,7 +98,7 @@ pub struct LeftOut {
 }
 
 /// Advice, with the share of the profile that it would mend.
-pub type Advice = (f64, String);
+pub type Advice = (f64, Warning);
 
 pub trait Findings: Send + 'static {
     /// Puts the last touches to the rows, once they have their names.
@@ -119,7 +120,7 @@ pub trait Summary: Send {
     }
 
     /// Says what limits the truth of the result, a line each.
-    fn remarks(&self, _: &CaptureReport) -> Vec<String> {
+    fn remarks(&self, _: &CaptureReport) -> Vec<Warning> {
         Vec::new()
     }
 

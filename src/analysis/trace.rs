@@ -12,18 +12,18 @@ use crate::units::Weight;
 pub struct Trace {
     probes: ProbePlan,
     matcher: Matcher,
-    pub rows: Rows,
+    pub rows: TracedRows,
 }
 
 #[derive(Default)]
-pub struct Rows {
+pub struct TracedRows {
     /// Each has the number of events that it stands for. Their stacks, if they have any, are only known at the end of the period.
     pub rows: Vec<(Row, Weight, Option<StackId>)>,
     pub columns: Columns,
 }
 
 pub struct Traced {
-    pub rows: Rows,
+    pub rows: TracedRows,
     pub counts: Counts,
 }
 
@@ -31,11 +31,11 @@ impl Findings for Traced {}
 
 impl Trace {
     pub fn new(probes: ProbePlan) -> Self {
-        Self { matcher: Matcher::new(&probes), probes, rows: Rows::default() }
+        Self { matcher: Matcher::new(&probes), probes, rows: TracedRows::default() }
     }
 }
 
-impl Consumer for Rows {
+impl Consumer for TracedRows {
     fn occurred(&mut self, Occurrence { row, stack, weight, .. }: Occurrence, context: &mut Context<'_>) {
         // A probe that is attached late may add columns.
         let columns = &context.probes.plan.columns;

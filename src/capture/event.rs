@@ -57,7 +57,8 @@ pub struct Hit {
     pub weight: Weight,
     /// How many have been lost so far.
     pub losses: u32,
-    pub goroutine: Option<Address>,
+    /// This tells a task that has a stack of its own, such as a goroutine, from the others of its process.
+    pub task_stack: Option<Address>,
     /// For a goroutine, this counts from the top of its stack.
     pub sp: Address,
     pub thread_name: [u8; 16],
@@ -69,7 +70,7 @@ pub struct Hit {
 impl Hit {
     /// A probe cannot read a goroutine while the kernel moves its page, and `sp` then counts from zero.
     pub fn frame(&self) -> Option<Address> {
-        Some(self.sp).filter(|sp| self.goroutine.is_none() || sp.0.cast_signed() < 0)
+        Some(self.sp).filter(|sp| self.task_stack.is_none() || sp.0.cast_signed() < 0)
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::analysis::Counts;
-use crate::analysis::trace::{Rows, Trace, Traced};
+use crate::analysis::trace::{Trace, Traced, TracedRows};
 use crate::capture::CaptureReport;
 use crate::format::json::json_line;
 use crate::periods::{self, Ending, Policy, Sink, Turn};
@@ -182,7 +182,7 @@ impl Printer {
 
     fn print(
         &mut self,
-        Rows { rows, columns }: &Rows,
+        TracedRows { rows, columns }: &TracedRows,
         named: Option<(&NamedStacks, Level)>,
     ) -> io::Result<()> {
         let mut drawing = named.map(|(named, level)| (named, Drawing::new(&named.tree, level)));

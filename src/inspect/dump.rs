@@ -60,12 +60,12 @@ pub struct Thread {
     pub stack: NodeId,
     /// These are the locks that it holds and that others wait for.
     pub holds: Vec<String>,
-    pub role: Role,
+    pub role: ThreadRole,
 }
 
 /// The most interesting comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Role {
+pub enum ThreadRole {
     Crashed,
     Deadlocked,
     HoldsALock,
@@ -83,7 +83,7 @@ pub struct Coroutine {
 
 impl Thread {
     /// Threads that agree in this are shown as one.
-    pub fn group(&self) -> (Role, RunState, NodeId, Option<String>, &[String]) {
+    pub fn group(&self) -> (ThreadRole, RunState, NodeId, Option<String>, &[String]) {
         let lock = self.wait.as_ref().filter(|wait| wait.owner != Owner::Unknown).map(Wait::to_string);
         (self.role, self.state, self.stack, lock, &self.holds)
     }
@@ -135,7 +135,15 @@ impl Dump {
         for (snapshot, stack) in snapshots.iter().zip(&mut nodes) {
             let wait = waits.of(snapshot, &dump.user_frames(stack));
             let (tid, name, state) = (snapshot.task.tid, snapshot.name.clone(), snapshot.state);
-            dump.threads.push(Thread { tid, name, state, wait, stack, holds: Vec::new(), role: Role::Other });
+            dump.threads.push(Thread {
+                tid,
+                name,
+                state,
+                wait,
+                stack,
+                holds: Vec::new(),
+                role: ThreadRole::Other,
+            });
         }
         for (kind, id, state, named) in coroutines {
             let stack = match named {
@@ -267,12 +275,14 @@ impl Dump {
         for thread in &mut self.threads {
             thread.holds = held.remove(&thread.tid).unwrap_or_default();
             thread.role = match () {
-                () if self.crash.is_some_and(|(_, tid)| tid == thread.tid) => Role::Crashed,
-                () if deadlocked.contains(&thread.tid) => Role::Deadlocked,
-                () if !thread.holds.is_empty() => Role::HoldsALock,
-                () if thread.wait.as_ref().is_some_and(|wait| wait.lock.is_some()) => Role::WaitsForALock,
-                () if thread.state == RunState::Sleeping && idle.contains(&thread.stack) => Role::Idle,
-                () => Role::Other,
+                () if self.crash.is_some_and(|(_, tid)| tid == thread.tid) => ThreadRole::Crashed,
+                () if deadlocked.contains(&thread.tid) => ThreadRole::Deadlocked,
+                () if !thread.holds.is_empty() => ThreadRole::HoldsALock,
+                () if thread.wait.as_ref().is_some_and(|wait| wait.lock.is_some()) => {
+                    ThreadRole::WaitsForALock
+                }
+                () if thread.state == RunState::Sleeping && idle.contains(&thread.stack) => ThreadRole::Idle,
+                () => ThreadRole::Other,
             };
         }
     }

@@ -37,7 +37,7 @@ pub use levels::{is_shown_with_scripts, only_scripts, with_roots_as_tasks, witho
 pub use limit::MemoryLimit;
 pub use marker::Marker;
 pub use namesakes::is_header;
-pub use origin::{CodePlace, FrameOrigin, Identity, Mark, NameGap, Object, Origin, ScriptCode};
+pub use origin::{CodePlace, FrameOrigin, Identity, Mark, NameGap, Object, Provenance, ScriptCode};
 pub use pair::Pair;
 pub use paths::{endings, with_distinct_names};
 pub use timeline::Timeline;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::paths::endings;
-use super::{Frame, Identity, Mark, NodeId, Origin, ScriptCode, Tree, function_weights};
+use super::{Frame, Identity, Mark, NodeId, Provenance, ScriptCode, Tree, function_weights};
 use crate::demangle::with_parameters;
 use crate::units::{BinaryId, Weight};
 
@@ -15,7 +15,7 @@ use crate::units::{BinaryId, Weight};
 struct Candidate<'a> {
     binary: BinaryId,
     library: Option<&'a str>,
-    origin: &'a Origin,
+    origin: &'a Provenance,
     /// The name with its parameters.
     signature: Option<String>,
 }
@@ -169,13 +169,13 @@ mod tests {
     use super::*;
     use crate::profile::FrameKind;
 
-    fn native(name: &str, binary: u32, library: Option<&str>, origin: Origin) -> Frame {
+    fn native(name: &str, binary: u32, library: Option<&str>, origin: Provenance) -> Frame {
         let identity = Identity { binary: BinaryId(binary), library: library.map(Arc::from), origin };
         Frame::new(name, FrameKind::Native).with_native_code(None, Some(identity))
     }
 
-    fn defined(file: &str, line: u32, code: Option<u32>) -> Origin {
-        Origin { definition: Some((file.into(), line)), code, ..Origin::default() }
+    fn defined(file: &str, line: u32, code: Option<u32>) -> Provenance {
+        Provenance { definition: Some((file.into(), line)), code, ..Provenance::default() }
     }
 
     fn tree(frames: impl IntoIterator<Item = Frame>) -> Tree<Frame> {

@@ -50,12 +50,12 @@ pub struct Identity {
     pub binary: BinaryId,
     /// A program's own functions have none.
     pub library: Option<Arc<str>>,
-    pub origin: Origin,
+    pub origin: Provenance,
 }
 
 /// What a binary says of one of its functions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Origin {
+pub struct Provenance {
     /// The symbol of a function in C++, which has its parameters.
     pub mangled: Option<String>,
     /// The file and line of its definition, from DWARF.

@@ -43,7 +43,9 @@ pub fn all(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Line> {
     all.extend(on_names(recording, leaves));
     all.extend(super::scripts::advice(recording));
     let of_mode = recording.findings.advice(&recording.measurement);
-    all.extend(of_mode.into_iter().map(|(share, text)| (share, Line::hint(Kind::of_text(&text), text))));
+    all.extend(
+        of_mode.into_iter().map(|(share, advice)| (share, Line::hint(Kind::of(&advice), advice.to_string()))),
+    );
     all.retain(|(share, _)| *share >= TOO_LITTLE_TO_MENTION);
     all.sort_by(|one, other| other.0.total_cmp(&one.0));
     let mut said = FxHashSet::default();
@@ -144,10 +146,9 @@ fn on_names(recording: &GraphRecording, leaves: &Leaves<'_>) -> Vec<Hint> {
             }
             NameGap::Jit { language: Some(name), .. } if is_read(*name) => continue,
             // A few frames of generated code are all of the user's own program.
-            NameGap::Jit { remedy: Some(remedy), has_log, .. } => (
-                if *has_log { NAMES_MATTER } else { 10.0 },
-                Line::hint(Kind::of_text(remedy), remedy.clone()),
-            ),
+            NameGap::Jit { remedy: Some(remedy), has_log, .. } => {
+                (if *has_log { NAMES_MATTER } else { 10.0 }, fixed(remedy.clone()))
+            }
             NameGap::Jit { has_log: false, pid, .. } => {
                 let text = format!(
                     "process {pid} runs generated code, and has no perf map or jitdump file to name it"

@@ -12,7 +12,7 @@ use crate::elf::core::Signal;
 use crate::format::json::{Lazy, write_json_line};
 use crate::format::text::label;
 use crate::inferior::Inferior;
-use crate::inspect::dump::{Dump, Role, Thread};
+use crate::inspect::dump::{Dump, Thread, ThreadRole};
 use crate::inspect::owner::Owner;
 use crate::inspect::waits::Wait;
 use crate::machine::rights;
@@ -112,8 +112,8 @@ pub fn write_text(dump: &Dump, inferior: &Inferior, lines: bool, out: &mut impl 
             first.wait.as_ref().map(|wait| format!("in {}", wait.call))
         };
         let state = match first.role {
-            Role::Crashed => "crashed",
-            Role::Idle => "idle",
+            ThreadRole::Crashed => "crashed",
+            ThreadRole::Idle => "idle",
             _ => state_name(first.state),
         };
         let holds = (!first.holds.is_empty()).then(|| format!("holds {}", first.holds.join(" and ")));
@@ -218,7 +218,7 @@ pub fn write_json(
     };
     let threads = dump.threads.iter().map(|thread| {
         let owner = json!({
-            "tid": thread.tid, "name": thread.name, "state": state_name(thread.state), "idle": thread.role == Role::Idle,
+            "tid": thread.tid, "name": thread.name, "state": state_name(thread.state), "idle": thread.role == ThreadRole::Idle,
             "holds": thread.holds, "wait": thread.wait.as_ref().map(wait),
         });
  with_frames(owner, thread.stack)
@@ -273,6 +273,7 @@ pub fn shortcomings(dump: &Dump, inferior: &Inferior, is_held_still: bool) -> Ve
         None => "give --pause".into(),
     });
     let truncated = dump.quality.failures.iter().map(|(failure, weight)| Warning {
+        topic: None,
         problem: format!("[truncated] ends {}", stacks(weight)),
         cause: Some(failure.describe().1.into()),
         remedy: remedy

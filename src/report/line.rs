@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::runtime::{Gap, LanguageId};
 use crate::text::duration;
 use crate::unwind::Failure;
+use crate::warning::Warning;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tone {
@@ -34,7 +35,7 @@ pub enum Kind {
     LeftOut,
     HeaviestProcesses,
     Loss(Loss),
-    /// Any other line is known by those of its words that never change.
+    /// Any other line is known by its topic, or by its words if those never change.
     Other(String),
 }
 
@@ -52,9 +53,8 @@ pub enum Loss {
 }
 
 impl Kind {
-    /// Returns the kind of a line that a mode or a runtime has worded. Those come as text, with their figures in it.
-    pub fn of_text(text: &str) -> Self {
-        Self::Other(text.chars().filter(|letter| letter.is_alphabetic()).collect())
+    pub fn of(warning: &Warning) -> Self {
+        Self::Other(warning.topic.map_or_else(|| warning.to_string(), String::from))
     }
 }
 
@@ -90,14 +90,17 @@ impl Line {
         Self::new(Tone::Hint, kind, Figures::Shares, text)
     }
 
-    pub fn note(text: String) -> Self {
-        Self::new(Tone::Note, Kind::of_text(&text), Figures::None, text)
+    pub fn note(note: &Warning) -> Self {
+        Self::new(Tone::Note, Kind::of(note), Figures::None, note.to_string())
     }
 
-    /// Wraps a mode's remark. One that counts something begins with the count.
-    pub fn remark(text: String) -> Self {
-        let is_a_count = text.starts_with(|first: char| first.is_ascii_digit());
-        Self::warning(Kind::of_text(&text), if is_a_count { Figures::Amounts } else { Figures::None }, text)
+    /// Wraps a mode's remark.
+    pub fn remark(remark: &Warning) -> Self {
+        Self::warning(
+            Kind::of(remark),
+            if remark.topic.is_some() { Figures::Amounts } else { Figures::None },
+            remark.to_string(),
+        )
     }
 
     /// Returns the line as it is shown in the summary of more than its own period.

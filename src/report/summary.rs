@@ -55,9 +55,9 @@ impl Summary {
     pub fn of(recording: &GraphRecording) -> Self {
         let Measurement { capture, length, quality, total, .. } = &recording.measurement;
         let (leaves, left_out) = (Leaves::of(recording), recording.findings.left_out());
-        let mut lines = Vec::from_iter(recording.warnings.iter().map(|note| Line::note(note.to_string())));
+        let mut lines = Vec::from_iter(recording.warnings.iter().map(Line::note));
         lines.extend(on_estimates(capture.wait_timing));
-        lines.extend(recording.findings.remarks(capture).into_iter().map(Line::remark));
+        lines.extend(recording.findings.remarks(capture).iter().map(Line::remark));
         lines.extend(on_deep_stacks(capture.passed_over));
         lines.extend(scripts::lines(recording));
         lines.extend(left_out.as_ref().map(|LeftOut { amounts, caveat }| {

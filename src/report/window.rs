@@ -80,6 +80,7 @@ mod tests {
 
     use super::*;
     use crate::report::line::Kind;
+    use crate::warning::Warning;
 
     /// Each period lasts a second, and comes with its share of the window.
     fn merged(periods: &[(Vec<Line>, f64)]) -> Vec<String> {
@@ -95,10 +96,16 @@ mod tests {
     #[test]
     fn a_window_has_each_kind_once_and_files_that_differ_by_a_digit_are_two_kinds() {
         let lines = merged(&[
-            (vec![Line::remark("30 hits were lost".into()), stripped("libssl1.so", 20)], 0.6),
             (
                 vec![
-                    Line::remark("4 hits were lost".into()),
+                    Line::remark(&Warning::with_figures("lost hits", "30 hits were lost".into())),
+                    stripped("libssl1.so", 20),
+                ],
+                0.6,
+            ),
+            (
+                vec![
+                    Line::remark(&Warning::with_figures("lost hits", "4 hits were lost".into())),
                     stripped("libssl1.so", 9),
                     stripped("libssl3.so", 5),
                 ],
@@ -112,15 +119,15 @@ mod tests {
     #[test]
     fn a_sliver_of_a_period_keeps_its_warnings_but_not_its_shares() {
         let lines = vec![
-            Line::note("a CPU came online".into()),
-            Line::remark("hidden as idle: 2 s in operator%".into()),
+            Line::note(&"a CPU came online".into()),
+            Line::remark(&"32-bit code is not unwound".into()),
             Line::warning(Kind::DeepStacks, Figures::Amounts, "7 deep stacks".into()),
             Line::new(Tone::Fact, Kind::HeaviestProcesses, Figures::Amounts, "heaviest".into()),
             stripped("libc.so", 90),
         ];
         assert_eq!(
             merged(&[(lines, 0.05)]),
-            ["a CPU came online", "hidden as idle: 2 s in operator%", "7 deep stacks (in one period of 1 s)"]
+            ["a CPU came online", "32-bit code is not unwound", "7 deep stacks (in one period of 1 s)"]
         );
     }
 }

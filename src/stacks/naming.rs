@@ -17,7 +17,7 @@ use crate::profile::{
     SourceLine, Tree, with_distinct_names,
 };
 use crate::runtime::unread::Unread;
-use crate::symbolize::{KernelSymbols, NamePool, Names, PeriodNames, Place};
+use crate::symbolize::{KernelSymbols, NamePool, Names, PeriodNames, SourceFunction};
 use crate::text::{counted, printable_path};
 use crate::units::{Address, BinaryId, Timestamp, Weight};
 use crate::vocabulary::{self, with_role};
@@ -133,7 +133,7 @@ impl UnnamedStacks {
         gaps.sort_by_key(|&(_, weight)| Reverse(weight));
         let panics = Some(self.panics).filter(|&panics| panics > 0).map(|panics| {
             let stacks = counted(panics, "stack", "stacks");
-            Warning::new(format!("a fault in the profiler cost {stacks}, drawn as [lost]"))
+            Warning::with_figures("panics", format!("a fault in the profiler cost {stacks}, drawn as [lost]"))
                 .remedy("please report it")
         });
         let warnings = names.notes.iter().map(Warning::new).chain(panics).collect();
@@ -330,7 +330,7 @@ fn library_name(binary: &Binary) -> Option<Arc<str>> {
     Some(format!("{}.so", versioned.map_or(stem, |(stem, _)| stem)).into())
 }
 
-fn frame_at(place: &Place, kind: FrameKind, binary: BinaryId, library: Option<&Arc<str>>) -> Frame {
+fn frame_at(place: &SourceFunction, kind: FrameKind, binary: BinaryId, library: Option<&Arc<str>>) -> Frame {
     let source = place
         .source
         .as_ref()

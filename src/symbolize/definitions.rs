@@ -3,7 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::protocol::Place;
+use super::protocol::SourceFunction;
 use crate::units::FileOffset;
 
 /// The doubts about one file's names.
@@ -16,7 +16,7 @@ pub struct Doubts {
 
 impl Doubts {
     /// Returns the offsets that have yet to be asked about.
-    pub fn raise(&mut self, places: &FxHashMap<FileOffset, Vec<Place>>) -> Vec<FileOffset> {
+    pub fn raise(&mut self, places: &FxHashMap<FileOffset, Vec<SourceFunction>>) -> Vec<FileOffset> {
         let mut clues = FxHashMap::default();
         for place in places.values().flatten() {
             if let Some(clue) = place.clue
@@ -27,14 +27,15 @@ impl Doubts {
                 self.asked.clear();
             }
         }
-        let is_open =
-            |place: &Place| place.origin.definition.is_none() && self.names.contains(&place.function);
+        let is_open = |place: &SourceFunction| {
+            place.origin.definition.is_none() && self.names.contains(&place.function)
+        };
         let open = places.iter().filter(|(_, chain)| chain.iter().any(is_open)).map(|(&offset, _)| offset);
         open.filter(|&offset| self.asked.insert(offset)).collect()
     }
 
     /// Other names get no definition, or one function would have frames with one and frames without.
-    pub fn settle(&self, chain: &mut [Place], answer: Vec<Place>) {
+    pub fn settle(&self, chain: &mut [SourceFunction], answer: Vec<SourceFunction>) {
         for (place, defined) in chain.iter_mut().zip(answer) {
             if self.names.contains(&place.function) {
                 place.origin.definition = defined.origin.definition;

@@ -9,5 +9,5 @@ mod supervisor;
 
 pub use kernel::{KernelSymbols, kernel_globals};
 pub use pool::{FileNames, NamePool, NameRequests, Names, PeriodNames};
-pub use protocol::{NameOptions, Place};
+pub use protocol::{NameOptions, SourceFunction};
 pub use supervisor::{NamePlan, Progress};

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::definitions::Doubts;
 use super::kernel::KernelSymbols;
-use super::protocol::{Detail, Place};
+use super::protocol::{Detail, SourceFunction};
 use super::supervisor::{NamePlan, Supervisor};
 use crate::elf::Binary;
 use crate::machine::priority::yield_to_target;
@@ -58,7 +58,7 @@ pub struct Names {
 pub struct FileNames {
     pub binary: Arc<Binary>,
     /// A function, then those inlined in it; empty if the offset has no name.
-    pub places: FxHashMap<FileOffset, Vec<Place>>,
+    pub places: FxHashMap<FileOffset, Vec<SourceFunction>>,
 }
 
 impl NameRequests {

@@ -12,7 +12,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::profile::Origin;
+use crate::profile::Provenance;
 use crate::units::{BinaryId, FileOffset};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -23,17 +23,17 @@ pub struct NameOptions {
 
 /// A function, and where in it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct SourceFunction {
     pub function: String,
     pub source: Option<(String, u32)>,
-    pub origin: Origin,
+    pub origin: Provenance,
     /// Where two places of one name differ in this, their definitions are worth asking for.
     pub clue: Option<u64>,
 }
 
-impl Place {
+impl SourceFunction {
     pub fn in_function(function: String) -> Self {
-        Self { function, source: None, origin: Origin::default(), clue: None }
+        Self { function, source: None, origin: Provenance::default(), clue: None }
     }
 }
 
@@ -67,7 +67,7 @@ pub enum Reply {
     Progress(String),
     Note(String),
     /// Each offset gets its function, then those inlined in it. Empty if it has no name.
-    Names(Vec<Vec<Place>>),
+    Names(Vec<Vec<SourceFunction>>),
 }
 
 const MAX_DESCRIPTORS: usize = 2;

@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::helper;
-use super::protocol::{self, Detail, Introduction, NameOptions, Place, Reply, Request};
+use super::protocol::{self, Detail, Introduction, NameOptions, Reply, Request, SourceFunction};
 use crate::elf::Binary;
 use crate::host::memory_file;
 use crate::machine::OwnUse;
@@ -68,7 +68,12 @@ impl Supervisor {
     }
 
     /// Tries with all the file's debug information, then with its symbol tables alone.
-    pub fn look_up(&mut self, binary: &Binary, offsets: &[FileOffset], detail: Detail) -> Vec<Vec<Place>> {
+    pub fn look_up(
+        &mut self,
+        binary: &Binary,
+        offsets: &[FileOffset],
+        detail: Detail,
+    ) -> Vec<Vec<SourceFunction>> {
         while let failures @ 0..Self::TRIES = self.failures.get(&binary.id).copied().unwrap_or(0) {
             let thorough = failures == 0 && !self.plan.progress.is_cancelled();
             match self.ask(binary, offsets, detail, thorough) {
@@ -97,7 +102,7 @@ impl Supervisor {
         offsets: &[FileOffset],
         detail: Detail,
         thorough: bool,
-    ) -> io::Result<Vec<Vec<Place>>> {
+    ) -> io::Result<Vec<Vec<SourceFunction>>> {
         let Some(file) = &binary.file else { return Ok(Vec::new()) };
         let helper = match &mut self.helper {
             Some(helper) => helper,

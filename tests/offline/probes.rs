@@ -19,7 +19,7 @@ fn hit(time: u64, thread: u32, handler: HandlerId, argument: u64, losses: u32) -
         handler,
         weight: Weight::ONE,
         losses,
-        goroutine: None,
+        task_stack: None,
         sp: Address(0),
         thread_name: [0; 16],
         values,

@@ -9,6 +9,7 @@ use crate::stacks::PendingStack;
 use crate::text::percent;
 use crate::units::Weight;
 use crate::unwind::UserFrame;
+use crate::warning::Warning;
 
 /// A stripped interpreter's arenas are known only by their sizes, and by the file that asks for them.
 pub fn asking(stack: &PendingStack, request: Request, context: &mut Context<'_>) -> Option<&'static Arena> {
@@ -49,5 +50,11 @@ pub fn weights(rows: &Rows) -> Vec<(&'static Arena, Weight)> {
 
 pub fn advice(&(Arena { name, advice }, weight): &(&Arena, Weight), total: Weight) -> Advice {
     let share = weight.share_of(total);
-    (share, format!("{} is {name}, which no one function fills; {advice}", percent(share)))
+    (
+        share,
+        Warning::with_figures(
+            name,
+            format!("{} is {name}, which no one function fills; {advice}", percent(share)),
+        ),
+    )
 }

@@ -15,6 +15,7 @@ use crate::profile::role::{Arena, Trait};
 use crate::rows::{Row, Rows};
 use crate::text::{duration, grouped, percent};
 use crate::units::Weight;
+use crate::warning::Warning;
 
 /// What capture has lost. Periods that share this each add their own losses, as they are completed in turn.
 #[derive(Default)]
@@ -54,9 +55,12 @@ impl HeapSummary {
     fn on_own_allocator(&self, total: Weight) -> Option<Advice> {
         const MOST: f64 = 0.5;
         let share = self.mapped_directly.share_of(total);
-        let advice = format!(
-            "{} is mapped directly; if an allocator maps it, this shows who made that grow, and not who fills it",
-            percent(share)
+        let advice = Warning::with_figures(
+            "direct mappings",
+            format!(
+                "{} is mapped directly; if an allocator maps it, this shows who made that grow, and not who fills it",
+                percent(share)
+            ),
         );
         (share > MOST).then_some((share, advice))
     }
@@ -97,26 +101,29 @@ impl Summary for HeapSummary {
             (arenas::weights(rows), measurement.unseen_heaps.clone(), rows.quality());
     }
 
-    fn remarks(&self, capture: &CaptureReport) -> Vec<String> {
+    fn remarks(&self, capture: &CaptureReport) -> Vec<Warning> {
         let on_unseen = |heap: &&UnseenHeap| {
-            format!(
+            Warning::new(format!(
                 "what is allocated within {} is not seen, and may be far more than is drawn; {}",
                 heap.name, heap.remedy
-            )
+            ))
         };
         let mut remarks = Vec::from_iter(self.unseen.iter().map(on_unseen));
         remarks.extend(probing::remarks(capture, probing::NARROW, "by bytes"));
         if self.allocators.tracks_frees && self.losses.hits.load(Relaxed) > 0 {
-            remarks.push(format!(
+            remarks.push(Warning::with_figures("lost frees", format!(
                 "a lost free makes --leaks overstate, and {} bytes that were asked for are not followed, so [lost] has them \
                  even if they have been freed",
                 grouped(self.losses.bytes.load(Relaxed))
-            ));
+            )));
         }
         if self.grain > Weight::ZERO {
-            remarks.push(format!(
-                "one call stands for up to {} bytes, so an amount under ten times that is rough",
-                grouped(self.grain.0)
+            remarks.push(Warning::with_figures(
+                "grain",
+                format!(
+                    "one call stands for up to {} bytes, so an amount under ten times that is rough",
+                    grouped(self.grain.0)
+                ),
             ));
         }
         remarks

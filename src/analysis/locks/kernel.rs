@@ -17,6 +17,7 @@ use crate::rows::{Rows, Tag};
 use crate::stacks::PendingStack;
 use crate::text::duration;
 use crate::units::{Address, Task, Timestamp, Weight};
+use crate::warning::Warning;
 
 static METRIC: Metric = Metric {
     title: "Kernel lock contention flame graph",
@@ -177,7 +178,7 @@ impl Summary for KernelLockSummary {
         self.0.clone()
     }
 
-    fn remarks(&self, capture: &CaptureReport) -> Vec<String> {
+    fn remarks(&self, capture: &CaptureReport) -> Vec<Warning> {
         probing::remarks(
             capture,
             "the waits that were open then are left out; narrow the target, or give -k",

@@ -18,6 +18,7 @@ use crate::rows::subject::Subject;
 use crate::rows::{Row, Rows, Tag, find_tag};
 use crate::text::duration;
 use crate::units::{Timestamp, Weight};
+use crate::warning::Warning;
 
 static METRIC: Metric = Metric {
     title: "Lock contention flame graph",
@@ -131,19 +132,19 @@ impl Summary for LockSummary {
         self.table.clone()
     }
 
-    fn remarks(&self, _: &CaptureReport) -> Vec<String> {
+    fn remarks(&self, _: &CaptureReport) -> Vec<Warning> {
         let in_doubt = (self.in_doubt > Weight::ZERO).then(|| {
-            format!(
+            Warning::with_figures("waits in doubt", format!(
                 "{} of waiting is left out, since its functions have no names to tell a lock by; --off-cpu shows it",
                 METRIC.amount(self.in_doubt)
-            )
+            ))
         });
         let relayed = (self.relayed > Weight::ZERO).then(|| {
-            format!(
+            Warning::with_figures("relayed waits", format!(
                 "{} of waiting has no holder, since the waiters were woken only when the interpreter's lock was next given \
                  up; --off-cpu shows who sleeps while holding a lock",
                 METRIC.amount(self.relayed)
-            )
+            ))
         });
         self.unseen.iter().map(|&remark| remark.into()).chain(in_doubt).chain(relayed).collect()
     }

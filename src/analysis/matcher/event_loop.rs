@@ -11,7 +11,7 @@ const MAX_HELD: usize = 10_000;
 const MAX_PLACES: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Place<Site> {
+pub struct PollSite<Site> {
     /// The code that made the call.
     pub site: Site,
     pub sp: Address,
@@ -27,7 +27,7 @@ pub struct EventLoop<Site, Start> {
 }
 
 struct Candidate<Site, Start> {
-    place: Place<Site>,
+    place: PollSite<Site>,
     turn: Option<Start>,
     turns: usize,
     held: Vec<(Start, Timestamp)>,
@@ -41,7 +41,7 @@ impl<Site, Start> Default for EventLoop<Site, Start> {
 
 impl<Site: PartialEq + Copy, Start> EventLoop<Site, Start> {
     /// Returns the turns that are now known to be the loop's, each with its end.
-    pub fn called(&mut self, place: Place<Site>, time: Timestamp) -> Vec<(Start, Timestamp)> {
+    pub fn called(&mut self, place: PollSite<Site>, time: Timestamp) -> Vec<(Start, Timestamp)> {
         let index = self.arrive_at(place);
         self.is_in_call = true;
         let here = &mut self.places[index];
@@ -55,7 +55,7 @@ impl<Site: PartialEq + Copy, Start> EventLoop<Site, Start> {
     }
 
     /// Without a place, it is the return from the last call.
-    pub fn returned(&mut self, place: Option<Place<Site>>, start: impl FnOnce() -> Start) {
+    pub fn returned(&mut self, place: Option<PollSite<Site>>, start: impl FnOnce() -> Start) {
         let is_known =
             std::mem::take(&mut self.is_in_call) | place.map(|place| self.arrive_at(place)).is_some();
         if let Some(last) = self.places.last_mut().filter(|_| is_known) {
@@ -74,7 +74,7 @@ impl<Site: PartialEq + Copy, Start> EventLoop<Site, Start> {
     }
 
     /// This is the place that seems to be the loop so far.
-    pub fn place(&self) -> Option<Place<Site>> {
+    pub fn place(&self) -> Option<PollSite<Site>> {
         let mut places = self.places.iter().map(|candidate| candidate.place);
         places.clone().rfind(|place| place.is_epoll).or_else(|| places.next())
     }
@@ -89,11 +89,11 @@ impl<Site: PartialEq + Copy, Start> EventLoop<Site, Start> {
     }
 
     /// Whatever was inside this place is over.
-    fn arrive_at(&mut self, place: Place<Site>) -> usize {
+    fn arrive_at(&mut self, place: PollSite<Site>) -> usize {
         /// The C library's wrapper has a larger frame once there are threads.
         const WRAPPER: u64 = 128;
         let is_same =
-            |known: &Place<Site>| known.site == place.site && known.sp.0.abs_diff(place.sp.0) < WRAPPER;
+            |known: &PollSite<Site>| known.site == place.site && known.sp.0.abs_diff(place.sp.0) < WRAPPER;
         let known = self.places.iter().position(|candidate| is_same(&candidate.place));
         let index = known.unwrap_or_else(|| self.places.partition_point(|outer| outer.place.sp >= place.sp));
         self.places.truncate(index.min(MAX_PLACES) + usize::from(known.is_some()));
@@ -114,8 +114,12 @@ mod tests {
     fn turns(calls: &str) -> Vec<u64> {
         let (mut thread, mut turns) = (EventLoop::default(), Vec::new());
         for (time, site) in (0..).zip(calls.bytes()) {
-            let place =
-                Place { site, sp: Address(1000 - 16 * u64::from(site % 32)), is_epoll: false, queue: None };
+            let place = PollSite {
+                site,
+                sp: Address(1000 - 16 * u64::from(site % 32)),
+                is_epoll: false,
+                queue: None,
+            };
             turns.extend(thread.called(place, Timestamp(time)));
             thread.returned(None, || time);
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use self::event_loop::{EventLoop, Place};
+use self::event_loop::{EventLoop, PollSite};
 use self::open_spans::Spans;
 use self::pairing::{Pairing, Side};
 use self::shared_loop::{QueueId, SharedLoops};
@@ -153,8 +153,12 @@ impl Matcher {
         match role {
             Role::Event => self.admit(Occurrence::new(row, stack, hit.weight, None), context, consumer),
             Role::Poll { is_epoll } => {
-                let place =
-                    Place { site: call_site(stack, context), sp: hit.sp, is_epoll, queue: queue(is_epoll) };
+                let place = PollSite {
+                    site: call_site(stack, context),
+                    sp: hit.sp,
+                    is_epoll,
+                    queue: queue(is_epoll),
+                };
                 for (turn, end) in self.loops.entry(task).or_default().called(place, row.time) {
                     self.admit(turn.ending_at(end), context, consumer);
                 }
@@ -172,7 +176,7 @@ impl Matcher {
             }
             Role::Polled { is_epoll } => {
                 // Only a call that was under way at the start has a stack here.
-                let place = stack.map(|stack| Place {
+                let place = stack.map(|stack| PollSite {
                     site: call_site(Some(stack), context),
                     sp: hit.sp,
                     is_epoll,

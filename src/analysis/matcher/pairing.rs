@@ -16,13 +16,13 @@ pub enum Pairing {
         function: Arc<str>,
         watch: usize,
         pid: Pid,
-        goroutine: Option<Address>,
+        task_stack: Option<Address>,
         sp: Option<Address>,
     },
     Thread {
         watch: usize,
         task: Task,
-        goroutine: Option<Address>,
+        task_stack: Option<Address>,
     },
     Key {
         watch: usize,
@@ -39,21 +39,21 @@ pub enum Side {
 
 impl Pairing {
     pub fn of(probes: &Resolver, role: Role, row: &Row, hit: &Hit, side: Side) -> Option<Self> {
-        let (plan, goroutine) = (&probes.plan, hit.goroutine);
+        let (plan, task_stack) = (&probes.plan, hit.task_stack);
         Some(match (role, plan.key) {
             (Role::Entry(watch) | Role::Return(watch), _) => Self::Frame {
                 function: row.probe.clone(),
                 watch,
                 pid: row.task.pid,
-                goroutine,
+                task_stack,
                 sp: hit.frame(),
             },
             (Role::Mark(index), _) => {
                 let own_key = plan.marks.get(index)?.1;
-                return Self::by(probes, own_key.or(plan.key.map(|key| key[0])), 0, row, goroutine);
+                return Self::by(probes, own_key.or(plan.key.map(|key| key[0])), 0, row, task_stack);
             }
             (Role::Start(watch) | Role::End(watch) | Role::Lap(watch), key) => {
-                return Self::by(probes, key.map(|key| key[side as usize]), watch, row, goroutine);
+                return Self::by(probes, key.map(|key| key[side as usize]), watch, row, task_stack);
             }
             _ => return None,
         })
@@ -63,11 +63,11 @@ impl Pairing {
         matches!(self, Self::Thread { .. } | Self::Frame { sp: None, .. })
     }
 
-    /// Where the frame of either end is not known, a return ends the goroutine's latest call.
+    /// Where the frame of either end is not known, a return ends the task's latest call.
     pub fn end<Start>(&self, spans: &mut Spans<Self, Start>) -> Option<Start> {
         match self {
             Self::Frame { sp: None, .. } => spans.end_latest(|open| open.in_any_frame() == *self),
-            Self::Frame { goroutine: Some(_), .. } => {
+            Self::Frame { task_stack: Some(_), .. } => {
                 spans.end(self).or_else(|| spans.end(&self.in_any_frame()))
             }
             _ => spans.end(self),
@@ -87,7 +87,7 @@ impl Pairing {
         key: Option<ColumnId>,
         watch: usize,
         row: &Row,
-        goroutine: Option<Address>,
+        task_stack: Option<Address>,
     ) -> Option<Self> {
         let plan = &probes.plan;
         Some(match key {
@@ -97,8 +97,8 @@ impl Pairing {
                 Self::Key { watch, process: (!probes.ends_anywhere).then_some(row.task.pid), key }
             }
             None => {
-                let task = if goroutine.is_some() { row.task.pid.main_thread() } else { row.task };
-                Self::Thread { watch, task, goroutine }
+                let task = if task_stack.is_some() { row.task.pid.main_thread() } else { row.task };
+                Self::Thread { watch, task, task_stack }
             }
         })
     }
@@ -109,12 +109,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_goroutines_calls_pair_up_although_a_frame_could_not_be_read() {
-        let frame = |goroutine, depth: Option<u64>| Pairing::Frame {
+    fn a_tasks_calls_pair_up_although_a_frame_could_not_be_read() {
+        let frame = |task_stack, depth: Option<u64>| Pairing::Frame {
             function: "f".into(),
             watch: 0,
             pid: Pid(1),
-            goroutine: Some(Address(goroutine)),
+            task_stack: Some(Address(task_stack)),
             sp: depth.map(Address),
         };
         let mut spans = Spans::new(100);

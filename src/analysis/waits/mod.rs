@@ -28,6 +28,7 @@ use crate::rows::{Purpose, Rows, Tag};
 use crate::stacks::PendingStack;
 use crate::text::{duration, percent, shortened};
 use crate::units::{Timestamp, Weight};
+use crate::warning::Warning;
 
 pub(super) const TOO_FAST: &str =
     "waits came faster than they could be read; narrow the target, or leave out user frames with -k";
@@ -291,13 +292,14 @@ impl Summary for WaitSummary {
         }
     }
 
-    fn remarks(&self, _: &CaptureReport) -> Vec<String> {
+    fn remarks(&self, _: &CaptureReport) -> Vec<Warning> {
         const MAX_NAMED: usize = 3;
         let named = self.hidden.iter().take(MAX_NAMED);
         let named = Vec::from_iter(
             named.map(|(weight, asker)| format!("{} in {}", OFF_CPU.amount(*weight), shortened(asker, 70))),
         );
-        let hidden = (!named.is_empty()).then(|| format!("hidden as idle: {}", named.join(", ")));
+        let hidden = (!named.is_empty())
+            .then(|| Warning::with_figures("hidden waits", format!("hidden as idle: {}", named.join(", "))));
         self.unseen.iter().map(|&remark| remark.into()).chain(hidden).collect()
     }
 
@@ -323,9 +325,12 @@ impl Summary for WaitSummary {
         let on_idle = (share > 0.5).then(|| {
             (
                 share,
-                format!(
-                    "{} of this is threads waiting for work; --hide-idle leaves that out",
-                    percent(share)
+                Warning::with_figures(
+                    "idle waits",
+                    format!(
+                        "{} of this is threads waiting for work; --hide-idle leaves that out",
+                        percent(share)
+                    ),
                 ),
             )
         });

@@ -25,7 +25,7 @@ use crate::runtime::threads::ThreadLocal;
 use crate::scope::Scope;
 use crate::sys::bpf::{self, ProgramKind};
 use crate::sys::perf_event::{PerfEvent, Watched};
-use crate::sys::walker::{Walker, WalkerPlan};
+use crate::sys::walker::WalkerPlan;
 use crate::text::{printable, until_nul};
 use crate::types::btf::{self, Types};
 use crate::units::{Address, Bytes, Pid, Timestamp, Weight};
@@ -108,10 +108,6 @@ impl Programs {
         }
         if plan.samples_cpu || plan.times_waits || plan.probes.is_some() {
             walkers::choose_how_to_call(&mut programs.object);
-        }
-        // A command may start any interpreter, and be over in the milliseconds that loading its walker takes.
-        if scope.processes().is_some_and(|set| set.from_exec) {
-            Walker::all().try_for_each(|walker| programs.walkers.add(&programs.object, walker))?;
         }
         if plan.samples_cpu {
             programs.sampler()?;

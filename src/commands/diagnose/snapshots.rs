@@ -7,7 +7,7 @@ use crate::capture::snapshot::ThreadReader;
 use crate::diagnosis::activity::{Activity, Cause};
 use crate::diagnosis::evidence::{ActivityTime, Hang, HangKind, Program, total};
 use crate::inferior::Inferior;
-use crate::inspect::dump::{Contents, Dump, Role};
+use crate::inspect::dump::{Contents, Dump, ThreadRole};
 use crate::inspect::file_locks::FileLocks;
 use crate::inspect::owner::Owner;
 use crate::inspect::standstill;
@@ -86,7 +86,8 @@ fn open_ended(program: &Program, dump_of: impl FnMut(Pid) -> Option<Rc<Dump>>) -
         .iter()
         .flat_map(|dump| &dump.threads)
         .filter(|one| one.wait.as_ref().is_some_and(is_open_ended));
-    let threads = BTreeSet::from_iter(threads.filter(|one| one.role != Role::Deadlocked).map(|one| one.tid));
+    let threads =
+        BTreeSet::from_iter(threads.filter(|one| one.role != ThreadRole::Deadlocked).map(|one| one.tid));
     waits.into_iter().filter(|(task, _)| threads.contains(&task.tid)).map(|(_, wait)| wait.clone()).collect()
 }
 

@@ -11,11 +11,11 @@ const MAX_ENTRIES: u64 = 8192;
 
 /// The variables that say where the tables are, and how their entries are laid out.
 #[derive(Clone, Copy)]
-pub struct Exports<Place> {
+pub struct Exports<At> {
     /// These are the table, its stride, and the offsets of an entry's type, field, offset and address.
-    fields: [Place; 6],
+    fields: [At; 6],
     /// These are the table, its stride, and the offsets of an entry's name and size.
-    types: [Place; 4],
+    types: [At; 4],
 }
 
 impl Exports<LinkAddress> {

@@ -17,14 +17,14 @@ pub struct Signature {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Interpreter<Place> {
-    pub code: Range<Place>,
+pub struct Interpreter<At> {
+    pub code: Range<At>,
     /// Where a trace is left, with all its registers on the stack.
-    pub exit_handler: Range<Place>,
+    pub exit_handler: Range<At>,
     /// Where the shared state has the running coroutine. Releases differ.
     pub current_thread: u16,
     /// The instructions that make or undo its frame, each with the frame as it is there.
-    pub partial_frames: Vec<(Place, PartialFrame)>,
+    pub partial_frames: Vec<(At, PartialFrame)>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -14,8 +14,8 @@ use crate::elf::debug_file::{DebugFile, DebugSearch};
 use crate::elf::debuginfod::Debuginfod;
 use crate::elf::go::GoTable;
 use crate::host::Root;
-use crate::profile::Origin;
-use crate::symbolize::protocol::{Detail, Introduction, NameOptions, Place, Reply};
+use crate::profile::Provenance;
+use crate::symbolize::protocol::{Detail, Introduction, NameOptions, Reply, SourceFunction};
 use crate::text::{printable, printable_path};
 use crate::units::{FileOffset, LinkAddress};
 
@@ -72,7 +72,7 @@ impl Object {
         })
     }
 
-    pub fn look_up(&mut self, offsets: &[FileOffset], detail: Detail) -> Vec<Vec<Place>> {
+    pub fn look_up(&mut self, offsets: &[FileOffset], detail: Detail) -> Vec<Vec<SourceFunction>> {
         self.dwarf.take_if(|dwarf| dwarf.has_changed());
         offsets
             .iter()
@@ -84,12 +84,12 @@ impl Object {
 
     /// The symbol table names the function itself: it has the public name, where DWARF may have an
     /// internal alias or a name without its scope.
-    fn places(&mut self, address: LinkAddress, detail: Detail) -> Vec<Place> {
+    fn places(&mut self, address: LinkAddress, detail: Detail) -> Vec<SourceFunction> {
         let go = self.go.as_ref().and_then(|table| table.function(address));
         // The debug information describes only one of the functions that share the code.
         if let Some(function) = go.is_none().then(|| self.symbols.doubtful_name(address, &self.elf)).flatten()
         {
-            return vec![Place::in_function(function)];
+            return vec![SourceFunction::in_function(function)];
         }
         let function = go
             .as_ref()
@@ -106,24 +106,24 @@ impl Object {
                     let chain = go.inlined_at(address, &self.elf).into_iter().rev();
                     places.extend(chain.take(if self.options.inlined { usize::MAX } else { 1 }).map(|one| {
                         let source = self.options.lines.then(|| go.file_and_line(one.at)).flatten();
-                        Place {
+                        SourceFunction {
                             source: source.map(|(file, line)| (printable(file), line)),
-                            ..Place::in_function(printable(one.name))
+                            ..SourceFunction::in_function(printable(one.name))
                         }
                     }));
                 }
-                None => places.push(Place::in_function(function)),
+                None => places.push(SourceFunction::in_function(function)),
             },
             (None, Some(outermost)) if outermost.function.is_empty() => places.clear(),
             (None, _) => {}
         }
         let is_in_header = |start| self.dwarf.as_ref().is_some_and(|dwarf| dwarf.is_in_header(start));
         if is_go {
-            places.iter_mut().for_each(|place| (place.origin, place.clue) = (Origin::default(), None));
+            places.iter_mut().for_each(|place| (place.origin, place.clue) = (Provenance::default(), None));
         } else if let Some(outermost) = places.first_mut()
             && let Some(origin) = self.symbols.origin(address, &self.elf, is_in_header)
         {
-            outermost.origin = Origin { definition: outermost.origin.definition.take(), ..origin };
+            outermost.origin = Provenance { definition: outermost.origin.definition.take(), ..origin };
         }
         places
     }

@@ -16,7 +16,7 @@ use crate::demangle::{cpp_symbol, function_name, is_sole_copy};
 use crate::elf::headers::{MAX_PART_BYTES, entries};
 use crate::elf::{Elf, SymbolTable, read_eh_frame};
 use crate::host::memory_file;
-use crate::profile::Origin;
+use crate::profile::Provenance;
 use crate::text::printable;
 use crate::units::{Bytes, LinkAddress};
 use crate::unwind::FrameTable;
@@ -35,7 +35,7 @@ pub struct Symbols {
     /// Tells where a function ends when its symbol does not.
     eh_frame: OnceCell<Option<FrameTable>>,
     /// These are kept by each function's start, since many addresses are in one.
-    origins: FxHashMap<LinkAddress, Origin>,
+    origins: FxHashMap<LinkAddress, Provenance>,
 }
 
 #[derive(Clone, Copy)]
@@ -181,7 +181,7 @@ impl Symbols {
         address: LinkAddress,
         elf: &Elf,
         is_in_header: impl Fn(LinkAddress) -> bool,
-    ) -> Option<Origin> {
+    ) -> Option<Provenance> {
         /// The start of a function says enough.
         const MAX_DIGESTED: u32 = 512;
         let function = *self.function(address, elf)?;
@@ -200,7 +200,7 @@ impl Symbols {
             let is_source = unit
                 .rsplit_once('.')
                 .is_some_and(|(_, ending)| ending.bytes().all(|byte| byte.is_ascii_alphabetic()));
-            let origin = Origin {
+            let origin = Provenance {
                 mangled,
                 definition: None,
                 unit: is_source.then_some(unit),

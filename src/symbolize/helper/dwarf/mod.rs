@@ -20,8 +20,8 @@ use crate::elf::debug_file::{DebugFile, DebugSearch};
 use crate::elf::debuginfod::Debuginfod;
 use crate::elf::{Elf, Version};
 use crate::host::own_path;
-use crate::profile::{Origin, is_header};
-use crate::symbolize::protocol::{Detail, NameOptions, Place};
+use crate::profile::{Provenance, is_header};
+use crate::symbolize::protocol::{Detail, NameOptions, SourceFunction};
 use crate::text::printable_path;
 use crate::units::LinkAddress;
 
@@ -107,7 +107,12 @@ impl Dwarf {
     }
 
     /// A function, whose name is empty if DWARF gives it none, then those inlined in it.
-    pub fn places(&mut self, address: LinkAddress, options: NameOptions, detail: Detail) -> Vec<Place> {
+    pub fn places(
+        &mut self,
+        address: LinkAddress,
+        options: NameOptions,
+        detail: Detail,
+    ) -> Vec<SourceFunction> {
         let gives_definitions = detail == Detail::Definitions || matches!(self.index, Index::Spread(_));
         let found = match &mut self.index {
             Index::OneFile { resolver, elf, units } => {
@@ -142,7 +147,7 @@ impl Dwarf {
             let file = source.as_ref().map(|(file, _)| file).filter(|file| !is_header(file));
             // Within one file, only closures share a name. Other symbols that differ are a generic function's instances.
             let closure = (name.contains("{{closure}}") || name.contains("operator()")).then_some(&symbol);
-            Place {
+            SourceFunction {
                 clue: scoped_clue.or(file.map(|file| FxBuildHasher.hash_one((file, closure)))),
                 function: if symbol.is_empty() && depth > 0 {
                     "[inlined]".into()
@@ -150,10 +155,10 @@ impl Dwarf {
                     in_module.unwrap_or(name)
                 },
                 source: source.filter(|_| options.lines).and_then(|(file, line)| Some((file, line?))),
-                origin: Origin {
+                origin: Provenance {
                     mangled: cpp_symbol(&symbol),
                     definition: definition.filter(|_| gives_definitions && !symbol.is_empty()),
-                    ..Origin::default()
+                    ..Provenance::default()
                 },
             }
         };
