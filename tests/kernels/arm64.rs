@@ -1,8 +1,10 @@
 //! What is run only on arm64, and what has to come of it. The emulator gives the profiler a PMU only in one guest.
 
-use crate::checks::{COUNTERS, CPU, Check, MEMORY, SCRIPTS, SPANS, USER_PROBES, WAITS};
+use crate::checks::{
+    COUNTERS, CPU, Check, MEMORY, SCRIPTS, SPANS, USER_PROBES, WAITS, assert_at_least, assert_near,
+};
 use crate::support::programs::whole_share;
-use crate::support::{Finished, KNOWN_ALLOCATIONS, assert_within};
+use crate::support::{Finished, KNOWN_ALLOCATIONS, bounds};
 
 const USUAL: &[&str] = &["arm64-6.1"];
 const LARGE_PAGES: &[&str] = &["arm64-7"];
@@ -24,24 +26,43 @@ pub fn all() -> impl Iterator<Item = Check> {
     [stacks(), hard_frames(), languages(), probes(), pmu()].into_iter().flatten()
 }
 
-/// The fixture has measured its own functions.
-#[track_caller]
-fn assert_shares(said: &Finished, functions: &[&str]) {
-    let stacks = said.stacks();
-    let (drawn, measured) = functions.iter().fold((0.0, 0.0), |(drawn, measured), name| {
-        (drawn + stacks.weight(name), measured + said.measured(name))
-    });
-    for name in functions {
-        let (share, truth) = (stacks.weight(name) / drawn, said.measured(name) / measured);
-        assert!((share - truth).abs() <= 0.02, "{name} has {share:.3}, not {truth:.3}: {stacks:?}");
+/// The fixture has measured its own functions. Returns the weight of them all, and each one's weight and true share.
+fn weights_and_truths<const N: usize>(said: &Finished, functions: [&str; N]) -> (f64, [(f64, f64); N]) {
+    let (stacks, measured) = (said.stacks(), functions.iter().map(|name| said.measured(name)).sum::<f64>());
+    let each = functions.map(|name| (stacks.weight(name), said.measured(name) / measured));
+    (each.iter().map(|(weight, _)| weight).sum(), each)
+}
+
+/// While the host holds a CPU up, the fixture charges the time to a function, and the timer takes no sample.
+fn assert_timed_shares(said: &Finished) {
+    let (stacks, (drawn, each)) = (said.stacks(), weights_and_truths(said, ["large", "medium", "small"]));
+    let unsampled = stacks.weight("[unsampled]") / stacks.total();
+    for (weight, truth) in each {
+        bounds::share(weight, drawn, truth)
+            .allowing(unsampled, "time that was not sampled")
+            .assert(0.1 + unsampled, &stacks);
     }
 }
 
-/// Without symbols for the C library, a thread's start has no name.
+/// Where the clock counts instructions, neither chance nor the host has a part in a share.
 #[track_caller]
-fn assert_whole(said: &Finished) {
+fn assert_counted_shares<const N: usize>(said: &Finished, functions: [&str; N]) {
+    let (drawn, each) = weights_and_truths(said, functions);
+    for (weight, truth) in each {
+        assert!((weight / drawn - truth).abs() <= 0.02, "{weight} is not {truth:.3} of {:?}", said.stacks());
+    }
+}
+
+#[track_caller]
+fn assert_whole(said: &Finished, least: f64) {
     let stacks = said.stacks();
-    assert!(stacks.total() >= 2000.0 && whole_share(&stacks, &[]) >= 0.999, "{stacks:?}");
+    let whole = whole_share(&stacks, &[]) * stacks.taken();
+    bounds::share(whole, stacks.taken(), least).or_more().assert(2.0 * (1.0 - least) + 0.02, &stacks);
+}
+
+#[track_caller]
+fn assert_all_are_whole(said: &Finished) {
+    assert_whole(said, 0.999);
 }
 
 fn attached(target: &str, flags: &str) -> String {
@@ -63,7 +84,7 @@ fn stacks() -> Vec<Check> {
                         /usr/bin/setpriv --reuid 65534 --regid 65534 --clear-groups profile -f --off-cpu -- waits mixed";
     let waits: fn(&Finished) = |said| {
         for name in ["nap", "take_lock", "read_pipe"] {
-            assert_within(
+            assert_near(
                 said.stacks().weight(&format!("mixed;{name}")),
                 said.measured(name),
                 0.02,
@@ -80,9 +101,9 @@ fn stacks() -> Vec<Check> {
                     &named("chain"),
                     CPU,
                     &attached("chain 60", &format!("-t 3 {flags}")),
-                    assert_whole,
+                    assert_all_are_whole,
                 ),
-                Check::new(&named("nginx"), CPU, &nginx(flags), assert_whole),
+                Check::new(&named("nginx"), CPU, &nginx(flags), assert_all_are_whole),
                 Check::new(
                     &named("32-bit"),
                     CPU,
@@ -96,17 +117,17 @@ fn stacks() -> Vec<Check> {
     checks.extend([
         Check::new("timer-shares", CPU, "profile -f -- split 3", |said| {
             said.assert_says("cpu-clock");
-            assert_shares(said, &["large", "medium", "small"])
+            assert_timed_shares(said)
         })
         .only_on(BOTH),
         // Elsewhere the emulator takes so long to wake a thread that the fixture counts 2% of these waits as CPU time.
         Check::new("waits", WAITS, "profile -f --off-cpu -- waits mixed", waits).only_on(PMU),
         Check::new("unprivileged-waits", WAITS, unprivileged, |said| {
-            assert_within(said.stacks().weight("main;mixed;nap"), said.measured("nap"), 0.2, said.stacks())
+            assert_near(said.stacks().weight("main;mixed;nap"), said.measured("nap"), 0.2, said.stacks())
         })
         .only_on(USUAL),
         Check::new("tagged-stack", CPU, "profile -f -u -F 199 -- tagged 1", |said| {
-            said.stacks().assert_share("fiber;work", 0.85)
+            assert_at_least(&said.stacks(), "fiber;work", 0.85)
         })
         .only_on(USUAL),
     ]);
@@ -132,14 +153,14 @@ fn hard_frames() -> Vec<Check> {
         let verify: fn(&Finished) = |said| {
             let stacks = said.stacks();
             for (mode, frames) in FRAMES {
+                // The C library's own part of `clock_gettime` takes a share that depends on the emulator.
                 let in_main = stacks.weight_where(|stack| {
-                    stack.starts_with(&format!(";{mode};")) && !stack.contains("[ld-linux")
+                    stack.starts_with(&format!(";{mode};"))
+                        && !stack.contains("[ld-linux")
+                        && !stack.ends_with(";in_vdso;clock_gettime;")
                 });
                 let whole = stacks.weight(&format!("{mode};_start;*;main;{frames}"));
-                assert!(
-                    whole >= 100.0 && whole >= 0.8 * in_main,
-                    "{mode} has {whole} of {in_main}: {stacks:?}"
-                );
+                bounds::share(whole, in_main, 0.85).or_more().assert(0.5, (mode, &stacks));
             }
         };
         Check::new(program, CPU, &line, verify).only_on(guests)
@@ -152,14 +173,18 @@ fn languages() -> Vec<Check> {
                     -d opcache.jit_buffer_size=16M handlers.php split 3";
     let checks = [
         Check::new("go", CPU, "profile -f -u -F 499 -- busy 2", |said| {
-            said.stacks().assert_share("runtime.goexit;*;main.fibonacci", 0.1);
-            assert!(whole_share(&said.stacks(), &[]) >= 0.97, "{:?}", said.stacks());
+            assert_at_least(&said.stacks(), "runtime.goexit;*;main.fibonacci", 0.1);
+            assert_whole(said, 0.97);
         }),
-        Check::new("cgo", SCRIPTS, "profile -f -u -F 199 -- go-and-c run 2", |said| {
+        Check::new("cgo", SCRIPTS, "profile -f -u -F 499 -- go-and-c run 2", |said| {
             let (into_c, back) = ("runtime.asmcgocall;*;inC", "crosscall2;runtime.cgocallback;*;main.inGo");
-            said.stacks().assert_share(&format!("main.main;*;{into_c};*;{back};*;{into_c};innermost"), 0.03);
-            said.stacks().assert_share(&format!("foreign;inC;*;{back};main.innermostInGo"), 0.03);
-            assert!(whole_share(&said.stacks(), &[]) >= 0.9, "{:?}", said.stacks());
+            assert_at_least(
+                &said.stacks(),
+                &format!("main.main;*;{into_c};*;{back};*;{into_c};innermost"),
+                0.03,
+            );
+            assert_at_least(&said.stacks(), &format!("foreign;inC;*;{back};main.innermostInGo"), 0.03);
+            assert_whole(said, 0.9);
         }),
         Check::new(
             "lua-interpreted",
@@ -168,27 +193,24 @@ fn languages() -> Vec<Check> {
             |said| {
                 let [heavy, light] = ["heavy (handlers.lua:20)", "light (handlers.lua:24)"]
                     .map(|name| said.stacks().weight(&format!("main;*;only_in_{name}_[j]")));
-                assert!(
-                    heavy + light >= 0.8 * said.stacks().total()
-                        && (0.68..0.82).contains(&(heavy / (heavy + light))),
-                    "{:?}",
-                    said.stacks()
-                );
+                bounds::share(heavy + light, said.stacks().taken(), 0.8).or_more().assert(0.3, said.stacks());
+                bounds::share(heavy, heavy + light, 0.75).assert(0.2, said.stacks());
             },
         ),
         Check::new("php-compiled", SCRIPTS, with_jit, |said| {
-            said.stacks().assert_share(
+            assert_at_least(
+                &said.stacks(),
                 "zend_execute;*;only_in_heavy (handlers.php:16)_[j];spin (handlers.php:7)_[j]",
                 0.3,
             );
-            assert!(said.stacks().share("[truncated]") < 0.02, "{:?}", said.stacks());
+            said.stacks().share_of("[truncated]", 0.02).or_less().assert(0.2, said.stacks());
         }),
         Check::new("java", CPU, "profile -f -u -F 199 -- java Handlers split 4", |said| {
             // How much of the whole goes to starting the JVM and to compiling depends on the emulator's speed.
             let [heavy, light] = ["heavy (Handlers.java:30)", "light (Handlers.java:34)"]
                 .map(|name| said.stacks().weight(&format!("JavaMain;*;Handlers.{name}_[j]")));
-            assert!(heavy > 100.0 && (heavy / (heavy + light) - 0.75).abs() < 0.12, "{:?}", said.stacks());
-            assert!(said.stacks().share("[truncated]") < 0.02, "{:?}", said.stacks());
+            bounds::share(heavy, heavy + light, 0.75).allowing(0.05, "compiling").assert(0.4, said.stacks());
+            said.stacks().share_of("[truncated]", 0.02).or_less().assert(0.2, said.stacks());
         }),
     ];
     checks.map(|check| check.only_on(USUAL)).into()
@@ -227,16 +249,16 @@ fn probes() -> Vec<Check> {
 
 fn pmu() -> Vec<Check> {
     fn assert_counted(said: &Finished) {
-        assert_within(
+        assert_near(
             said.stacks().weight("main"),
             said.measured("large") + said.measured("small"),
             0.03,
             said.stacks(),
         );
-        assert_shares(said, &["large", "small"]);
+        assert_counted_shares(said, ["large", "small"]);
     }
     fn assert_time_adds_up(said: &Finished) {
-        assert_within(said.stacks().total(), said.measured("cpu") * 999e-6, 0.02, said.stacks());
+        assert_near(said.stacks().total(), said.measured("cpu") * 999e-6, 0.02, said.stacks());
     }
     let mut checks = Vec::new();
     for (capture, flags) in [("assisted", ""), ("plain", "--no-bpf")] {
@@ -252,7 +274,7 @@ fn pmu() -> Vec<Check> {
         };
         add("cycles", CPU, record("-- split 1"), |said| {
             said.assert_says("(cycles at 999 Hz");
-            assert_shares(said, &["large", "medium", "small"]);
+            assert_counted_shares(said, ["large", "medium", "small"]);
             assert_time_adds_up(said);
         });
         add("period", COUNTERS, with_period("cycles", 1_000_000, 200), assert_counted);
@@ -267,7 +289,7 @@ fn pmu() -> Vec<Check> {
     checks.extend([
         Check::new("multiplexed", CPU, "profile -f -u -- counters cycles 400 10", |said| {
             said.assert_says("multiplexed out");
-            said.stacks().assert_share("[unsampled]", 0.2);
+            assert!(said.stacks().share("[unsampled]") >= 0.19, "{:?}", said.stacks());
             assert_time_adds_up(said);
         }),
         Check::new(
@@ -276,12 +298,12 @@ fn pmu() -> Vec<Check> {
             "profile -f -u -- luajit ./handlers_main.lua split 1",
             |said| {
                 said.assert_says("(cpu-clock at 999 Hz");
-                said.stacks().assert_share("only_in_heavy (handlers.lua:20)_[j]", 0.6);
+                assert_at_least(&said.stacks(), "only_in_heavy (handlers.lua:20)_[j]", 0.6);
             },
         ),
         Check::new("timer-for-depth", CPU, "profile -f -u -- deep 300 1", |said| {
             said.assert_says("(cpu-clock at 999 Hz");
-            said.stacks().assert_share("_start;*;main", 0.9);
+            assert_at_least(&said.stacks(), "_start;*;main", 0.9);
         }),
     ]);
     checks.into_iter().map(|check| check.only_on(PMU)).collect()

@@ -1,7 +1,7 @@
 //! What is run in each guest, and what has to come of it.
 
 use crate::guest::{Kernel, Machine};
-use crate::support::{Finished, Stacks, assert_within, pages};
+use crate::support::{Finished, Stacks, bounds, pages};
 
 /// How far the weight that is drawn, with that which is drawn as missing, may be from the fixture's own count.
 const CONSERVED: f64 = 0.02;
@@ -110,7 +110,21 @@ fn assert_conserved(stacks: &Stacks, frames: &str, truth: f64) {
             || stack.contains(&format!(";{frames};"))
             || is_missing && !stack.starts_with(";crowd;crowd;")
     };
-    assert_within(stacks.weight_where(is_counted), truth, CONSERVED, stacks);
+    assert_near(stacks.weight_where(is_counted), truth, CONSERVED, stacks);
+}
+
+/// Checks a total that is counted or timed, and so has no error of sampling.
+#[track_caller]
+pub fn assert_near(found: f64, truth: f64, allowance: f64, context: impl std::fmt::Debug) {
+    bounds::measured(found, truth)
+        .allowing(allowance, "the emulator's delays")
+        .assert(2.0 * allowance, context);
+}
+
+/// Checks frames whose true share depends on the emulator, but is no less than `least`.
+#[track_caller]
+pub fn assert_at_least(stacks: &Stacks, frames: &str, least: f64) {
+    stacks.share_of(frames, least).or_more().assert(least.min(0.3), (frames, stacks));
 }
 
 pub fn all() -> Vec<Check> {
@@ -127,7 +141,7 @@ pub fn all() -> Vec<Check> {
 
 pub fn assert_32_bit_is_refused(said: &Finished) {
     said.assert_says("32-bit programs are not supported");
-    said.stacks().assert_share("[truncated];[busy32]", 0.5);
+    assert_at_least(&said.stacks(), "[truncated];[busy32]", 0.5);
     assert!(!said.stderr.contains("busy32 lacks symbols"), "{}", said.stderr);
 }
 
@@ -170,16 +184,20 @@ fn shares() -> Vec<Check> {
     let python = "def spin():\n for _ in range(9999999): pass\nspin()";
     vec![
         Check::new("attached", CPU, attached, |said| {
-            let share = |function| -> f64 {
+            let samples = |function| -> f64 {
                 let parse = |line: &str| {
-                    let (_, share) = line.strip_prefix(&format!("<title>{function} ("))?.rsplit_once(' ')?;
-                    share.strip_suffix("%)")?.parse::<f64>().ok()
+                    let (count, _) = line.strip_prefix(&format!("<title>{function} ("))?.split_once(' ')?;
+                    count.replace(',', "").parse::<f64>().ok()
                 };
                 said.stdout.lines().filter_map(parse).sum()
             };
+            // A function ends early if the host holds its CPU up, which costs the long ones more of their samples.
+            let unsampled = 1.0 - samples("compute") / samples("all");
             for (function, truth) in [("large", 0.6), ("medium", 0.3), ("small", 0.1)] {
-                let share = share(function) / share("compute");
-                assert!((share - truth).abs() < 0.04, "{function} has {share}: {}", said.stdout);
+                bounds::share(samples(function), samples("compute"), truth)
+                    .allowing(0.01, "the fixture's overshoot")
+                    .allowing(unsampled / 2.0, "time that was not sampled")
+                    .assert(0.15 + unsampled / 2.0, (function, &said.stdout));
             }
         }),
         Check::new(
@@ -188,18 +206,18 @@ fn shares() -> Vec<Check> {
             "profile -f --no-bpf --no-inherit -- sh -c 'crowd compute 2 50; exec crowd nap 2 50000'",
             |said| {
                 let stacks = said.stacks();
-                assert_within(
+                assert_near(
                     stacks.weight("nap") + stacks.weight("[unsampled]"),
                     stacks.total(),
                     0.15,
                     &stacks,
                 );
-                stacks.assert_share("nap", 0.5);
+                assert_at_least(&stacks, "nap", 0.5);
                 said.stacks().assert_none("compute");
             },
         ),
         Check::new("wakers", WAKERS, "profile -f --off-cpu --wakers -- crowd nap 4", |said| {
-            said.stacks().assert_share("nap;*;--;*;[interrupt]", 0.6)
+            assert_at_least(&said.stacks(), "nap;*;--;*;[interrupt]", 0.6)
         }),
         Check::new("latency", SPANS, "profile latency probed -- crowd call 64", |said| {
             assert_eq!(said.measured("count:"), said.measured("counted"), "{}", said.stderr)
@@ -231,35 +249,34 @@ fn shares() -> Vec<Check> {
             },
         ),
         Check::new("lua", SCRIPTS, "profile -f -F 199 -- luajit ./handlers_main.lua split 2", |said| {
-            said.stacks()
-                .assert_share("main;*;only_in_heavy (handlers.lua:20)_[j];spin (handlers.lua:7)_[j]", 0.3)
+            assert_at_least(&said.stacks(), "main;*;only_in_heavy (handlers.lua:20)_[j];spin (handlers.lua:7)_[j]", 0.3)
         }),
         Check::new("python", SCRIPTS, &format!("profile -f -F 199 -- python3 -S -c '{python}'"), |said| {
-            said.stacks().assert_share("Py_BytesMain;*;spin (<string>:1)_[j]", 0.3)
+            assert_at_least(&said.stacks(), "Py_BytesMain;*;spin (<string>:1)_[j]", 0.3)
         }),
         Check::new(
             "perl",
             SCRIPTS,
             "profile -f -F 199 -- perl -e 'sub spin { 1 while (times)[0] < 1.5 } spin()'",
-            |said| said.stacks().assert_share("perl_run;*;spin (-e:1)_[j]", 0.3),
+            |said| assert_at_least(&said.stacks(), "perl_run;*;spin (-e:1)_[j]", 0.3),
         ).only_on(OLDEST_AND_NEWEST),
         Check::new(
             "php",
             SCRIPTS,
             "profile -f -F 199 -- php -n -r 'function spin($end) { while (time() < $end); } spin(time() + 3);'",
-            |said| said.stacks().assert_share("zend_execute;*;spin (Command line code:1)_[j]", 0.2),
+            |said| assert_at_least(&said.stacks(), "zend_execute;*;spin (Command line code:1)_[j]", 0.2),
         ).only_on(OLDEST_AND_NEWEST),
         Check::new(
             "ruby",
             SCRIPTS,
             "profile -f -F 199 -- ruby --disable-gems -e 'def spin(last) = (1 while Time.now < last); spin(Time.now + 2)'",
-            |said| said.stacks().assert_share("ruby_run_node;*;spin (-e:1)_[j]", 0.2),
+            |said| assert_at_least(&said.stacks(), "ruby_run_node;*;spin (-e:1)_[j]", 0.2),
         ).only_on(OLDEST_AND_NEWEST),
         Check::new(
             "node",
             SCRIPTS,
             "profile -f -F 199 -- node -e 'function spin(end) { while (Date.now() < end); } spin(Date.now() + 3000)'",
-            |said| said.stacks().assert_share("node::Start;*;spin ([eval]:1)_[j]", 0.2),
+            |said| assert_at_least(&said.stacks(), "node::Start;*;spin ([eval]:1)_[j]", 0.2),
         ).only_on(OLDEST_AND_NEWEST),
     ]
 }
@@ -293,7 +310,7 @@ fn assert_interrupts_are_counted(said: &Finished) {
 fn overload() -> Vec<Check> {
     vec![
         Check::new("rate", TRACEPOINTS, "profile -f -u -e syscall:pread64 -F 999 -- crowd fetch 8 200000", |said| {
-            assert_within(said.stacks().weight("fetch"), said.measured("counted"), 0.05, said.stacks());
+            assert_near(said.stacks().weight("fetch"), said.measured("counted"), 0.05, said.stacks());
             said.assert_says("calls were passed over");
         }),
         // It fires on locks that the other probe's program takes, such as the ring's. All the hits fit in the ring, however
@@ -308,12 +325,12 @@ fn overload() -> Vec<Check> {
         // Its probes fire inside the kernel's locking. An emulated read is slow, so the wait for it is long.
         Check::new("kernel-locks", TRACEPOINTS, "profile -f --kernel-locks -- contended kernel 3 < /dev/null", |said| {
             let waited = said.stacks().weight_where(|stack| stack.contains(";rewind_file;") && stack.contains(";[mutex 0x"));
-            assert_within(waited, said.measured("waited"), 0.1, said.stacks())
+            assert_near(waited, said.measured("waited"), 0.1, said.stacks())
         })
         .only_on(&["6.1", "7-full", "arm64-6.1"]),
         Check::new("interrupts", TRACEPOINTS, &interrupts_recipe(), assert_interrupts_are_counted).only_on(&["6.1", "7"]),
         Check::new("locks", WAITS, "profile -f --locks -- contended mutex 3 < /dev/null", |said| {
-            assert_within(said.stacks().weight("[mutex accounts]"), said.measured("waited"), 0.1, said.stacks())
+            assert_near(said.stacks().weight("[mutex accounts]"), said.measured("waited"), 0.1, said.stacks())
         })
         .only_on(&["6.1", "arm64-6.1"]),
         // More threads are preempted in the middle of a probe than there are workspaces.
@@ -350,11 +367,11 @@ fn surroundings() -> Vec<Check> {
         Check::new("32-bit", CPU, "profile -f -- busy32 1", assert_32_bit_is_refused)
             .only_on(&["5.10", "6.1"]),
         Check::new("time-namespace", WAITS, in_time_namespace, |said| {
-            assert_within(said.stacks().total(), 2e6, 0.05, said.stacks())
+            assert_near(said.stacks().total(), 2e6, 0.05, said.stacks())
         })
         .only_on(DEFAULT_PREEMPTION),
         Check::new("late-cpu", WHOLE_MACHINE, late_cpu, |said| {
-            assert_within(said.stacks().weight("compute"), 2.0 * 499.0, 0.15, said.stacks());
+            assert_near(said.stacks().weight("compute"), 2.0 * 499.0, 0.15, said.stacks());
             said.assert_says("CPU 1 came online");
         })
         .only_on(DEFAULT_PREEMPTION),
@@ -362,28 +379,25 @@ fn surroundings() -> Vec<Check> {
         // BPF that is refused, so the oldest kernel is given the remedy.
         Check::new("bare-cgroup", WHOLE_MACHINE, in_cgroup, |said| {
             let found = said.stacks().weight("compute") + said.stacks().weight("[unsampled]");
-            assert_within(found, said.measured("cpu") * 499e-6, 0.05, said.stacks());
-            said.stacks().assert_share("compute", 0.5);
+            assert_near(found, said.measured("cpu") * 499e-6, 0.05, said.stacks());
+            assert_at_least(&said.stacks(), "compute", 0.5);
             said.stacks().assert_none("nap");
         })
         .only_on(DEFAULT_PREEMPTION),
         Check::new("idle-cpu", CPU, after_idling, |said| {
-            said.stacks().assert_share("compute", 0.2);
+            // A throttled timer leaves time unsampled, so here that counts too.
+            let stacks = said.stacks();
+            bounds::share(stacks.weight("compute"), stacks.total(), 0.2).or_more().assert(0.15, &stacks);
             assert!(!said.stderr.contains("throttled"), "{}", said.stderr);
         })
         .only_on(OLDEST_AND_NEWEST),
         Check::new("guard-regions", WAITS, guarded, |said| {
-            assert_within(said.stacks().weight("sleeper;descend"), 2.0 * 3e6, 0.1, said.stacks());
+            assert_near(said.stacks().weight("sleeper;descend"), 2.0 * 3e6, 0.1, said.stacks());
             said.stacks().assert_none("[truncated];descend");
         })
         .only_on(&["6.18", "7"]),
         Check::new("churn", WHOLE_MACHINE, churn, |said| {
-            assert_within(
-                said.stacks().weight_where(|stack| stack.contains("pause")),
-                3e6,
-                0.1,
-                said.stacks(),
-            )
+            assert_near(said.stacks().weight_where(|stack| stack.contains("pause")), 3e6, 0.1, said.stacks())
         })
         .only_on(&["6.12-full"]),
     ]

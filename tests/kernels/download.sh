@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Unpacks the images of Debian's kernels into the directory given, as vmlinuz-NAME, and the programs that the arm64
 # guests run, as arm64-root. It installs nothing, and uses a list of package sources of its own. What is there already
-# is left alone.
+# is left alone. Without ALL_VERSIONS, only the kernels of the usual guests are taken.
 set -euo pipefail
 output=$(realpath --canonicalize-missing "$1")
 mkdir -p "$output"
@@ -54,9 +54,9 @@ arm64_root() {
     mv "$work/root" "$output/arm64-root"
 }
 
-for series in 5.10 6.1 6.12 6.18 7; do
+for series in 6.1 7 ${ALL_VERSIONS:+5.10 6.12 6.18}; do
     kernel "$series" amd64 "$series" cloud-amd64
 done
 kernel arm64-6.1 arm64 6.1 cloud-arm64
-kernel arm64-7 arm64 7 arm64-16k
+[[ -z ${ALL_VERSIONS:-} ]] || kernel arm64-7 arm64 7 arm64-16k
 arm64_root

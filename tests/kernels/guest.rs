@@ -5,9 +5,7 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::time::Duration;
 
-use crate::support::steal::StealClock;
 use crate::support::{Finished, Lab, packages};
 
 #[derive(Clone, Copy)]
@@ -31,7 +29,8 @@ pub enum Machine {
 impl Machine {
     /// Returns the emulator's command, and the kernel's command line.
     fn emulator(self) -> (String, String) {
-        let x86 = "qemu-system-x86_64 -cpu max,-la57 -smp 2";
+        // With ERMS or FSRM, Linux copies and clears memory by an instruction that the emulator does a byte at a time.
+        let x86 = "qemu-system-x86_64 -cpu max,-la57,-erms,-fsrm -smp 2";
         let (arm64, on_arm64) =
             ("qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on", "console=ttyAMA0 RESULTS=/dev/ttyAMA1");
         match self {
@@ -56,7 +55,6 @@ impl Machine {
 pub struct Guest {
     pub console: String,
     results: HashMap<String, Finished>,
-    starved_steps: Vec<String>,
 }
 
 impl Kernel {
@@ -101,28 +99,9 @@ impl Kernel {
             .arg(self.image());
         let read =
             |name| String::from_utf8_lossy(&fs::read(lab.path(name)).unwrap_or_default()).replace('\r', "");
-        let mut machine = machine.spawn().unwrap();
-        let (mut clock, mut ended, mut starved_steps) = (StealClock::start(), 0, Vec::new());
-        let status = loop {
-            std::thread::sleep(Duration::from_millis(250));
-            let status = machine.try_wait().unwrap();
-            let just_ended = &steps[ended..read("console").matches("@@ended ").count()];
-            if !just_ended.is_empty() {
-                if clock.shows_starvation() {
-                    starved_steps.extend(just_ended.iter().map(|(name, _)| name.to_string()));
-                }
-                (clock, ended) = (StealClock::start(), ended + just_ended.len());
-            }
-            if let Some(status) = status {
-                break status;
-            }
-        };
+        let status = machine.status().unwrap();
         let console = format!("{}qemu: {status}\n", read("console"));
-        Guest {
-            console,
-            starved_steps,
-            results: read("results").split("@@step ").filter_map(parse).collect(),
-        }
+        Guest { console, results: read("results").split("@@step ").filter_map(parse).collect() }
     }
 }
 
@@ -137,10 +116,6 @@ fn parse(result: &str) -> Option<(String, Finished)> {
 impl Guest {
     pub fn result(&self, step: &str) -> &Finished {
         self.results.get(step).unwrap_or_else(|| panic!("the guest never finished {step}:\n{}", self.console))
-    }
-
-    pub fn was_starved_in(&self, step: &str) -> bool {
-        self.starved_steps.iter().any(|starved| starved == step)
     }
 
     /// What the kernel said after it had booted, and that tells of harm.

@@ -1,7 +1,7 @@
 //! What could hang a kernel, or what an old one needs done differently.
 
-use crate::checks::{Check, MEMORY, WAITS};
-use crate::support::{Finished, assert_within};
+use crate::checks::{Check, MEMORY, SCRIPTS, WAITS, assert_at_least, assert_near};
+use crate::support::Finished;
 
 const LOW_MEMORY: &[&str] = &["6.1-low-memory"];
 
@@ -29,27 +29,29 @@ pub fn all() -> Vec<Check> {
                        echo Ubuntu 5.14.0-1 5.14.0 > /proc/version_signature
                        RUST_LOG=flame_profile=debug exec profile -f -u --off-cpu -t 2 -p $target\"
                    status=$?; kill $target; exit $status";
+    let without_jit = "setting=/proc/sys/net/core/bpf_jit_enable; echo 0 > $setting || exit
+                       profile -f -u -F 99 -- luajit ./handlers_main.lua split 2; status=$?; echo 1 > $setting; exit $status";
     vec![
         under_pressure("off-cpu", "-f -u --off-cpu", |said| {
             assert_all_were_served(said);
-            said.stacks().assert_share("serve", 0.9);
+            assert_at_least(&said.stacks(), "serve", 0.9);
             assert!(!said.stderr.contains("skipped"), "{}", said.stderr);
         }),
         under_pressure("diagnose", "diagnose", assert_all_were_served),
         Check::new("vendor-number", WAITS, as_5_14, |said| {
             said.assert_says("find_vmap_area was called 0 times");
-            assert_within(said.stacks().total(), 2e6, 0.1, said.stacks());
+            assert_near(said.stacks().total(), 2e6, 0.1, said.stacks());
+        })
+        .only_on(&["6.1"]),
+        // A kernel that interprets BPF refuses a tail call in a function, so the walkers are part of their caller.
+        Check::new("without-jit", SCRIPTS, without_jit, |said| {
+            assert_at_least(&said.stacks(), "main;*;only_in_heavy (handlers.lua:20)_[j]", 0.3)
         })
         .only_on(&["6.1"]),
         // Without a link that takes many probes, a few processes are too many to probe one by one.
         Check::new("pre-fork", MEMORY, "echo | profile -f -u --leaks -- workers 0 12", |said| {
             said.assert_says("pays for its probes");
-            assert_within(
-                said.stacks().weight("counted"),
-                100.0 * said.measured("calls"),
-                0.01,
-                said.stacks(),
-            );
+            assert_near(said.stacks().weight("counted"), 100.0 * said.measured("calls"), 0.01, said.stacks());
         })
         .only_on(&["6.1"]),
     ]

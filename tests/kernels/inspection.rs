@@ -2,9 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::checks::{Check, INSPECTION, TRACEPOINTS, USER_PROBES};
+use crate::checks::{Check, INSPECTION, TRACEPOINTS, USER_PROBES, assert_near};
 use crate::support::dump::Dump;
-use crate::support::{Finished, Lab, assert_within};
+use crate::support::{Finished, Lab};
 
 /// Runs the commands with the target's id in `$pid`, once it is ready.
 fn beside(target: &str, commands: &str) -> String {
@@ -68,7 +68,7 @@ pub fn all() -> Vec<Check> {
         .only_on(&["6.1", "7"]),
         Check::new("foreign-core", INSPECTION, &format!("({CRASH}); cp /bin/hung .; tar cz core hung | base64"), assert_foreign_core_is_read).only_on(&["arm64-6.1"]),
         Check::new("lua-heap", INSPECTION, &beside("luajit swollen.lua 2000", "profile heap -f -p $pid"), |said| {
-            assert_within(said.stacks().weight("_G;sessions"), said.measured("sessions"), 0.03, said.stacks())
+            assert_near(said.stacks().weight("_G;sessions"), said.measured("sessions"), 0.03, said.stacks())
         })
         .only_on(&["arm64-6.1"]),
         Check::new("go-panic", INSPECTION, "ulimit -c unlimited; GOTRACEBACK=crash go-parked crash 2> /dev/null; profile dump -f --core core", |said| {

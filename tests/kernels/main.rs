@@ -1,6 +1,6 @@
 //! Every mode on each of Debian's kernels, in emulated guests. `docs/reference/kernels.md` says what each must offer.
 //!
-//! `PROFILE_UNDER_TEST` names another build to try, and an argument such as `6.12-full::alloc` chooses tests.
+//! `PROFILE_UNDER_TEST` names another build to try, and an argument such as `6.1::alloc` chooses tests.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -12,6 +12,7 @@ mod harm;
 mod inspection;
 mod root;
 mod service;
+mod tiers;
 
 use std::sync::{Arc, LazyLock};
 
@@ -19,12 +20,9 @@ use libtest_mimic::{Arguments, Trial};
 
 use self::checks::{Check, Offer};
 use self::guest::{Guest, Kernel, Machine};
-use self::support::steal::repeat_if_starved;
 
 const SERIES: [&str; 5] = ["5.10", "6.1", "6.12", "6.18", "7"];
 const ALSO_FULLY_PREEMPTIBLE: [&str; 3] = ["6.12", "6.18", "7"];
-/// What remains has the oldest and the newest series, and fits in the time that CI has.
-const LEFT_TO_ALL_VERSIONS: [&str; 6] = ["6.12", "6.12-full", "6.18", "6.18-full", "7-full", "arm64-7"];
 /// This is the oldest series that takes BPF, and the only one here that allocates task storage from the slab.
 const LOW_MEMORY: (&str, Machine) = ("6.1", Machine::X86WithLowMemory);
 /// The second has pages of 16 KiB.
@@ -40,10 +38,7 @@ fn main() {
         .chain(ALSO_FULLY_PREEMPTIBLE.map(x86(true)))
         .chain([LOW_MEMORY])
         .chain(ARM64);
-    let is_wanted = |kernel: &Kernel| {
-        std::env::var_os("ALL_VERSIONS").is_some() || !LEFT_TO_ALL_VERSIONS.contains(&&*kernel.name())
-    };
-    let kernels = guests.map(|(series, machine)| Kernel { series, machine }).filter(is_wanted);
+    let kernels = guests.map(|(series, machine)| Kernel { series, machine });
     let trials = kernels.flat_map(|kernel| trials(kernel, &arguments)).collect();
     libtest_mimic::run(&arguments, trials).exit()
 }
@@ -51,10 +46,12 @@ fn main() {
 /// One guest runs all of a kernel's checks that were chosen, when the first is asked for.
 fn trials(kernel: Kernel, arguments: &Arguments) -> Vec<Trial> {
     let name = |check: &str| format!("{}::{check}", kernel.name());
-    let is_chosen = |check: &Check| {
-        check.runs_on(kernel) && !arguments.is_filtered_out(&Trial::test(name(&check.name), || Ok(())))
-    };
-    let checks: Arc<[Check]> = checks::all().into_iter().filter(is_chosen).collect();
+    let mut checks = tiers::checks_for(kernel);
+    if checks.is_empty() {
+        return Vec::new();
+    }
+    checks.retain(|check| !arguments.is_filtered_out(&Trial::test(name(&check.name), || Ok(()))));
+    let checks: Arc<[Check]> = checks.into();
     let guest = {
         let checks = checks.clone();
         Arc::new(LazyLock::new(move || {
@@ -81,17 +78,8 @@ fn trials(kernel: Kernel, arguments: &Arguments) -> Vec<Trial> {
     trials
 }
 
-/// A check that has to be repeated gets a guest of its own.
-fn verify(check: &Check, kernel: Kernel, shared: &Guest) {
-    let outcome = |guest: &Guest| (guest.result(&check.name).clone(), guest.was_starved_in(&check.name));
-    let mut first = Some(outcome(shared));
-    let again = || {
-        let guest = kernel.boot(&[(&check.name, &check.line)]);
-        assert_unharmed(&guest);
-        outcome(&guest)
-    };
-    let offer = offer_in_manual(check.feature, kernel);
-    repeat_if_starved(|| first.take().unwrap_or_else(again), |said| check.verify(&said, offer));
+fn verify(check: &Check, kernel: Kernel, guest: &Guest) {
+    check.verify(guest.result(&check.name), offer_in_manual(check.feature, kernel));
 }
 
 fn assert_unharmed(guest: &Guest) {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::guest::Kernel;
-use crate::support::{Lab, PROFILE, packages};
+use crate::support::{Lab, PROFILE, all_versions, packages};
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kernels");
 
@@ -22,9 +22,18 @@ pub fn pack(lab: &Lab, kernel: Kernel, steps: &[(&str, &str)]) {
     if kernel.is_x86() {
         for_x86(lab, &chosen.unwrap_or(PROFILE.into()), is_run);
     } else {
-        for_arm64(lab, &chosen.unwrap_or_else(|| packages::program("aarch64")), is_run);
+        for_arm64(lab, &chosen.unwrap_or_else(arm64_program), is_run);
     }
     lab.sh("(cd root; find . | cpio --quiet -o -H newc) >> initrd");
+}
+
+/// Only the second tier waits for the static program.
+fn arm64_program() -> String {
+    if all_versions() {
+        return packages::program("aarch64");
+    }
+    packages::build_with_oldest_rust("tests/kernels/build-arm64.sh");
+    concat!(env!("CARGO_MANIFEST_DIR"), "/target/arm64/aarch64-unknown-linux-gnu/debug/profile").into()
 }
 
 fn build_go(lab: &Lab, processor: &str, source: &str, name: &str) {
