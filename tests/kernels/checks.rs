@@ -20,8 +20,10 @@ pub const SPANS: &str = "`--during`, `latency`";
 pub const INSPECTION: &str = "`dump`, `print`, `heap`, `shdict`";
 pub const WHOLE_MACHINE: &str = "`-a`, `--cgroup`";
 
-/// These are of the kernels with assisted capture. Each of the others still verifies every walker at each launch.
+/// These are of the kernels with assisted capture.
 const OLDEST_AND_NEWEST: &[&str] = &["6.1", "7"];
+/// A walker is verified only when its language is met, so each series has to meet them all.
+const WITH_WALKERS: &[&str] = &["6.1", "6.12", "6.18", "7"];
 const DEFAULT_PREEMPTION: &[&str] = &crate::SERIES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -259,25 +261,25 @@ fn shares() -> Vec<Check> {
             SCRIPTS,
             "profile -f -F 199 -- perl -e 'sub spin { 1 while (times)[0] < 1.5 } spin()'",
             |said| assert_at_least(&said.stacks(), "perl_run;*;spin (-e:1)_[j]", 0.3),
-        ).only_on(OLDEST_AND_NEWEST),
+        ).only_on(WITH_WALKERS),
         Check::new(
             "php",
             SCRIPTS,
             "profile -f -F 199 -- php -n -r 'function spin($end) { while (time() < $end); } spin(time() + 3);'",
             |said| assert_at_least(&said.stacks(), "zend_execute;*;spin (Command line code:1)_[j]", 0.2),
-        ).only_on(OLDEST_AND_NEWEST),
+        ).only_on(WITH_WALKERS),
         Check::new(
             "ruby",
             SCRIPTS,
             "profile -f -F 199 -- ruby --disable-gems -e 'def spin(last) = (1 while Time.now < last); spin(Time.now + 2)'",
             |said| assert_at_least(&said.stacks(), "ruby_run_node;*;spin (-e:1)_[j]", 0.2),
-        ).only_on(OLDEST_AND_NEWEST),
+        ).only_on(WITH_WALKERS),
         Check::new(
             "node",
             SCRIPTS,
             "profile -f -F 199 -- node -e 'function spin(end) { while (Date.now() < end); } spin(Date.now() + 3000)'",
             |said| assert_at_least(&said.stacks(), "node::Start;*;spin ([eval]:1)_[j]", 0.2),
-        ).only_on(OLDEST_AND_NEWEST),
+        ).only_on(WITH_WALKERS),
     ]
 }
 

@@ -4,8 +4,8 @@ use crate::checks::Check;
 use crate::guest::{Kernel, Machine};
 use crate::support::all_versions;
 
-/// With the modes whose weight is conserved, these load each BPF program. Node is slow to start and to name under
-/// emulation, so only one guest runs its walker.
+/// With the modes whose weight is conserved, these load each BPF program but Node's walker. A light build takes too long
+/// to read Node's symbols in the arm64 guest.
 const IN_EACH_USUAL_GUEST: [&str; 9] =
     ["wakers", "latency", "count-by", "bare-cgroup", "lua", "python", "perl", "php", "ruby"];
 
@@ -14,7 +14,7 @@ const USUAL_GUESTS: [(&str, &str, &[&str]); 3] = [
     (
         "6.1",
         "-2",
-        &["attached", "event-loop", "locks", "kernel-locks", "vendor-number", "without-jit", "dump"],
+        &["attached", "event-loop", "locks", "kernel-locks", "vendor-number", "without-jit", "node", "dump"],
     ),
     ("7", "-64", &["time-namespace", "nested", "kernel-types", "node"]),
     ("arm64-6.1", "-2", &["chain-assisted", "chain-plain", "hard", "go", "dump"]),
