@@ -3,7 +3,7 @@
 use flame_profile::machine::Machine;
 
 use crate::support::runtimes::descents;
-use crate::support::{Capture, Finished, Lab, Running, Stacks, assert_within, require_installed, run};
+use crate::support::{Capture, Finished, Lab, PROFILE, Running, Stacks, bounds, require_installed, run};
 
 const PYTHON: &str = "/usr/bin/python3 $FIXTURES/programs/descend.py";
 
@@ -12,16 +12,30 @@ fn record(lab: &Lab, flags: &str, program: &str) -> Finished {
     lab.profile(Capture::Bpf, &format!("-u {flags} -p {}", target.pid()))
 }
 
+/// Records a busy program until it has used that much CPU time.
+fn record_work(lab: &Lab, flags: &str, program: &str, seconds: f64) -> Finished {
+    Lab::profile_for_cpu(
+        &mut lab.profiler(Capture::Bpf, &format!("-u {flags}")),
+        &lab.start(program),
+        seconds,
+    )
+}
+
 fn weight_in(stacks: &Stacks, function: &str) -> f64 {
     stacks.weight_where(|stack| stack.contains(&format!(";{function} (")))
 }
 
+/// Weights may be microseconds or calls, so the samples are reckoned from the CPU time.
 #[track_caller]
-fn assert_split(said: &Finished, what: &str) {
-    let stacks = said.stacks();
+fn assert_split(lab: &Lab, flags: &str, program: &str, seconds: f64, real_error: f64) -> Finished {
+    let said = record_work(lab, flags, program, seconds);
+    let (stacks, samples) = (said.stacks().without_runnable(), 999.0 * seconds);
     let [deep, shallow] = ["deep_part", "shallow_part"].map(|part| weight_in(&stacks, part));
-    assert!((deep / (deep + shallow) - 0.75).abs() <= 0.03, "{what}: {deep} to {shallow}\n{}", said.stderr);
-    assert!(deep + shallow >= 0.9 * stacks.total(), "{what}: {deep} and {shallow}\n{}", said.stderr);
+    bounds::share(samples * deep / (deep + shallow), samples, 0.75)
+        .allowing(0.02, "the recording cuts a round in two")
+        .assert(real_error, (flags, program, deep, shallow, &said.stderr));
+    assert!(deep + shallow >= 0.9 * stacks.ticks(), "{program}: {deep} and {shallow}\n{}", said.stderr);
+    said
 }
 
 /// The least estimate is what the programs measured, and that leaves the machine's speed out of it.
@@ -33,8 +47,7 @@ fn assert_within_budget(said: &Finished, percent: f64) {
 fn a_deep_stack_keeps_its_share_beside_a_shallow_one_in_every_language() {
     let lab = Lab::with_bpf();
     for program in descents() {
-        let said = record(&lab, "-t 4", &format!("{program} 2000 split"));
-        assert_split(&said, &program);
+        let said = assert_split(&lab, "", &format!("{program} 2000 split"), 0.6, 0.15);
         said.assert_says("deep stacks were passed over");
         assert_within_budget(&said, 3.0);
     }
@@ -43,7 +56,7 @@ fn a_deep_stack_keeps_its_share_beside_a_shallow_one_in_every_language() {
 /// What a stack leaves of its budget is saved up, to a limit.
 fn a_stack_that_is_only_just_deep_keeps_all_its_weight() {
     let lab = Lab::with_bpf();
-    assert_split(&record(&lab, "-t 4", &format!("{PYTHON} 60 split")), "60 frames");
+    assert_split(&lab, "", &format!("{PYTHON} 60 split"), 1.5, 0.1);
 }
 
 /// A copy of that megabyte takes several times what a sample earns at this rate.
@@ -52,17 +65,17 @@ fn the_room_that_ruby_reserves_in_a_threads_stack_is_not_copied() {
     let lab = Lab::with_bpf();
     let program =
         "/usr/bin/ruby -e 'def spin = loop {}; puts :ready; $stdout.flush; Thread.new { spin }.join'";
-    let said = record(&lab, "-F 299 -t 1", program);
-    said.stacks().assert_share("[libc.so.6];*;rb_vm_invoke_proc;*;spin (-e:1)_[j]", 0.9);
+    let said = record_work(&lab, "-F 299", program, 0.6);
+    said.stacks().assert_all_in("[libc.so.6];*;rb_vm_invoke_proc;*;spin (-e:1)_[j]");
     let line = said.stderr.lines().find(|line| line.contains("passed over"));
     let passed_over = line.map_or(0, |line| line.split(' ').next().unwrap().parse().unwrap());
-    assert!(passed_over < 100, "{}", said.stderr);
+    assert!(passed_over < 60, "{}", said.stderr);
 }
 
 fn deep_stacks_keep_their_share_of_wall_clock_time_and_of_events() {
     let lab = Lab::with_bpf();
-    for flags in ["--wall -t 4", "-e syscall:write -t 8"] {
-        assert_split(&record(&lab, flags, &format!("{PYTHON} 500 split")), flags);
+    for flags in ["--wall", "-e syscall:write"] {
+        assert_split(&lab, flags, &format!("{PYTHON} 500 split"), 1.0, 0.12);
     }
 }
 
@@ -70,7 +83,9 @@ fn deep_stacks_keep_their_share_of_wall_clock_time_and_of_events() {
 fn a_comparison_allows_for_the_samples_that_were_passed_over() {
     let lab = Lab::with_bpf();
     let target = lab.start(&format!("{PYTHON} 2000 split"));
-    lab.sh(&format!("$PROFILE -u -t 2 -o a.folded -o a.pb.gz -o a.html -p {}", target.pid()));
+    let arguments = "-u -o a.folded -o a.pb.gz -o a.html".split(' ');
+    Lab::profile_for_cpu(lab.command(PROFILE).args(arguments), &target, 2.0);
+    drop(target);
     let shifted = |line: &str| {
         let (stack, weight) = line.rsplit_once(' ').unwrap();
         let factor = if stack.contains("shallow_part") { 130 } else { 100 };
@@ -90,10 +105,13 @@ fn a_comparison_allows_for_the_samples_that_were_passed_over() {
 fn deep_waits_add_up_and_keep_their_deep_wakers() {
     let lab = Lab::with_bpf();
     for flags in ["--off-cpu", "--off-cpu --wakers"] {
-        let said = record(&lab, &format!("{flags} -t 3"), &format!("taskset -c 0 {PYTHON} 1000 relay"));
+        let said = record(&lab, &format!("{flags} -t 1.5"), &format!("taskset -c 0 {PYTHON} 1000 relay"));
         let stacks = said.stacks();
         // Other work on that CPU makes both wait.
-        assert!((0.93 * 3e6..=2.07 * 3e6).contains(&weight_in(&stacks, "relay")), "{}", said.stderr);
+        // Each thread's total may be off by the wait that one sample stands for.
+        let (recorded, step) = (said.recorded_micros(), said.stated_micros("sampled under (.*),"));
+        let possible = (0.93 * recorded - 2.0 * step).max(0.5 * recorded)..=2.0 * (recorded + step);
+        assert!(possible.contains(&weight_in(&stacks, "relay")), "{}", said.stderr);
         assert!(stacks.share("[waker not seen]") < 0.05, "{}", said.stderr);
         said.assert_says("deep stacks were passed over");
         assert_within_budget(&said, 4.0);
@@ -108,44 +126,44 @@ fn deep_allocations_of_mixed_sizes_add_up() {
     std::fs::write(lab.path("deep.py"), script).unwrap();
     let said = lab.profile(Capture::Bpf, "--alloc -- /usr/bin/python3 deep.py");
     said.assert_says("calls were passed over");
-    assert_within(weight_in(&said.stacks(), "down"), 3e9, 0.03, &said.stderr);
+    bounds::measured(weight_in(&said.stacks(), "down"), 3e9)
+        .allowing(0.03, "the last calls that were passed over")
+        .assert(0.05, &said.stderr);
 }
 
 /// The interpreter spends the budget, and the native program shares its CPU.
 fn shallow_native_hits_stay_exact_beside_deep_ones() {
     let lab = Lab::with_bpf();
     lab.build("crowd");
-    let (python, both) = (format!("{PYTHON} 500 work"), "sleep 0.5; ./crowd fetch 1 5000; kill $!");
-    let line = format!(
-        "$PROFILE -f -u -e syscall:write -e syscall:pread64 -- taskset -c 0 sh -c \"{python} & {}\"",
-        both.replace('$', "\\$")
-    );
-    let said = lab.sh(&line);
+    let python = lab.start(&format!("taskset -c 0 {PYTHON} 500 work"));
+    let mut native = lab.start("taskset -c 0 sh -c 'echo ready; read line; exec ./crowd fetch 1 5000'");
+    let flags = format!("-u -e syscall:write -e syscall:pread64 -p {},{}", python.pid(), native.pid());
+    let recording = Running::until_recording(&mut lab.profiler(Capture::Bpf, &flags));
+    python.wait_for_cpu(0.4);
+    native.go();
+    let counted = native.finish().measured("counted");
+    drop(python);
+    let said = recording.finish();
     said.assert_says("calls were passed over");
-    assert_eq!(said.stacks().weight("fetch"), said.measured("counted"), "{}", said.stderr);
+    assert_eq!(said.stacks().weight("fetch"), counted, "{}", said.stderr);
 }
 
 /// Each span has at most a sample or two, and one wait.
 fn short_spans_in_deep_stacks_keep_their_time() {
     let lab = Lab::with_bpf();
     let script = "import os, time\ndef burn(): sum(range(60000))\ndef nap(): time.sleep(0.001)\n\
-                  def down(n):\n  if n: return down(n - 1)\n  print('ready', flush=True)\n  \
-                  while True: os.getppid(); burn(); nap(); os.getuid()\ndown(900)";
+                  def span(): os.getppid(); start = time.monotonic(); burn(); nap(); end = time.monotonic(); os.getuid(); return end - start\n\
+                  def down(n):\n  if n: return down(n - 1)\n  print('ready', flush=True); input()\n  \
+                  print('spans', 1e6 * sum(span() for _ in range(400)))\ndown(900)";
     std::fs::write(lab.path("deep.py"), script).unwrap();
-    let said = record(&lab, "--during syscall:getppid..syscall:getuid -t 3", "/usr/bin/python3 deep.py");
+    let mut profiler = lab.profiler(Capture::Bpf, "-u --during syscall:getppid..syscall:getuid");
+    let (said, fixture) = Lab::profile_to_end(&mut profiler, lab.start("/usr/bin/python3 deep.py"));
     let stacks = said.stacks();
-    let spans: f64 = said
-        .stderr
-        .split_once(" spans of")
-        .and_then(|(before, _)| before.rsplit(' ').next()?.replace(',', "").parse().ok())
-        .expect(&said.stderr);
     said.assert_says("deep stacks were passed over");
-    assert!(
-        weight_in(&stacks, "nap") >= 0.9 * 1000.0 * spans && weight_in(&stacks, "burn") > 0.0,
-        "{}",
-        said.stderr
-    );
-    assert_within(stacks.total(), 3e6, 0.05, &said.stderr);
+    assert!(weight_in(&stacks, "nap") >= 0.9 * 400e3 && weight_in(&stacks, "burn") > 0.0, "{stacks:?}");
+    bounds::measured(stacks.total(), fixture.measured("spans"))
+        .allowing(0.05, "the calls at each end of a span, and the time after the last sample")
+        .assert(0.1, &said.stderr);
 }
 
 fn trace_prints_every_event_though_it_passes_over_deep_stacks() {
@@ -169,10 +187,12 @@ fn trace_prints_every_event_though_it_passes_over_deep_stacks() {
 /// The thread has frames for a quarter of its time, which a miss that is remembered must not hide.
 fn a_native_thread_does_not_search_all_of_pythons_at_each_sample() {
     let lab = Lab::with_bpf();
-    lab.sh(r#"cc -O2 -g -shared -fPIC "$FIXTURES/bystander.c" -o libbystander.so"#);
-    let said = record(&lab, "-t 3", "/usr/bin/python3 $FIXTURES/programs/idlers.py 3000");
+    lab.build_once(r#"cc -O2 -g -shared -fPIC "$FIXTURES/bystander.c" -o libbystander.so"#);
+    let said = record_work(&lab, "", "/usr/bin/python3 $FIXTURES/programs/idlers.py 3000", 1.0);
     let stacks = said.stacks();
-    assert_within(100.0 * weight_in(&stacks, "called_back") / stacks.total(), 25.0, 0.2, &stacks);
+    bounds::share(weight_in(&stacks, "called_back"), stacks.taken(), 0.25)
+        .allowing(0.02, "a miss is remembered for a few samples")
+        .assert(0.12, &stacks);
     assert_within_budget(&said, 3.0);
 }
 
@@ -180,7 +200,8 @@ fn a_dear_recording_is_warned_of_and_a_cheap_one_is_not() {
     const WARNING: &str = "more than 5% of its time";
     let lab = Lab::with_bpf();
     let program = format!("{PYTHON} 2 work");
-    let (cheap, dear) = (record(&lab, "-F 99 -t 1", &program), record(&lab, "-F 20000 -t 1", &program));
+    let (cheap, dear) =
+        (record_work(&lab, "-F 99", &program, 0.4), record_work(&lab, "-F 20000", &program, 0.3));
     assert!(cheap.estimated_loss()[1] < 5.0 && !cheap.stderr.contains(WARNING), "{}", cheap.stderr);
     assert!(dear.estimated_loss()[1] > 5.0, "{}", dear.stderr);
     dear.assert_says(&format!("{WARNING}; lower the rate with -F"));
@@ -196,11 +217,15 @@ fn many_processes_are_probed_at_once_and_each_call_counts_once() {
     let (_bystanders, crowd) = (start("50"), start("300"));
     let said = lab.profile(Capture::Bpf, &format!("-u --leaks --children -t 2 -p {}", crowd.pid()));
     said.assert_says("every process that uses libc.so.6 pays for its probes");
-    assert_within(said.stacks().weight("leak"), 2.0 * 300.0 * 100.0, 0.08, said.stacks());
+    bounds::measured(said.stacks().weight("leak"), said.recorded_micros() / 1e6 * 300.0 * 100.0)
+        .allowing(0.08, "the workers' turns are not evenly spread")
+        .assert(0.15, said.stacks());
     // This one grows past the limit while it is recorded.
     let (said, growing) = Lab::profile_to_end(&mut lab.profiler(Capture::Bpf, "-u --leaks"), start("0 200"));
     said.assert_says("pays for its probes");
-    assert_within(said.stacks().weight("counted"), 100.0 * growing.measured("calls"), 0.001, said.stacks());
+    bounds::measured(said.stacks().weight("counted"), 100.0 * growing.measured("calls"))
+        .allowing(0.001, "calls while the probes are exchanged")
+        .assert(0.002, said.stacks());
 }
 
 fn diagnose_maps_only_the_rings_that_it_needs() {
@@ -222,10 +247,11 @@ fn many_stacks_without_guards_are_copied_only_to_their_tops() {
     let lab = Lab::with_bpf();
     lab.build("threads");
     let target = lab.start("./threads unguarded 4000");
-    let [assisted, plain, dump] = ["-f -u --off-cpu -t 1", "-f -u --off-cpu -t 1 --no-bpf", "dump"]
+    target.wait_until_idle();
+    let [assisted, plain, dump] = ["-f -u --off-cpu -t 0.3", "-f -u --off-cpu -t 0.3 --no-bpf", "dump"]
         .map(|mode| lab.sh(&format!("/usr/bin/time -f 'peak %M' $PROFILE {mode} -p {}", target.pid())));
-    assisted.stacks().assert_share("idle", 0.99);
-    plain.stacks().assert_share("idle", 0.99);
+    assisted.stacks().assert_all_in("idle");
+    plain.stacks().assert_all_in("idle");
     assert!(dump.stdout.contains("idle"), "{}", dump.stdout);
     for said in [assisted, plain, dump] {
         assert!(said.measured("peak") < 120.0 * 1024.0, "{}", said.stderr);
@@ -233,7 +259,7 @@ fn many_stacks_without_guards_are_copied_only_to_their_tops() {
 }
 
 crate::tests! {
-    a_deep_stack_keeps_its_share_beside_a_shallow_one_in_every_language,
+    #[long] a_deep_stack_keeps_its_share_beside_a_shallow_one_in_every_language,
     a_stack_that_is_only_just_deep_keeps_all_its_weight,
     the_room_that_ruby_reserves_in_a_threads_stack_is_not_copied,
     deep_stacks_keep_their_share_of_wall_clock_time_and_of_events,
@@ -245,7 +271,7 @@ crate::tests! {
     trace_prints_every_event_though_it_passes_over_deep_stacks,
     a_native_thread_does_not_search_all_of_pythons_at_each_sample,
     a_dear_recording_is_warned_of_and_a_cheap_one_is_not,
-    many_processes_are_probed_at_once_and_each_call_counts_once,
+    #[long] many_processes_are_probed_at_once_and_each_call_counts_once,
     diagnose_maps_only_the_rings_that_it_needs,
     many_stacks_without_guards_are_copied_only_to_their_tops,
 }

@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use crate::support::dump::Dump;
-use crate::support::{Lab, has, installed, openresty, require, require_installed, run};
+use crate::support::{
+    Lab, all_versions, debug_package, has, installed, openresty, require, require_installed, run,
+};
 
 fn crash(lab: &Lab, mode: &str) {
     leave_core(lab, &format!("./hung {mode} 3"));
@@ -14,10 +16,12 @@ fn crash(lab: &Lab, mode: &str) {
 fn leave_core(lab: &Lab, command: &str) {
     let pattern = fs::read_to_string("/proc/sys/kernel/core_pattern").unwrap();
     require(has(pattern.starts_with("core"), "kernel.core_pattern=core"));
+    require(has(run(&mut lab.shell("ulimit -c unlimited")).status.success(), "no hard limit on cores"));
     lab.sh(&format!("rm -f core*; ulimit -c unlimited; ! {command} &> /dev/null; mv core* dumped"));
 }
 
 fn the_signal_and_its_thread_come_first() {
+    debug_package::require_hidden();
     let lab = Lab::in_new_directory();
     lab.build("hung");
     for (mode, signal, frames) in [
@@ -72,9 +76,8 @@ fn a_core_reads_the_same_when_it_is_packed_or_piped_and_says_what_a_cut_has_cost
 fn a_go_panic_leads_through_the_signal_handler_to_its_cause() {
     require_installed("go");
     let lab = Lab::in_new_directory();
-    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
-    for go in installed("go1.26/bin/go").into_iter().chain(["go".into()]) {
-        lab.sh(&format!("GOCACHE={cache} {go} build -o parked $FIXTURES/programs/parked.go"));
+    for go in ["go".into()].into_iter().chain(all_versions().then(|| installed("go1.26/bin/go")).flatten()) {
+        lab.build_once(&format!("{go} build $FIXTURES/programs/parked.go"));
         leave_core(&lab, "GOTRACEBACK=crash ./parked crash");
         let dump = lab.dump("--core dumped --tasks");
         dump.thread_in("runtime.goexit;runtime.main;main.main;main.readThrough;runtime.sigpanic");
@@ -146,7 +149,7 @@ fn files_are_found_by_build_id_and_another_build_is_never_used() {
 fn damage(core: &mut [u8], random: &mut fastrand::Rng) {
     let words = core.as_chunks_mut::<8>().0;
     let pointers = Vec::from_iter(
-        (0..words.len()).filter(|&index| (1 << 46..1 << 47).contains(&u64::from_le_bytes(words[index]))),
+        (0..words.len()).filter(|&index| (1 << 46..1 << 48).contains(&u64::from_le_bytes(words[index]))),
     );
     for _ in 0..=pointers.len() / [30, 300, 3000][random.usize(..3)] {
         let near = random.usize(..pointers.len());
@@ -165,7 +168,8 @@ fn damage(core: &mut [u8], random: &mut fastrand::Rng) {
 fn cyclic_lists_and_absurd_lengths_end_in_a_result_or_an_error() {
     require_installed("gdb luajit nginx /usr/lib/nginx/modules/ngx_http_lua_module.so");
     let (lab, mut random) = (Lab::with_bpf(), fastrand::Rng::with_seed(1));
-    let rounds = std::env::var("DAMAGE_ROUNDS").map_or(6, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("DAMAGE_ROUNDS")
+        .map_or(if all_versions() { 6 } else { 2 }, |rounds| rounds.parse().unwrap());
     let fill = "for key = 1, 300 do ngx.shared.cache:set(key, key); ngx.shared.cache:lpush('list', key) end";
     for (target, commands) in [
         (lab.start_and_settle("luajit $FIXTURES/programs/swollen.lua 500"), ["heap -f", "dump --tasks"]),
@@ -199,5 +203,5 @@ crate::tests! {
     a_core_reads_the_same_when_it_is_packed_or_piped_and_says_what_a_cut_has_cost,
     a_go_panic_leads_through_the_signal_handler_to_its_cause,
     files_are_found_by_build_id_and_another_build_is_never_used,
-    cyclic_lists_and_absurd_lengths_end_in_a_result_or_an_error,
+    #[long] cyclic_lists_and_absurd_lengths_end_in_a_result_or_an_error,
 }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 
 use crate::support::programs::free_port;
-use crate::support::{Finished, Lab, Running, is_root, require_installed};
+use crate::support::{Finished, Lab, Running, all_versions, is_root, require, require_installed};
 
 const WITH_DWARF: &str = "main;outer;middle;inlined_[i];leaf";
 const BUILD: &str = "cc -O2 -g -Wl,--build-id $FIXTURES/chain.c -o chain";
@@ -15,7 +15,7 @@ const FILE_BY_ID: &str = r#"id=$(readelf -n chain | sed -n 's/.*Build ID: //p');
 
 fn profile_after(lab: &Lab, steps: &[&str]) -> Finished {
     lab.sh(&format!(
-        "rm -rf ./*; mkdir debug; {}; $PROFILE -f --no-bpf --debug-dir debug -- ./chain 0.2",
+        "rm -rf ./*; mkdir debug; {}; $PROFILE -f -F 1999 --no-bpf --debug-dir debug -- ./chain 0.08",
         steps.join("; ")
     ))
 }
@@ -23,7 +23,7 @@ fn profile_after(lab: &Lab, steps: &[&str]) -> Finished {
 #[track_caller]
 fn assert_gives(lab: &Lab, frames: &str, steps: &[&str]) {
     let stacks = profile_after(lab, steps).stacks();
-    assert!(stacks.share(frames) > 0.8, "{steps:?}: {stacks:?}");
+    stacks.share_of(frames, 1.0).allowing(0.03, "start-up and exit").assert(0.25, (steps, &stacks));
 }
 
 fn a_separate_file_is_found_by_link_or_by_build_id() {
@@ -50,9 +50,9 @@ fn the_cache_is_private_bounded_and_safe_to_damage() {
     let lab = Lab::new();
     lab.sh(&format!("{BUILD} -gz"));
     let copies = |step: &str| {
-        lab.sh(&format!("{step}; $PROFILE -f --no-bpf -- ./chain 0.2"))
+        lab.sh(&format!("{step}; $PROFILE -f -F 1999 --no-bpf -- ./chain 0.08"))
             .stacks()
-            .assert_share(WITH_DWARF, 0.8);
+            .assert_all_in(WITH_DWARF);
         let count = r#"id=$(readelf -n chain | sed -n 's/.*Build ID: //p'); find caches -name "$id-*" -size +0 | wc -l"#;
         lab.sh(count).stdout.trim().parse::<u32>().unwrap()
     };
@@ -72,7 +72,7 @@ fn a_stale_file_is_skipped_with_a_note() {
     for build in [BUILD.into(), format!("{BUILD} -Wl,--build-id=none")] {
         let profile =
             profile_after(&lab, &[&build, SEPARATE, LINK, "cc -O2 -g $FIXTURES/split.c -o symbols"]);
-        profile.stacks().assert_share("[chain];[chain];[chain];[chain]", 0.8);
+        profile.stacks().assert_all_in("[chain];[chain];[chain];[chain]");
         profile.assert_says("stale debug file");
     }
 }
@@ -136,14 +136,12 @@ fn seeded_damage_to_a_debug_file_never_spoils_the_recording() {
     let lab = Lab::new();
     lab.sh(&[BUILD, SEPARATE, "mkdir debug"].join("; "));
     let sound = fs::read(lab.path("symbols")).unwrap();
-    let target = lab.start("./chain");
     let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..25 {
+    for _ in 0..if all_versions() { 25 } else { 8 } {
         let mut damaged = sound.clone();
         (0..40).for_each(|_| damaged[random.usize(1024..sound.len())] = random.u8(..));
         fs::write(lab.path("debug/chain.debug"), damaged).unwrap();
-        let profile =
-            lab.sh(&format!("$PROFILE -f --no-bpf --lines --debug-dir debug -t 0.05 -p {}", target.pid()));
+        let profile = lab.sh("$PROFILE -f --no-bpf --lines --debug-dir debug -- ./chain 0.03");
         assert!(
             profile.stdout.contains(";__libc_start_main") && !profile.stderr.contains("panicked"),
             "{}",
@@ -160,7 +158,7 @@ fn profile_with_urls(lab: &Lab, wrapper: &str, urls: &str) -> Finished {
     let settings = format!(
         "DEBUGINFOD_URLS='{urls}' DEBUGINFOD_CACHE_PATH=$PWD/cache DEBUGINFOD_TIMEOUT=1 NO_PROXY=127.0.0.1"
     );
-    lab.sh(&format!("{settings} {wrapper} $PROFILE -f --no-bpf -- ./chain 0.3"))
+    lab.sh(&format!("{settings} {wrapper} $PROFILE -f -F 1999 --no-bpf -- ./chain 0.08"))
 }
 
 /// Starts a server that gives every request the same answer, whose length only its end tells. Returns its port.
@@ -178,8 +176,9 @@ fn answering(status: u16, body: Vec<u8>) -> u16 {
 }
 
 fn debuginfod_is_asked_once_and_then_the_cache_serves() {
-    require_installed("debuginfod ip unshare");
+    require_installed("debuginfod ip");
     let lab = Lab::new();
+    require(lab.has_namespaces());
     lab.sh(&[BUILD, SEPARATE, "mkdir served; mv symbols served"].join("; "));
     // This debuginfod cannot be told to listen on loopback alone, so it gets a network of its own.
     let port = free_port();
@@ -189,11 +188,11 @@ fn debuginfod_is_asked_once_and_then_the_cache_serves() {
     )));
     let inside = format!("nsenter --net=/proc/{}/ns/net", server.pid());
     let fetched = profile_with_server(&lab, &inside, port);
-    fetched.stacks().assert_share(WITH_DWARF, 0.8);
+    fetched.stacks().assert_all_in(WITH_DWARF);
     fetched.assert_says("downloading debug information");
     drop(server);
     lab.sh("cmp cache/$(readelf -n chain | sed -n 's/.*Build ID: //p')/debuginfo served/symbols");
-    profile_with_server(&lab, "", port).stacks().assert_share(WITH_DWARF, 0.8);
+    profile_with_server(&lab, "", port).stacks().assert_all_in(WITH_DWARF);
 }
 
 fn a_server_that_never_answers_is_given_up_on() {
@@ -201,7 +200,7 @@ fn a_server_that_never_answers_is_given_up_on() {
     lab.sh(&[BUILD, SEPARATE].join("; "));
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let profile = profile_with_server(&lab, "", silent.local_addr().unwrap().port());
-    profile.stacks().assert_share("[chain]", 0.8);
+    profile.stacks().assert_all_in("[chain]");
     profile.assert_says("gave up on the debuginfod server");
 }
 
@@ -236,12 +235,12 @@ fn a_server_that_has_to_sign_its_files_is_not_asked_and_that_is_said() {
         [answering(200, fs::read(lab.path("symbols")).unwrap()), answering(404, Vec::new())]
             .map(|port| format!("http://me:secret@127.0.0.1:{port}"));
     let strict = profile_with_urls(&lab, "", &format!("{lacking} ima:enforcing {having}"));
-    strict.stacks().assert_share("[chain]", 0.8);
+    strict.stacks().assert_all_in("[chain]");
     strict.assert_says("is not asked, since it follows ima:enforcing");
     assert!(!strict.stderr.contains("secret"));
     assert_eq!(lab.sh("mkdir -p cache; find cache -type f").stdout, "");
     let lax = profile_with_urls(&lab, "", &format!("ima:enforcing {lacking} ima:ignore {having}"));
-    lax.stacks().assert_share(WITH_DWARF, 0.8);
+    lax.stacks().assert_all_in(WITH_DWARF);
 }
 
 crate::tests! {

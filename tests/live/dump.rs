@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use crate::support::dump::Dump;
 use crate::support::runtimes::Interpreter;
-use crate::support::{Lab, Running, debug_package, installed, require, require_installed, succeed};
+use crate::support::{
+    Lab, Running, all_versions, debug_package, installed, require, require_installed, succeed, wait_until,
+};
 
 fn hung(lab: &Lab, arguments: &str) -> Running {
     lab.build("hung");
@@ -66,6 +68,7 @@ fn a_deadlock_among_fifty_idle_threads_is_named_live_paused_and_from_a_core_with
 fn the_target_does_not_notice_a_dump_of_a_thousand_threads() {
     let lab = Lab::with_bpf();
     let target = hung(&lab, "deadlock 1000");
+    target.wait_until_idle();
     let switches =
         || lab.sh(&format!("cat /proc/{}/task/*/status | grep ctxt_switches", target.pid())).stdout;
     let (before, dump) = (switches(), lab.dump(&format!("-p {}", target.pid())));
@@ -120,9 +123,8 @@ fn each_kind_of_lock_has_its_owner_and_only_a_true_cycle_is_a_deadlock() {
 }
 
 fn owners_are_found_without_symbols_without_root_and_in_a_container() {
-    require_installed("unshare");
     let lab = Lab::with_bpf();
-    require(lab.allows_ptrace());
+    require(lab.allows_ptrace() && lab.has_namespaces());
     lab.build("hung");
     let target = Running::until_ready(&mut lab.unprivileged_shell("exec ./hung deadlock"));
     let said = succeed(&mut lab.unprivileged_shell(&format!("$PROFILE dump --json -p {}", target.pid())));
@@ -138,7 +140,7 @@ fn owners_are_found_without_symbols_without_root_and_in_a_container() {
 fn musls_mutexes_have_owners_where_they_record_them() {
     require_installed("musl-gcc");
     let lab = Lab::with_bpf();
-    lab.sh("musl-gcc -O2 -g $FIXTURES/hung.c -o hung");
+    lab.build_once("musl-gcc -O2 -g $FIXTURES/hung.c -o hung");
     let [recording, plain] = ["kinds", "deadlock"].map(|mode| lab.start(&format!("./hung {mode}")));
     lab.dump(&format!("-p {}", recording.pid())).assert_transfer_and_audit_are_deadlocked();
     let dump = lab.dump(&format!("-p {}", plain.pid()));
@@ -157,14 +159,11 @@ fn a_name_cannot_drive_the_terminal() {
 fn a_paused_target_resumes_when_the_profiler_is_killed() {
     require_installed("luajit");
     let lab = Lab::with_bpf();
-    let mut target = lab.start_and_settle("luajit $FIXTURES/programs/swollen.lua 200000");
+    let mut target = lab.start_and_settle("luajit $FIXTURES/programs/swollen.lua 50000");
     let status = format!("/proc/{}/status", target.pid());
     let profiler =
         Running::start(&mut lab.shell(&format!("exec $PROFILE heap --pause -p {} -f", target.pid())));
-    let start = std::time::Instant::now();
-    while !fs::read_to_string(&status).unwrap().contains("tracing stop") {
-        assert!(start.elapsed().as_secs() < 20, "it was never paused");
-    }
+    wait_until("it is paused", || fs::read_to_string(&status).unwrap().contains("tracing stop"));
     profiler.signal(Signal::KILL);
     assert_eq!(profiler.finish().stdout, "");
     target.go();
@@ -176,29 +175,22 @@ fn every_runtimes_frames_are_there_live_and_in_a_core() {
     let lab = Lab::with_bpf();
     for interpreter in Interpreter::one_of_each() {
         let target = lab.start(&interpreter.handlers("split 60"));
+        target.wait_for_cpu(0.02);
         let file = format!("(handlers.{}:", interpreter.language.extension());
-        // A Node core is large, and V8's frames are read as the others' are.
-        let sources = if file.contains("js") {
+        // A core's frames are read by the same walkers, and one of Node is large.
+        let sources = if file.contains("js") || !(file.contains(".py") || all_versions()) {
             vec![format!("-p {}", target.pid())]
         } else {
             lab.live_and_dumped(&target).into()
         };
         for source in sources {
             // A running interpreter may be caught between two states.
-            let dumps = Vec::from_iter(
-                std::iter::repeat_with(|| lab.dump(&source)).take(if source.contains("core") {
-                    1
-                } else {
-                    2
-                }),
-            );
-            assert!(
-                dumps.iter().any(|dump| dump
-                    .list("threads")
-                    .iter()
-                    .any(|thread| Dump::stack(thread).contains(&file))),
-                "{dumps:?}"
-            );
+            let has_frames =
+                |dump: &Dump| dump.list("threads").iter().any(|thread| Dump::stack(thread).contains(&file));
+            let first = lab.dump(&source);
+            assert!(has_frames(&first) || has_frames(&lab.dump(&source)), "{first:?}");
+            // Only the first source is the process itself.
+            target.signal(Signal::STOP);
         }
     }
 }
@@ -206,7 +198,7 @@ fn every_runtimes_frames_are_there_live_and_in_a_core() {
 fn a_deadlock_through_the_gil_is_named() {
     require_installed("gdb");
     let lab = Lab::with_bpf();
-    for python in ["python3.8/bin/python", "python3.14/bin/python"].into_iter().filter_map(installed) {
+    for python in ["python3.8/bin/python", "python3.15/bin/python"].into_iter().filter_map(installed) {
         let target = lab.start(&format!("{python} $FIXTURES/programs/gil_deadlock.py"));
         lab.sh("sleep 0.5");
         // The waiter wakes every 5 ms, and a core may be of such a moment.
@@ -235,14 +227,12 @@ fn a_deadlock_through_the_gil_is_named() {
 fn goroutines_have_their_wait_reasons_in_stripped_programs() {
     require_installed("go gdb");
     let lab = Lab::with_bpf();
-    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
-    for (go, for_a_lock) in
-        [(Some("go".into()), "semacquire"), (installed("go1.26/bin/go"), "sync.Mutex.Lock")]
-    {
+    for (go, for_a_lock) in [
+        (Some("go".into()), "semacquire"),
+        (all_versions().then(|| installed("go1.26/bin/go")).flatten(), "sync.Mutex.Lock"),
+    ] {
         let Some(go): Option<String> = go else { continue };
-        lab.sh(&format!(
-            "GOCACHE={cache} {go} build -ldflags '-s -w' -o parked $FIXTURES/programs/parked.go"
-        ));
+        lab.build_once(&format!("{go} build -ldflags '-s -w' $FIXTURES/programs/parked.go"));
         let target = lab.start_and_settle("./parked");
         let dump = lab.dump(&format!("--tasks -p {}", target.pid()));
         for (frames, count, reason) in
@@ -291,8 +281,7 @@ fn suspended_coroutines_and_asyncio_tasks_have_their_stacks() {
 fn many_goroutines_take_no_more_memory_as_json_than_as_text() {
     require_installed("go /usr/bin/time");
     let lab = Lab::with_bpf();
-    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
-    lab.sh(&format!("GOCACHE={cache} go build -o multitude $FIXTURES/programs/multitude.go"));
+    lab.build_once("go build $FIXTURES/programs/multitude.go");
     let target = lab.start_and_settle("./multitude");
     let [text, json] = ["", "--json"].map(|flag| {
         lab.sh(&format!("/usr/bin/time -f 'peak %M' $PROFILE dump --tasks {flag} -p {}", target.pid()))
@@ -326,7 +315,7 @@ fn rubys_threads_that_are_on_no_native_thread_are_dumped_and_missed_aloud() {
 
 crate::tests! {
     rubys_threads_that_are_on_no_native_thread_are_dumped_and_missed_aloud,
-    many_goroutines_take_no_more_memory_as_json_than_as_text,
+    #[long] many_goroutines_take_no_more_memory_as_json_than_as_text,
     a_deadlock_among_fifty_idle_threads_is_named_live_paused_and_from_a_core_with_gdbs_stacks,
     the_target_does_not_notice_a_dump_of_a_thousand_threads,
     each_kind_of_lock_has_its_owner_and_only_a_true_cycle_is_a_deadlock,
@@ -334,7 +323,7 @@ crate::tests! {
     musls_mutexes_have_owners_where_they_record_them,
     a_name_cannot_drive_the_terminal,
     a_paused_target_resumes_when_the_profiler_is_killed,
-    every_runtimes_frames_are_there_live_and_in_a_core,
+    #[long] every_runtimes_frames_are_there_live_and_in_a_core,
     a_deadlock_through_the_gil_is_named,
     goroutines_have_their_wait_reasons_in_stripped_programs,
     suspended_coroutines_and_asyncio_tasks_have_their_stacks,

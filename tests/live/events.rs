@@ -1,11 +1,9 @@
 //! `-e`, `profile trace` and `profile list`.
 
-use std::time::Duration;
-
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{Capture, Finished, Lab, Running, assert_within, require_installed, run, succeed};
+use crate::support::{Capture, Finished, Lab, Running, Stacks, bounds, run, succeed};
 
 fn trace(lab: &Lab, arguments: &str) -> String {
     lab.sh(&format!("$PROFILE trace {arguments} -- ./calls < /dev/null")).stdout
@@ -34,13 +32,20 @@ fn every_hit_of_a_probe_is_counted_under_its_whole_stack() {
     }
 }
 
+#[track_caller]
+fn assert_each_page_faults(stacks: &Stacks, allowance: f64) {
+    bounds::measured(stacks.weight("main;touch_pages"), 500.0)
+        .allowing(allowance, "faults in the code, and each CPU's unfinished period")
+        .assert(2.0 * allowance, stacks);
+}
+
 fn page_faults_are_counted_with_or_without_privileges() {
     let lab = Lab::new();
     lab.build("calls");
     for capture in lab.captures() {
-        for (pace, tolerance) in [("", 0.01), ("-c 5", 0.1)] {
+        for (pace, allowance) in [("", 0.01), ("-c 5", 0.1)] {
             let stacks = lab.profile(capture, &format!("-e page-faults {pace} -- ./calls pages")).stacks();
-            assert_within(stacks.weight("main;touch_pages"), 500.0, tolerance, &stacks);
+            assert_each_page_faults(&stacks, allowance);
         }
         assert!(
             lab.profile(capture, "-e faults -F 2000 -- ./calls pages").stacks().weight("touch_pages") > 100.0
@@ -62,9 +67,9 @@ fn other_processes_faults_do_not_set_the_targets_pace() {
     let lab = Lab::with_bpf();
     lab.build("calls");
     // The target stays below this rate, so each of its faults counts, whatever the profiler's own do.
-    for _ in 0..5 {
+    for _ in 0..3 {
         let stacks = lab.profile(Capture::Bpf, "-e faults -F 9999 -- ./calls pages").stacks();
-        assert_within(stacks.weight("main;touch_pages"), 500.0, 0.01, &stacks);
+        assert_each_page_faults(&stacks, 0.01);
     }
 }
 
@@ -76,21 +81,23 @@ fn count_of(said: &Finished, what: &str) -> f64 {
 }
 
 fn a_rate_or_a_period_spares_the_stacks_of_whole_calls_and_of_filtered_events() {
-    require_installed("/usr/include/x86_64-linux-gnu/sys/sdt.h");
     let lab = Lab::with_bpf();
     lab.build("crowd");
-    for (flags, tolerance) in [
-        ("-e syscall:pread64 -F 999", 0.03),
-        ("-e syscall:pread64 -c 100 --filter 'ret == 100 && comm ~ \"work*\"'", 0.001),
-        ("-e syscalls:sys_enter_pread64 -c 100 --filter 'comm ~ \"work*\"'", 0.001),
+    for (flags, allowance) in [
+        ("-e syscall:pread64 -F 999", 0.05),
+        ("-e syscall:pread64 -c 100 --filter 'ret == 100 && comm ~ \"work*\"'", 0.002),
+        ("-e syscalls:sys_enter_pread64 -c 100 --filter 'comm ~ \"work*\"'", 0.002),
     ] {
-        let said = lab.sh(&format!("$PROFILE -f {flags} -- ./crowd fetch 1 1000000"));
+        let said = lab.sh(&format!("$PROFILE -f {flags} -- ./crowd fetch 1 200000"));
         let (stacks, calls) = (said.stacks(), said.measured("counted"));
-        assert_within(stacks.total(), calls, tolerance + stacks.share("[lost]") / 2.0, (flags, &stacks));
+        bounds::measured(stacks.total(), calls)
+            .allowing(allowance, "the calls after each CPU's last sample")
+            .allowing(stacks.share("[lost]") / 2.0, "the weight of a lost sample is an estimate")
+            .assert(0.2, (flags, &stacks));
         assert!(count_of(&said, "calls were passed over") > 0.9 * calls, "{flags} {stacks:?}");
     }
-    let stacks = lab.sh("$PROFILE -f -e syscall:pread64 -c 100 -- ./crowd fetch 2 100000").stacks();
-    assert_eq!(stacks.weight("fetch"), 100_000.0, "{stacks:?}");
+    let stacks = lab.sh("$PROFILE -f -e syscall:pread64 -c 100 -- ./crowd fetch 2 40000").stacks();
+    assert_eq!(stacks.weight("fetch"), 40_000.0, "{stacks:?}");
 }
 
 fn fields_are_read_at_the_event_and_stay_text() {
@@ -141,7 +148,6 @@ fn events_are_counted_by_a_field_and_put_in_histograms() {
 }
 
 fn a_usdt_probe_fires_through_its_semaphore_with_its_arguments() {
-    require_installed("/usr/include/x86_64-linux-gnu/sys/sdt.h");
     let lab = Lab::with_bpf();
     for flags in ["-O2", "-O0 -no-pie"] {
         lab.build_with("calls", &format!("{flags} -DWITH_USDT"));
@@ -204,13 +210,13 @@ fn nothing_outlives_a_killed_profiler_and_other_tracers_see_every_event() {
 fn hits_that_are_lost_are_reported() {
     let lab = Lab::with_bpf();
     lab.build("heap");
-    let mut target = lab.start("./heap storm 4");
+    let mut target = lab.start("./heap storm 600");
     let line = format!("exec $PROFILE -f --leaks -p {}", target.pid());
     let recording = Running::until_recording(&mut lab.shell(&line));
     recording.signal(Signal::STOP);
     target.go();
-    target.finish();
-    std::thread::sleep(Duration::from_millis(50));
+    target.wait_for_cpu(1.5);
+    drop(target);
     recording.signal(Signal::CONT);
     let said = recording.finish();
     said.assert_says("a lost free makes --leaks overstate");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::support::{Capture, Lab, Running, Stacks, has, is_root, require_installed, run};
+use crate::support::{Capture, Lab, Running, Stacks, Stat, has, is_root, require_installed, run, wait_until};
 
 fn bad_usage_names_the_remedy() {
     let lab = Lab::new();
@@ -27,7 +27,7 @@ fn bad_usage_names_the_remedy() {
 fn a_target_or_output_that_cannot_be_had_fails_before_anything_runs() {
     let lab = Lab::new();
     let mut zombie = lab.command("true").spawn().unwrap();
-    std::thread::sleep(Duration::from_millis(100));
+    wait_until("it is a zombie", || Stat::of(zombie.id()).is_some_and(|stat| stat.state() == "Z"));
     for (arguments, words) in [
         ("-p 4194305".into(), "no such process"),
         (format!("-p {}", zombie.id()), "zombie"),
@@ -72,8 +72,8 @@ fn seccomp_is_named_and_a_refusal_of_bpf_alone_gives_plain_capture() {
         .assert_fails(1, &["seccomp", "--cap-add PERFMON"]);
     assert!(!lab.path("ran").exists());
     if lab.has_bpf() {
-        let profile = lab.sh("./refuse bpf $PROFILE -f -- ./chain 0.3");
-        profile.stacks().assert_share("main;outer", 0.9);
+        let profile = lab.sh("./refuse bpf $PROFILE -f -- ./chain 0.2");
+        profile.stacks().assert_all_in("main;outer");
         profile.assert_says("using plain capture");
     }
 }
@@ -81,6 +81,7 @@ fn seccomp_is_named_and_a_refusal_of_bpf_alone_gives_plain_capture() {
 fn a_process_that_never_runs_ends_on_time_and_points_to_off_cpu() {
     let lab = Lab::new();
     let sleeper = lab.start("sh -c 'echo ready; read line'");
+    sleeper.wait_until_idle();
     for capture in lab.captures() {
         run(&mut lab.profiler(capture, &format!("-p {} -t 0.5", sleeper.pid())))
             .assert_fails(1, &["no samples", "--off-cpu"]);
@@ -90,18 +91,18 @@ fn a_process_that_never_runs_ends_on_time_and_points_to_off_cpu() {
 fn a_signal_or_the_targets_end_writes_the_profile_so_far() {
     let lab = Lab::new();
     lab.build("chain");
-    for capture in lab.captures() {
+    for capture in lab.usual_captures() {
         for signals in [&[Signal::INT][..], &[Signal::INT, Signal::INT], &[Signal::TERM], &[Signal::HUP], &[]]
         {
             let target = lab.start("./chain");
             // The tests may have been started with a signal ignored, as by nohup.
             let line = format!(
-                "exec env --default-signal $PROFILE -f -v -p {} {}",
+                "exec env --default-signal $PROFILE -f -v -F 1999 -p {} {}",
                 target.pid(),
                 capture.flags().join(" ")
             );
             let recording = Running::until_recording(&mut lab.shell(&line));
-            std::thread::sleep(Duration::from_millis(200));
+            target.wait_for_cpu(0.1);
             for &signal in signals {
                 recording.signal_group(signal);
                 std::thread::sleep(Duration::from_millis(5));
@@ -113,7 +114,7 @@ fn a_signal_or_the_targets_end_writes_the_profile_so_far() {
                 "{signals:?} did not end the recording"
             );
             profile.assert_success();
-            profile.stacks().assert_share("main;outer;middle", 0.9);
+            profile.stacks().assert_all_in("main;outer;middle");
         }
     }
 }
@@ -125,11 +126,11 @@ fn a_launched_command_gives_its_status_and_is_never_orphaned() {
         let profile =
             run(&mut lab.shell(&format!("ulimit -c 0; $PROFILE -f -- sh -c './chain 0.2; {ending}'")));
         assert_eq!(profile.status.code(), Some(status));
-        profile.stacks().assert_share("leaf", 0.8);
+        profile.stacks().assert_all_in("leaf");
         profile.assert_says("ready");
     }
     let profile =
-        lab.sh("$PROFILE -f -t 0.1 -F 1000000 --stack-size 512 -- sh -c 'echo pid $$; exec ./chain 60'");
+        lab.sh("$PROFILE -f -t 0.3 -F 1000000 --stack-size 512 -- sh -c 'echo pid $$; exec ./chain 60'");
     profile.assert_says("capped");
     assert!(!fs::exists(format!("/proc/{}", profile.measured("pid"))).unwrap());
     assert_eq!(lab.sh("$PROFILE -q -o graph.svg -- ./chain 0.1 2>&1").stdout, "ready\n");
@@ -139,15 +140,15 @@ fn a_result_that_cannot_be_written_is_saved_elsewhere_and_leaves_no_half_file() 
     let lab = Lab::new();
     lab.build("chain");
     for line in [
-        "$PROFILE -f -- ./chain 0.3 > /dev/full",
-        "$PROFILE -f -o /dev/full -- ./chain 0.3 >&2",
-        "set -o pipefail; $PROFILE -f -- sh -c 'touch started; exec ./chain 0.5' | until test -e started; do sleep 0.01; done",
-        "mkdir gone; $PROFILE -o gone/out.folded -- sh -c 'rmdir gone; exec ./chain 0.3' >&2",
+        "$PROFILE -f -- ./chain 0.2 > /dev/full",
+        "$PROFILE -f -o /dev/full -- ./chain 0.2 >&2",
+        "set -o pipefail; $PROFILE -f -- sh -c 'touch started; exec ./chain 0.3' | until test -e started; do sleep 0.01; done",
+        "mkdir gone; $PROFILE -o gone/out.folded -- sh -c 'rmdir gone; exec ./chain 0.2' >&2",
     ] {
         let failed = run(&mut lab.shell(line));
         failed.assert_fails(1, &["cannot write"]);
         let (_, saved) = failed.stderr.split_once("saved in ").expect(&failed.stderr);
-        Stacks::parse(&fs::read_to_string(saved.trim()).unwrap(), line).assert_share("leaf", 0.9);
+        Stacks::parse(&fs::read_to_string(saved.trim()).unwrap(), line).assert_all_in("leaf");
     }
     let too_large = "echo old > old.svg; ulimit -f 4; ! $PROFILE -o old.svg -- ./chain 0.1 && ! $PROFILE -- ./chain 0.1 > new.svg";
     lab.sh(too_large);
@@ -163,7 +164,7 @@ fn a_file_keeps_its_link_and_its_mode_when_it_is_replaced() {
     lab.build("chain");
     let listing = lab.sh("touch real; chmod 600 real; ln -s real link.folded; $PROFILE -o link.folded -o graph.svg -- ./chain 0.2 >&2; stat -c %A link.folded real");
     assert_eq!(listing.stdout, "lrwxrwxrwx\n-rw-------\n");
-    Stacks::parse(&fs::read_to_string(lab.path("real")).unwrap(), "").assert_share("leaf", 0.9);
+    Stacks::parse(&fs::read_to_string(lab.path("real")).unwrap(), "").assert_all_in("leaf");
     assert!(fs::read_to_string(lab.path("graph.svg")).unwrap().contains("./chain 0.2, "));
 }
 
@@ -187,29 +188,28 @@ fn nothing_outlives_a_kill() {
     let target = lab.start("./chain");
     let recording =
         Running::until_recording(&mut lab.profiler(lab.captures()[0], &format!("-p {}", target.pid())));
-    std::thread::sleep(Duration::from_millis(500));
-    let helpers = lab.sh(&format!("cat /proc/{}/task/*/children", recording.pid())).stdout;
-    assert!(!helpers.trim().is_empty());
+    wait_until("it has a helper", || !recording.children().is_empty());
+    let helpers = recording.children();
     recording.signal(Signal::KILL);
     recording.finish();
-    std::thread::sleep(Duration::from_millis(200));
-    for helper in helpers.split_whitespace() {
-        assert!(
-            fs::read_to_string(format!("/proc/{helper}/stat")).map_or(true, |stat| stat.contains(") Z "))
-        );
+    for helper in helpers {
+        wait_until("the helper ends", || Stat::of(helper).is_none_or(|stat| stat.state() == "Z"));
     }
-    lab.profile(Capture::Perf, &format!("-p {} -t 0.2", target.pid())).stacks().assert_share("leaf", 0.9);
+    lab.sample_briefly(Capture::Perf, "", &target).stacks().assert_all_in("leaf");
 }
 
 fn running_out_of_files_at_any_step_gives_the_remedy() {
     let lab = Lab::new();
     lab.build("chain");
     for limit in (8..60).step_by(4) {
-        let said = run(&mut lab.shell(&format!("ulimit -n {limit}; exec $PROFILE -f -- ./chain 0.2")));
-        let is_good = said.status.success() && said.stacks().share("_start;*;main;outer") > 0.9;
+        let said = run(&mut lab.shell(&format!("ulimit -n {limit}; exec $PROFILE -f -- ./chain 0.05")));
+        let is_good = said.status.success()
+            && said.stacks().weight("_start;*;main;outer") > 0.7 * said.stacks().taken();
         assert!(is_good || said.stderr.contains("ulimit -Hn"), "{limit}: {}", said.stderr);
+        let blames_rights =
+            |line: &str| line.contains("; run with sudo") && !line.contains("kernel is not seen");
         assert!(
-            !said.stderr.contains("came online") && !said.stderr.contains("; run with sudo"),
+            !said.stderr.contains("came online") && !said.stderr.lines().any(blames_rights),
             "{}",
             said.stderr
         );

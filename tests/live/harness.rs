@@ -1,5 +1,7 @@
 //! The helpers that the other tests trust.
 
+pub mod figures;
+
 use crate::support::{Lab, Running, bounds, has_ended, lacking_in, wait_until};
 
 /// The limits were worked out from the distributions' formulas in exact fractions, for tails of 2e-6.

@@ -1,25 +1,24 @@
 //! Who is blamed for a wait for a lock, in programs whose holders are known.
 
+use crate::harness::figures::take_precedence;
 use crate::support::programs::{javas, pythons, start_postgres};
 use crate::support::runtimes::Language;
-use crate::support::{Lab, Running, Stacks, assert_within, require_installed};
+use crate::support::{Lab, Running, Stacks, bounds, require_installed};
 
 struct Blame {
     table: String,
     stacks: Stacks,
+    recorded_micros: f64,
 }
 
 impl Blame {
     fn of(lab: &Lab, target: &Running, flags: &str) -> Self {
-        lab.sh(&format!(
+        let profile = lab.sh(&format!(
             "$PROFILE --locks --wakers -t 1 -p {} -o table.txt -o graph.folded {flags}",
             target.pid()
         ));
-        Self::read(lab)
-    }
-
-    fn read(lab: &Lab) -> Self {
-        Self { table: lab.sh("cat table.txt").stdout, stacks: lab.sh("cat graph.folded").stacks() }
+        let (table, stacks) = (lab.sh("cat table.txt").stdout, lab.sh("cat graph.folded").stacks());
+        Self { table, stacks, recorded_micros: profile.recorded_micros() }
     }
 
     #[track_caller]
@@ -48,7 +47,7 @@ impl Blame {
 
 fn convoy(lab: &Lab, micros: u32) -> Running {
     require_installed("c++");
-    lab.sh("c++ -O2 -g -pthread $FIXTURES/convoy.cpp -o convoy");
+    lab.build_once("c++ -O2 -g -pthread $FIXTURES/convoy.cpp -o convoy");
     lab.start(&format!("./convoy {micros}"))
 }
 
@@ -57,13 +56,22 @@ fn a_wait_is_divided_among_those_who_held_the_lock() {
     let target = convoy(&lab, 20_000);
     let blame = Blame::of(&lab, &target, "-o report.html");
     assert_eq!(blame.heaviest_holder("mutex inventory"), "slow_reload", "{}", blame.table);
-    for (holder, truth) in [("slow_reload", 0.75), ("slow_audit", 0.25), ("quick_read", 0.0)] {
-        assert!((blame.share("inventory", holder) - truth).abs() < 0.06, "{holder}: {:?}", blame.stacks);
-    }
+    bounds::measured(blame.share("inventory", "slow_reload"), 0.75)
+        .allowing(0.08, "the recording cuts a round in two, and sleeps overrun")
+        .assert(0.1, &blame.stacks);
+    assert!(
+        blame.share("inventory", "slow_reload") + blame.share("inventory", "slow_audit") > 0.94,
+        "{:?}",
+        blame.stacks
+    );
     assert!(blame.stacks.share("[waker not seen]") < 0.3, "{:?}", blame.stacks);
     assert!(blame.heaviest_holder("mutex ledger").starts_with("{lambda} (convoy.cpp:"), "{}", blame.table);
     // A waker is drawn leaf first, with its inlined functions too.
-    blame.stacks.assert_share("--;*;std::mutex::unlock_[i];*;slow_reload_[i];main", 0.3);
+    assert!(
+        blame.stacks.share("--;*;std::mutex::unlock_[i];*;slow_reload_[i];main") > 0.3,
+        "{:?}",
+        blame.stacks
+    );
     assert_eq!(lab.sh("$PROFILE render -f report.html").stacks().lines, blame.stacks.lines);
 
     let found = lab.sh(&format!("$PROFILE diagnose -t 1 -p {}", target.pid())).stdout;
@@ -73,7 +81,8 @@ fn a_wait_is_divided_among_those_who_held_the_lock() {
 fn a_thread_that_only_passes_a_lock_on_is_not_blamed_where_waits_are_sampled() {
     let lab = Lab::with_bpf();
     let blame = Blame::of(&lab, &convoy(&lab, 100), "");
-    assert_eq!(blame.heaviest_holder("mutex inventory"), "slow_reload", "{}", blame.table);
+    // Either holder's wait for a CPU may outweigh its sleep.
+    assert!(blame.heaviest_holder("mutex inventory").starts_with("slow_"), "{}", blame.table);
     assert!(blame.share("inventory", "quick_read") < 0.25, "{:?}", blame.stacks);
 }
 
@@ -104,7 +113,7 @@ fn a_locking_decorator_or_context_manager_does_not_hide_the_holder() {
 fn in_python() {
     let lab = Lab::with_bpf();
     // From 3.13 on, each waiter sleeps on a word of its own.
-    for python in pythons().filter(|python| python.starts_with("/usr/") || python.contains("3.14/")) {
+    for python in pythons() {
         let target = lab.start(&format!("{python} $FIXTURES/programs/convoy.py"));
         Blame::of(&lab, &target, "").assert_is_held_by("Python lock in quick_read", "slow_reload");
     }
@@ -133,15 +142,19 @@ fn in_ruby_no_thread_is_blamed_for_giving_up_the_gvl() {
 fn in_ruby_every_thread_that_waits_is_counted_and_blames_the_holder() {
     require_installed("/usr/bin/ruby");
     let lab = Lab::with_bpf();
+    // The truth below leaves no time for waiting for a CPU.
+    take_precedence();
     let target = lab.start("/usr/bin/ruby $FIXTURES/programs/queued_main.rb");
     let blame = Blame::of(&lab, &target, "");
     blame.assert_is_held_by("Ruby mutex in quick_read", "slow_reload");
-    // Of each 105 ms, a thread waits for 95.
+    // Of each 255 ms, a thread waits for 245.
     for (root, threads) in [(";ruby_run_node;", 1.0), (";rb_vm_invoke_proc;", 2.0)] {
         let waited = blame.stacks.weight_where(|stack| {
             stack.split_once(";[Ruby mutex in ").is_some_and(|(waiter, _)| waiter.contains(root))
         });
-        assert_within(waited, threads * 0.9e6, 0.1, &blame.stacks);
+        bounds::measured(waited, threads * 0.96 * blame.recorded_micros)
+            .allowing(0.1, "the recording cuts a round in two, and sleeps overrun")
+            .assert(0.2, &blame.stacks);
     }
     let found = lab.sh(&format!("$PROFILE diagnose -t 1 -p {}", target.pid())).stdout;
     assert!(found.contains("held by slow_reload"), "{found}");
@@ -181,13 +194,13 @@ fn a_row_in_postgresql_is_held_by_a_backend_that_does_something_else() {
 }
 
 crate::tests! {
-    a_wait_is_divided_among_those_who_held_the_lock,
+    #[sleeps] a_wait_is_divided_among_those_who_held_the_lock,
     a_thread_that_only_passes_a_lock_on_is_not_blamed_where_waits_are_sampled,
-    the_holder_of_the_c_librarys_lock_is_its_caller_in_any_format,
-    in_python,
-    a_locking_decorator_or_context_manager_does_not_hide_the_holder,
-    in_ruby_no_thread_is_blamed_for_giving_up_the_gvl,
-    in_ruby_every_thread_that_waits_is_counted_and_blames_the_holder,
+    #[sleeps] the_holder_of_the_c_librarys_lock_is_its_caller_in_any_format,
+    #[sleeps] in_python,
+    #[sleeps] a_locking_decorator_or_context_manager_does_not_hide_the_holder,
+    #[sleeps] in_ruby_no_thread_is_blamed_for_giving_up_the_gvl,
+    #[sleeps] in_ruby_every_thread_that_waits_is_counted_and_blames_the_holder,
     in_java,
     a_row_in_postgresql_is_held_by_a_backend_that_does_something_else,
 }

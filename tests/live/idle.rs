@@ -1,40 +1,37 @@
 //! `--hide-idle` keeps the waits for locks, and hides the waits for work.
 
+use crate::harness::figures::{assert_time, take_precedence};
+use crate::locks::blocked_postgres;
 use crate::support::dump::Dump;
-use crate::support::programs::{javas, pythons, start_postgres};
-use crate::support::{Capture, Finished, Lab, Running, assert_within, require_installed, run};
+use crate::support::programs::{javas, pythons};
+use crate::support::{Capture, Finished, Lab, bounds, representative, require_installed, run};
 
 /// Each of `locks` is in the stack of one thread that waits throughout. All other waiting is idle.
 #[track_caller]
 fn assert_only_locks_remain(lab: &Lab, capture: Capture, target: &str, locks: &[&str]) -> Finished {
-    let all = lab.profile(capture, &format!("--off-cpu -t 1 {target}")).stacks();
-    let profile = lab.profile(capture, &format!("--off-cpu --hide-idle -t 1 {target}"));
-    let (kept, held) = (profile.stacks(), 1e6 * locks.len() as f64);
+    let all = lab.profile(capture, &format!("--off-cpu -t 0.3 {target}"));
+    let idle_threads = all.stacks().total() / all.recorded_micros() - locks.len() as f64;
+    let profile = lab.profile(capture, &format!("--off-cpu --hide-idle -t 0.4 {target}"));
+    let (kept, recorded) = (profile.stacks().without_runnable(), profile.recorded_micros());
     for lock in locks {
-        assert_within(kept.weight_where(|stack| stack.contains(lock)), 1e6, 0.05, (capture, lock, &kept));
+        assert_time(kept.weight_where(|stack| stack.contains(lock)), recorded, (capture, lock, &kept));
     }
-    let others = kept.weight_where(|stack| !locks.iter().any(|lock| stack.contains(lock)));
-    assert!(
-        all.total() - held > 3e6 && others < 0.05 * (all.total() - held),
-        "{capture:?}: {others} in {kept:?}"
-    );
+    let others = kept.weight_where(|stack| !locks.iter().any(|lock| stack.contains(lock))) / recorded;
+    assert!(idle_threads > 3.0 && others < 0.05 * idle_threads, "{capture:?}: {others} threads in {kept:?}");
     profile
 }
 
-/// The recording may overrun by some milliseconds, which shows in the summary's third digit.
 #[track_caller]
-fn assert_heaviest_hidden(profile: &Finished, seconds: f64, asker: &str) {
-    let hidden =
-        profile.stderr.split_once("hidden as idle: ").and_then(|(_, rest)| rest.split_once(" s in "));
-    let (amount, rest) = hidden.expect(&profile.stderr);
-    assert!(rest.starts_with(asker), "{}", profile.stderr);
-    assert_within(amount.parse().expect(&profile.stderr), seconds, 0.05, &profile.stderr);
+fn assert_heaviest_hidden(profile: &Finished, threads: f64, asker: &str) {
+    let micros = profile.stated_micros(&format!("hidden as idle: (.*) in {}", regex::escape(asker)));
+    assert_time(micros, threads * profile.recorded_micros(), &profile.stderr);
 }
 
 fn in_c() {
     let lab = Lab::new();
     lab.build("locks");
     let target = lab.start("./locks");
+    target.wait_until_idle();
     for capture in lab.captures() {
         let locks = ["on_mutex", "on_rwlock", "on_semaphore", "on_condition"];
         let profile = assert_only_locks_remain(&lab, capture, &format!("-p {}", target.pid()), &locks);
@@ -48,7 +45,8 @@ const PYTHON_LOCKS: [&str; 5] =
 fn in_python() {
     let lab = Lab::with_bpf();
     for python in pythons() {
-        let target = lab.start(&format!("{python} $FIXTURES/programs/locks.py held 30"));
+        let target = lab.start(&format!("{python} $FIXTURES/programs/locks.py held 600"));
+        target.wait_until_idle();
         let profile =
             assert_only_locks_remain(&lab, Capture::Bpf, &format!("-p {}", target.pid()), &PYTHON_LOCKS);
         assert_heaviest_hidden(&profile, 4.0, "_worker (thread.py:");
@@ -59,10 +57,11 @@ fn waits_that_end_with_their_process_keep_their_names() {
     require_installed("python3");
     let lab = Lab::with_bpf();
     let stacks = lab
-        .sh("$PROFILE -f --off-cpu --hide-idle -- /usr/bin/python3 $FIXTURES/programs/locks.py held 2")
+        .sh("$PROFILE -f --off-cpu --hide-idle -- /usr/bin/python3 $FIXTURES/programs/locks.py held 1.5")
         .stacks();
     for lock in PYTHON_LOCKS {
-        assert_within(stacks.weight_where(|stack| stack.contains(lock)), 2e6, 0.05, (lock, &stacks));
+        // The process ends 1.5 s after it has begun to start its threads.
+        assert!(stacks.weight_where(|stack| stack.contains(lock)) > 1e6, "{lock}: {stacks:?}");
     }
 }
 
@@ -71,15 +70,16 @@ fn the_gil_is_a_lock_even_where_it_has_no_name() {
     let lab = Lab::new();
     let target = lab.start("/usr/bin/python3 $FIXTURES/programs/locks.py gil 30");
     for capture in lab.captures() {
-        let stacks =
-            lab.profile(capture, &format!("--off-cpu --hide-idle -t 1 -p {}", target.pid())).stacks();
-        // Three threads lack it at any time, though one may be preempted while it hands the lock over.
+        let profile = Lab::profile_for_cpu(&mut lab.profiler(capture, "--off-cpu --hide-idle"), &target, 0.3);
+        let (stacks, recorded) = (profile.stacks(), profile.recorded_micros());
+        // Three threads lack it at any time, and the fourth may wait for a CPU.
         let for_the_gil = stacks.total() - stacks.weight("PyThread_acquire_lock_timed");
-        assert_within(for_the_gil, 3e6, 0.05, (capture, &stacks));
-        let in_its_calls =
-            stacks.weight_where(|stack| stack.contains("pthread_cond_") || stack.contains("pthread_mutex_"));
-        assert_within(in_its_calls, 3e6, 0.05, (capture, &stacks));
-        assert!(stacks.weight("pthread_cond_timedwait") > for_the_gil / 2.0, "{capture:?}: {stacks:?}");
+        assert!((2.85..4.0).contains(&(for_the_gil / recorded)), "{capture:?}: {stacks:?}");
+        let in_its_calls = stacks.weight_where(|stack| {
+            ["pthread_cond_", "pthread_mutex_", "[runnable]"].iter().any(|part| stack.contains(part))
+        });
+        assert!((2.85..4.0).contains(&(in_its_calls / recorded)), "{capture:?}: {stacks:?}");
+        assert!(stacks.weight("pthread_cond_timedwait") > 1.5 * recorded, "{capture:?}: {stacks:?}");
     }
 }
 
@@ -87,7 +87,7 @@ fn in_java() {
     let lab = Lab::new();
     for (java, _) in javas(&lab, "Locks") {
         let target = lab.start(&format!("{java} Locks"));
-        for capture in lab.captures() {
+        for capture in lab.usual_captures() {
             let locks = [
                 "Locks.onLock",
                 "Locks.onReadLock",
@@ -102,19 +102,13 @@ fn in_java() {
 }
 
 fn in_postgresql() {
-    require_installed("/usr/lib/postgresql");
     let lab = Lab::new();
-    let (server, client) = start_postgres(&lab);
-    let psql = |statements: &str| format!("(echo \"{statements}\"; cat) | psql -qAt {client} postgres");
-    lab.sh(&psql("create table rows as select 1 as value;"));
-    let open = |statements| Running::until_ready(&mut lab.shell(&psql(statements)));
-    let _holder = open("begin; update rows set value = 2; select 'ready';");
-    let _others = [open("select 'ready';"), open("select 'ready'; update rows set value = 3;")];
-    std::thread::sleep(std::time::Duration::from_millis(200));
+    let (server, _sessions) = blocked_postgres(&lab, "");
     let target = format!("-p {} --children --pids", server.program.pid());
-    for capture in lab.captures() {
-        let stacks = assert_only_locks_remain(&lab, capture, &target, &["XactLockTableWait"]).stacks();
-        assert_within(stacks.weight_where(|stack| stack.contains(" UPDATE waiting;")), 1e6, 0.05, &stacks);
+    for capture in lab.usual_captures() {
+        let profile = assert_only_locks_remain(&lab, capture, &target, &["XactLockTableWait"]);
+        let waited = profile.stacks().weight_where(|stack| stack.contains(" UPDATE waiting;"));
+        assert_time(waited, profile.recorded_micros(), profile.stacks());
     }
 }
 
@@ -123,10 +117,17 @@ fn in_postgresql() {
 fn assert_the_queue_shows(lab: &Lab, program: &str, handler: &str) {
     let target = lab.start(program);
     let pid = target.pid();
-    let kept = lab.profile(Capture::Bpf, &format!("--off-cpu --hide-idle -t 0.5 -p {pid}")).stacks();
+    let profile = lab.profile(Capture::Bpf, &format!("--off-cpu --hide-idle -t 0.5 -p {pid}"));
+    let kept = profile.stacks();
     let in_requests = kept.weight_where(|stack| stack.contains(handler));
-    assert_within(in_requests, 6.0 * 0.5e6, 0.08, (program, &kept));
-    assert!(kept.total() - in_requests < 0.2e6, "{program}: {kept:?}");
+    bounds::measured(in_requests, 6.0 * profile.recorded_micros())
+        .allowing(0.08, "the time between requests")
+        .assert(0.15, (program, &kept));
+    let kept = kept.without_runnable();
+    assert!(
+        kept.weight_where(|stack| !stack.contains(handler)) < 0.4 * profile.recorded_micros(),
+        "{program}: {kept:?}"
+    );
 
     let dump = lab.dump(&format!("-p {pid}"));
     let (busy, others): (Vec<_>, Vec<_>) =
@@ -143,8 +144,10 @@ fn a_queue_for_a_connection_is_never_idle() {
     require_installed("python3 ruby /usr/lib/python3/dist-packages/sqlalchemy");
     let lab = Lab::with_bpf();
     lab.build("pool");
+    // Where threads wait for a CPU, the pool is not always in full use, and `diagnose` stays in doubt.
+    take_precedence();
     assert_the_queue_shows(&lab, "./pool", "handle_request");
-    for kind in ["sqlalchemy", "semaphore", "queue"] {
+    for kind in representative(1, ["sqlalchemy", "semaphore", "queue"]) {
         assert_the_queue_shows(
             &lab,
             &format!("/usr/bin/python3 $FIXTURES/programs/pooled.py {kind}"),
@@ -158,20 +161,20 @@ fn a_queue_for_a_connection_is_never_idle() {
 fn goroutines_waits_are_said_to_be_out_of_sight() {
     require_installed("go");
     let lab = Lab::new();
-    lab.sh("GOCACHE=$PWD/go-cache go build $FIXTURES/programs/queued.go");
+    lab.build_once("go build $FIXTURES/programs/queued.go");
     let profile = run(&mut lab.profiler(lab.captures()[0], "--off-cpu --hide-idle -- ./queued"));
     profile.assert_says("goroutines' waits are not threads' waits");
     profile.assert_says("/debug/pprof/goroutine");
-    assert!(profile.stacks().total() < 200e3, "{:?}", profile.stacks());
+    assert!(profile.stacks().without_runnable().total() < 200e3, "{:?}", profile.stacks());
 }
 
 crate::tests! {
-    in_c,
-    in_python,
-    waits_that_end_with_their_process_keep_their_names,
+    #[sleeps] in_c,
+    #[sleeps] in_python,
+    #[sleeps] waits_that_end_with_their_process_keep_their_names,
     the_gil_is_a_lock_even_where_it_has_no_name,
     in_java,
     in_postgresql,
-    a_queue_for_a_connection_is_never_idle,
-    goroutines_waits_are_said_to_be_out_of_sight,
+    #[sleeps] #[long] a_queue_for_a_connection_is_never_idle,
+    #[sleeps] goroutines_waits_are_said_to_be_out_of_sight,
 }

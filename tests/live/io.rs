@@ -1,6 +1,7 @@
 //! `--io` and `--io-time`.
 
-use crate::support::{Lab, assert_within};
+use crate::harness::figures::assert_time;
+use crate::support::Lab;
 
 fn the_bytes_really_moved_are_exact_for_each_kind_and_direction() {
     const NAMES: [&str; 6] = ["save", "load", "serve", "batch", "receive", "await;read"];
@@ -41,17 +42,12 @@ fn time_in_a_call_is_what_the_program_measured() {
     let lab = Lab::with_bpf();
     lab.build("io");
     for profile in lab.launched_and_attached("-f --no-inline --io-time --io-kind all", "./io") {
-        assert_within(
-            profile.stacks().weight("await;read"),
-            profile.measured("await"),
-            0.03,
-            profile.stacks(),
-        );
+        assert_time(profile.stacks().weight("await;read"), profile.measured("await"), profile.stacks());
     }
 }
 
 crate::tests! {
-    the_bytes_really_moved_are_exact_for_each_kind_and_direction,
+    #[sleeps] the_bytes_really_moved_are_exact_for_each_kind_and_direction,
     a_files_name_can_be_the_leaf,
-    time_in_a_call_is_what_the_program_measured,
+    #[sleeps] time_in_a_call_is_what_the_program_measured,
 }

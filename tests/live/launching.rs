@@ -4,14 +4,21 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::process::Signal;
 
-use crate::support::{Lab, Running, has, is_root, require, run};
+use crate::support::{Lab, Running, Stat, has, is_root, require, run, wait_until};
 
 fn ctrl_c_leaves_a_server_to_clean_up() {
     let lab = Lab::new();
     lab.build("server");
     for (is_to_group, status) in [(true, 3), (false, 0)] {
         let recording = Running::until_recording(&mut lab.profiler(lab.captures()[0], "-- ./server"));
-        std::thread::sleep(std::time::Duration::from_millis(400));
+        let server = || {
+            recording.children().into_iter().any(|pid| {
+                let is_the_server =
+                    std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "server\n");
+                is_the_server && Stat::of(pid).is_some_and(|stat| stat.cpu_seconds() > 0.2)
+            })
+        };
+        wait_until("the server has worked", server);
         if is_to_group {
             recording.signal_group(Signal::INT)
         } else {
@@ -19,7 +26,7 @@ fn ctrl_c_leaves_a_server_to_clean_up() {
         }
         let profile = recording.finish();
         assert_eq!((profile.status.code(), profile.stderr.contains("saved 1")), (Some(status), is_to_group));
-        profile.stacks().assert_share("main;serve", 0.9);
+        profile.stacks().assert_all_in("main;serve");
     }
 }
 
@@ -27,7 +34,7 @@ fn under_sudo_a_command_can_run_as_the_user() {
     let lab = Lab::new();
     require(has(is_root(), "root, to become another user"));
     let build = |flags: &str, file: &str| {
-        let command = format!("sh -c 'id -G; head -c 50M /dev/zero | sha1sum > {file}'");
+        let command = format!("sh -c 'id -G; head -c 20M /dev/zero | sha1sum > {file}'");
         let said = lab.sh(&format!("SUDO_USER=nobody $PROFILE -o graph.svg {flags} -- {command}"));
         (lab.path(file).metadata().unwrap().uid(), said.stdout, said.stderr.contains("--run-as nobody"))
     };

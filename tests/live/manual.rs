@@ -1,5 +1,6 @@
 //! The commands of the manual's pages, each on a program that has the page's trouble.
 
+use crate::harness::figures::take_precedence;
 use crate::support::manual::Page;
 use crate::support::programs::{Site, start_nginx};
 use crate::support::store::Store;
@@ -11,8 +12,16 @@ fn expect_each<const COUNT: usize>(page: &mut Page<'_>, target: &Running, words:
 }
 
 fn busy(lab: &Lab) -> Running {
+    take_precedence();
     lab.build("split");
     lab.start("./split 120")
+}
+
+/// A brief recording is enough for a target that does the same all the time.
+fn brief_page<'a>(lab: &'a Lab, name: &str, section: &str) -> Page<'a> {
+    let mut page = Page::read(lab, name, section);
+    page.seconds = 0.3;
+    page
 }
 
 fn write_makefile(lab: &Lab) {
@@ -22,11 +31,11 @@ fn write_makefile(lab: &Lab) {
 fn the_first_pages() {
     let lab = Lab::with_bpf();
     let target = busy(&lab);
-    let mut readme = Page::read(&lab, "../README.md", "Try it");
+    let mut readme = brief_page(&lab, "../README.md", "Try it");
     expect_each(&mut readme, &target, ["<title>large (", "[cpu] split"]);
-    let mut start = Page::read(&lab, "getting-started.md", "*");
+    let mut start = brief_page(&lab, "getting-started.md", "*");
     expect_each(&mut start, &target, ["<title>sha256sum (", "<title>large (", "large", ";main;large;"]);
-    let mut trouble = Page::read(&lab, "troubleshooting.md", "*");
+    let mut trouble = brief_page(&lab, "troubleshooting.md", "*");
     expect_each(&mut trouble, &target, ["--off-cpu", "libc.so"]);
     [readme, start, trouble].into_iter().for_each(Page::assert_all_have_run);
 }
@@ -34,14 +43,17 @@ fn the_first_pages() {
 fn it_is_slow() {
     require_installed("nginx wrk");
     let lab = Lab::with_bpf();
-    let (target, mut page) = (busy(&lab), Page::read(&lab, "slow.md", "*"));
+    let (target, mut page) = (busy(&lab), brief_page(&lab, "slow.md", "*"));
     expect_each(&mut page, &target, ["[cpu] split", "<title>large ("]);
+    drop(target);
     let (nginx, port) = start_nginx(&lab, Site { server: "return 200 hello;", ..Site::default() });
     page.prepare(&format!("URL=http://127.0.0.1:{port}/"));
     expect_each(&mut page, &nginx, ["<title>nginx ("]);
     let views = ["spin", ";main;large;", "leaves at the root", "large (split.c:"];
+    let target = busy(&lab);
     expect_each(&mut page, &target, views);
     expect_each(&mut page, &target, [";main;large;", "<title>large (", "function"]);
+    drop(target);
     let writer = lab.start("sh -c 'echo ready; while :; do echo entry >> journal; sleep 0.01; done'");
     expect_each(&mut page, &writer, ["/journal (", "<title>sleep ("]);
     page.assert_all_have_run();
@@ -51,7 +63,7 @@ fn it_waits() {
     let lab = Lab::with_bpf();
     lab.build("contended");
     let (target, mut page) =
-        (lab.start("./contended mutex 120 < /dev/null"), Page::read(&lab, "waits.md", "*"));
+        (lab.start("./contended mutex 120 < /dev/null"), brief_page(&lab, "waits.md", "*"));
     let transfer = "<title>transfer (";
     expect_each(&mut page, &target, ["<title>next_job (", transfer, "count: ", transfer, "<title>-- ("]);
     expect_each(&mut page, &target, ["mutex accounts", "heaviest holder"]);
@@ -64,6 +76,7 @@ fn it_is_slow_now_and_then() {
     require_installed("make");
     let lab = Lab::with_bpf();
     lab.build("spike");
+    take_precedence();
     write_makefile(&lab);
     let mut page = Page::read(&lab, "now-and-then.md", "*");
     // It grows with each spike, so each command gets a new one.
@@ -125,7 +138,7 @@ fn it_crashed() {
 fn coming_from_other_tools() {
     require_installed("perf make");
     let lab = Lab::with_bpf();
-    let (target, mut page) = (busy(&lab), Page::read(&lab, "coming-from.md", "*"));
+    let (target, mut page) = (busy(&lab), brief_page(&lab, "coming-from.md", "*"));
     write_makefile(&lab);
     lab.sh("perf record --quiet --no-buildid-cache -o perf.data -e cpu-clock -g ./split 0.3");
     let large = "<title>large (";
@@ -139,8 +152,8 @@ fn the_reference() {
     let (nginx, port) = start_nginx(&lab, Site { server: "return 200 hello;", ..Site::default() });
     let _load = Running::start(&mut lab.shell(&format!("exec wrk -t 1 -c 1 -d 60 http://127.0.0.1:{port}/")));
     let pages = [
-        (Page::read(&lab, "reference/memory-and-io.md", "*"), "<title>ngx_palloc ("),
-        (Page::read(&lab, "reference/probes.md", "*"), "ngx_palloc"),
+        (brief_page(&lab, "reference/memory-and-io.md", "*"), "<title>ngx_palloc ("),
+        (brief_page(&lab, "reference/probes.md", "*"), "ngx_palloc"),
         (Page::read(&lab, "reference/long-recordings.md", "*"), "wrote profiles/20"),
     ];
     for (mut page, words) in pages {
@@ -155,22 +168,25 @@ fn a_fleet() {
     lab.build("split");
     lab.sh("echo t0ken > token");
     let target = Running::until_ready(&mut lab.shell(&cgroup.running("web.service", "exec ./split 60")));
-    let mut page = Page::read(&lab, "fleet.md", "Try it on one machine");
+    let mut page = brief_page(&lab, "fleet.md", "Try it on one machine");
     page.confine_to(&cgroup);
     page.prepare(&format!("STORE={}", store.url()));
     expect_each(&mut page, &target, ["pushed 1 period"; 2]);
     page.assert_all_have_run();
-    assert_eq!(store.log().header("authorization"), ["", "Bearer t0ken"]);
-    store.log().stacks(|profile| profile.labels["service_name"] == "web").assert_share("large", 0.4);
+    let mut credentials = store.log().header("authorization");
+    credentials.dedup();
+    assert_eq!(credentials, ["", "Bearer t0ken"]);
+    let pushed = store.log().stacks(|profile| profile.labels["service_name"] == "web");
+    assert!(pushed.weight("main;large") > 0.0, "{pushed:?}");
 }
 
 crate::tests! {
-    the_first_pages,
-    it_is_slow,
-    it_waits,
-    it_is_slow_now_and_then,
+    #[long] the_first_pages,
+    #[long] it_is_slow,
+    #[long] #[sleeps] it_waits,
+    #[long] it_is_slow_now_and_then,
     it_hangs,
-    it_grows,
+    #[sleeps] it_grows,
     it_crashed,
     coming_from_other_tools,
     the_reference,

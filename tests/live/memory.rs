@@ -4,7 +4,7 @@ use rustix::process::Signal;
 
 use crate::support::programs::javas;
 use crate::support::store::Store;
-use crate::support::{KNOWN_ALLOCATIONS, Lab, Running, STATIC_LIBC, assert_within, require_installed, run};
+use crate::support::{KNOWN_ALLOCATIONS, Lab, Running, bounds, require_installed, run, wait_until};
 
 fn assert_exact(lab: &Lab, fixture: &str) {
     for (flag, expected) in [
@@ -25,7 +25,6 @@ fn assert_exact(lab: &Lab, fixture: &str) {
 }
 
 fn every_byte_is_counted_once_in_the_shared_and_the_static_c_library() {
-    require_installed(STATIC_LIBC);
     let lab = Lab::with_bpf();
     for flags in ["-O2", "-O2 -static"] {
         lab.build_with("heap", flags);
@@ -34,7 +33,6 @@ fn every_byte_is_counted_once_in_the_shared_and_the_static_c_library() {
 }
 
 fn every_byte_is_counted_once_in_jemalloc() {
-    require_installed("/usr/lib/x86_64-linux-gnu/libjemalloc.so.2");
     let lab = Lab::with_bpf();
     lab.build_with("heap", "-O2 -Wl,--no-as-needed -l:libjemalloc.so.2");
     assert_exact(&lab, "./heap");
@@ -50,9 +48,8 @@ fn threads_that_leak_at_once_are_unharmed_and_counted_exactly() {
 }
 
 fn a_static_rust_program_shows_its_leak() {
-    require_installed(STATIC_LIBC);
     let lab = Lab::with_bpf();
-    lab.sh("rustc -O -C target-feature=+crt-static $FIXTURES/leaking.rs");
+    lab.build_once("rustc -O -C target-feature=+crt-static $FIXTURES/leaking.rs");
     for profile in lab.launched_and_attached("-f --leaks", "./leaking") {
         assert_eq!(
             ["leaking::forgets", "leaking::tidies"].map(|name| profile.stacks().weight(name)),
@@ -63,9 +60,8 @@ fn a_static_rust_program_shows_its_leak() {
 
 fn an_exception_passes_through_a_probed_call_and_costs_no_other() {
     require_installed("c++");
-    require_installed(STATIC_LIBC);
     let lab = Lab::with_bpf();
-    lab.sh("c++ -O2 -static $FIXTURES/throwing.cpp -o throwing");
+    lab.build_once("c++ -O2 -static $FIXTURES/throwing.cpp -o throwing");
     for profile in lab.launched_and_attached("-f --leaks", "./throwing") {
         assert_eq!((profile.stacks().weight("main;app::risky"), profile.measured("caught")), (6000.0, 25.0));
     }
@@ -93,9 +89,11 @@ fn a_pool_of_the_programs_own_can_be_named() {
 fn past_the_budget_bytes_are_sampled_without_bias_and_that_is_said() {
     let lab = Lab::with_bpf();
     lab.build("heap");
-    let profile = lab.sh("$PROFILE -f --alloc -- ./heap storm 5 < /dev/null");
+    let profile = lab.sh("$PROFILE -f --alloc -- ./heap storm 2 < /dev/null");
     for name in ["many_small", "few_large"] {
-        assert_within(profile.stacks().weight(name), profile.measured(name), 0.05, profile.stacks());
+        // About 2,000 samples stand for each function's bytes.
+        let truth = profile.measured(name);
+        bounds::weight(profile.stacks().weight(name), truth, truth / 2000.0).assert(0.15, profile.stacks());
     }
     // A slow machine may never get past it.
     if profile.measured("calls") > 400_000.0 {
@@ -134,7 +132,11 @@ fn top_and_a_trigger_show_all_that_is_held() {
     let line = format!("exec $PROFILE -f --leaks --trigger SIGUSR1 -p {}", target.pid());
     let recording = Running::until_recording(&mut lab.shell(&line));
     target.go();
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    // It sleeps after each leak.
+    let naps = format!("sed -n 's/^voluntary_ctxt_switches://p' /proc/{}/status", target.pid());
+    let count_naps = || lab.sh(&naps).stdout.trim().parse::<u32>().unwrap();
+    let before = count_naps();
+    wait_until("it has leaked", || count_naps() > before + 4);
     recording.signal(Signal::USR1);
     let said = recording.finish();
     assert!(said.stacks().weight("main;leak") >= 10_000.0, "{}", said.stderr);
@@ -142,12 +144,10 @@ fn top_and_a_trigger_show_all_that_is_held() {
 }
 
 fn a_heap_that_is_not_seen_is_named_in_the_picture_and_the_summary() {
-    require_installed(STATIC_LIBC);
     require_installed("go python3");
     let lab = Lab::with_bpf();
     let (java, _) = javas(&lab, "Busy").remove(0);
-    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
-    lab.sh(&format!("GOCACHE={cache} go build -ldflags '-s -w' -o busy $FIXTURES/programs/busy.go"));
+    lab.build_once("go build -ldflags '-s -w' -o busy $FIXTURES/programs/busy.go");
     lab.build_with("heap", "-O2 -static -s");
     let hoard = "/usr/bin/python3 $FIXTURES/programs/hoard.py";
     for (command, name) in
@@ -177,9 +177,9 @@ fn a_heap_that_is_not_seen_is_named_in_the_picture_and_the_summary() {
 }
 
 crate::tests! {
-    what_is_held_rises_from_period_to_period_until_it_is_freed,
-    top_and_a_trigger_show_all_that_is_held,
-    a_heap_that_is_not_seen_is_named_in_the_picture_and_the_summary,
+    #[sleeps] what_is_held_rises_from_period_to_period_until_it_is_freed,
+    #[sleeps] top_and_a_trigger_show_all_that_is_held,
+    #[long] a_heap_that_is_not_seen_is_named_in_the_picture_and_the_summary,
     every_byte_is_counted_once_in_the_shared_and_the_static_c_library,
     every_byte_is_counted_once_in_jemalloc,
     threads_that_leak_at_once_are_unharmed_and_counted_exactly,

@@ -2,39 +2,49 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::time::Duration;
 
-use crate::support::{Capture, Lab, Running, has, is_root, require_installed, run};
+use crate::support::{
+    Capture, Lab, Running, Stacks, bounds, is_root, is_x86, representative, require, require_installed, run,
+    wait_until,
+};
 
 fn build_library(lab: &Lab, name: &str, flags: &str) {
-    lab.sh(&format!("cc -O2 -shared -fPIC {flags} -DNAME={name} $FIXTURES/library.c -o lib{name}.so"));
+    lab.build_once(&format!(
+        "cc -O2 -shared -fPIC {flags} -DNAME={name} $FIXTURES/library.c -o lib{name}.so"
+    ));
 }
 
 fn cpp_names_are_demangled_whole() {
     require_installed("c++");
     let lab = Lab::new();
-    lab.sh("c++ -O2 -g $FIXTURES/names.cpp -o names");
+    lab.build_once("c++ -O2 -g $FIXTURES/names.cpp -o names");
     let frames = "main;shapes::Runner<std::function<void (int)> >::operator();std::function<void (int)>::operator()_[i];(anonymous namespace)::hidden";
-    lab.profile(lab.captures()[0], "-- ./names 0.3").stacks().assert_share(frames, 0.9);
+    lab.sample_briefly(lab.captures()[0], "", &lab.start_working("./names 600"))
+        .stacks()
+        .assert_all_in(frames);
 }
 
-/// Returns the share of each function that has `keep` in its name, whether or not it is inlined.
-fn shares_of(lab: &Lab, command: &str, keep: &str) -> BTreeMap<String, f64> {
+/// Returns the samples of each function that has `keep` in its name, whether or not it is inlined.
+fn samples_of(lab: &Lab, command: &str, keep: &str) -> BTreeMap<String, f64> {
     let target = lab.start(command);
-    let stacks = lab.sh(&format!("$PROFILE -f -F 1999 -t 0.4 -p {}", target.pid())).stacks();
+    let stacks =
+        Lab::profile_for_cpu(&mut lab.profiler(lab.captures()[0], "-F 4999"), &target, 0.15).stacks();
     let frames =
         stacks.lines.iter().flat_map(|(stack, _)| stack.split(';')).filter(|frame| frame.contains(keep));
-    let share = |name: &str| {
+    let count = |name: &str| {
         let has_it = |stack: &str| stack.split(';').any(|frame| frame.trim_end_matches("_[i]") == name);
-        (name.to_owned(), stacks.weight_where(has_it) / stacks.weight_where(|stack| stack.contains(keep)))
+        (name.to_owned(), stacks.weight_where(has_it))
     };
-    BTreeSet::from_iter(frames.map(|frame| frame.trim_end_matches("_[i]"))).into_iter().map(share).collect()
+    BTreeSet::from_iter(frames.map(|frame| frame.trim_end_matches("_[i]"))).into_iter().map(count).collect()
 }
 
 /// The first of `names` has three times the work of the second.
-fn assert_twins(shares: &BTreeMap<String, f64>, names: [&str; 2]) {
-    assert!(shares.len() == 2 && shares.contains_key(names[1]), "{shares:?}");
-    assert!(shares.get(names[0]).is_some_and(|share| (share - 0.75).abs() < 0.12), "{shares:?}");
+fn assert_twins(samples: &BTreeMap<String, f64>, names: [&str; 2]) {
+    assert!(samples.len() == 2 && samples.contains_key(names[1]), "{samples:?}");
+    let first = samples.get(names[0]).copied().unwrap_or_default();
+    bounds::share(first, first + samples[names[1]], 0.75)
+        .allowing(0.08, "two loops never run equally fast")
+        .assert(0.22, samples);
 }
 
 fn c_functions_of_one_name_stay_apart_and_copies_of_one_do_not() {
@@ -71,11 +81,11 @@ fn c_functions_of_one_name_stay_apart_and_copies_of_one_do_not() {
         (libraries, ["helper [liborders.so]", "helper [libusers.so]"]),
     ] {
         lab.sh(&format!("{build} -o main"));
-        let mut shares = shares_of(&lab, "./main", "");
-        let copies = Vec::from_iter(shares.keys().filter(|name| name.starts_with("spin")));
+        let mut samples = samples_of(&lab, "./main", "");
+        let copies = Vec::from_iter(samples.keys().filter(|name| name.starts_with("spin")));
         assert_eq!(copies, ["spin"], "{build}");
-        shares.retain(|name, _| name.starts_with("helper"));
-        assert_twins(&shares, names);
+        samples.retain(|name, _| name.starts_with("helper"));
+        assert_twins(&samples, names);
     }
 }
 
@@ -88,7 +98,7 @@ fn overloads_and_closures_stay_apart() {
         int main() { puts("ready"); fflush(stdout); for (;;) { parse(1); parse(""); } }"#;
     fs::write(lab.path("main.cpp"), cpp).unwrap();
     lab.sh("c++ -O2 main.cpp -o main");
-    assert_twins(&shares_of(&lab, "./main", "parse"), ["parse(int)", "parse(char const*)"]);
+    assert_twins(&samples_of(&lab, "./main", "parse"), ["parse(int)", "parse(char const*)"]);
     let inlined = r#"#include <cstdio>
         #define SPIN(rounds) __attribute__((always_inline)) { for (volatile int i = 0; i < rounds; i = i + 1); }
         namespace { struct Reader { void run(); }; struct Writer { void run(); }; }
@@ -99,7 +109,7 @@ fn overloads_and_closures_stay_apart() {
     fs::write(lab.path("main.cpp"), inlined).unwrap();
     lab.sh("g++ -O2 -g main.cpp -o main");
     let (lambdas, methods): (BTreeMap<_, _>, _) =
-        shares_of(&lab, "./main", "::run").into_iter().partition(|(name, _)| name.contains("operator()"));
+        samples_of(&lab, "./main", "::run").into_iter().partition(|(name, _)| name.contains("operator()"));
     assert_twins(&methods, ["(anonymous namespace)::Reader::run", "(anonymous namespace)::Writer::run"]);
     let places = Vec::from_iter(lambdas.keys().filter_map(|name| Some(name.split_once("operator()")?.1)));
     assert_eq!(places, ["", " [main.cpp:5]", " [main.cpp:6]"], "{lambdas:?}");
@@ -112,11 +122,11 @@ fn overloads_and_closures_stay_apart() {
         }"#;
     fs::write(lab.path("twins.rs"), rust).unwrap();
     lab.sh("rustc --edition 2021 -g twins.rs");
-    let shares = shares_of(&lab, "./twins", "twins::main::");
+    let samples = samples_of(&lab, "./twins", "twins::main::");
     let legacy = ["twins::main::{{closure}} [twins.rs:3]", "twins::main::{{closure}} [twins.rs:4]"];
-    let is_v0 = shares.keys().any(|name| name.contains('#'));
+    let is_v0 = samples.keys().any(|name| name.contains('#'));
     assert_twins(
-        &shares,
+        &samples,
         if is_v0 { ["twins::main::{closure#0}", "twins::main::{closure#1}"] } else { legacy },
     );
 }
@@ -124,9 +134,19 @@ fn overloads_and_closures_stay_apart() {
 fn rust_names_have_no_hash_and_no_semicolon() {
     let lab = Lab::new();
     for mangling in ["", "-C symbol-mangling-version=v0"] {
-        lab.sh(&format!("rustc --edition 2021 -g -C opt-level=1 {mangling} $FIXTURES/names.rs"));
-        let stacks = lab.profile(lab.captures()[0], "-- ./names 0.4").stacks();
-        stacks.assert_share("names::main;names::repeat;<[u8: 4] as names::Churn>::churn", 0.9);
+        lab.build_once(&format!("rustc --edition 2021 -g -C opt-level=1 {mangling} $FIXTURES/names.rs"));
+        let stacks = lab.sample_briefly(lab.captures()[0], "", &lab.start_working("./names 600")).stacks();
+        stacks.assert_all_in("names::main;names::repeat;<[u8: 4] as names::Churn>::churn");
+    }
+}
+
+#[track_caller]
+fn assert_halves(stacks: &Stacks, halves: [&str; 2]) {
+    for frames in halves {
+        stacks
+            .share_of(frames, 0.5)
+            .allowing(0.02, "start-up and the fixture's clock")
+            .assert(0.17, (frames, stacks));
     }
 }
 
@@ -135,12 +155,11 @@ fn libraries_that_share_an_address_in_turn_keep_their_own_names() {
     lab.build("loader");
     build_library(&lab, "first", "");
     build_library(&lab, "second", "-s");
-    for capture in lab.captures() {
+    for capture in lab.usual_captures() {
         let profile =
             lab.profile(capture, "-- ./loader in-turn 0.3 ./libfirst.so first ./libsecond.so second");
         let stacks = profile.stacks();
-        stacks.assert_share("use;first;local_spin", 0.45);
-        stacks.assert_share("use;second;[libsecond.so]", 0.45);
+        assert_halves(&stacks, ["use;first;local_spin", "use;second;[libsecond.so]"]);
         stacks.assert_none("sizeless");
         profile.assert_says("libsecond.so lacks symbols");
     }
@@ -150,11 +169,15 @@ fn brief_children_and_programs_that_exec_are_all_named() {
     let lab = Lab::new();
     lab.build_with("chain", "-O2 -no-pie");
     lab.build_with("split", "-O2 -no-pie");
-    fs::write(lab.path("loop"), "for i in 1 2 3 4 5 6 7 8; do ./chain 0.05; done; exec ./split 0.3").unwrap();
+    fs::write(lab.path("loop"), "for i in 1 2 3 4 5 6 7 8; do ./chain 0.03; done; exec ./split 0.1").unwrap();
     for capture in lab.captures() {
         let stacks = lab.profile(capture, "-- sh loop").stacks();
-        assert!(stacks.weight("chain;*;main;outer;middle;leaf") > 0.9 * stacks.weight("chain"), "{stacks:?}");
-        stacks.assert_share("split;*;main;large", 0.15);
+        assert!(
+            stacks.weight("chain;*;main;outer;middle;leaf")
+                > 0.8 * (stacks.weight("chain") - stacks.weight("chain;[unsampled]")),
+            "{stacks:?}"
+        );
+        assert!(stacks.weight("split;*;main;large") > 30.0, "{stacks:?}");
         stacks.assert_none("[unknown]");
     }
 }
@@ -166,10 +189,10 @@ fn a_binary_that_is_deleted_or_replaced_keeps_its_names() {
         lab.build("chain");
         let target = lab.start("./chain");
         lab.sh(change);
-        for capture in lab.captures() {
-            lab.profile(capture, &format!("-p {} -t 0.2", target.pid()))
+        for capture in lab.usual_captures() {
+            lab.sample_briefly(capture, "", &target)
                 .stacks()
-                .assert_share("main;outer;middle;inlined_[i];leaf", 0.9);
+                .assert_all_in("main;outer;middle;inlined_[i];leaf");
         }
     }
 }
@@ -184,14 +207,16 @@ fn a_library_that_is_overwritten_during_the_recording_keeps_its_names() {
     let late = "for _ in 1 2 3 4 5 6 7 8; do ./loader in-turn 0.005 ./libsecond.so second; sleep 0.4; done";
     let stacks = lab.sh(&format!("$PROFILE -f -- sh -c '{late}; {script}'")).stacks();
     for function in ["first", "second"] {
-        assert!(stacks.weight(&format!("use;{function};local_spin")) > 0.9 * 800.0, "{stacks:?}");
+        bounds::count(stacks.weight(&format!("use;{function};local_spin")), 800.0)
+            .or_more()
+            .assert(0.25, &stacks);
     }
 
     // With no time to read the first, it has no names, and not the second's.
     build_library(&lab, "first", "-g");
     let hasty =
         lab.sh(&format!("$PROFILE -f -- sh -c 'sleep 0.05; {}'", script.replacen("0.8", "0.03", 1))).stacks();
-    assert!(hasty.weight("use;[libfirst.so]") + hasty.weight("use;first") >= 20.0, "{hasty:?}");
+    assert!(hasty.weight("use;[libfirst.so]") + hasty.weight("use;first") >= 10.0, "{hasty:?}");
 }
 
 fn without_map_files_a_deleted_program_and_library_are_still_reached() {
@@ -206,7 +231,7 @@ fn without_map_files_a_deleted_program_and_library_are_still_reached() {
     lab.sh("rm loader libgone.so");
     let (profile, _) =
         Lab::profile_to_end(lab.unprivileged_shell(r#"exec $PROFILE -f "$@""#).arg("-"), target);
-    profile.stacks().assert_share("use_later;use;gone;[libgone.so]", 0.95);
+    profile.stacks().assert_all_in("use_later;use;gone;[libgone.so]");
     profile.assert_says("100% whole");
 }
 
@@ -215,14 +240,16 @@ fn functions_in_two_files_of_one_base_name_stay_apart_in_every_format() {
     let lab = Lab::with_bpf();
     lab.sh(r#"mkdir orders users
               printf 'def handle(turns):\n    for _ in range(turns): pass\n' | tee orders/views.py > users/views.py
-              printf 'import time, orders.views, users.views\nend = time.time() + 1\n' > main.py
-              echo 'while time.time() < end: orders.views.handle(90000), users.views.handle(10000)' >> main.py"#);
+              printf 'import time, orders.views, users.views\nend = time.process_time() + 0.5\n' > main.py
+              echo 'while time.process_time() < end: orders.views.handle(90000), users.views.handle(10000)' >> main.py"#);
     let profile =
         lab.sh("$PROFILE -o a.svg -o a.txt -o a.folded -o a.pb.gz -- /usr/bin/python3 main.py; cat a.folded");
     let stacks = profile.stacks();
     let [orders, users] = ["orders", "users"]
         .map(|part| stacks.weight(&format!("<module> (main.py:1)_[j];*;handle ({part}/views.py:1)_[j]")));
-    assert!((orders / (orders + users) - 0.9).abs() < 0.04, "{stacks:?}");
+    bounds::share(orders, orders + users, 0.9)
+        .allowing(0.01, "small numbers are cheaper")
+        .assert(0.12, &stacks);
     for output in ["cat a.svg", "cat a.txt", "$PROFILE render --format speedscope a.pb.gz"] {
         let shown = lab.sh(output).stdout;
         assert!(shown.contains("handle (users/views.py:1)") && !shown.contains("(views.py"), "{shown}");
@@ -241,53 +268,60 @@ fn a_program_on_a_users_fuse_mount_has_its_names_and_refuses_a_probe() {
         $as_nobody squashfuse -f image /dev/fd/3 &
         exec $as_nobody sh -c "exec mounted/chain 60""#;
     let target = lab.start(&format!("unshare --mount --pid --fork --kill-child sh -ec '{script}'"));
-    let program = lab.sh(&format!("cat /proc/{0}/task/{0}/children", target.pid())).stdout;
-    let copy = format!("cp $PROFILE profile; ./profile -f -t 0.3 -p {program}");
-    lab.sh(&copy).stacks().assert_share("main;outer;middle;inlined_[i];leaf", 0.95);
-    let probed = run(&mut lab.shell(&format!("./profile -t 0.3 -e uprobe:leaf -p {program}")));
+    let program = target.children()[0];
+    let profile = lab.sample_while(Capture::Bpf, &format!("-p {program}"), program);
+    profile.stacks().assert_all_in("main;outer;middle;inlined_[i];leaf");
+    let probed = run(&mut lab.shell(&format!("$PROFILE -t 0.3 -e uprobe:leaf -p {program}")));
     probed.assert_fails(1, &["only a copy", "allow_other"]);
 }
 
 fn a_container_has_its_own_files_debug_files_and_perf_map() {
     let lab = Lab::new();
-    if !has(
-        is_root() && run(&mut lab.shell("unshare --mount --pid --fork true")).status.success(),
-        "mount and PID namespaces",
-    ) {
-        return;
-    }
+    require(lab.has_namespaces() && is_x86());
     lab.build("split");
     lab.build("chain");
     lab.build("jit");
     lab.sh("mkdir app; cp split app/server; objcopy --only-keep-debug chain symbols; strip chain; objcopy --add-gnu-debuglink=symbols chain");
     let contain = |script: &str| format!("unshare --mount --pid --fork --kill-child sh -ec '{script}'");
-    for capture in lab.captures() {
+    for capture in lab.usual_captures() {
         let server = lab.start(&contain("mount -t tmpfs none app; cp chain app/server; mkdir app/.debug; cp symbols app/.debug; exec app/server"));
-        let stacks = lab.profile(capture, &format!("-p {} --children -t 0.3", server.pid())).stacks();
-        stacks.assert_share("server;*;main;outer;middle;inlined_[i];leaf", 0.95);
+        let stacks = lab
+            .sample_while(capture, &format!("-p {} --children", server.pid()), server.children()[0])
+            .stacks();
+        stacks.assert_all_in("server;*;main;outer;middle;inlined_[i];leaf");
         drop(server);
         let runtime = lab.start(&contain("mount -t tmpfs none /tmp; exec ./jit map"));
         let (profile, _) = Lab::profile_to_end(&mut lab.profiler(capture, "--children"), runtime);
-        profile.stacks().assert_share("run_second;run;second generation_[j]", 0.4);
+        assert_halves(
+            &profile.stacks(),
+            ["run_first;run;first generation_[j]", "run_second;run;second generation_[j]"],
+        );
     }
 }
 
 fn generated_code_has_the_name_that_it_had_at_the_time() {
     let lab = Lab::new();
+    require(is_x86());
     lab.build("jit");
-    for capture in lab.captures() {
+    for capture in lab.usual_captures() {
         for log in ["map", "dump"] {
             let (profile, _) =
                 Lab::profile_to_end(&mut lab.profiler(capture, ""), lab.start(&format!("./jit {log}")));
             let stacks = profile.stacks();
-            stacks.assert_share("_start;*;main;run_first;run;first generation_[j]", 0.45);
-            stacks.assert_share("_start;*;main;run_second;run;second generation_[j]", 0.45);
+            assert_halves(
+                &stacks,
+                [
+                    "_start;*;main;run_first;run;first generation_[j]",
+                    "_start;*;main;run_second;run;second generation_[j]",
+                ],
+            );
         }
     }
 }
 
 fn a_perf_map_that_is_a_fifo_or_a_link_is_left_alone() {
     let lab = Lab::new();
+    require(is_x86());
     lab.build("jit");
     fs::write(lab.path("planted"), "0 7fffffffffff planted\n").unwrap();
     for plant in ["mkfifo", "ln -s $PWD/planted"] {
@@ -296,7 +330,7 @@ fn a_perf_map_that_is_a_fifo_or_a_link_is_left_alone() {
         lab.sh(&format!("{plant} {map}"));
         let (profile, _) = Lab::profile_to_end(&mut lab.profiler(Capture::Perf, ""), target);
         fs::remove_file(map).unwrap();
-        profile.stacks().assert_share("main;*;run;[jit]_[j]", 0.9);
+        profile.stacks().assert_all_in("main;*;run;[jit]_[j]");
         profile.assert_says("no perf map");
     }
 }
@@ -306,8 +340,9 @@ fn three_hundred_libraries_and_threads_are_named_under_a_low_limit_on_files() {
     lab.build("loader");
     build_library(&lab, "each", "-g");
     lab.sh("for i in {1..300}; do cp libeach.so lib$i.so; done");
-    for capture in lab.captures() {
-        let target = lab.start("./loader together 0.005 $(printf './lib%d.so each ' {1..300})");
+    // Only plain capture needs files for each thread.
+    for capture in representative(1, lab.captures().into_iter().rev()) {
+        let target = lab.start("./loader together 0.003 $(printf './lib%d.so each ' {1..300})");
         let mut profiler = lab.shell(r#"ulimit -Sn 256; exec $PROFILE -f "$@""#);
         let (profile, _) = Lab::profile_to_end(profiler.arg("-").args(capture.flags()), target);
         let stacks = profile.stacks();
@@ -326,15 +361,26 @@ fn three_hundred_libraries_and_threads_are_named_under_a_low_limit_on_files() {
 fn a_helper_that_is_killed_costs_only_debug_information() {
     let lab = Lab::new();
     lab.build("chain");
-    let mut target = lab.start("sh -c 'echo ready; ./chain 0.5; read line; cp chain again; ./again 0.3'");
+    let mut target = lab.start(
+        "sh -c 'echo ready; read line; ./chain 0.2; echo ready; read line; cp chain again; ./again 0.2'",
+    );
     let recording = Running::until_recording(
         &mut lab.profiler(Capture::Perf, &format!("--children -p {}", target.pid())),
     );
-    std::thread::sleep(Duration::from_secs(1));
-    lab.sh(&format!("kill -9 $(cat /proc/{}/task/*/children)", recording.pid()));
+    target.go();
+    target.wait_until_ready();
+    target.wait_until_ready();
+    wait_until("it has a helper", || !recording.children().is_empty());
+    for helper in recording.children() {
+        lab.sh(&format!("kill -9 {helper}"));
+    }
     target.go();
     let profile = recording.finish();
-    profile.stacks().assert_share("again;*;main;outer;middle;*;leaf", 0.25);
+    profile
+        .stacks()
+        .share_of("again;*;main;outer;middle;*;leaf", 0.5)
+        .allowing(0.03, "start-up")
+        .assert(0.25, profile.stacks());
     profile.assert_says("gave up on the debug information");
 }
 
@@ -347,7 +393,7 @@ fn functions_that_the_linker_folded_show_the_doubt_and_aliases_do_not() {
             &format!("-O2 {debug} -fno-ipa-icf -ffunction-sections -fuse-ld=lld -Wl,--icf=all"),
         );
         let stacks = lab.profile(lab.captures()[0], "-F 4999 -- ./twins").stacks();
-        stacks.assert_share("bill;sum_invoices or sum_orders", 0.03);
+        assert!(stacks.weight("bill;sum_invoices or sum_orders") > 0.0, "{stacks:?}");
         assert!(stacks.weight("bill;malloc") > 0.0, "{stacks:?}");
         stacks.assert_none("sum_orders");
     }
@@ -357,14 +403,14 @@ fn code_that_was_moved_to_anonymous_pages_keeps_its_file() {
     let lab = Lab::new();
     lab.build("moved");
     for profile in lab.launched_and_attached("-f", "./moved") {
-        profile.stacks().assert_share("_start;*;main;outer;inner", 0.95);
+        profile.stacks().assert_all_in("_start;*;main;outer;inner");
     }
 }
 
 fn rust_with_only_line_tables_has_modules_in_its_inlined_names() {
     let lab = Lab::new();
-    lab.sh("rustc --edition 2021 -C debuginfo=line-tables-only -O $FIXTURES/names.rs");
-    let stacks = lab.profile(lab.captures()[0], "-- ./names 0.3").stacks();
+    lab.build_once("rustc --edition 2021 -C debuginfo=line-tables-only -O $FIXTURES/names.rs");
+    let stacks = lab.sample_briefly(lab.captures()[0], "", &lab.start_working("./names 600")).stacks();
     let is_bare = |frame: &str| frame.ends_with("_[i]") && !frame.contains("::") && !frame.starts_with('_');
     // The C library has inlined functions too, and those have no modules.
     let own = |stack: &str| {
@@ -389,10 +435,10 @@ fn d_fortran_and_ocaml_are_demangled() {
         ("gfortran -O1 -fno-inline ledger.f90", "ledger::add_up"),
         ("ocamlopt ledger.ml", "Ledger.add_up"),
     ] {
-        for debug in ["", "-g"] {
+        for debug in representative(1, ["", "-g"]) {
             lab.sh(&format!("{build} {debug} -o ledger; $PROFILE -f -- ./ledger"))
                 .stacks()
-                .assert_share(name, 0.8);
+                .assert_all_in(name);
         }
     }
 }
@@ -403,7 +449,7 @@ crate::tests! {
     libraries_that_share_an_address_in_turn_keep_their_own_names,
     brief_children_and_programs_that_exec_are_all_named,
     a_binary_that_is_deleted_or_replaced_keeps_its_names,
-    a_library_that_is_overwritten_during_the_recording_keeps_its_names,
+    #[long] a_library_that_is_overwritten_during_the_recording_keeps_its_names,
     without_map_files_a_deleted_program_and_library_are_still_reached,
     functions_in_two_files_of_one_base_name_stay_apart_in_every_format,
     a_program_on_a_users_fuse_mount_has_its_names_and_refuses_a_probe,

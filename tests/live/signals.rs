@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::support::{Lab, Running, has, has_ended, is_root, require, require_installed, wait_until};
+use crate::support::{Lab, Running, has_ended, require, require_installed, wait_until};
 
 /// A signal that comes this long after another is a new request.
 const AGAIN: Duration = Duration::from_millis(1500);
@@ -18,6 +18,12 @@ fn recording(lab: &Lab, arguments: &str) -> Running {
     Running::until_recording(&mut lab.shell(&format!("exec env --default-signal $PROFILE {arguments}")))
 }
 
+/// Starts a program that works in `plan` and `act` for a twentieth of its time.
+fn light_work(lab: &Lab) -> Running {
+    lab.build("paced");
+    lab.start("./paced 100 200 0.05")
+}
+
 /// Makes `full`, a pipe that takes nothing more for as long as the result lives.
 fn full_pipe(lab: &Lab) -> Running {
     lab.start("sh -c 'mkfifo full; exec 3<> full; dd if=/dev/zero of=full oflag=nonblock bs=1; echo ready; read line'")
@@ -25,8 +31,7 @@ fn full_pipe(lab: &Lab) -> Running {
 
 fn a_second_signal_ends_any_command_that_is_blocked() {
     let lab = Lab::new();
-    lab.build("chain");
-    let (target, _pipe) = (lab.start("./chain 200"), full_pipe(&lab));
+    let (target, _pipe) = (light_work(&lab), full_pipe(&lab));
     lab.sh("for digit in $(seq 0 9); do ln -s full $digit.folded; done");
     let mut cases = vec![
         ("-f", Signal::INT),
@@ -36,27 +41,32 @@ fn a_second_signal_ends_any_command_that_is_blocked() {
         ("diagnose", Signal::INT),
     ];
     if lab.has_bpf() {
-        cases.extend([("trace outer --count-by tid", Signal::TERM), ("latency outer", Signal::HUP)]);
+        cases.extend([("trace plan --count-by tid", Signal::TERM), ("latency plan", Signal::HUP)]);
     }
-    for (arguments, signal) in cases {
+    let check = |arguments: &str, signal: Signal| {
         let mut profiler = recording(&lab, &format!("{arguments} -p {} > full", target.pid()));
-        sleep(Duration::from_millis(500));
+        target.wait_for_cpu(0.04);
         profiler.signal(signal);
         sleep(AGAIN);
         assert!(profiler.is_running(), "{arguments}: {}", profiler.finish().stderr);
         profiler.signal(signal);
         wait_until(arguments, || !profiler.is_running());
         assert_eq!(profiler.finish().status.signal(), Some(signal.as_raw()), "{arguments}");
-    }
+    };
+    std::thread::scope(|scope| {
+        for (arguments, signal) in cases {
+            scope.spawn(move || check(arguments, signal));
+        }
+    });
 }
 
 fn a_double_press_is_not_forgotten_if_nothing_can_be_written() {
     let lab = Lab::new();
-    lab.build("chain");
-    let (target, _pipe) = (lab.start("./chain 200"), full_pipe(&lab));
+    let (target, _pipe) = (light_work(&lab), full_pipe(&lab));
     let mut profiler = recording(&lab, &format!("-f -p {} > full", target.pid()));
+    target.wait_for_cpu(0.03);
     for _ in 0..2 {
-        sleep(Duration::from_millis(300));
+        sleep(Duration::from_millis(200));
         profiler.signal(Signal::TERM);
     }
     wait_until("the profiler has ended", || !profiler.is_running());
@@ -88,7 +98,8 @@ fn a_second_signal_settles_for_symbol_tables_and_still_writes() {
     let mut command = lab.shell(&format!("exec $PROFILE -f -p {}", target.pid()));
     command.env("DEBUGINFOD_URLS", format!("http://{}", silent_server.local_addr().unwrap()));
     let mut profiler = Running::until_recording(&mut command);
-    sleep(Duration::from_millis(300));
+    target.wait_for_cpu(0.2);
+    target.signal(Signal::STOP);
     profiler.signal(Signal::INT);
     sleep(AGAIN);
     assert!(profiler.is_running(), "{}", profiler.finish().stderr);
@@ -96,7 +107,7 @@ fn a_second_signal_settles_for_symbol_tables_and_still_writes() {
     let said = profiler.finish();
     said.assert_success();
     said.assert_says("gave up on the debug information");
-    said.stacks().assert_share("main", 0.9);
+    said.stacks().assert_all_in("main");
 }
 
 /// Starts the profiler with a signal that is already pending, which is as early as one can come.
@@ -115,7 +126,7 @@ fn a_signal_during_start_up_is_not_lost() {
     let arguments = format!("-f --trigger SIGUSR1 -p {}", target.pid());
     let said = lab.sh(&with_pending("USR1", "1", &arguments));
     said.assert_says("SIGUSR1 came");
-    said.stacks().assert_share("leaf", 0.9);
+    assert!(said.stacks().weight("leaf") > said.stacks().taken() / 2.0, "{:?}", said.stacks());
 
     // A script's background job has SIGINT ignored.
     for setup in ["$SIG{INT} = q(DEFAULT)", "$SIG{INT} = q(IGNORE)"] {
@@ -137,8 +148,8 @@ fn a_command_gets_the_signals_that_we_were_given() {
 }
 
 fn the_first_process_of_a_container_heeds_signals() {
-    require(has(is_root(), "root, to make a namespace"));
     let lab = Lab::new();
+    require(lab.has_namespaces());
     let mut outer = Running::start(&mut lab.shell("exec unshare --pid --fork --kill-child $PROFILE render"));
     let child = || fs::read_to_string(format!("/proc/{0}/task/{0}/children", outer.pid())).unwrap();
     wait_until("it reads its input", || {
@@ -152,18 +163,18 @@ fn the_first_process_of_a_container_heeds_signals() {
 
 fn sigusr1_is_ignored_unless_it_is_a_trigger() {
     let lab = Lab::new();
-    lab.build("chain");
-    let target = lab.start("./chain 200");
+    let target = light_work(&lab);
     for (flags, status) in [("", 0), ("--last 5s", 0), ("--trigger 'rss>2G'", 1)] {
         let mut profiler = recording(&lab, &format!("-f {flags} -p {}", target.pid()));
         profiler.signal(Signal::USR1);
         profiler.wait_until_it_says("note: sigusr1 is ignored");
         sleep(Duration::from_millis(800));
+        target.wait_for_cpu(0.02);
         assert!(profiler.is_running(), "{flags}");
         profiler.signal(Signal::INT);
         let said = profiler.finish();
         assert_eq!(
-            (said.status.code(), said.stdout.contains("leaf")),
+            (said.status.code(), said.stdout.contains("plan")),
             (Some(status), status == 0),
             "{}",
             said.stderr
@@ -174,24 +185,24 @@ fn sigusr1_is_ignored_unless_it_is_a_trigger() {
 fn a_blocked_recording_does_not_outlive_its_terminal() {
     require_installed("script");
     let lab = Lab::new();
-    lab.build("chain");
-    let (target, _pipe) = (lab.start("./chain 200"), full_pipe(&lab));
+    let (target, _pipe) = (light_work(&lab), full_pipe(&lab));
     let session = format!("echo $$ > pid; exec env --default-signal $PROFILE -f -p {} > full", target.pid());
     let terminal =
         Running::until_recording(&mut lab.shell(&format!("exec script -qfc '{session}' /dev/null >&2")));
-    sleep(Duration::from_millis(300));
+    target.wait_for_cpu(0.03);
+    target.signal(Signal::STOP);
     terminal.signal(Signal::KILL);
     wait_until("it has ended", || has_ended(&lab.path("pid")));
 }
 
 crate::tests! {
-    a_second_signal_ends_any_command_that_is_blocked,
-    a_double_press_is_not_forgotten_if_nothing_can_be_written,
+    #[sleeps] a_second_signal_ends_any_command_that_is_blocked,
+    #[sleeps] a_double_press_is_not_forgotten_if_nothing_can_be_written,
     a_second_signal_leaves_no_command_behind,
-    a_second_signal_settles_for_symbol_tables_and_still_writes,
+    #[sleeps] a_second_signal_settles_for_symbol_tables_and_still_writes,
     a_signal_during_start_up_is_not_lost,
     a_command_gets_the_signals_that_we_were_given,
     the_first_process_of_a_container_heeds_signals,
-    sigusr1_is_ignored_unless_it_is_a_trigger,
-    a_blocked_recording_does_not_outlive_its_terminal,
+    #[sleeps] sigusr1_is_ignored_unless_it_is_a_trigger,
+    #[sleeps] #[long] a_blocked_recording_does_not_outlive_its_terminal,
 }

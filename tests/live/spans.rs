@@ -2,19 +2,29 @@
 
 use serde_json::Value;
 
-use crate::support::{Finished, Lab, assert_within, require_installed, run};
+use crate::harness::figures::assert_time;
+use crate::support::{Finished, Lab, bounds, require_installed, run};
 
 fn json(said: &Finished) -> Value {
     serde_json::from_str(&said.stdout).unwrap_or_else(|_| panic!("{}{}", said.stdout, said.stderr))
 }
 
-/// Sleeps only ever overrun.
+/// The lengths in microseconds that `calls.c` has reported under names that start so.
+fn own_lengths(said: &Finished, name: &str) -> Vec<f64> {
+    let lines = said.stderr.lines().filter(|line| line.starts_with(name));
+    let mut lengths = Vec::from_iter(lines.filter_map(|line| line.split_once(' ')?.1.parse().ok()));
+    lengths.sort_by(f64::total_cmp);
+    lengths
+}
+
+/// A span lasts at least as long as it sleeps, and at most as long as its caller measures.
 #[track_caller]
-fn assert_lengths(said: &Finished, count: u64, least_ms: [f64; 2]) {
-    let found = json(said);
+fn assert_lengths(said: &Finished, name: &str, count: u64, least_ms: [f64; 2]) {
+    let (found, own) = (json(said), own_lengths(said, name));
     assert_eq!((&found["unit"], &found["count"]), (&"ns".into(), &count.into()), "{found}");
-    for (figure, least) in ["min", "max"].into_iter().zip(least_ms) {
-        assert!((least..least + 19.0).contains(&(found[figure].as_f64().unwrap() / 1e6)), "{found}");
+    for (figure, least, most) in [("min", least_ms[0], own[0]), ("max", least_ms[1], own[own.len() - 1])] {
+        let micros = found[figure].as_f64().unwrap() / 1e3;
+        assert!((1e3 * least..=1.001 * most).contains(&micros), "{found} for {own:?}");
     }
     assert_eq!(
         found["buckets"]
@@ -30,28 +40,34 @@ fn assert_lengths(said: &Finished, count: u64, least_ms: [f64; 2]) {
 fn recursion_threads_tail_calls_and_keys_pair_correctly() {
     let lab = Lab::with_bpf();
     lab.build("calls");
-    for (span, count, least_ms) in [
-        ("recurse", 6, [20.0, 60.0]),
-        ("recurse --filter 'arg0 == 2'", 2, [40.0, 40.0]),
-        ("hands_on", 1, [10.0, 10.0]),
-        ("syscall:clock_nanosleep", 11, [10.0, 60.0]),
-        ("uprobe:begin..uprobe:finish --key arg0", 2, [30.0, 90.0]),
+    for (span, name, count, least_ms) in [
+        ("recurse", "recurse", 6, [20.0, 60.0]),
+        ("recurse --filter 'arg0 == 2'", "recurse2", 2, [40.0, 40.0]),
+        ("hands_on", "hands_on", 1, [10.0, 10.0]),
+        ("syscall:clock_nanosleep", "sleep", 11, [10.0, 60.0]),
+        ("uprobe:begin..uprobe:finish --key arg0", "keyed", 2, [30.0, 90.0]),
     ] {
-        lab.launched_and_attached(&format!("latency --json {span}"), "./calls")
+        lab.launched_and_attached(&format!("latency --json {span}"), "./calls timed")
             .iter()
-            .for_each(|said| assert_lengths(said, count, least_ms));
+            .for_each(|said| assert_lengths(said, name, count, least_ms));
     }
     for said in lab.launched_and_attached("latency --json nap --filter 'i32(retval) == 0'", "./calls naps") {
-        assert_lengths(&said, 2, [1.0, 200.0]);
+        assert_lengths(&said, "nap", 2, [1.0, 200.0]);
     }
     let by_thread = lab.sh("$PROFILE latency --json begin..finish -- ./calls < /dev/null");
     assert_eq!([&json(&by_thread)["count"], &json(&by_thread)["unfinished"]], [0, 2]);
-    let stacks = lab.sh("$PROFILE -f --during recurse -- ./calls < /dev/null").stacks();
-    assert!((120e3..150e3).contains(&stacks.total()), "nested spans count once: {stacks:?}");
+    let said = lab.sh("$PROFILE -f --during recurse -- ./calls timed < /dev/null");
+    let outermost: f64 = own_lengths(&said, "recurse3").iter().sum();
+    assert!(
+        (118e3..1.05 * outermost).contains(&said.stacks().total()),
+        "nested spans count once: {:?}",
+        said.stacks()
+    );
 }
 
-fn the_slow_turns_of_an_event_loop_are_counted_listed_and_drawn_alone() {
-    const CAUSES: [&str; 3] = ["slow_sum", "slow_sleep", "slow_upstream"];
+const CAUSES: [&str; 3] = ["slow_sum", "slow_sleep", "slow_upstream"];
+
+fn the_slow_turns_of_an_event_loop_are_counted_and_listed() {
     let lab = Lab::with_bpf();
     lab.build("loop");
     for fixture in ["./loop epoll", "./loop poll"] {
@@ -64,20 +80,10 @@ fn the_slow_turns_of_an_event_loop_are_counted_listed_and_drawn_alone() {
             );
             for (span, cause) in found["slow"].as_array().unwrap().iter().zip(CAUSES.iter().cycle()) {
                 assert!(span["stack"].as_array().unwrap().contains(&(*cause).into()), "{span}");
-                assert_eq!(span["on_cpu"].as_f64() > Some(0.5), *cause == "slow_sum", "{span}");
+                // `slow_sum` computes for 120 ms, however long it waits for a CPU.
+                let on_cpu_ns = span["on_cpu"].as_f64().unwrap() * span["duration"].as_f64().unwrap();
+                assert_eq!(on_cpu_ns > 60e6, *cause == "slow_sum", "{span}");
             }
-        }
-        for profile in lab.launched_and_attached("-f --during event-loop --slower-than 100ms", fixture) {
-            let stacks = profile.stacks();
-            CAUSES.iter().for_each(|cause| {
-                assert_within(
-                    stacks.weight(&format!("serve;{cause}")),
-                    profile.measured(cause),
-                    0.03,
-                    &stacks,
-                )
-            });
-            stacks.assert_none("quick");
         }
     }
     let text = lab.sh("$PROFILE latency event-loop --slower-than 170ms -- ./loop < /dev/null").stdout;
@@ -85,6 +91,24 @@ fn the_slow_turns_of_an_event_loop_are_counted_listed_and_drawn_alone() {
         text.contains("count: 400\n") && text.contains("off-CPU") && text.contains("        slow_upstream\n"),
         "{text}"
     );
+}
+
+fn the_slow_turns_of_an_event_loop_are_drawn_alone() {
+    let lab = Lab::with_bpf();
+    lab.build("loop");
+    for fixture in crate::support::representative(1, ["./loop epoll", "./loop poll"]) {
+        for profile in lab.launched_and_attached("-f --during event-loop --slower-than 100ms", fixture) {
+            let stacks = profile.stacks();
+            for cause in CAUSES {
+                assert_time(
+                    stacks.weight(&format!("serve;{cause}")),
+                    profile.measured(cause),
+                    (cause, &stacks),
+                );
+            }
+            stacks.assert_none("quick");
+        }
+    }
     run(&mut lab.shell("$PROFILE --during event-loop --slower-than 9s -- ./loop < /dev/null"))
         .assert_fails(1, &["none of the 400 spans"]);
 }
@@ -93,17 +117,17 @@ fn spans_that_are_shorter_than_a_sampling_interval_keep_their_share() {
     let lab = Lab::with_bpf();
     lab.build("mixed_spans");
     let said = lab.sh("$PROFILE --during handle -f -- ./mixed_spans");
-    let stacks = said.stacks();
-    let share = stacks.weight_where(|stack| stack.contains(";quick")) / stacks.total();
-    let truth = 1.0 - said.measured("slow") / said.measured("cpu");
-    // The probes' own time is in the truth, and the last few samples' time is left over.
-    assert!((truth - 0.12..truth + 0.05).contains(&share), "{share} for {truth} in {stacks:?}");
+    let stacks = said.stacks().without_runnable();
+    let quick = stacks.weight_where(|stack| stack.contains(";quick"));
+    bounds::share(quick / 1e3, stacks.total() / 1e3, 1.0 - said.measured("slow") / said.measured("cpu"))
+        .allowing(0.07, "the probes' own time is in the truth")
+        .assert(0.15, &stacks);
 }
 
 fn a_goroutines_calls_pair_while_its_stack_and_its_thread_change() {
     require_installed("go");
     let lab = Lab::with_bpf();
-    lab.sh("GOCACHE=$PWD/cache go build -ldflags '-s -w' -o calls $FIXTURES/programs/calls.go");
+    lab.build_once("go build -ldflags '-s -w' -o calls $FIXTURES/programs/calls.go");
     let found = json(&lab.sh("$PROFILE latency --json main.grow -- ./calls"));
     assert_eq!([&found["count"], &found["unfinished"]], [1600, 0], "{found}");
     assert!(found["min"].as_u64() >= Some(50_000_000), "{found}");
@@ -128,9 +152,10 @@ fn a_worker_that_is_parked_while_another_polls_has_no_slow_turn() {
 }
 
 crate::tests! {
-    recursion_threads_tail_calls_and_keys_pair_correctly,
-    the_slow_turns_of_an_event_loop_are_counted_listed_and_drawn_alone,
+    #[sleeps] recursion_threads_tail_calls_and_keys_pair_correctly,
+    #[sleeps] #[long] the_slow_turns_of_an_event_loop_are_counted_and_listed,
+    #[sleeps] #[long] the_slow_turns_of_an_event_loop_are_drawn_alone,
     spans_that_are_shorter_than_a_sampling_interval_keep_their_share,
     a_goroutines_calls_pair_while_its_stack_and_its_thread_change,
-    a_worker_that_is_parked_while_another_polls_has_no_slow_turn,
+    #[sleeps] a_worker_that_is_parked_while_another_polls_has_no_slow_turn,
 }

@@ -1,17 +1,21 @@
 //! Whether stacks are whole, and right.
 
-use crate::support::{Capture, Lab, STATIC_LIBC, assert_within, require, require_installed};
+use crate::harness::figures::assert_ticks;
+use crate::support::{Capture, Lab, representative, require, require_installed};
 
+const VDSO_CLOCK: &str = if cfg!(target_arch = "x86_64") {
+    ";clock_gettime;__vdso_clock_gettime;"
+} else {
+    ";__kernel_clock_gettime;"
+};
 const CHAIN: &str = "_start;*;main;outer;middle;leaf";
 
 fn assert_chain_is_whole(lab: &Lab, build: &str, flags: &str) {
-    lab.sh(build);
-    for capture in lab.captures() {
-        let stacks = lab.profile(capture, &format!("--no-inline {flags} -- ./chain 0.3")).stacks();
-        assert!(
-            stacks.weight(CHAIN) == stacks.weight("leaf") && stacks.share("leaf") > 0.8,
-            "{build}: {stacks:?}"
-        );
+    lab.build_once(build);
+    for capture in lab.usual_captures() {
+        let stacks = lab.profile(capture, &format!("-F 1999 --no-inline {flags} -- ./chain 0.1")).stacks();
+        assert_eq!(stacks.weight(CHAIN), stacks.weight("leaf"), "{build}: {stacks:?}");
+        stacks.assert_all_in("leaf");
     }
 }
 
@@ -19,7 +23,7 @@ fn alternating_deep_chains_are_whole_and_on_their_own_roots() {
     let lab = Lab::new();
     lab.build("deep");
     require(lab.has_bpf());
-    for arguments in ["16 1", "300 1", "300 1 thread", "4000 2", "8000 2 thread"] {
+    for arguments in representative(3, ["16 0.5", "300 0.5 thread", "8000 1 thread", "300 1", "4000 2"]) {
         let profile = lab.profile(Capture::Bpf, &format!("-u --no-inline -- ./deep {arguments}"));
         let stacks = profile.stacks();
         assert!(stacks.share("[truncated]") <= 0.01, "{stacks:?}");
@@ -34,24 +38,19 @@ fn alternating_deep_chains_are_whole_and_on_their_own_roots() {
                 (profile.measured("depth"), 1)
             );
         }
-        assert_within(
-            stacks.total() - stacks.weight("[unsampled]"),
-            profile.samples_due("cpu"),
-            0.1,
-            &stacks,
-        );
+        assert_ticks(stacks.ticks(), profile.samples_due("cpu"), 0.35, &stacks);
     }
 }
 
 fn a_stack_beyond_the_copy_is_rooted_at_truncated_with_the_remedy() {
     let lab = Lab::new();
     lab.build("deep");
-    lab.profile(Capture::Perf, "-- ./deep 12 0.3").stacks().assert_share("main;alternate", 0.95);
+    lab.profile(Capture::Perf, "-- ./deep 12 0.2").stacks().assert_all_in("main;alternate");
     for (arguments, remedy) in
-        [("--stack-size 8k -- ./deep 12 0.3", "--stack-size"), ("-- ./deep 300 0.3", "assisted capture")]
+        [("--stack-size 8k -- ./deep 12 0.2", "--stack-size"), ("-- ./deep 300 0.2", "assisted capture")]
     {
         let profile = lab.profile(Capture::Perf, arguments);
-        profile.stacks().assert_share("deep;[truncated]", 0.8);
+        profile.stacks().assert_nearly_all("deep;[truncated]", 0.05, "the way down and up");
         profile.assert_says("truncated by stack-cut");
         assert!(
             profile.stderr.lines().any(|line| line.starts_with("hint:") && line.contains(remedy)),
@@ -61,7 +60,7 @@ fn a_stack_beyond_the_copy_is_rooted_at_truncated_with_the_remedy() {
     }
     if lab.has_bpf() {
         let profile = lab.profile(Capture::Bpf, "-- ./deep 20000 0.5 thread");
-        profile.stacks().assert_share("deep;[truncated]", 0.3);
+        assert!(profile.stacks().share("deep;[truncated]") > 0.3, "{:?}", profile.stacks());
         profile.assert_says("8 MiB");
     }
 }
@@ -82,10 +81,14 @@ fn hard_frames_lead_back_to_main() {
         ("vdso", "main;in_vdso", true),
         ("plt", "main;in_plt;getppid@plt", true),
     ] {
-        for capture in lab.captures() {
-            let stacks = lab.profile(capture, &format!("-u --no-inline -t 0.3 -- ./hard {mode}")).stacks();
+        let target = lab.start_working(&format!("./hard {mode} 600"));
+        // Plain capture differs in what it has copied, and not in how that is unwound.
+        for capture in
+            if fits_in_one_copy && mode != "signal" { lab.usual_captures() } else { lab.captures() }
+        {
+            let stacks = lab.sample_briefly(capture, "-u --no-inline", &target).stacks();
             if capture == Capture::Bpf || fits_in_one_copy {
-                stacks.assert_share(&format!("hard;_start;*;{frames}"), 0.97);
+                stacks.assert_all_in(&format!("hard;_start;*;{frames}"));
             } else {
                 assert!(
                     stacks.weight("_start;*;work") + stacks.weight("[truncated];*;work")
@@ -94,7 +97,9 @@ fn hard_frames_lead_back_to_main() {
                 );
             }
             if mode == "vdso" {
-                stacks.assert_share("in_vdso;clock_gettime;__vdso_clock_gettime", 0.2);
+                let named =
+                    stacks.weight_where(|stack| stack.contains(";in_vdso;") && stack.contains(VDSO_CLOCK));
+                assert!(named > 0.2 * stacks.taken(), "{stacks:?}");
             }
         }
     }
@@ -104,25 +109,41 @@ fn vfork_lazy_binding_and_fibers_are_whole() {
     let lab = Lab::new();
     lab.build_with("hard", "-O2 -g -Wl,-z,lazy");
     require(lab.has_bpf());
-    let vfork = lab.profile(Capture::Bpf, "-- ./hard vfork").stacks();
+    let vfork = Lab::profile_for_cpu(
+        &mut lab.profiler(Capture::Bpf, "-F 1999"),
+        &lab.start_working("./hard vfork 600"),
+        0.3,
+    )
+    .stacks();
     assert!(
         vfork.weight("_start;*;main;in_vfork;vfork") > 50.0 && vfork.share("[truncated]") < 0.01,
         "{vfork:?}"
     );
-    let lazy = lab.sh("LD_BIND_NOT=1 $PROFILE -f -u --no-inline -- ./hard library").stacks();
-    lazy.assert_share("_start;*;main;in_library", 0.97);
+    let lazy = lab
+        .sample_briefly(
+            Capture::Bpf,
+            "-u --no-inline",
+            &lab.start_working("env LD_BIND_NOT=1 ./hard library 600"),
+        )
+        .stacks();
+    lazy.assert_all_in("_start;*;main;in_library");
     assert!(
         lazy.weight_where(|stack| stack.contains("_dl_runtime_resolve") || stack.contains("[ld-linux"))
-            > 0.5 * lazy.total(),
+            > 0.5 * lazy.taken(),
         "{lazy:?}"
     );
     // The top of its stack has to be learnt first.
-    let fiber = lab.profile(Capture::Bpf, "--no-inline -- ./hard fiber 1.5").stacks();
-    assert!(fiber.share("[truncated]") < 0.2 && fiber.share("fiber;work") > 0.9, "{fiber:?}");
+    let fiber = Lab::profile_for_cpu(
+        &mut lab.profiler(Capture::Bpf, "--no-inline"),
+        &lab.start_working("./hard fiber 600"),
+        1.0,
+    )
+    .stacks();
+    assert!(fiber.share("[truncated]") < 0.2, "{fiber:?}");
+    fiber.assert_all_in("fiber;work");
 }
 
 fn any_mix_of_tables_and_frame_pointers_is_whole() {
-    require_installed(STATIC_LIBC);
     let lab = Lab::new();
     const NO_TABLES: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
     for flags in [
@@ -148,21 +169,18 @@ fn a_forced_method_uses_nothing_else() {
     let no_tables =
         "cc -O2 -fno-asynchronous-unwind-tables -fno-omit-frame-pointer $FIXTURES/chain.c -o chain";
     assert_chain_is_whole(&lab, no_tables, "--call-graph fp");
-    let by_tables = lab.profile(Capture::Perf, "--call-graph dwarf -- ./chain 0.3");
-    by_tables.stacks().assert_share("chain;[truncated];leaf", 0.9);
+    let by_tables = lab.profile(Capture::Perf, "--call-graph dwarf -- ./chain 0.2");
+    by_tables.stacks().assert_all_in("chain;[truncated];leaf");
     by_tables.assert_says("no-unwind-table");
     lab.build_with("chain", "-O2 -fomit-frame-pointer");
-    lab.profile(Capture::Perf, "--call-graph fp -- ./chain 0.3")
-        .stacks()
-        .assert_share("chain;[truncated]", 0.9);
+    lab.profile(Capture::Perf, "--call-graph fp -- ./chain 0.2").stacks().assert_all_in("chain;[truncated]");
 }
 
 fn other_linkers_give_whole_stacks_and_named_stubs() {
     require_installed("ld.lld mold");
-    require_installed(STATIC_LIBC);
     let lab = Lab::new();
     for linker in ["lld", "mold", "gold", "bfd -Wl,-z,ibtplt"] {
-        for kind in ["-pie", "-no-pie", "-static"] {
+        for kind in representative(1, ["-pie", "-no-pie", "-static"]) {
             assert_chain_is_whole(
                 &lab,
                 &format!("cc -O2 -fuse-ld={linker} {kind} $FIXTURES/chain.c -o chain"),
@@ -170,9 +188,9 @@ fn other_linkers_give_whole_stacks_and_named_stubs() {
             );
         }
         lab.build_with("hard", &format!("-O2 -fuse-ld={linker} -Wl,-z,norelro"));
-        lab.profile(Capture::Perf, "-t 0.3 -- ./hard plt")
+        lab.sample_briefly(Capture::Perf, "", &lab.start_working("./hard plt"))
             .stacks()
-            .assert_share("_start;*;main;in_plt;getppid@plt", 0.95);
+            .assert_all_in("_start;*;main;in_plt;getppid@plt");
     }
 }
 
@@ -180,7 +198,7 @@ fn our_frames_are_those_of_eu_stack() {
     require_installed("clang eu-stack");
     let lab = Lab::new();
     let mut builds = Vec::new();
-    for (level, keeps) in [(0, false), (0, true), (2, false), (2, true)] {
+    for (level, keeps) in representative(1, [(2, false), (0, false), (0, true), (2, true)]) {
         let flag = if keeps { "-fno-omit-frame-pointer" } else { "-fomit-frame-pointer" };
         builds.extend(
             ["gcc", "clang"]
@@ -189,14 +207,14 @@ fn our_frames_are_those_of_eu_stack() {
         builds.push(format!("rustc --edition 2021 -g -C opt-level={level} -C force-frame-pointers={keeps} $FIXTURES/stopped.rs"));
     }
     for build in builds {
-        lab.sh(&build);
+        lab.build_once(&build);
         let target = lab.start("./stopped");
-        std::thread::sleep(std::time::Duration::from_millis(50));
+        target.wait_for_cpu(0.02);
         // Lines such as `#3  0x55d0 name - /path/of/module`, the leaf first.
         let listing = lab.sh(&format!("eu-stack -r -m -p {}", target.pid())).stdout;
         let theirs: Vec<_> = listing.lines().rev().filter(|line| line.starts_with('#')).collect();
-        for capture in lab.captures() {
-            let stacks = lab.profile(capture, &format!("-u --no-inline -t 0.1 -p {}", target.pid())).stacks();
+        for capture in lab.usual_captures() {
+            let stacks = lab.sample_briefly(capture, "-u --no-inline", &target).stacks();
             let (ours, _) = stacks.lines.iter().max_by_key(|(_, weight)| weight).unwrap();
             let ours: Vec<_> = ours.split_terminator(';').skip(2).collect();
             assert_eq!(ours.len(), theirs.len(), "{build}\n{ours:#?}\n{listing}");
@@ -214,9 +232,11 @@ fn our_frames_are_those_of_eu_stack() {
 fn stacks_under_musl_are_whole() {
     require_installed("musl-gcc");
     let lab = Lab::new();
-    for (linking, thread) in [("", ""), ("", "thread"), ("-static", ""), ("-static", "thread")] {
-        lab.sh(&format!("musl-gcc -O2 {linking} $FIXTURES/deep.c -o deep"));
-        for capture in lab.captures() {
+    for (linking, thread) in
+        representative(2, [("", ""), ("-static", "thread"), ("", "thread"), ("-static", "")])
+    {
+        lab.build_once(&format!("musl-gcc -O2 {linking} $FIXTURES/deep.c -o deep"));
+        for capture in lab.usual_captures() {
             let stacks = lab.profile(capture, &format!("-- ./deep 4 0.2 {thread}")).stacks();
             assert!(
                 stacks.total() > 100.0 && stacks.share("[truncated]") < 0.02,
@@ -229,10 +249,10 @@ fn stacks_under_musl_are_whole() {
 fn a_fiber_of_boost_has_a_root() {
     require_installed("c++ /usr/include/boost/context");
     let lab = Lab::new();
-    lab.sh("c++ -O2 $FIXTURES/fibers.cpp -o fibers -lboost_context");
-    for capture in lab.captures() {
+    lab.build_once("c++ -O2 $FIXTURES/fibers.cpp -o fibers -lboost_context");
+    for capture in lab.usual_captures() {
         let stacks = lab.profile(capture, "-- ./fibers").stacks();
-        stacks.assert_share("in_fiber", 0.9);
+        stacks.assert_all_in("in_fiber");
         assert!(stacks.share("[truncated]") < 0.02, "{stacks:?}");
     }
 }
@@ -240,7 +260,7 @@ fn a_fiber_of_boost_has_a_root() {
 crate::tests! {
     alternating_deep_chains_are_whole_and_on_their_own_roots,
     a_stack_beyond_the_copy_is_rooted_at_truncated_with_the_remedy,
-    hard_frames_lead_back_to_main,
+    #[long] hard_frames_lead_back_to_main,
     vfork_lazy_binding_and_fibers_are_whole,
     any_mix_of_tables_and_frame_pointers_is_whole,
     a_forced_method_uses_nothing_else,

@@ -3,7 +3,7 @@
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::support::{Lab, Running, debug_package, installed, require_installed, run};
+use crate::support::{Lab, Running, debug_package, installed, representative, require_installed, run};
 
 /// Leaves out the spaces, the symbols and the casts, in which the two differ.
 fn plain(value: &str) -> String {
@@ -35,11 +35,14 @@ fn assert_agrees_with_gdb(lab: &Lab, target: &Running, expressions: &[&str]) {
 fn values_agree_with_gdbs_for_each_compiler_and_version_of_dwarf() {
     require_installed("gdb clang dwz");
     let lab = Lab::with_bpf();
-    for build in [
-        "cc -O2 -g -o globals $SOURCE",
-        "cc -gdwarf-4 -o globals $SOURCE; cp globals twin; dwz -m shared.debug globals twin",
-        "clang -O1 -g -o globals $SOURCE",
-    ] {
+    for build in representative(
+        2,
+        [
+            "cc -gdwarf-4 -o globals $SOURCE; cp globals twin; dwz -m shared.debug globals twin",
+            "clang -O1 -g -o globals $SOURCE",
+            "cc -O2 -g -o globals $SOURCE",
+        ],
+    ) {
         lab.sh(&format!("SOURCE=$FIXTURES/globals.c; {build}"));
         let expressions = [
             "config->listeners[2].port",
@@ -67,7 +70,7 @@ fn values_agree_with_gdbs_for_each_compiler_and_version_of_dwarf() {
 fn references_base_classes_and_namesakes_in_cpp() {
     require_installed("gdb clang");
     let lab = Lab::with_bpf();
-    for compiler in ["c++", "clang++"] {
+    for compiler in representative(1, ["c++", "clang++"]) {
         let source = "$FIXTURES/classes.cpp";
         lab.sh(&format!(
             "{compiler} -g -DLIBRARY -c {source} && {compiler} -g -o classes {source} classes.o"
@@ -166,8 +169,8 @@ fn without_types_the_package_is_named() {
 fn probes_take_arguments_by_name_however_they_were_compiled() {
     require_installed("clang");
     let lab = Lab::with_bpf();
-    for compiler in ["cc -O2", "cc -O0", "clang -O2", "clang -O0"] {
-        lab.sh(&format!("{compiler} -g -o globals $FIXTURES/globals.c"));
+    for compiler in representative(2, ["cc -O2", "clang -O0", "cc -O0", "clang -O2"]) {
+        lab.build_once(&format!("{compiler} -g -o globals $FIXTURES/globals.c"));
         let trace = |arguments: &str| {
             lab.sh(&format!("$PROFILE trace {arguments} -- ./globals < /dev/null | grep -v ready")).stdout
         };
@@ -201,7 +204,7 @@ fn probes_take_arguments_by_name_however_they_were_compiled() {
 
 crate::tests! {
     values_agree_with_gdbs_for_each_compiler_and_version_of_dwarf,
-    values_agree_with_gdbs_in_cpython_and_the_c_library,
+    #[all_versions] values_agree_with_gdbs_in_cpython_and_the_c_library,
     references_base_classes_and_namesakes_in_cpp,
     json_errors_and_limits,
     without_types_the_package_is_named,

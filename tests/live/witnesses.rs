@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use crate::support::runtimes::{Interpreter, Language};
-use crate::support::{Lab, Stacks, require_installed};
+use crate::support::{Lab, Stacks, bounds, require_installed};
 
 /// Each program prints its frames as `file:line`, leaf first, from deep in a library, and waits on that same line.
 fn program(language: Language) -> &'static str {
@@ -39,11 +39,9 @@ fn a_languages_own_backtrace_has_the_same_files_and_lines() {
     let lab = Lab::with_bpf();
     for interpreter in Interpreter::all().filter(|one| one.language != Language::Node) {
         let target = lab.start(&format!("{} {}", interpreter.command, program(interpreter.language)));
+        target.wait_until_idle();
         let stacks = lab
-            .sh(&format!(
-                "sleep 0.1; $PROFILE -f --off-cpu --lines --frames script -t 0.2 -p {}",
-                target.pid()
-            ))
+            .sh(&format!("$PROFILE -f --off-cpu --lines --frames script -t 0.2 -p {}", target.pid()))
             .stacks();
         target.signal(rustix::process::Signal::KILL);
         let (stack, _) = stacks.lines.iter().max_by_key(|(stack, _)| stack.matches("_[j]").count()).unwrap();
@@ -107,11 +105,11 @@ fn v8s_own_profiler_gives_the_same_shares_of_the_typescript_compiler() {
             "checkExpression",
             "scan",
         ] {
-            let [one, other] = [&ours, &theirs].map(|stacks| weight(stacks, name) / whole(stacks));
-            assert!(
-                other > 0.005 && (one - other).abs() < 0.05,
-                "{command}: {name} has {one} and not {other} in {ours:?}"
-            );
+            let truth = weight(&theirs, name) / whole(&theirs);
+            assert!(truth > 0.005, "{command}: V8 has no {name}");
+            bounds::share(weight(&ours, name), whole(&ours), truth)
+                .allowing(0.03, "V8's own figure is sampled too, and by the wall clock")
+                .assert(0.15, (&command, name, &ours));
         }
         assert!(
             ours.weight("[truncated]") + ours.weight("[freed function]_[j]") < 0.02 * ours.total(),
@@ -121,6 +119,6 @@ fn v8s_own_profiler_gives_the_same_shares_of_the_typescript_compiler() {
 }
 
 crate::tests! {
-    a_languages_own_backtrace_has_the_same_files_and_lines,
-    v8s_own_profiler_gives_the_same_shares_of_the_typescript_compiler,
+    #[sleeps] a_languages_own_backtrace_has_the_same_files_and_lines,
+    #[all_versions] v8s_own_profiler_gives_the_same_shares_of_the_typescript_compiler,
 }

@@ -104,7 +104,7 @@ impl Check {
         // An error that would take the figure out of its possible values cannot occur.
         let (too_little, too_much) = (truth - scale * real_error, truth + scale * real_error);
         let can_fall = !self.may_be_less && too_little >= 0.0;
-        let can_rise = !self.may_be_more && !(is_a_share && too_much > 1.0);
+        let can_rise = !self.may_be_more && (!is_a_share || too_much <= 1.0);
         if !(can_fall || can_rise)
             || (can_fall && noise.range(too_little, MISS)[1] >= least)
             || (can_rise && noise.range(too_much, MISS)[0] <= most)

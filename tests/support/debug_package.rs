@@ -24,6 +24,11 @@ pub fn hide() {
     }
 }
 
+/// Ends a test that expects the C library's inner functions to have no names, if `hide` could not see to that.
+pub fn require_hidden() {
+    require(has(!Path::new(BY_BUILD_ID).exists(), "root, to hide the debug packages"));
+}
+
 /// Returns the words that go before a command for it to see the package. Ends the test if there is none.
 pub fn shown() -> &'static str {
     require(has(std::env::var_os(HIDDEN).is_some(), "root, and libc6-dbg"));

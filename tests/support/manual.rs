@@ -16,13 +16,15 @@ pub struct Page<'a> {
     prelude: String,
     /// It takes the place of the whole machine.
     cgroup: Option<&'a Cgroup>,
+    /// How long each recording lasts.
+    pub seconds: f64,
 }
 
 impl<'a> Page<'a> {
     pub fn read(lab: &'a Lab, name: &str, section: &str) -> Self {
         lab.sh("mkdir -p bin; ln -sf $PROFILE bin/profile");
         let prelude = r#"exec < /dev/null; set -o pipefail; PATH=$PWD/bin:$PATH; sudo() { "$@"; }"#.into();
-        Self { lab, commands: pages::commands(name, section).into(), prelude, cgroup: None }
+        Self { lab, commands: pages::commands(name, section).into(), prelude, cgroup: None, seconds: 1.0 }
     }
 
     pub fn prepare(&mut self, shell: &str) {
@@ -37,12 +39,14 @@ impl<'a> Page<'a> {
         self.cgroup = Some(cgroup);
     }
 
-    /// Runs the next command to its end, with its duration cut to a second. `words` have to be in what it prints, or in
+    /// Runs the next command to its end, with its duration cut short. `words` have to be in what it prints, or in
     /// the files that it names.
     #[track_caller]
     pub fn expect(&mut self, words: &str) {
         let (_, command) = self.commands.pop_front().expect("the page has no more commands");
-        let mut line = Regex::new(r" (-[td]) \d+").unwrap().replace_all(&command, " $1 1").into_owned();
+        let brief_load = Regex::new(r" -d \d+").unwrap().replace_all(&command, " -d 1");
+        let duration = format!(" -t {}", self.seconds);
+        let mut line = Regex::new(r" -t \d+").unwrap().replace_all(&brief_load, duration).into_owned();
         if line.contains("profile -a ") {
             line = line.replace(" -a ", &format!(" --cgroup {} ", self.cgroup.expect(&command).0.display()));
         }

@@ -55,11 +55,12 @@ pub fn notice_missing_tool(line: &str) {
             r"^\S+: line \d+: (/usr/\S+): No such file",
             &format!(r"(?:command not found:|failed to execute) {program}(?:$|: No such file)"),
             r"fatal error: (\S+\.h(?:pp)?): No such file",
-            r"cannot (?:find|execute) ['‘]?(-l[^\s]+?|ld|cc1plus)(?:['’]|: |$)",
+            r"(?:cannot find|cannot execute|unable to find library) ['‘]?(-l[^\s]+?|ld|cc1plus)(?:['’]|: |$)",
         ];
         Regex::new(&complaints.join("|")).unwrap()
     });
-    let is_a_complaint = ["not found", "No such file", "cannot "].iter().any(|words| line.contains(words));
+    let is_a_complaint =
+        ["not found", "No such file", "cannot ", "unable to"].iter().any(|words| line.contains(words));
     if is_a_complaint && let Some(found) = COMPLAINTS.captures(line) {
         NOT_FOUND.lock().unwrap().extend(found.iter().skip(1).flatten().map(|name| name.as_str().into()));
     }

@@ -97,11 +97,13 @@ impl Running {
         Stat::of(self.pid()).unwrap().cpu_seconds()
     }
 
-    /// Waits until it has used that much more CPU time, however long a busy machine makes that.
+    /// Waits until it has used that much more CPU time, however long a busy machine makes that, or has ended.
     #[track_caller]
     pub fn wait_for_cpu(&self, seconds: f64) {
         let goal = self.cpu_seconds() + seconds;
-        wait_until("the target uses CPU time", || self.cpu_seconds() >= goal);
+        wait_until("the target uses CPU time", || {
+            Stat::of(self.pid()).is_none_or(|stat| stat.cpu_seconds() >= goal || stat.has_ended())
+        });
     }
 
     pub fn go(&mut self) {
@@ -167,6 +169,11 @@ impl Stat {
         &self.0[0]
     }
 
+    /// A main thread that has ended may leave others running.
+    fn has_ended(&self) -> bool {
+        self.state() == "Z" && self.0[17] == "1"
+    }
+
     pub fn parent(&self) -> u32 {
         self.0[1].parse().unwrap()
     }
@@ -182,7 +189,7 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_so() {
         assert!(start.elapsed() < PATIENCE / 4, "waited in vain: {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        std::thread::sleep(Duration::from_millis(10));
     }
 }
 

@@ -13,7 +13,6 @@ pub fn run_and_clean_up(test: &mut Command) -> f64 {
     // A signal to the runner's group does not reach a new session, and the scheduler shares the CPUs evenly among sessions.
     setsid().unwrap();
     set_child_subreaper(Some(getpid())).unwrap();
-    #[expect(clippy::zombie_processes, reason = "`wait` reaps it with the orphans")]
     let test = Pid::from_child(&test.spawn().unwrap());
     while !reap_and_find(test) && !input_closes_soon() {}
     loop {

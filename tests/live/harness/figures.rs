@@ -1,0 +1,123 @@
+//! Ways to record the native fixtures, and the checks of amounts that their tests share.
+
+use std::fmt::Debug;
+
+use regex::Regex;
+use rustix::process::Signal;
+
+use crate::support::{Capture, Finished, Lab, Running, Stacks, Stat, bounds, has, run, wait_until};
+
+impl Lab {
+    /// Starts a busy program, and returns once it is at its work.
+    pub fn start_working(&self, line: &str) -> Running {
+        let target = Running::start(&mut self.shell(&format!("exec {line}")));
+        target.wait_for_cpu(0.02);
+        target
+    }
+
+    pub fn has_namespaces(&self) -> bool {
+        let can_unshare =
+            run(&mut self.shell("unshare --mount --pid --fork --mount-proc true")).status.success();
+        has(can_unshare, "root, and unshare")
+    }
+
+    /// Records a running target for about 200 samples.
+    #[track_caller]
+    pub fn sample_briefly(&self, capture: Capture, flags: &str, target: &Running) -> Finished {
+        self.sample_while(capture, &format!("{flags} -p {}", target.pid()), target.pid())
+    }
+
+    /// Records what `flags` select, until one process of that has given about 200 samples.
+    #[track_caller]
+    pub fn sample_while(&self, capture: Capture, flags: &str, worker: u32) -> Finished {
+        let recording = Running::until_recording(&mut self.profiler(capture, &format!("-F 1999 {flags}")));
+        let used = || Stat::of(worker).unwrap().cpu_seconds();
+        let goal = used() + 0.1;
+        wait_until("the target uses CPU time", || used() >= goal);
+        recording.signal(Signal::INT);
+        let profile = recording.finish();
+        profile.assert_success();
+        profile
+    }
+}
+
+impl Running {
+    pub fn children(&self) -> Vec<u32> {
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        let lists =
+            String::from_iter(tasks.flat_map(|task| std::fs::read_to_string(task.path().join("children"))));
+        lists.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+    }
+
+    /// Waits until a fixture's threads have all reached the waits that they stay in.
+    pub fn wait_until_idle(&self) {
+        let is_asleep = |task: std::fs::DirEntry| {
+            std::fs::read_to_string(task.path().join("stat")).map_or(true, |stat| !stat.contains(") R "))
+        };
+        let tasks = || std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        // One pass can miss a thread that another wakes meanwhile.
+        wait_until("its threads sleep", || (0..3).all(|_| tasks().all(is_asleep)));
+    }
+}
+
+impl Stacks {
+    /// The fixture does all its work in these frames.
+    #[track_caller]
+    pub fn assert_all_in(&self, frames: &str) {
+        self.assert_nearly_all(frames, 0.03, "start-up, exit and the fixture's clock");
+    }
+
+    /// Leaves out the waits for a CPU, which are the machine's doing and not the fixture's.
+    pub fn without_runnable(mut self) -> Self {
+        self.lines.retain(|(stack, _)| !stack.contains(";[runnable];"));
+        self
+    }
+
+    /// Counts the timer's ticks. The unsampled time is left out, since it includes what a hypervisor took.
+    pub fn ticks(&self) -> f64 {
+        self.total() - self.weight("[unsampled]")
+    }
+}
+
+impl Finished {
+    /// How long the recording lasted, by its summary. A busy machine makes that longer than `-t`.
+    #[track_caller]
+    pub fn recorded_micros(&self) -> f64 {
+        self.stated_micros(r" in (.*) \(")
+    }
+
+    /// Reads the time that stands for `(.*)` in a pattern for the summary.
+    #[track_caller]
+    pub fn stated_micros(&self, pattern: &str) -> f64 {
+        let pattern = Regex::new(&pattern.replace("(.*)", r"([\d.]+) ([mu]?)s")).unwrap();
+        let found = pattern.captures(&self.stderr).expect(&self.stderr);
+        let unit = match &found[2] {
+            "" => 1e6,
+            "m" => 1e3,
+            _ => 1.0,
+        };
+        found[1].parse::<f64>().unwrap() * unit
+    }
+}
+
+/// Gives the test precedence over the others, since a program that has to share its CPU is starved, and not busy.
+/// Only root may.
+pub fn take_precedence() {
+    // The first holds where the scheduler groups by session, and the second elsewhere.
+    let _ = std::fs::write("/proc/self/autogroup", "-15");
+    let _ = rustix::process::setpriority_process(None, -15);
+}
+
+/// Checks a time that is measured at each switch or call, and not sampled.
+#[track_caller]
+pub fn assert_time(found: f64, truth: f64, context: impl Debug) {
+    bounds::measured(found, truth)
+        .allowing(0.03, "the two clocks are read at other moments")
+        .assert(0.05, context);
+}
+
+/// Checks the timer's ticks against those that a fixture's CPU time is worth.
+#[track_caller]
+pub fn assert_ticks(found: f64, due: f64, real_error: f64, context: impl Debug) {
+    bounds::count(found, due).allowing(0.03, "ticks that a busy host holds up").assert(real_error, context);
+}
