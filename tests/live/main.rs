@@ -14,7 +14,6 @@ mod dump;
 mod events;
 mod faults;
 mod flight;
-mod graph;
 mod harness;
 mod heap;
 mod holders;
@@ -33,7 +32,6 @@ mod push_access;
 mod python;
 mod queues;
 mod real_programs;
-mod report;
 mod runtimes;
 mod script_names;
 mod scripts;
@@ -75,7 +73,6 @@ fn main() {
         events::tests,
         faults::tests,
         flight::tests,
-        graph::tests,
         harness::tests,
         heap::tests,
         holders::tests,
@@ -94,7 +91,6 @@ fn main() {
         python::tests,
         queues::tests,
         real_programs::tests,
-        report::tests,
         runtimes::tests,
         script_names::tests,
         scripts::tests,

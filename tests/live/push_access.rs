@@ -157,8 +157,8 @@ fn what_is_malformed_is_refused_before_anything_runs() {
 
 crate::tests! {
     credentials_come_from_a_file_as_people_save_it_or_from_the_environment,
-    a_token_that_is_replaced_is_used_from_then_on,
-    credentials_are_never_shown_and_follow_no_redirect,
+    #[sleeps] a_token_that_is_replaced_is_used_from_then_on,
+    #[sleeps] credentials_are_never_shown_and_follow_no_redirect,
     a_private_authority_is_trusted_only_when_it_is_named_and_a_proxy_is_used,
     what_is_malformed_is_refused_before_anything_runs,
 }

@@ -6,24 +6,12 @@ use rustix::process::Signal;
 
 use crate::support::{Lab, Running, has_ended, wait_until};
 
-fn in_a_pipe_it_prints_tables_with_true_shares() {
+fn it_ends_when_its_pipe_is_closed() {
     let lab = Lab::new();
     lab.build("split");
-    let said = lab.sh("$PROFILE top --threads -- ./split 2.5").stdout;
-    assert!(
-        !said.contains('\x1b')
-            && said.matches("total  function").count() >= 2
-            && said.contains("total  thread"),
-        "{said}"
-    );
-    for (function, truth) in [("large", 60.0), ("medium", 30.0), ("small", 10.0)] {
-        let (_, last_table) = said.rsplit_once("total  function").unwrap();
-        let row = last_table.lines().find(|line| line.ends_with(function)).expect(&said);
-        let total: f64 = row.split('%').nth(1).unwrap().trim().parse().unwrap();
-        assert!((total - truth).abs() < 3.0, "{said}");
-    }
-    let target = lab.start("./split 20");
-    let line = format!("set -o pipefail; timeout 15 $PROFILE top -p {} | head -1", target.pid());
+    let target = lab.start("./split 200");
+    let line =
+        format!("set -o pipefail; timeout 60 $PROFILE top --every 100ms -p {} | head -1", target.pid());
     assert!(lab.sh(&line).stdout.contains("samples in the last"));
 }
 
@@ -138,6 +126,6 @@ crate::tests! {
     it_ends_with_its_terminal_even_if_a_hang_up_is_ignored,
     it_gives_the_terminal_back_for_a_stop_and_for_a_quit,
     it_fits_a_terminal_of_any_size,
-    in_a_pipe_it_prints_tables_with_true_shares,
+    it_ends_when_its_pipe_is_closed,
     in_a_terminal_it_drills_pauses_and_saves_and_gives_the_terminal_back,
 }

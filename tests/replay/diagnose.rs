@@ -44,6 +44,11 @@ fn the_recording_is_written_with_its_findings() {
     assert!(lock.render("-f a.html").stacks().weight("update_account") > 1e6);
 }
 
+fn a_cgroups_processes_come_first() {
+    let said = Replay::of("trouble-among-others").run("diagnose").stdout;
+    assert!(said.starts_with("The processes that matter:\n") && said.contains("\n1. [stall] "), "{said}");
+}
+
 findings! {
     cpu: "trouble-cpu", "cpu", "hash_passwords", "of a CPU";
     lock: "trouble-lock", "lock", "update_account", "mutex accounts, held by update_account";
@@ -67,6 +72,7 @@ findings! {
     goroutines: "go-lock", "lock", "main.updateAccount", "goroutines waited for a mutex";
     collector: "go-collector", "gc", "main.buildReports", "the garbage collector";
     +
+    a_cgroups_processes_come_first,
     a_program_that_only_listens_has_no_finding,
     a_wait_that_no_rule_can_judge_is_named_as_not_looked_at,
     the_recording_is_written_with_its_findings,

@@ -13,7 +13,8 @@ fn a_mutex_has_its_name_and_the_time_that_was_waited_for_it() {
 
 fn each_kind_of_lock_has_its_holder() {
     let kinds = Replay::of("lock-kinds");
-    let stacks = kinds.stacks("--locks --wakers -u");
+    // A few microseconds of the holders' shares differ from run to run, so only the table is compared exactly.
+    let stacks = kinds.quietly("-f --locks --wakers -u").stacks();
     let on_heap = format!("{:#x}", kinds.measured("on_heap") as u64);
     for (waiter, lock, holder) in
         [("enqueue", &*on_heap, "enqueue"), ("look_up", "routes", "reload"), ("append", "journal", "append")]
@@ -24,7 +25,6 @@ fn each_kind_of_lock_has_its_holder() {
         };
         assert!(stacks.weight_where(is_it) > 0.8 * stacks.weight(&format!("worker;{waiter}")), "{stacks:?}");
     }
-    kinds.run("--locks --wakers -u -o a.txt -o a.pb.gz -o a.html");
 }
 
 fn the_table_is_the_same_whatever_the_outputs() {

@@ -13,14 +13,21 @@ mod saving;
 mod scenes;
 mod transcript;
 
+mod captures;
 mod cpu;
 mod diagnose;
+mod flight;
+mod graph;
 mod inspection;
 mod locks;
+mod periods;
 mod probes;
+mod push;
+mod report;
+mod summary;
 mod waits;
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use libtest_mimic::{Arguments, Trial};
@@ -41,10 +48,24 @@ macro_rules! tests {
 use tests;
 
 fn all_tests() -> Vec<Test> {
-    [cpu::tests, diagnose::tests, inspection::tests, locks::tests, probes::tests, waits::tests]
-        .into_iter()
-        .flat_map(|tests| tests())
-        .collect()
+    [
+        graph::tests,
+        report::tests,
+        push::tests,
+        captures::tests,
+        cpu::tests,
+        diagnose::tests,
+        flight::tests,
+        inspection::tests,
+        locks::tests,
+        periods::tests,
+        probes::tests,
+        summary::tests,
+        waits::tests,
+    ]
+    .into_iter()
+    .flat_map(|tests| tests())
+    .collect()
 }
 
 fn main() -> ExitCode {
@@ -59,9 +80,14 @@ fn main() -> ExitCode {
     let rewrites = words.extract_if(.., |word| word == "--rewrite").count() > 0;
     let is_foreign =
         tape::load::<Tape>(&tape::path_of(scenes::ALL[0].name)).processor != std::env::consts::ARCH;
+    // CI has a browser, so there a test that lacks one fails.
+    let has_browser =
+        std::env::var_os("CI").is_some() || Command::new("chromium").arg("--version").output().is_ok();
     let trial = |(name, test): Test| {
+        let is_ignored =
+            is_foreign || !has_browser && ["graph::", "report::"].iter().any(|one| name.starts_with(one));
         Trial::test(name.clone(), move || transcript::check(&name, test, rewrites))
-            .with_ignored_flag(is_foreign)
+            .with_ignored_flag(is_ignored)
     };
     libtest_mimic::run(&Arguments::parse_from(words), all_tests().into_iter().map(trial).collect())
         .exit_code()

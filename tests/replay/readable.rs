@@ -77,8 +77,8 @@ fn report(page: &str) -> String {
     let data = unzipped(&STANDARD.decode(data).unwrap());
     let (length, rest) = data.split_first_chunk().unwrap();
     let header = json("", &serde_json::from_slice(&rest[..u32::from_le_bytes(*length) as usize]).unwrap());
-    // The length of a lane's entries depends on the numbers of its stacks.
-    Regex::new(r"\.bytes = \d+").unwrap().replace_all(&header, "").into()
+    // Each worker that met a stack gives it a number, and the length of a lane's entries depends on those.
+    Regex::new(r"(?m)\.bytes = \d+|^\.(stacks|owners) = .*\n").unwrap().replace_all(&header, "").into()
 }
 
 /// The order of samples, locations and strings means nothing in this format, so none of it is kept.

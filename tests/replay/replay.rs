@@ -5,18 +5,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tempfile::TempDir;
-
 use crate::deck::tape::{self, Tape};
 use crate::deck::{REPLAY, UNANSWERED};
-use crate::support::{Finished, Stacks, run};
+use crate::support::{Finished, Lab, Stacks, run};
 use crate::{readable, transcript};
 
 /// A capture, and a directory to write its outputs to. All that a run says and writes goes into the test's transcript.
 pub struct Replay {
     name: &'static str,
     tape: Tape,
-    directory: TempDir,
+    pub lab: Lab,
 }
 
 /// The test program as the product, with arguments parted by spaces.
@@ -33,7 +31,7 @@ pub fn without_cost(said: &str) -> String {
 
 impl Replay {
     pub fn of(name: &'static str) -> Self {
-        Self { name, tape: tape::load(&tape::path_of(name)), directory: tempfile::tempdir().unwrap() }
+        Self { name, tape: tape::load(&tape::path_of(name)), lab: Lab::in_new_directory() }
     }
 
     /// Returns what the fixture measured for itself.
@@ -44,7 +42,7 @@ impl Replay {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.directory.path().join(name)
+        self.lab.path(name)
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -79,7 +77,7 @@ impl Replay {
 
     fn without_target(&self, arguments: &str) -> Command {
         let mut command = product(REPLAY, &tape::path_of(self.name), arguments);
-        command.current_dir(self.directory.path());
+        command.current_dir(self.path(""));
         command
     }
 

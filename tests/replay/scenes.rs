@@ -75,11 +75,11 @@ pub const ALL: &[Scene] = &[
         "-F 499",
     ),
     scene("spike-span", "c spike 2.2 1.3", "--trigger handle>100ms --last 1s -f", "-F 499"),
-    scene("spike", "c spike 4 2.3", "-o report.html", ""),
+    scene("spike", "c spike 10 6.3", "-o report.html", ""),
     scene(
         "commands",
-        "build split; build chain
-         run /bin/sh -c 'echo ready; read _; ./split 0.1 & ./split 0.5 & ./chain 0.2; wait'",
+        "build split; build chain; echo './split 0.1 & ./split 0.5 & ./chain 0.2; wait' > jobs
+         run /bin/sh -c 'echo ready; read _; /bin/sh jobs; :'",
         "-o report.html",
         "-F 199",
     ),

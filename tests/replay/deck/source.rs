@@ -1,6 +1,7 @@
 //! The deck as the product's sources of events.
 
 use std::collections::BTreeSet;
+use std::fs::{self, DirEntry};
 use std::io;
 use std::mem::take;
 use std::os::fd::BorrowedFd;
@@ -136,8 +137,18 @@ impl TapeSource {
     }
 }
 
+/// Lets the workers keep up, as they do with a real clock. Which of them unwinds a stack decides how weights are rounded.
+fn wait_for_other_threads() {
+    let is_running = |thread: &DirEntry| {
+        fs::read(thread.path().join("stat")).is_ok_and(|stat| memchr::memmem::find(&stat, b") R ").is_some())
+    };
+    while fs::read_dir("/proc/self/task").into_iter().flatten().flatten().filter(is_running).count() > 1 {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
 fn is_of_the_kernel(pid: Pid) -> bool {
-    pid.0 == 0 || std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|words| words.is_empty())
+    pid.0 == 0 || fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|words| words.is_empty())
 }
 
 /// A return address is named by the byte before it, so those are among them.
@@ -177,18 +188,19 @@ impl Source for TapeSource {
 
     fn drain(&mut self, events: &mut Vec<Event>) {
         let saved = self.deck.is_saving.then(|| self.save_drain());
-        let state = &mut *self.deck.state();
-        let (now, drains) = (state.positions[self.id.0].tick, state.tape.drains.entry(self.id).or_default());
-        match saved {
-            Some(saved) => {
-                events.extend_from_slice(&saved);
-                drains.push_back((now, saved));
-            }
-            None => {
-                while let Some((_, drained)) = drains.pop_front_if(|(tick, _)| *tick <= now) {
-                    events.extend(drained);
-                }
-            }
+        let (before, mut state) = (events.len(), self.deck.state());
+        let now = state.positions[self.id.0].tick;
+        let drains = state.tape.drains.entry(self.id).or_default();
+        if let Some(saved) = saved {
+            events.extend_from_slice(&saved);
+            return drains.push_back((now, saved));
+        }
+        while let Some((_, drained)) = drains.pop_front_if(|(tick, _)| *tick <= now) {
+            events.extend(drained);
+        }
+        drop(state);
+        if self.id.0 == 0 && events.len() > before {
+            wait_for_other_threads();
         }
     }
 

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::replay::Replay;
 use crate::support::{Browser, Lab, assert_within};
 
 fn by_id(id: &str) -> String {
@@ -31,11 +32,11 @@ fn open_folded(lab: &Lab, stacks: &str, view: &str) -> Browser {
 }
 
 fn a_spike_is_plain_on_the_heat_map_and_its_range_holds_little_else() {
-    let lab = Lab::new();
-    lab.build("spike");
-    let run = lab.sh("$PROFILE -o r.html -o r.folded -- ./spike 10 6.3 < /dev/null");
+    let run = Replay::of("spike");
+    let lab = &run.lab;
+    run.quietly("-o r.html");
     assert!(std::fs::metadata(lab.path("r.html")).unwrap().len() < 500_000);
-    let mut browser = Browser::open(&lab, "r.html");
+    let mut browser = Browser::open(lab, "r.html");
     let diluted = self_and_total(&mut browser, "rebuild_cache")[1];
     assert!((5.0..15.0).contains(&diluted), "{diluted}");
 
@@ -58,7 +59,7 @@ fn a_spike_is_plain_on_the_heat_map_and_its_range_holds_little_else() {
     let [from, to] = ["from", "to"].map(|end| browser.number(&format!("{}.valueAsNumber", by_id(end))));
     let cut = lab.sh(&format!("$PROFILE render -f r.html --from {from}s --to {to}s")).stacks();
     cut.assert_share("rebuild_cache", 0.95);
-    assert_within(cut.weight("rebuild_cache"), run.samples_due("spike"), 0.15, &cut);
+    assert_within(cut.weight("rebuild_cache"), run.measured("spike") * 999e-6, 0.15, &cut);
     assert!(browser.text("#selected").starts_with(&format!("{} samples in", cut.total())));
 
     browser.press("b ]");
@@ -76,67 +77,59 @@ fn a_spike_is_plain_on_the_heat_map_and_its_range_holds_little_else() {
 }
 
 fn in_every_mode_a_report_reads_back_as_its_folded_text_and_opens() {
-    let lab = Lab::with_bpf();
-    lab.build("spike");
     let modes = [
-        "",
-        "--no-bpf --threads --lines",
-        "--off-cpu",
-        "--wall --pids",
-        "--alloc",
-        "--leaks",
-        "--io",
-        "--io-time",
-        "-e page-faults",
-        "--during handle --slower-than 50ms",
-        "--focus respond --short-names --fold-recursion",
+        ("split", "--focus medium --short-names --fold-recursion"),
+        ("split-plain", "--threads --lines"),
+        ("waits", "--off-cpu"),
+        ("wall", "--wall --pids"),
+        ("alloc", "--alloc"),
+        ("leaks", "--leaks"),
+        ("io", ""),
+        ("io-time", ""),
+        ("page-faults", ""),
+        ("during", "--during handle --slower-than 100ms"),
     ];
-    for mode in modes {
-        let run = lab.sh(&format!("$PROFILE {mode} -o r.html -o r.folded -- ./spike 0.5 0.1 < /dev/null"));
-        let folded = lab.sh("cat r.folded").stdout;
-        assert_eq!(lab.sh("$PROFILE render -f r.html").stdout, folded, "{mode}");
-        let mut browser = Browser::open(&lab, "r.html");
+    for (capture, flags) in modes {
+        let replay = Replay::of(capture);
+        let run = replay.quietly(&format!("{flags} -o r.html -o r.folded"));
+        assert_eq!(replay.render("-f r.html").stdout, replay.read("r.folded"), "{capture}");
+        let mut browser = Browser::open(&replay.lab, "r.html");
         let header = browser.text("header");
         let said =
             run.stderr.lines().filter(|line| line.starts_with("hint:") || line.contains("whole stacks"));
         said.for_each(|line| assert!(header.contains(line), "{line} is not in {header}"));
         assert!(
-            header.contains("./spike 0.5 0.1") && browser.number("functions.tBodies[0].rows.length") > 0.0,
-            "{mode}"
+            header.contains("(PID ") && browser.number("functions.tBodies[0].rows.length") > 0.0,
+            "{capture}"
         );
-        if mode.starts_with("--during") {
+        if capture == "during" {
             browser.click("document.querySelector('#spans button')");
-            assert!(self_and_total(&mut browser, "rebuild_cache")[1] > 95.0);
+            let computing = ["parse", "compile"].map(|function| self_and_total(&mut browser, function)[1]);
+            assert!(computing[0] + computing[1] > 95.0, "{computing:?}");
         }
-        if mode.starts_with("--wall") {
+        if capture == "wall" {
             assert!(browser.text("#timeline .note").starts_with("runningwaiting"));
         }
     }
 }
 
-fn a_parallel_build_shows_its_long_pole() {
-    let lab = Lab::new();
-    lab.sh(r#"for name in a b c d e; do echo "int $name(void) { return 1; }" > $name.c; done
-        echo '#include <regex>
-              bool matches(const char *text) { return std::regex_match(text, std::regex(text)); }' > pole.cpp
-        echo 'all: a.o b.o pole.o c.o d.o e.o' > Makefile
-        $PROFILE -o r.html -- make -j3"#);
-    let mut browser = Browser::open(&lab, "r.html");
+fn of_parallel_commands_the_longest_comes_first() {
+    let commands = Replay::of("commands");
+    commands.quietly("-o r.html");
+    let mut browser = Browser::open(&commands.lab, "r.html");
     let longest = browser.text("#commands li");
-    assert!(longest.contains("cc1plus") && longest.contains("pole.cpp"), "{longest}");
-    assert!(browser.number("document.querySelectorAll('.rows .row').length") >= 18.0);
+    assert!(longest.contains("jobs") && longest.contains("split 0.5"), "{longest}");
+    assert!(browser.number("document.querySelectorAll('.rows .row').length") >= 3.0);
     browser.click("document.querySelector('#commands button')");
-    assert!(browser.text(".label [aria-pressed=true]").starts_with("cc1plus"));
+    assert!(browser.text(".label [aria-pressed=true]").starts_with("split"));
 }
 
 fn choosing_a_lane_leaves_only_its_thread() {
-    let lab = Lab::new();
-    lab.build("split");
-    lab.build("spike");
-    lab.sh("$PROFILE -o r.html -- sh -c './split 0.5 & ./spike 0.5 0.1; wait' < /dev/null");
-    let mut browser = Browser::open(&lab, "r.html#sort=total");
+    let commands = Replay::of("commands");
+    commands.quietly("-o r.html");
+    let mut browser = Browser::open(&commands.lab, "r.html#sort=total");
     let has_both =
-        |browser: &mut Browser| ["large", "rebuild_cache"].map(|name| self_and_total(browser, name)[1] > 0.0);
+        |browser: &mut Browser| ["large", "leaf"].map(|name| self_and_total(browser, name)[1] > 0.0);
     assert_eq!(has_both(&mut browser), [true, true]);
     browser.click(
         "[...document.querySelectorAll('.label button')].find(one => one.textContent.startsWith('split'))",
@@ -146,11 +139,21 @@ fn choosing_a_lane_leaves_only_its_thread() {
     assert_eq!(has_both(&mut browser), [true, true]);
 }
 
+fn a_finding_links_to_its_evidence() {
+    let stall = Replay::of("trouble-among-others");
+    stall.quietly("diagnose -o report.html");
+    stall.render("report.html -o again.html");
+    let mut browser = Browser::open(&stall.lab, "again.html");
+    assert!(browser.text(".findings").contains("slow turns"));
+    browser.evaluate("document.querySelector('.findings a').click()");
+    browser.wait_for("location.hash.includes('range=') && [...document.querySelectorAll('input')].some((one) => one.value === 'spin')");
+}
+
 const STACKS: &str = "app;main;parse;parse;read 30\napp;main;parse 10\napp;main;run;f (a.py:1)_[j];read 20\n\
                       app;main;run;f (a.py:1)_[j];g (a.py:9)_[j] 40\n";
 
 fn keys_links_and_the_back_button_move_between_views() {
-    let lab = Lab::new();
+    let lab = Lab::in_new_directory();
     let mut browser = open_folded(&lab, STACKS, "");
     assert_eq!(
         ["parse", "read"].map(|name| self_and_total(&mut browser, name)),
@@ -187,7 +190,7 @@ fn keys_links_and_the_back_button_move_between_views() {
 
 fn names_stay_text_in_light_and_dark() {
     const NAME: &str = "</script><img src=x onerror=document.title=1><!--";
-    let lab = Lab::new();
+    let lab = Lab::in_new_directory();
     std::fs::write(lab.path("in.folded"), format!("{NAME} 1\n")).unwrap();
     lab.sh(&format!("$PROFILE render in.folded --title '</title>{NAME}' -o r.html"));
     let mut browser = Browser::open(&lab, "r.html");
@@ -215,7 +218,8 @@ fn names_stay_text_in_light_and_dark() {
 crate::tests! {
     a_spike_is_plain_on_the_heat_map_and_its_range_holds_little_else,
     in_every_mode_a_report_reads_back_as_its_folded_text_and_opens,
-    a_parallel_build_shows_its_long_pole,
+    of_parallel_commands_the_longest_comes_first,
+    a_finding_links_to_its_evidence,
     choosing_a_lane_leaves_only_its_thread,
     keys_links_and_the_back_button_move_between_views,
     names_stay_text_in_light_and_dark,

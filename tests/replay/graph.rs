@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::replay::Replay;
 use crate::support::{Browser, Lab};
 
 fn box_of(function: &str) -> String {
@@ -11,10 +12,9 @@ fn box_of(function: &str) -> String {
 }
 
 fn a_click_zooms_and_a_search_highlights() {
-    let lab = Lab::new();
-    lab.build("split");
-    lab.sh("$PROFILE -- ./split 1 > graph.svg");
-    let mut browser = Browser::open(&lab, "graph.svg");
+    let split = Replay::of("split");
+    split.quietly("-o graph.svg");
+    let mut browser = Browser::open(&split.lab, "graph.svg");
     let whole = browser.width(&box_of("all"));
     assert!((browser.width(&box_of("small")) / whole - 0.1).abs() < 0.03);
 
@@ -38,7 +38,7 @@ fn is_in_view(browser: &mut Browser, element: &str) -> bool {
 }
 
 fn a_thin_tower_does_not_set_the_height_and_the_controls_stay_in_view() {
-    let lab = Lab::new();
+    let lab = Lab::in_new_directory();
     std::fs::write(lab.path("tall.folded"), format!("main 99\nmain;thin{};top 1\n", ";deeper".repeat(200)))
         .unwrap();
     for flags in ["", "--inverted"] {
@@ -65,7 +65,7 @@ fn a_thin_tower_does_not_set_the_height_and_the_controls_stay_in_view() {
 }
 
 fn tooltips_have_units_and_self_weight_and_labels_keep_the_function() {
-    let lab = Lab::new();
+    let lab = Lab::in_new_directory();
     let long = format!("{}push_back", "namespace::".repeat(30));
     std::fs::write(lab.path("in.folded"), format!("main 500000\nmain;{long} 2000000\n")).unwrap();
     lab.sh("$PROFILE render in.folded --countname microseconds > graph.svg");
@@ -82,11 +82,10 @@ fn tooltips_have_units_and_self_weight_and_labels_keep_the_function() {
 }
 
 fn a_graph_has_its_date_host_legend_and_warnings() {
-    let lab = Lab::new();
-    lab.build_with("split", "-O2 -s");
-    lab.sh("$PROFILE -- ./split 0.3 > graph.svg");
-    let mut browser = Browser::open(&lab, "graph.svg");
-    assert!(browser.text(".origin").ends_with(&format!(" on {}", lab.sh("uname -n").stdout.trim())));
+    let split = Replay::of("split-stripped");
+    split.quietly("-o graph.svg");
+    let mut browser = Browser::open(&split.lab, "graph.svg");
+    assert!(browser.text(".origin").ends_with(" on server"));
     assert!(browser.text("#legend").contains("native") && browser.text(".warning").contains("lacks symbols"));
 }
 
