@@ -45,6 +45,20 @@ impl Heap<'_> {
         object.integer().is_none().then(|| self.type_in(self.field(object, 0u8)))?
     }
 
+    /// The collector overwrites the map of an object that it has copied, and only later updates what points to it.
+    /// A string that stands for another has moved if that one has.
+    pub fn has_moved(&self, object: Tagged) -> bool {
+        const INDIRECT: u16 = 1;
+        match self.type_of(object) {
+            None => object.integer().is_none(),
+            Some(kind) => {
+                kind < Self::FIRST_NON_STRING
+                    && kind & INDIRECT != 0
+                    && self.type_of(self.field(object, 16u8)).is_none()
+            }
+        }
+    }
+
     pub fn element(&self, array: Tagged, index: u32) -> Option<Tagged> {
         (index < self.field(array, 8u8).integer()?)
             .then(|| self.field(array, Self::ELEMENTS + 8 * u64::from(index)))

@@ -30,7 +30,8 @@ impl Scripts {
             return Some(Function::in_c(shown));
         }
         let placed = || self.script(heap, script)?.function(heap, script, name.as_deref(), position?);
-        Some(placed().unwrap_or_else(|| Function::in_file(shown, Script::file(heap, script, None), 0)))
+        let unplaced = || Function::in_file(shown, Script::file(heap, script, None), 0);
+        placed().or_else(|| (!Script::is_being_moved(heap, script)).then(unplaced))
     }
 }
 

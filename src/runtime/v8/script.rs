@@ -45,6 +45,11 @@ impl Script {
         [heap.thread, heap.field(script, Self::ID).0, heap.length(heap.field(script, Self::SOURCE))]
     }
 
+    /// A name or a source that is being moved would pass for none, and the wrong file or line would be kept.
+    pub fn is_being_moved(heap: &Heap<'_>, script: Tagged) -> bool {
+        [Self::NAME, Self::SOURCE].into_iter().any(|field| heap.has_moved(heap.field(script, field)))
+    }
+
     /// Code from `eval` has no name, unless a comment gives it `url`.
     pub fn file(heap: &Heap<'_>, script: Tagged, url: Option<&str>) -> String {
         path_of(heap.text(heap.field(script, Self::NAME)).as_deref().or(url).unwrap_or(NO_FILE))
@@ -54,6 +59,9 @@ impl Script {
     pub fn read(heap: &Heap<'_>, script: Tagged) -> Option<Self> {
         const MAX_SOURCE: u64 = 64 << 20;
         const LAST_LINES: usize = 8;
+        if Self::is_being_moved(heap, script) {
+            return None;
+        }
         let source = heap.field(script, Self::SOURCE);
         let (mut line_starts, mut positions) = (vec![0], 1..);
         heap.units(source, 0..MAX_SOURCE, |part| {
