@@ -2,25 +2,21 @@
 
 use rustix::process::Signal;
 
-use crate::support::{Lab, Running, assert_within, installed, require_installed, run, wait_until};
+pub use crate::support::runtimes::python_layouts as pythons;
+use crate::support::runtimes::{luajits, require_interpreters};
+use crate::support::{Lab, Running, bounds, require_installed, run, wait_until};
 
-const TOLERANCE: f64 = 0.03;
-
-/// There is one for each way in which objects are laid out.
-pub fn pythons() -> Vec<String> {
-    let others = if std::env::var_os("ALL_VERSIONS").is_some() { "9 10" } else { "" };
-    let minors = "8 12 13 14 15".split(' ').chain(others.split_whitespace());
-    minors
-        .filter_map(|minor| installed(&format!("python3.{minor}/bin/python")))
-        .chain(["/usr/bin/python3".into()])
-        .collect()
+#[track_caller]
+fn assert_size(found: f64, measured: f64, context: impl std::fmt::Debug) {
+    bounds::measured(found, measured)
+        .allowing(0.03, "objects that are shared, and the fixture's own measuring")
+        .assert(0.05, context);
 }
 
 fn luas_tables_its_garbage_and_its_total_are_within_three_percent() {
-    require_installed("luajit gdb");
+    require_installed("gdb");
     let lab = Lab::with_bpf();
-    let others = ["luajit/bin/luajit", "openresty-luajit/bin/luajit"].into_iter().filter_map(installed);
-    for luajit in others.chain(["luajit".into()]) {
+    for luajit in luajits() {
         let target = lab.start_and_settle(&format!("{luajit} $FIXTURES/programs/swollen.lua"));
         let heaps = lab.live_and_dumped(&target).map(|source| lab.sh(&format!("$PROFILE heap -f {source}")));
         let said = target.finish();
@@ -32,15 +28,10 @@ fn luas_tables_its_garbage_and_its_total_are_within_three_percent() {
                 ("_G;reply", "reply"),
                 ("[garbage]", "garbage"),
             ] {
-                assert_within(stacks.weight(path), said.measured(figure), TOLERANCE, &stacks);
+                assert_size(stacks.weight(path), said.measured(figure), &stacks);
             }
-            assert_within(
-                stacks.total() - stacks.weight("[not reached]"),
-                said.measured("total"),
-                TOLERANCE,
-                &stacks,
-            );
-            stacks.assert_share("main thread;local filler", 0.1);
+            assert_size(stacks.total() - stacks.weight("[not reached]"), said.measured("total"), &stacks);
+            assert!(stacks.share("main thread;local filler") > 0.1, "{stacks:?}");
             heap.assert_says("could not be reached");
             assert!(!heap.stderr.contains("may be in use"), "{}", heap.stderr);
         }
@@ -64,18 +55,18 @@ fn pythons_globals_locals_and_garbage_are_within_three_percent() {
             ("local pending", "pending"),
             ("[garbage, or held by C code];list", "garbage"),
         ] {
-            assert_within(stacks.weight(path), said.measured(figure), TOLERANCE, (&python, path, &stacks));
+            assert_size(stacks.weight(path), said.measured(figure), (&python, path, &stacks));
         }
         let looped =
             stacks.weight_where(|stack| stack.contains("wait_in_a_loop (") && stack.contains("[stack]"));
-        assert_within(looped, said.measured("looped"), TOLERANCE, (&python, &stacks));
-        stacks.assert_share("SESSIONS;[*];token", 0.05);
-        stacks.assert_share("RECENT;[];body", 0.05);
+        assert_size(looped, said.measured("looped"), (&python, &stacks));
+        assert!(stacks.share("SESSIONS;[*];token") > 0.05, "{stacks:?}");
+        assert!(stacks.share("RECENT;[];body") > 0.05, "{stacks:?}");
     }
 }
 
 fn diff_shows_the_table_that_grew_and_a_busy_heap_says_that_it_changed() {
-    require_installed("luajit");
+    require_interpreters("luajit");
     let lab = Lab::with_bpf();
     let script = "steady, growing = {}, {} local function fill(t) for i = 1, 50000 do t[i] = {} end end
                   local function wait() print('ready') io.stdout:flush() io.read() end
@@ -98,16 +89,17 @@ fn diff_shows_the_table_that_grew_and_a_busy_heap_says_that_it_changed() {
 
 /// Each replaces its tables all the time, so that many are freed and used again while they are read.
 fn a_busy_heap_is_no_larger_than_its_process_and_draws_what_was_missed() {
-    require_installed("luajit python3");
+    require_interpreters("luajit python");
     let lab = Lab::with_bpf();
     let lua = "luajit -e \"keep = {} print('ready') io.stdout:flush() while true do
                  local t = {} for i = 1, 3000 do t['k' .. math.random(1e6)] = {i} end
                  keep[math.random(20)] = t coroutine.wrap(function() coroutine.yield() end)() end\"";
-    let python = "python3 -uc \"import random; keep = {}; print('ready')
+    let python = "/usr/bin/python3 -uc \"import random; keep = {}; print('ready')
 while True: keep[random.randrange(20)] = {str(random.random()): [i] for i in range(3000)}\"";
     for program in [lua, python] {
         let target = lab.start(program);
-        let heap = lab.sh(&format!("sleep 0.3; $PROFILE heap -f -p {}", target.pid()));
+        target.wait_for_cpu(0.15);
+        let heap = lab.sh(&format!("$PROFILE heap -f -p {}", target.pid()));
         let status = std::fs::read_to_string(format!("/proc/{}/status", target.pid())).unwrap();
         let peak = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
         let stacks = heap.stacks();
@@ -118,7 +110,7 @@ while True: keep[random.randrange(20)] = {str(random.random()): [i] for i in ran
 }
 
 fn a_process_that_ends_or_begins_another_program_meanwhile_is_an_error() {
-    require_installed("python3");
+    require_interpreters("python");
     let lab = Lab::with_bpf();
     let script = "import os; keep = [str(i) for i in range(10**6)]; print('ready'); input()";
     for (last, words) in [("os._exit(0)", "ended"), ("os.execlp('cat', 'cat')", "began another program")] {

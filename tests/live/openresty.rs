@@ -1,43 +1,51 @@
 //! `docs/openresty.md`.
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use crate::support::manual::{Page, width};
 use crate::support::openresty::{self, TCP_DELAY, UDP_DELAY};
 use crate::support::programs::get;
-use crate::support::{Lab, require_installed};
+use crate::support::sampling::duration;
+use crate::support::{Lab, Running};
 
-/// Of a text such as `70.4 ms`.
-fn length(text: &str) -> Duration {
-    let (number, unit) = text.trim().split_once(' ').unwrap();
-    let unit = ["s", "ms", "us", "ns"].iter().position(|&known| known == unit).unwrap();
-    Duration::from_secs_f64(number.parse::<f64>().unwrap() / 1000f64.powi(unit as i32))
-}
+/// Each path has the milliseconds for which its request sleeps or waits.
+const REQUESTS: [(&str, u64); 5] =
+    [("/light", 0), ("/stall", 80), ("/remember", 0), ("/ask", 90), ("/report?id=7", 150)];
 
-/// nginx's timers count whole milliseconds, and sleeps overrun.
-#[track_caller]
-fn assert_about(found: Duration, due: Duration, context: &str) {
-    let (least, most) = (due - Duration::from_millis(5), due + Duration::from_millis(19));
-    assert!((least..most).contains(&found), "{found:?} is not about {due:?} in\n{context}");
+/// Asks for each path thrice, and returns the most by which a request took longer than its waits.
+fn ask_each_thrice(port: u16) -> Duration {
+    let overrun = |(path, due)| {
+        let start = Instant::now();
+        get(port, path);
+        start.elapsed().saturating_sub(Duration::from_millis(due))
+    };
+    REQUESTS.repeat(3).into_iter().map(overrun).max().unwrap()
 }
 
 fn each_command_of_the_page_answers_its_question() {
-    require_installed("nginx wrk /usr/lib/nginx/modules/ngx_http_lua_module.so");
     let lab = Lab::with_bpf();
     let (nginx, port) = openresty::start(&lab, 2, "");
     let mut page = Page::read(&lab, "openresty.md", "*");
-    let each_thrice = || {
-        for path in ["/light", "/stall", "/remember", "/ask", "/report?id=7"].repeat(3) {
-            get(port, path);
-        }
+    let overrun = Cell::new(Duration::ZERO);
+    let each_thrice = || overrun.set(ask_each_thrice(port));
+    // No part of a request is off by more than the whole was, except that nginx's timers count whole milliseconds.
+    let assert_about = |found: Duration, due: Duration, context: &str| {
+        let slack = overrun.get() + Duration::from_millis(3);
+        assert!(found.abs_diff(due) <= slack, "{found:?} is not within {slack:?} of {due:?} in\n{context}");
     };
-    let assert_is_the_stalls = |file| {
-        let (stalls, all) = (width(&lab, file, "stall (site.lua:14)"), width(&lab, file, "all"));
-        assert!((240_000..300_000).contains(&stalls) && stalls > all * 8 / 10, "{file}: {stalls} of {all}");
+    let assert_is_the_stalls = |file: &str| {
+        let [stalls, all] =
+            ["stall (site.lua:14)", "all"].map(|frame| Duration::from_micros(width(&lab, file, frame)));
+        assert_about(stalls / 3, Duration::from_millis(80), file);
+        assert!(all - stalls <= 15 * overrun.get(), "{file}: {stalls:?} of {all:?}");
     };
 
     for (file, levels) in [("both.svg", [true, true]), ("c.svg", [true, false]), ("lua.svg", [false, true])] {
-        page.run_next("Graphs", &nginx, || drop(lab.sh(&openresty::load(port, 1))));
+        page.run_next("Graphs", &nginx, || {
+            let _load = Running::start(&mut lab.shell(&openresty::load(port, 60)));
+            nginx.wait_for_family_cpu(0.15);
+        });
         let frames = ["ngx_http_lua_run_thread", "only_in_heavy (handlers.lua:20)"];
         assert_eq!(frames.map(|frame| width(&lab, file, frame) > 0), levels, "{file}");
     }
@@ -64,7 +72,7 @@ fn each_command_of_the_page_answers_its_question() {
     for (caller, delay) in [("ask_over_tcp", TCP_DELAY), ("ask_over_udp", UDP_DELAY)] {
         let is_its = |part: &&str| part.contains(&format!("receive [C]_[j]\n        {caller} "));
         let histogram = yields.split("min/avg/max: ").find(is_its).unwrap_or_else(|| panic!("{yields}"));
-        assert_about(length(histogram.split('/').next().unwrap()), delay, histogram);
+        assert_about(duration(histogram.split('/').next().unwrap()), delay, histogram);
         assert!(histogram.contains("count: 3\n"), "{histogram}");
     }
 
@@ -75,7 +83,7 @@ fn each_command_of_the_page_answers_its_question() {
     for (mark, due) in phases.into_iter().chain([("ngx_chain_writer", TCP_DELAY)]) {
         let lines = slow.lines().filter(|line| line.ends_with(mark));
         let lengths =
-            lines.map(|line| length(line.split_once(", for ").unwrap().1.split(':').next().unwrap()));
+            lines.map(|line| duration(line.split_once(", for ").unwrap().1.split(':').next().unwrap()));
         assert_about(lengths.sum::<Duration>() / 3, due, &slow);
     }
     assert_eq!(slow.matches("uprobe:ngx_http_upstream_init").count(), 3, "{slow}");
@@ -83,5 +91,5 @@ fn each_command_of_the_page_answers_its_question() {
 }
 
 crate::tests! {
-    each_command_of_the_page_answers_its_question,
+    #[long] #[sleeps] each_command_of_the_page_answers_its_question,
 }

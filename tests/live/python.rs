@@ -2,9 +2,10 @@
 
 use regex::Regex;
 
-use crate::heap::pythons;
 use crate::support::dump::Dump;
-use crate::support::{Capture, Lab, assert_within, installed, require_installed};
+use crate::support::runtimes::{SYSTEM_PYTHON, python_layouts, require_interpreters, versions};
+use crate::support::sampling::{RATE, at_once};
+use crate::support::{Capture, Lab, bounds, has, installed, representative, require_installed};
 
 /// Returns each task's functions, outermost first and without their classes, which old versions lack.
 fn chains(dump: &Dump) -> Vec<String> {
@@ -24,19 +25,23 @@ fn count(dump: &Dump, chain: &str) -> usize {
 
 /// Debian's module is stripped, and of an older release than the others.
 fn pythons_with_greenlet() -> Vec<String> {
-    require_installed("/usr/lib/python3/dist-packages/greenlet");
+    let is_in_system =
+        has(std::fs::exists("/usr/lib/python3/dist-packages/greenlet").unwrap(), "Python's greenlet");
     let with_module = |minor| {
         let (python, path) = (format!("python3.{minor}/bin/python"), format!("greenlet3.{minor}"));
         Some(format!("env PYTHONPATH={} {}", installed(&path)?, installed(&python)?))
     };
-    [8, 12, 15].into_iter().filter_map(with_module).chain(["/usr/bin/python3".into()]).collect()
+    let others = representative(2, [8, 15, 12]).into_iter().filter_map(with_module);
+    others.chain(is_in_system.then(|| SYSTEM_PYTHON.into())).collect()
 }
 
 fn awaits_are_followed_through_wrappers_or_marked() {
     require_installed("gdb /usr/lib/python3/dist-packages/uvloop");
     let lab = Lab::with_bpf();
-    let stock =
-        pythons().into_iter().chain(installed("python3.14t/bin/python")).map(|python| (python, "asyncio"));
+    let stock = python_layouts()
+        .into_iter()
+        .chain(installed("python3.14t/bin/python"))
+        .map(|python| (python, "asyncio"));
     for (python, event_loop) in stock.chain([("/usr/bin/python3".into(), "uvloop")]) {
         let target =
             lab.start_and_settle(&format!("{python} $FIXTURES/programs/awaiting.py chains {event_loop}"));
@@ -62,10 +67,14 @@ fn awaits_are_followed_through_wrappers_or_marked() {
 fn under_traffic_every_waiting_task_is_found_and_those_that_moved_are_counted() {
     let lab = Lab::with_bpf();
     let unread = Regex::new(r"(\d+) asyncio tasks? could not be read, because the program went on").unwrap();
-    for python in ["python3.8/bin/python", "python3.14/bin/python"].into_iter().filter_map(installed) {
+    for python in versions("python", "3.8 3.15", "3.14") {
         let dumps = |job| {
             let target = lab.start(&format!("{python} $FIXTURES/programs/awaiting.py {job}"));
-            [(); 5].map(|()| lab.dump(&format!("--tasks -p {}", target.pid())))
+            Vec::from_iter(
+                representative(2, 0..5)
+                    .into_iter()
+                    .map(|_| lab.dump(&format!("--tasks -p {}", target.pid()))),
+            )
         };
         for dump in dumps("traffic") {
             assert_eq!(count(&dump, "export > pages > read_page > wait"), 100, "{python}: {dump:?}");
@@ -79,7 +88,7 @@ fn under_traffic_every_waiting_task_is_found_and_those_that_moved_are_counted() 
 }
 
 fn none_is_said_only_of_the_tasks_that_were_looked_at() {
-    require_installed("ruby");
+    require_interpreters("python ruby");
     let lab = Lab::with_bpf();
     let python = "/usr/bin/python3 -c 'import sys; sys.modules[\"trio\"] = sys; print(\"ready\", flush=True); input()'";
     for (program, said, has_looked) in [
@@ -97,17 +106,18 @@ fn a_greenlet_is_the_root_of_its_stack() {
     let lab = Lab::with_bpf();
     for python in pythons_with_greenlet() {
         let target = lab.start(&format!("{python} $FIXTURES/programs/green.py"));
-        let record =
-            |capture, mode| lab.profile(capture, &format!("{mode} -t 0.64 -p {}", target.pid())).stacks();
-        let stacks = record(Capture::Bpf, "--wall -F 499 --frames script");
-        for job in ["orders (green.py:20)", "invoices (green.py:26)", "poll (green.py:32)"] {
-            let rooted = stacks.weight_where(|stack| stack.split(';').nth(2) == Some(&format!("{job}_[j]")));
-            assert!(rooted > 0.04 * stacks.total(), "{python}, {job}: {stacks:?}");
-            assert_within(rooted, stacks.weight(&format!("{job}_[j]")), 0.02, &stacks);
+        let stacks = lab.sample(Capture::Bpf, "--wall --frames script", &target, 600).stacks();
+        // A tick of a timer stands for this many microseconds.
+        let tick = 1e6 / f64::from(RATE);
+        for job in ["orders (green.py:20)_[j]", "invoices (green.py:26)_[j]", "poll (green.py:32)_[j]"] {
+            let rooted = stacks.weight_where(|stack| stack.split(';').nth(2) == Some(job));
+            bounds::share(rooted / tick, stacks.weight(job) / tick, 1.0).assert(0.1, (&python, job, &stacks));
         }
         // Plain capture has no script frames, and only the main greenlet's stack goes down to the program's start.
-        let stacks = record(Capture::Perf, "-F 499");
-        assert!(stacks.share("[truncated]") + stacks.share("_start") < 0.05, "{python}: {stacks:?}");
+        let stacks = lab.sample(Capture::Perf, "", &target, 400).stacks();
+        bounds::share(stacks.weight("[truncated]") + stacks.weight("_start"), stacks.taken(), 0.0)
+            .allowing(0.02, "the main greenlet, and switches")
+            .assert(0.15, (&python, &stacks));
         let dump = lab.dump(&format!("--tasks -p {}", target.pid()));
         assert_eq!(
             [count(&dump, "wait_for_slot > <lambda>"), count(&dump, "[native code]")],
@@ -133,10 +143,12 @@ fn with_perf_trampolines_each_function_is_there_once() {
         "Handle._run",
     ];
     let lab = Lab::with_bpf();
-    for (minor, option) in [(12, "perf"), (13, "perf_jit"), (14, "perf"), (15, "perf_jit")] {
+    let cases = [(15, "perf"), (15, "perf_jit"), (12, "perf"), (13, "perf_jit"), (14, "perf")];
+    for (minor, option) in representative(2, cases) {
         let Some(python) = installed(&format!("python3.{minor}/bin/python")) else { continue };
         let target = lab.start(&format!("{python} -X {option} $FIXTURES/programs/awaiting.py traffic"));
-        let record = |capture| lab.profile(capture, &format!("-F 499 -t 0.3 -p {}", target.pid())).stacks();
+        let record =
+            |capture| Lab::profile_for_cpu(&mut lab.profiler(capture, "-F 499"), &target, 0.3).stacks();
         let (assisted, plain) = (record(Capture::Bpf), record(Capture::Perf));
         lab.sh(&format!("rm -f /tmp/perf-{0}.map /tmp/jit-{0}.dump", target.pid()));
         for stacks in [&assisted, &plain] {
@@ -156,10 +168,7 @@ fn with_perf_trampolines_each_function_is_there_once() {
         }
         // Where the interpreter is between two states, assisted capture has only the trampolines' names too.
         let own_names = assisted.weight_where(|stack| stack.contains("._run_once (base_events.py:"));
-        assert!(
-            own_names > 0.8 * (assisted.total() - assisted.weight("[unsampled]")),
-            "3.{minor}: {assisted:?}"
-        );
+        bounds::share(own_names, assisted.taken(), 0.85).or_more().assert(0.3, (minor, &assisted));
         assert!(
             plain.weight_where(|stack| stack.contains(";py::Handle._run:")) > 0.0,
             "3.{minor}: {plain:?}"
@@ -183,19 +192,20 @@ fn functions_that_differ_anywhere_in_name_or_path_stay_apart() {
         ("derived", "derived"),
     ]
     .map(|(name, file)| format!("{name} ({file}.py:1)_[j]"));
-    let others = ["python3.12/bin/python", "python3.14t/bin/python"];
-    for python in others.into_iter().filter_map(installed).chain(["/usr/bin/python3".into()]) {
-        for (job, functions) in [("paths", &paths[..]), ("forks", &paths), ("scripts", &scripts)] {
-            let stacks = lab
-                .sh(&format!("$PROFILE -f -F 499 -- {python} $FIXTURES/programs/namesakes.py {job}"))
-                .stacks();
-            let mean = functions.iter().map(|function| stacks.weight(function)).sum::<f64>()
-                / functions.len() as f64;
+    at_once(versions("python", "system 3.14t", "3.12 3.15"), |python| {
+        // Each call runs for 30 ms, and each fork makes two.
+        for (job, functions, calls) in
+            [("paths", &paths[..], 1.0), ("forks", &paths, 2.0), ("scripts", &scripts, 1.0)]
+        {
+            let line = format!("$PROFILE -f -F {RATE} -- {python} $FIXTURES/programs/namesakes.py {job}");
+            let stacks = lab.sh(&line).stacks();
             for function in functions {
-                assert_within(stacks.weight(function), mean, 0.6, (&python, function, &stacks));
+                bounds::count(stacks.weight(function), calls * 0.03 * f64::from(RATE))
+                    .allowing(0.15, "ticks that come late")
+                    .assert(0.9, (&python, function, &stacks));
             }
         }
-    }
+    });
 }
 
 crate::tests! {

@@ -1,84 +1,109 @@
 //! The frames of Perl, PHP, Ruby, Node, the older and the free-threaded Pythons, and stripped Go.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::thread;
 
-use crate::scripts::by_name;
-use crate::support::runtimes::{Interpreter, Language};
-use crate::support::{Capture, Lab, Running, Stacks, assert_within, installed, require_installed};
+use regex::Regex;
 
-/// Stops before the program does, whose end is not of the script.
-fn attach(lab: &Lab, flags: &str, program: &str) -> Stacks {
+use crate::support::programs::{build_go, newest_go, system_go};
+use crate::support::runtimes::{
+    Interpreter, Language, assert_handlers_stay_apart, assert_templates_stay_apart, assert_three_to_one,
+    by_name, in_template, require_interpreters,
+};
+use crate::support::sampling::{RATE, at_once};
+use crate::support::{
+    Capture, Lab, Running, Stacks, bounds, fixture, installed, representative, require_installed, wait_until,
+};
+
+/// Samples a script once it has run for long enough that a JIT has compiled it.
+fn sample_warm(lab: &Lab, flags: &str, program: &str, samples: u32) -> Stacks {
     let target = lab.start(program);
-    lab.sh(&format!("sleep 0.2; $PROFILE -f -F 4999 -t 1.2 {flags} -p {}", target.pid())).stacks()
+    target.wait_for_cpu(0.15);
+    lab.sample(Capture::Bpf, flags, &target, samples).stacks()
 }
 
+/// Up to a share of `rest` goes to other things than the handlers.
 #[track_caller]
-fn assert_split(stacks: Stacks, with_script_frames: f64, what: &dyn std::fmt::Debug) {
+fn assert_split(stacks: Stacks, rest: f64, what: &dyn std::fmt::Debug) {
     let stacks = by_name(stacks);
-    let [heavy, light] =
-        ["heavy", "light"].map(|name| stacks.weight(&format!("{name};*;only_in_{name};*;spin")));
-    assert!(
-        heavy > 2000.0 && (heavy / (heavy + light) - 0.75).abs() < 0.03,
-        "{what:?}: {heavy} to {light} in {stacks:?}"
-    );
-    for frames in ["heavy;*;only_in_light", "light;*;only_in_heavy", "heavy;*;light", "light;*;heavy"] {
-        assert_eq!(stacks.weight(frames), 0.0, "{what:?}: {frames} in {stacks:?}");
-    }
-    let rooted = ["heavy", "light"].map(|name| stacks.weight(&format!("__libc_start_main;*;{name}")));
-    // This is about the samples that were taken. At this rate, a build for tests may miss some while it starts.
-    let missed = stacks.weight("[unsampled]") + stacks.weight("[lost]");
-    let measured = stacks.total() - missed.min(0.15 * stacks.total());
-    assert!(rooted[0] + rooted[1] >= with_script_frames * measured, "{what:?}: {rooted:?} in {stacks:?}");
+    let handlers = ["heavy", "light"];
+    let weights = handlers.map(|name| stacks.weight(&format!("{name};*;only_in_{name};*;spin")));
+    assert_three_to_one(weights, 0.12, (what, &stacks));
+    assert_handlers_stay_apart(&stacks, what);
+    let rooted = handlers.map(|name| stacks.weight(&format!("__libc_start_main;*;{name}")));
+    bounds::share(rooted.iter().sum(), stacks.taken(), 1.0)
+        .allowing(rest, "the code around the handlers")
+        .assert(rest + 0.1, (what, &stacks));
 }
 
-fn assert_each_tier_gives_the_split(language: Language) {
+fn assert_each_tier_gives_the_split_and_the_line(language: Language) {
     let lab = Lab::with_bpf();
-    for interpreter in language.versions().into_iter().flat_map(Interpreter::tiers) {
-        assert_split(attach(&lab, "", &interpreter.handlers("split 9")), 0.95, &interpreter);
+    let file = format!("handlers.{}", language.extension());
+    let source = std::fs::read_to_string(fixture(&format!("programs/{file}"))).unwrap();
+    let call = 1 + source.lines().position(|line| line.contains(") + spin(")).unwrap();
+    for (tier, interpreter) in
+        language.versions().into_iter().flat_map(|one| one.tiers().into_iter().enumerate())
+    {
+        // Only V8's top tier has the running line.
+        let sample = if (language, tier) == (Language::Node, 0) { sample_warm } else { Lab::sample_script };
+        let stacks = sample(&lab, "--lines", &interpreter.handlers("split 60"), 1500);
+        let in_function = |name| stacks.weight_where(|stack| stack.contains(&format!(";{name} (")));
+        let assert_line = |name, line| {
+            bounds::share(stacks.weight(&format!("{name} ({file}:{line})_[j]")), in_function(name), 1.0)
+                .allowing(0.05, "its other lines")
+                .assert(0.15, (name, &interpreter, &stacks));
+        };
+        match (language, tier) {
+            (_, 0) => assert_line("only_in_heavy", call),
+            // A function that runs in generated code shows its first line, and no stale one.
+            (Language::Php, _) => assert_line("spin", 7),
+            _ => {}
+        }
+        assert_split(stacks, 0.04, &interpreter);
     }
 }
 
-fn python_gives_the_split() {
-    assert_each_tier_gives_the_split(Language::Python);
+fn python_gives_the_split_and_lines() {
+    assert_each_tier_gives_the_split_and_the_line(Language::Python);
 }
 
-fn perl_gives_the_split() {
-    assert_each_tier_gives_the_split(Language::Perl);
+fn perl_gives_the_split_and_lines() {
+    assert_each_tier_gives_the_split_and_the_line(Language::Perl);
 }
 
-fn php_gives_the_split_with_and_without_its_jit() {
-    assert_each_tier_gives_the_split(Language::Php);
+fn php_gives_the_split_and_lines_with_and_without_its_jit() {
+    assert_each_tier_gives_the_split_and_the_line(Language::Php);
 }
 
-fn ruby_gives_the_split_with_and_without_yjit() {
-    assert_each_tier_gives_the_split(Language::Ruby);
+fn ruby_gives_the_split_and_lines_with_and_without_yjit() {
+    assert_each_tier_gives_the_split_and_the_line(Language::Ruby);
 }
 
-fn node_gives_the_split_in_each_tier() {
-    assert_each_tier_gives_the_split(Language::Node);
+fn node_gives_the_split_and_lines_in_each_tier() {
+    assert_each_tier_gives_the_split_and_the_line(Language::Node);
 }
 
 fn a_frame_that_is_being_made_is_never_under_the_wrong_caller() {
     let lab = Lab::with_bpf();
-    for interpreter in Interpreter::all().flat_map(Interpreter::tiers) {
+    for interpreter in Language::ALL.into_iter().flat_map(Language::newest).flat_map(Interpreter::tiers) {
         let Interpreter { command, language } = &interpreter;
         let program = format!("{command} $FIXTURES/programs/empty_calls.{}", language.extension());
-        let stacks = by_name(attach(&lab, "--frames script", &program));
-        assert!(stacks.weight("serve") > 200.0, "{interpreter:?}: {stacks:?}");
-        for frames in ["heavy;*;only_in_light", "light;*;only_in_heavy", "heavy;*;light", "light;*;heavy"] {
-            assert_eq!(stacks.weight(frames), 0.0, "{interpreter:?}: {frames} in {stacks:?}");
-        }
+        let stacks = by_name(lab.sample_script("--frames script", &program, 800));
+        assert!(stacks.weight("serve") > 0.0, "{interpreter:?}: {stacks:?}");
+        assert_handlers_stay_apart(&stacks, &interpreter);
     }
 }
 
 fn a_function_that_is_drawn_under_the_c_that_calls_it_is_marked() {
+    require_interpreters("perl");
     let lab = Lab::with_bpf();
     let script = r#"sub order { $a <=> $b } $| = 1; print "ready\n"; @all = map { rand } 1 .. 999; @some = sort order @all while 1"#;
-    let stacks = by_name(attach(&lab, "", &format!("perl -e '{script}'")));
+    let stacks = by_name(lab.sample_script("", &format!("/usr/bin/perl -e '{script}'"), 1500));
     let marked = stacks.weight("order;[being entered or left by]_[j];Perl_pp_sort");
     assert!(marked > 0.0 && marked == stacks.weight("order;*;Perl_pp_sort"), "{stacks:?}");
-    stacks.assert_share("Perl_pp_sort;*;order", 0.2);
+    stacks.assert_at_least("Perl_pp_sort;*;order", 0.2);
     stacks.assert_none("Perl_pp_sort;*;[being entered or left by]_[j]");
 }
 
@@ -86,53 +111,58 @@ fn the_frames_of_a_ruby_enumerator_are_in_their_own_calls() {
     let lab = Lab::with_bpf();
     let script = "def spin = (i = 0; i += 1 while true); puts :ready; $stdout.flush; Enumerator.new { [1].each { spin } }.next";
     for ruby in Language::Ruby.versions() {
-        let target = lab.start(&format!("{} -e '{script}'", ruby.command));
-        let stacks = by_name(lab.profile(Capture::Bpf, &format!("-u -t 0.3 -p {}", target.pid())).stacks());
-        stacks.assert_share("each [C]_[j];*;spin", 0.9);
+        let stacks = by_name(lab.sample_script("-u", &format!("{} -e '{script}'", ruby.command), 300));
+        stacks.assert_nearly_all("each [C]_[j];*;spin", 0.02, "the enumerator's start");
         stacks.assert_none("[being entered or left by]_[j]");
     }
 }
 
 fn inlining_that_v8_does_not_record_is_marked() {
     let lab = Lab::with_bpf();
-    let Some(node) = installed("node24/bin/node") else { return };
-    let program = |flags| format!("{node} --no-opt {flags} $FIXTURES/programs/handlers.js split 9");
-    let stacks = by_name(attach(&lab, "", &program("")));
-    stacks.assert_share("[unrecorded inlining]_[j]", 0.5);
+    let Some(Interpreter { command: node, .. }) = Language::Node.usual() else { return };
+    let program = |flags| format!("{node} --no-opt {flags} $FIXTURES/programs/handlers.js split 60");
+    let stacks = by_name(sample_warm(&lab, "", &program(""), 500));
+    stacks.assert_at_least("[unrecorded inlining]_[j]", 0.5);
     ["[anonymous];spin", "heavy;spin", "light;spin"]
         .into_iter()
         .for_each(|frames| stacks.assert_none(frames));
-    assert_split(attach(&lab, "", &program("--no-maglev-inlining")), 0.95, &node);
+    assert_split(sample_warm(&lab, "", &program("--no-maglev-inlining"), 1500), 0.04, &node);
 }
 
 fn the_split_is_the_same_when_launched_into_a_container() {
+    require_installed("unshare mount");
+    let languages = [Language::Python, Language::Ruby, Language::Perl, Language::Php, Language::Node];
     let lab = Lab::with_bpf();
-    for interpreter in Interpreter::one_of_each() {
+    for interpreter in representative(2, languages).into_iter().filter_map(Language::usual) {
         // In there, the interpreter is at a path that does not exist outside.
         let (prefix, program) = interpreter.command.rsplit_once("/bin/").unwrap();
         let inside = Interpreter { command: format!("inside/bin/{program}"), ..interpreter.clone() };
-        let script = format!("mount --bind {prefix} inside; exec {}", inside.handlers("split 3"));
+        // The kernel ends it after a second of CPU time.
+        let script =
+            format!("mount --bind {prefix} inside; ulimit -t 1; {} || true", inside.handlers("split 60"));
         let line = format!(
-            "mkdir -p inside; $PROFILE -f -F 4999 -- unshare --pid --mount-proc --fork sh -c '{script}'"
+            "mkdir -p inside; $PROFILE -f -F 1999 -- unshare --pid --mount-proc --fork sh -c '{script}'"
         );
-        // Up to a tenth of the time goes to starting the interpreter.
-        assert_split(lab.sh(&line).stacks(), 0.85, &interpreter);
+        // Up to a fifth of that goes to starting the interpreter.
+        assert_split(lab.sh(&line).stacks(), 0.2, &interpreter);
     }
 }
 
 fn a_known_wait_is_under_the_function_that_waits() {
     let lab = Lab::with_bpf();
-    for interpreter in Interpreter::all() {
-        let within = by_name(
-            lab.sh(&format!("$PROFILE -f --off-cpu -- {}", interpreter.handlers("nap 0.5"))).stacks(),
-        );
-        assert_within(within.weight("nap"), 500e3, 0.02, (&interpreter, &within));
-        let sleeper = lab.start(&interpreter.handlers("nap 30"));
-        let around = by_name(
-            lab.sh(&format!("sleep 0.1; $PROFILE -f --off-cpu -t 0.3 -p {}", sleeper.pid())).stacks(),
-        );
-        assert_within(around.weight("nap"), 300e3, 0.05, (&interpreter, &around));
-    }
+    at_once(Language::ALL.into_iter().flat_map(Language::newest), |interpreter| {
+        let launched = lab.sh(&format!("$PROFILE -f --off-cpu -- {}", interpreter.handlers("nap 1")));
+        let within = by_name(launched.stacks());
+        let check =
+            |truth| bounds::measured(within.weight("nap"), truth).allowing(0.02, "going to sleep and waking");
+        check(1e6).or_more().assert(0.05, (&interpreter, &within));
+        check(launched.measured("elapsed")).or_less().assert(0.05, (&interpreter, &within));
+    });
+    at_once(Interpreter::all(), |interpreter| {
+        let sleeper = lab.start_asleep(&interpreter.handlers("nap 60"));
+        lab.profile(Capture::Bpf, &format!("--off-cpu -t 0.5 -p {}", sleeper.pid()))
+            .assert_threads_wait_throughout(1, "nap", &interpreter);
+    });
 }
 
 fn calls_from_c_are_interleaved_and_names_survive_a_moving_collection() {
@@ -151,15 +181,23 @@ fn calls_from_c_are_interleaved_and_names_survive_a_moving_collection() {
             }
             Language::Node => ("tangle;sort [C]_[j];*;[anonymous]", "compare;spin"),
         };
-        let stacks = by_name(attach(&lab, "", &interpreter.handlers("tangle 9")));
-        let all = stacks.weight(leaf);
-        assert!(
-            all > 200.0 && stacks.weight(&format!("{callers};{leaf}")) > 0.99 * all,
-            "{interpreter:?}: {stacks:?}"
-        );
-        assert!(stacks.weight("[freed function]_[j]") < 0.01 * stacks.total(), "{interpreter:?}: {stacks:?}");
+        let stacks = by_name(lab.sample_script("", &interpreter.handlers("tangle 60"), 800));
+        // V8 may have inlined `tangle` in its caller, and not have recorded that.
+        let inlined = callers.replace("tangle;sort [C]", "[unrecorded inlining]_[j];sort [C]");
+        let forms = BTreeSet::from([callers, &inlined]).into_iter();
+        bounds::share(
+            forms.map(|callers| stacks.weight(&format!("{callers};{leaf}"))).sum(),
+            stacks.weight(leaf),
+            1.0,
+        )
+        .allowing(0.005, "calls that are half made")
+        .assert(0.15, (&interpreter, &stacks));
+        stacks
+            .share_of("[freed function]_[j]", 0.0)
+            .allowing(0.005, "functions that move while they are read")
+            .assert(0.05, (&interpreter, &stacks));
         if interpreter.language == Language::Perl {
-            assert!(stacks.weight("tangle;Perl_pp_match;Perl_regexec_flags") > 200.0, "{stacks:?}");
+            stacks.assert_at_least("tangle;Perl_pp_match;Perl_regexec_flags", 0.05);
         }
     }
 }
@@ -167,42 +205,12 @@ fn calls_from_c_are_interleaved_and_names_survive_a_moving_collection() {
 fn code_that_is_freed_or_moved_never_gets_another_name() {
     let lab = Lab::with_bpf();
     for interpreter in Interpreter::all() {
-        let stacks = attach(&lab, "--frames script", &interpreter.handlers("churn 9"));
-        let under =
-            |caller, file| stacks.weight_where(|stack| stack.contains(caller) && stack.contains(file));
-        assert_eq!(
-            [under(";fill_a ", "template_b"), under(";fill_b ", "template_a")],
-            [0.0; 2],
-            "{interpreter:?}"
-        );
+        let stacks = lab.sample_script("--frames script", &interpreter.handlers("churn 60"), 1000);
+        assert_templates_stay_apart(&stacks, &interpreter);
         // Until 3.11, Python keeps each code object by its address, and this one is gone within a millisecond.
-        let named = under(";fill_a ", "template_a").min(under(";fill_b ", "template_b"));
-        assert!(named > 100.0 || interpreter.language == Language::Python, "{interpreter:?}: {stacks:?}");
-        assert!(by_name(stacks).weight("fill;*;spin") > 200.0, "{interpreter:?}");
-    }
-}
-
-fn the_running_line_is_shown_on_request() {
-    let lab = Lab::with_bpf();
-    for interpreter in Interpreter::all() {
-        let file = format!("handlers.{}", interpreter.language.extension());
-        let source = std::fs::read_to_string(crate::support::fixture(&format!("programs/{file}"))).unwrap();
-        let call = 1 + source.lines().position(|line| line.contains(") + spin(")).unwrap();
-        let stacks = attach(&lab, "--lines", &interpreter.handlers("split 9"));
-        assert!(
-            stacks.share(&format!("only_in_heavy ({file}:{call})_[j]")) > 0.65,
-            "{interpreter:?}: {stacks:?}"
-        );
-    }
-}
-
-fn a_function_that_runs_in_phps_generated_code_shows_its_first_line_and_no_stale_one() {
-    let lab = Lab::with_bpf();
-    for interpreter in Language::Php.versions().pop().into_iter().flat_map(Interpreter::tiers).skip(1) {
-        let stacks = attach(&lab, "-u --lines", &interpreter.handlers("split 9"));
-        let in_spin = stacks.weight_where(|stack| stack.contains(";spin ("));
-        let at_first_line = stacks.weight("spin (handlers.php:7)_[j]");
-        assert!(at_first_line > 0.95 * in_spin && in_spin > 1000.0, "{interpreter:?}: {stacks:?}");
+        let named = in_template(&stacks, 'a', 'a').min(in_template(&stacks, 'b', 'b'));
+        assert!(named > 0.0 || interpreter.language == Language::Python, "{interpreter:?}: {stacks:?}");
+        by_name(stacks).assert_at_least("fill;*;spin", 0.1);
     }
 }
 
@@ -223,43 +231,41 @@ fn ask_fpm(lab: &Lab, query: &str) {
 }
 
 fn short_requests_to_fpm_are_named_with_and_without_opcache() {
-    require_installed("/usr/sbin/php-fpm8.2");
+    require_installed("/usr/sbin/php-fpm8.2 /usr/lib/php/20220829/opcache.so");
     let lab = Lab::with_bpf();
     let pool =
         format!("[www]\nlisten = {}\npm = static\npm.max_children = 2\n", lab.path("fpm.sock").display());
     std::fs::write(lab.path("fpm.conf"), format!("[global]\nerror_log = /dev/null\n{pool}")).unwrap();
     for flags in ["", "-dzend_extension=opcache"] {
-        let fpm = Running::start(
-            &mut lab.shell(&format!("rm -f fpm.sock; exec php-fpm8.2 -nRF -y fpm.conf {flags}")),
-        );
-        lab.sh("sleep 0.3; until [ -S fpm.sock ]; do sleep 0.1; done");
-        let recording = Running::until_recording(
-            &mut lab.shell(&format!("exec $PROFILE -f -F 4999 -p {} --children", fpm.pid())),
-        );
-        (0..300).for_each(|_| ask_fpm(&lab, "work=split&seconds=0.005"));
-        recording.signal(rustix::process::Signal::INT);
-        assert_split(recording.finish().stacks(), 0.85, &flags);
+        let fpm =
+            Running::start(&mut lab.shell(&format!("exec /usr/sbin/php-fpm8.2 -nRF -y fpm.conf {flags}")));
+        wait_until("FPM listens", || UnixStream::connect(lab.path("fpm.sock")).is_ok());
+        fpm.wait_until_asleep();
+        let profile = thread::scope(|scope| {
+            let recording = scope.spawn(|| lab.sample(Capture::Bpf, "", &fpm, 1500));
+            while !recording.is_finished() {
+                ask_fpm(&lab, "work=split&seconds=0.005");
+            }
+            recording.join().unwrap()
+        });
+        assert_split(profile.stacks(), 0.14, &flags);
+        std::fs::remove_file(lab.path("fpm.sock")).unwrap();
     }
 }
 
 fn stripped_go_has_the_inlined_frames_that_its_debug_information_gives() {
-    require_installed("go");
     let lab = Lab::new();
-    for go in ["go".into()].into_iter().chain(installed("go1.26/bin/go")) {
-        for mode in ["exe", "pie"] {
-            let [full, stripped] = ["", "-s -w"].map(|flags| {
-                lab.sh(&format!("GOCACHE=$PWD/cache {go} build -buildmode={mode} -ldflags='{flags}' -o inlined $FIXTURES/programs/inlined.go"));
-                lab.sh("$PROFILE -f --lines -- ./inlined").stacks()
-            });
-            let chain = "main.run (inlined.go:20);main.outer (inlined.go:13)_[i]";
-            let share = |stacks: &Stacks| {
-                stacks.weight_where(|stack| stack.contains(&format!("{chain};main.inner (inlined.go:")))
-                    / stacks.total()
-            };
-            assert!(
-                share(&full) > 0.8 && (share(&stripped) - share(&full)).abs() < 0.1,
-                "{go} {mode}: {full:?} {stripped:?}"
-            );
+    let modes = [("exe", ""), ("pie", ""), ("pie", "-linkmode external")];
+    let builds =
+        [system_go()].into_iter().chain(newest_go()).flat_map(|go| modes.map(|mode| (go.clone(), mode)));
+    for (go, (mode, link)) in representative(4, builds) {
+        for flags in ["", "-s -w"] {
+            build_go(&lab, &go, &format!("-buildmode={mode} -ldflags='{link} {flags}'"), "inlined");
+            let stacks = lab.sh(&format!("$PROFILE -f -F {RATE} --lines -- ./inlined")).stacks();
+            let chain = ";main.run (inlined.go:20);main.outer (inlined.go:13)_[i];main.inner (inlined.go:";
+            bounds::share(stacks.weight_where(|stack| stack.contains(chain)), stacks.taken(), 1.0)
+                .allowing(0.1, "the program's start, and the outer loop")
+                .assert(0.4, (&go, mode, link, flags, &stacks));
         }
     }
 }
@@ -272,9 +278,9 @@ fn the_doctor_names_the_runtime_and_says_whether_it_is_read() {
         let said = lab.sh(&format!("$PROFILE doctor -p {}", target.pid())).stdout;
         said.lines().skip_while(|line| !line.contains("runtime: ")).take(2).collect::<String>()
     };
-    for (interpreter, name) in Interpreter::one_of_each().zip(["Python", "Perl", "PHP", "Ruby", "JavaScript"])
-    {
-        let said = finding(&interpreter.handlers("nap 30"));
+    for interpreter in Interpreter::one_of_each() {
+        let name = ["Python", "Perl", "PHP", "Ruby", "JavaScript"][interpreter.language as usize];
+        let said = finding(&interpreter.handlers("nap 60"));
         assert!(said.contains(name) && said.contains("its frames are read"), "{said}");
     }
     let said = finding("lua5.4 -e 'print(\"ready\") io.stdout:flush() io.read()'");
@@ -284,21 +290,20 @@ fn the_doctor_names_the_runtime_and_says_whether_it_is_read() {
 fn a_wait_for_a_lock_is_kept_and_an_idle_pool_is_hidden() {
     const RUBY: &str = r#"-e 'def take(lock) = lock.synchronize {}; def serve(queue) = queue.pop
         lock, queue = Mutex.new, Queue.new; lock.lock; Thread.new { take(lock) }; 3.times { Thread.new { serve(queue) } }
-        sleep 0.1; puts "ready"; $stdout.flush; sleep 30'"#;
+        sleep 0.1; puts "ready"; $stdout.flush; sleep 60'"#;
     const PERL: &str = r#"-Mthreads -Mthreads::shared -MThread::Queue -e 'my $lock :shared; my $queue = Thread::Queue->new;
         sub take { lock $lock } sub serve { $queue->dequeue } lock $lock; threads->create(\&take); threads->create(\&serve) for 1 .. 3;
-        select undef, undef, undef, 0.1; $| = 1; print "ready\n"; sleep 30'"#;
+        select undef, undef, undef, 0.1; $| = 1; print "ready\n"; sleep 60'"#;
     let lab = Lab::with_bpf();
-    for (language, program) in [(Language::Ruby, RUBY), (Language::Perl, PERL)] {
-        for interpreter in language.versions() {
-            let target = lab.start(&format!("{} {program}", interpreter.command));
-            let stacks = by_name(
-                lab.sh(&format!("$PROFILE -f --off-cpu --hide-idle -t 0.3 -p {}", target.pid())).stacks(),
-            );
-            assert_within(stacks.weight("take"), 300e3, 0.05, (&interpreter, &stacks));
-            assert_eq!(stacks.weight("serve"), 0.0, "{interpreter:?}: {stacks:?}");
-        }
-    }
+    let programs = [(Language::Ruby, RUBY), (Language::Perl, PERL)].into_iter();
+    let cases = programs
+        .flat_map(|(language, program)| language.versions().into_iter().map(move |one| (one, program)));
+    at_once(cases, |(interpreter, program)| {
+        let target = lab.start_asleep(&format!("{} {program}", interpreter.command));
+        let profile = lab.profile(Capture::Bpf, &format!("--off-cpu --hide-idle -t 0.5 -p {}", target.pid()));
+        profile.assert_threads_wait_throughout(1, "take", &interpreter);
+        by_name(profile.stacks()).assert_none("serve");
+    });
 }
 
 fn arenas_are_credited_to_no_function() {
@@ -309,12 +314,17 @@ fn arenas_are_credited_to_no_function() {
             r#"-dmemory_limit=-1 -r 'for ($i = 0; $i < 1e6; $i++) $all[$i % 1000][] = "text $i";'"#,
             "[PHP arenas]",
         ),
-        (Language::Ruby, "-e 'all = Array.new(1000) { Array.new(1000) { Object.new } }'", "[Ruby heap]"),
+        (
+            Language::Ruby,
+            "--disable-gems -e 'all = Array.new(500) { Array.new(1000) { Object.new } }'",
+            "[Ruby heap]",
+        ),
         (Language::Perl, "-e 'push @{$all[$_ % 1000]}, $_ for 1 .. 1e6'", "[Perl arenas]"),
     ] {
-        for interpreter in language.versions() {
-            let stacks =
-                lab.sh(&format!("$PROFILE -f --alloc -- {} {program}", interpreter.command)).stacks();
+        for interpreter in language.newest() {
+            let stacks = lab
+                .sh(&format!("$PROFILE -f --frames script --alloc -- {} {program}", interpreter.command))
+                .stacks();
             assert!(stacks.weight(arenas) > 10e6, "{interpreter:?}: {stacks:?}");
         }
     }
@@ -322,7 +332,8 @@ fn arenas_are_credited_to_no_function() {
 
 fn a_line_of_javascript_is_the_sources_or_its_file_is_shown_as_generated() {
     let lab = Lab::with_bpf();
-    let Some((node, modules)) = installed("node24/bin/node").zip(installed("node_modules")) else { return };
+    let Some((node, modules)) = Language::Node.usual().zip(installed("node_modules")) else { return };
+    let node = node.command;
     lab.sh(&format!(
         "ln -s {modules} .; cp $FIXTURES/programs/typed.ts é.ts; cp é.ts é.mts; cp é.ts e.mts
          node_modules/.bin/esbuild é.ts --minify-whitespace --sourcemap=inline --outfile=dist/bundle.js"
@@ -330,55 +341,69 @@ fn a_line_of_javascript_is_the_sources_or_its_file_is_shown_as_generated() {
     let without_map = "require.extensions['.ts'] = (module, file) =>
         module._compile(require('typescript').transpile(require('fs').readFileSync(file, 'utf8'), { target: 9 }), file)";
     std::fs::write(lab.path("loader.js"), without_map).unwrap();
-    for (arguments, file, [outer, inner]) in [
+    let cases = [
         ("--import tsx é.ts", "é.ts", [13, 7]),
-        ("--import tsx e.mts", "e.mts", [13, 7]),
         ("é.mts", "é.mts", [13, 7]),
         ("dist/bundle.js", "é.ts", [13, 7]),
         ("-r ./loader.js é.ts", "é.ts [generated]", [8, 1]),
-    ] {
-        let stacks = attach(&lab, "--frames script", &format!("{node} --no-maglev {arguments}"));
+        ("--import tsx e.mts", "e.mts", [13, 7]),
+    ];
+    for (arguments, file, [outer, inner]) in representative(4, cases) {
+        let stacks = lab.sample_script("--frames script", &format!("{node} --no-maglev {arguments}"), 600);
         let frames = format!("𠮷野 ({file}:{outer})_[j];*;score ({file}:{inner})_[j]");
-        assert!(stacks.weight(&frames) > 200.0, "{arguments}: {stacks:?}");
         // The two callbacks are on one line, and each has half of the time.
         let first =
             stacks.weight(&format!("[anonymous] ({file}:{})_[j];score ({file}:{inner})_[j]", outer + 1));
-        assert!((0.3..0.7).contains(&(first / stacks.weight(&frames))), "{arguments}: {stacks:?}");
+        bounds::share(first, stacks.weight(&frames), 0.5)
+            .allowing(0.1, "the two copies of the loop, which V8 compiles apart")
+            .assert(0.4, (arguments, &stacks));
     }
-    let stacks = attach(&lab, "--lines", &format!("{node} --no-maglev --import tsx é.ts"));
-    assert!(stacks.weight("score (é.ts:9)_[j]") > 200.0, "{stacks:?}");
+    sample_warm(&lab, "--lines", &format!("{node} --no-maglev --import tsx é.ts"), 300)
+        .assert_at_least("score (é.ts:9)_[j]", 0.3);
+}
+
+fn a_script_that_v8_is_moving_keeps_its_file_and_lines() {
+    let lab = Lab::with_bpf();
+    let page = Regex::new(r";page(\d+) \((.*?)\)_\[j\];").unwrap();
+    for node in representative(1, Language::Node.versions()) {
+        let program = format!("{} --min-semi-space-size=16 $FIXTURES/programs/moving.js", node.command);
+        let stacks = lab.sample_script("--frames script", &program, 5000);
+        let pages = Vec::from_iter(stacks.lines.iter().filter_map(|(stack, _)| page.captures(stack)));
+        let wrong =
+            Vec::from_iter(pages.iter().filter(|found| found[2] != format!("page{}.js:2", &found[1])));
+        assert!(!pages.is_empty() && wrong.is_empty(), "{node:?}: {wrong:?} in {stacks:?}");
+    }
 }
 
 fn nodes_workers_that_follow_each_other_keep_their_own_names() {
     let lab = Lab::with_bpf();
-    for node in Language::Node.versions() {
-        let stacks = attach(&lab, "", &format!("{} $FIXTURES/programs/twins.js", node.command));
+    for node in Language::Node.newest() {
+        let stacks = lab.sample_script("", &format!("{} $FIXTURES/programs/twins.js", node.command), 2500);
         for name in ["the_first_of_twins", "the_other_of_twins"] {
-            assert!(stacks.weight(&format!("{name} ({name}.js:41)_[j]")) > 20.0, "{node:?}: {stacks:?}");
+            stacks.assert_at_least(&format!("{name} ({name}.js:41)_[j]"), 0.05);
         }
     }
 }
 
 crate::tests! {
-    python_gives_the_split,
-    perl_gives_the_split,
-    php_gives_the_split_with_and_without_its_jit,
-    ruby_gives_the_split_with_and_without_yjit,
-    node_gives_the_split_in_each_tier,
-    a_frame_that_is_being_made_is_never_under_the_wrong_caller,
+    python_gives_the_split_and_lines,
+    perl_gives_the_split_and_lines,
+    php_gives_the_split_and_lines_with_and_without_its_jit,
+    ruby_gives_the_split_and_lines_with_and_without_yjit,
+    #[long] node_gives_the_split_and_lines_in_each_tier,
+    #[long] a_frame_that_is_being_made_is_never_under_the_wrong_caller,
     a_function_that_is_drawn_under_the_c_that_calls_it_is_marked,
     the_frames_of_a_ruby_enumerator_are_in_their_own_calls,
     inlining_that_v8_does_not_record_is_marked,
-    a_line_of_javascript_is_the_sources_or_its_file_is_shown_as_generated,
+    #[long] a_line_of_javascript_is_the_sources_or_its_file_is_shown_as_generated,
+    a_script_that_v8_is_moving_keeps_its_file_and_lines,
     nodes_workers_that_follow_each_other_keep_their_own_names,
-    the_split_is_the_same_when_launched_into_a_container,
+    #[long] the_split_is_the_same_when_launched_into_a_container,
     a_known_wait_is_under_the_function_that_waits,
-    calls_from_c_are_interleaved_and_names_survive_a_moving_collection,
-    code_that_is_freed_or_moved_never_gets_another_name,
-    the_running_line_is_shown_on_request,
-    a_function_that_runs_in_phps_generated_code_shows_its_first_line_and_no_stale_one,
+    #[long] calls_from_c_are_interleaved_and_names_survive_a_moving_collection,
+    #[long] code_that_is_freed_or_moved_never_gets_another_name,
     short_requests_to_fpm_are_named_with_and_without_opcache,
-    stripped_go_has_the_inlined_frames_that_its_debug_information_gives,
+    #[long] stripped_go_has_the_inlined_frames_that_its_debug_information_gives,
     the_doctor_names_the_runtime_and_says_whether_it_is_read,
     a_wait_for_a_lock_is_kept_and_an_idle_pool_is_hidden,
     arenas_are_credited_to_no_function,

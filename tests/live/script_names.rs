@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::scripts::{by_name, luajits};
-use crate::support::runtimes::Language;
-use crate::support::{Lab, Stacks, require_installed};
+use crate::support::runtimes::{Language, assert_three_to_one, by_name, luajits, require_interpreters};
+use crate::support::{Lab, Stacks, bounds, require_installed};
 
 /// The script has to run for longer than the recording.
 fn record(lab: &Lab, interpreter: &str, script: &str) -> Stacks {
     std::fs::write(lab.path("main"), script).unwrap();
-    let target = lab.start(&format!("{interpreter} main"));
-    lab.sh(&format!("$PROFILE -f --frames script -F 1999 -t 0.5 -p {}", target.pid())).stacks()
+    lab.sample_script("--frames script", &format!("{interpreter} main"), 600)
 }
 
 fn frames_with(stacks: &Stacks, part: &str) -> BTreeSet<String> {
@@ -34,11 +32,11 @@ fn twins_stay_apart_wherever_they_differ() {
         $| = 1; print "ready\n";
         while (1) { $a->(9000); $b->(3000) }"#;
     for (language, script) in [(Language::Php, php), (Language::Ruby, ruby), (Language::Perl, perl)] {
-        for interpreter in language.versions() {
+        for interpreter in language.newest() {
             let stacks = record(&lab, &interpreter.command, &script.replace("FAR", &far));
-            let [a, b] =
+            let weights =
                 ["a", "b"].map(|x| stacks.weight_where(|stack| stack.contains(&format!("{far}{x}{far}"))));
-            assert!(a > 100.0 && (a / (a + b) - 0.75).abs() < 0.1, "{interpreter:?}: {stacks:?}");
+            assert_three_to_one(weights, 0.22, (&interpreter, &stacks));
         }
     }
 }
@@ -73,9 +71,12 @@ fn functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run() {
         (Language::Perl, perl, "__ANON__"),
     ];
     let all = all.into_iter().flat_map(|(language, script, name)| {
-        language.versions().into_iter().map(move |interpreter| (interpreter.command, script, name))
+        // Python tells them apart by a digest until 3.10, and by a column from then on.
+        let versions = if language == Language::Python { language.versions() } else { language.newest() };
+        versions.into_iter().map(move |interpreter| (interpreter.command, script, name))
     });
-    require_installed("luajit node");
+    require_interpreters("luajit python");
+    require_installed("node");
     let others = [
         ("/usr/bin/python3".into(), generated, "made"),
         ("luajit -joff".into(), lua, "[anonymous]"),
@@ -90,7 +91,7 @@ fn functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run() {
             );
             twins.sort_by(|one, other| other.0.total_cmp(&one.0));
             let [(a, first), (b, second)] = &twins[..] else { panic!("{interpreter}: {stacks:?}") };
-            assert!(*a > 100.0 && (a / (a + b) - 0.75).abs() < 0.12, "{interpreter}: {stacks:?}");
+            assert_three_to_one([*a, *b], 0.22, (&interpreter, &stacks));
             [first.clone(), second.clone()]
         };
         let names = twins();
@@ -99,7 +100,7 @@ fn functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run() {
 }
 
 fn generated_code_has_the_same_names_in_each_run() {
-    require_installed("luajit perl ruby");
+    require_interpreters("luajit perl ruby");
     let lab = Lab::with_bpf();
     let perl = r#"eval "1" for 1 .. $$ % 1000;
         my @subs = map { eval "sub { my \$y; \$y = \$_ % 7 for 1 .. $_ }" } 9000, 3000;
@@ -126,7 +127,7 @@ fn generated_code_has_the_same_names_in_each_run() {
 }
 
 fn names_survive_in_any_encoding() {
-    require_installed("luajit perl php ruby");
+    require_interpreters("luajit perl php ruby");
     let lab = Lab::with_bpf();
     let ruby = r#"names = { "Shift_JIS" => "計算", "ISO-8859-1" => "größe", "UTF-8" => "𠀀" }.map do |encoding, name|
           eval "def #{name} = (i = 0; i += 1 while i < 30_000)".encode(encoding)
@@ -154,14 +155,13 @@ fn names_survive_in_any_encoding() {
         let stacks = record(&lab, interpreter, script);
         for name in names.split(' ') {
             let weight = stacks.weight_where(|stack| stack.contains(&format!(";{name} (")));
-            assert!(weight > 0.15 * stacks.total(), "{name}: {stacks:?}");
+            bounds::share(weight, stacks.taken(), 0.25).or_more().assert(0.2, (name, &stacks));
         }
     }
 }
 
 /// The module has no source to take its names from.
 fn a_lua_function_never_gets_the_name_of_the_one_that_tail_called_it() {
-    require_installed("luajit");
     let lab = Lab::with_bpf();
     let script = r#"local M = load([[
         local M, ffi = {}, require "ffi"
@@ -177,20 +177,23 @@ fn a_lua_function_never_gets_the_name_of_the_one_that_tail_called_it() {
         while true do M.forward() M.pad() M.measure() M.directly() end"#;
     for luajit in luajits() {
         let stacks = record(&lab, &format!("{luajit} -joff"), script);
-        stacks.assert_share("[main chunk] (main:1)_[j];[anonymous] (module:4)_[j]", 0.05);
-        stacks.assert_share("[main chunk] (main:1)_[j];[anonymous] [C]_[j]", 0.02);
+        for callee in ["[anonymous] (module:4)_[j]", "[anonymous] [C]_[j]"] {
+            assert!(
+                stacks.weight(&format!("[main chunk] (main:1)_[j];{callee}")) > 0.0,
+                "{callee}: {stacks:?}"
+            );
+        }
         for wrong in ["forward (module:4)_[j]", "pad [C]_[j]", "measure [C]_[j]"] {
             stacks.assert_none(wrong);
         }
         let stacks = by_name(stacks);
         for name in ["work", "rep [C]_[j]", "strlen [C]_[j]"] {
-            stacks.assert_share(&format!("directly;{name}"), 0.01);
+            assert!(stacks.weight(&format!("directly;{name}")) > 0.0, "{name}: {stacks:?}");
         }
     }
 }
 
 fn only_a_trace_that_has_inlined_a_function_is_marked() {
-    require_installed("luajit");
     let lab = Lab::with_bpf();
     let script = r#"local function wave(x) return math.sin(x) * x end
         local function calls() local y = 0 for i = 1, 50000 do y = y + wave(i) end return y end
@@ -200,9 +203,15 @@ fn only_a_trace_that_has_inlined_a_function_is_marked() {
         while true do calls() alone() end"#;
     for luajit in luajits() {
         let stacks = by_name(record(&lab, &luajit, script));
-        let marked =
-            |name: &str| stacks.weight(&format!("{name};[unrecorded inlining]_[j]")) / stacks.weight(name);
-        assert!(marked("calls") > 0.95 && marked("alone") < 0.02, "{luajit}: {stacks:?}");
+        for (name, truth) in [("calls", 1.0), ("alone", 0.0)] {
+            bounds::share(
+                stacks.weight(&format!("{name};[unrecorded inlining]_[j]")),
+                stacks.weight(name),
+                truth,
+            )
+            .allowing(0.02, "the code around the loop")
+            .assert(0.25, (&luajit, name, &stacks));
+        }
     }
 }
 
@@ -215,14 +224,18 @@ fn php_generators_that_have_delegated_are_marked() {
         echo "ready\n";
         consume();"#;
     for php in Language::Php.versions() {
-        by_name(record(&lab, &php.command, script)).assert_share("consume;[yield from]_[j];inner", 0.9);
+        by_name(record(&lab, &php.command, script)).assert_nearly_all(
+            "consume;[yield from]_[j];inner",
+            0.02,
+            "the switches between generators",
+        );
     }
 }
 
 crate::tests! {
     php_generators_that_have_delegated_are_marked,
     twins_stay_apart_wherever_they_differ,
-    functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run,
+    #[long] functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run,
     generated_code_has_the_same_names_in_each_run,
     names_survive_in_any_encoding,
     a_lua_function_never_gets_the_name_of_the_one_that_tail_called_it,

@@ -5,8 +5,8 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use crate::support::programs::{Site, start_nginx};
-use crate::support::{Lab, Running, require_installed, run};
+use crate::support::programs::{Site, get, start_nginx};
+use crate::support::{Lab, Running, openresty, require_installed, run};
 
 const STORE: &str = r#"
     local cache = ngx.shared.cache
@@ -24,17 +24,14 @@ const CHURN: &str = r#"
     location /wait { content_by_lua_block { local function await_backend() ngx.sleep(100) end await_backend() } }"#;
 
 fn nginx(lab: &Lab) -> (Running, u16) {
-    require_installed("nginx wrk gdb /usr/lib/nginx/modules/ngx_http_lua_module.so");
-    let top = &String::from_iter(
-        ["ndk_http", "ngx_http_lua"]
-            .map(|name| format!("load_module /usr/lib/nginx/modules/{name}_module.so;")),
-    );
+    let top = &openresty::modules();
     let http =
         &format!("lua_shared_dict cache 2m; lua_shared_dict other 64k; init_by_lua_block {{ {STORE} }}");
     start_nginx(lab, Site { top, http, server: CHURN, ..Site::default() })
 }
 
 fn what_lua_stored_is_read_back_live_and_from_a_core() {
+    require_installed("gdb");
     let lab = Lab::with_bpf();
     let (nginx, _) = nginx(&lab);
     for source in lab.live_and_dumped(&nginx) {
@@ -70,6 +67,7 @@ fn what_lua_stored_is_read_back_live_and_from_a_core() {
 }
 
 fn a_value_is_whole_under_load() {
+    require_installed("wrk");
     let lab = Lab::with_bpf();
     let (nginx, port) = nginx(&lab);
     let _load =
@@ -91,7 +89,8 @@ fn a_workers_waiting_requests_are_tasks() {
     let (nginx, port) = nginx(&lab);
     let clients = Vec::from_iter((0..4).map(|_| TcpStream::connect(("127.0.0.1", port)).unwrap()));
     clients.iter().for_each(|mut client| client.write_all(b"GET /wait HTTP/1.0\r\n\r\n").unwrap());
-    crate::support::programs::get(port, "/churn");
+    get(port, "/churn");
+    nginx.wait_until_asleep();
     let dump = lab.dump(&format!("--tasks -p $(cat /proc/{0}/task/{0}/children)", nginx.pid()));
     let waiting = dump.with("tasks", "sleep [C]");
     assert!(

@@ -6,7 +6,7 @@ use std::fs;
 use aya::programs::loaded_programs;
 use rustix::process::Signal;
 
-use crate::scripts::by_name;
+use crate::support::runtimes::by_name;
 use crate::support::{Capture, Lab, Running, has, require, wait_until};
 
 const LUA_IN_PYTHON: &str = r#"

@@ -6,18 +6,23 @@ use std::thread::{sleep, spawn};
 use std::time::Duration;
 
 use super::programs::{Site, start_nginx};
-use super::{Lab, Running};
+use super::{Lab, Running, require_installed};
 
 pub const TCP_DELAY: Duration = Duration::from_millis(70);
 pub const UDP_DELAY: Duration = Duration::from_millis(20);
+
+/// Returns the directives that load the Lua module, and ends the test where that is not installed.
+pub fn modules() -> String {
+    let paths = ["ndk_http", "ngx_http_lua"].map(|name| format!("/usr/lib/nginx/modules/{name}_module.so"));
+    require_installed(&paths.join(" "));
+    paths.map(|path| format!("load_module {path};")).concat()
+}
 
 /// `lua` is run at the start.
 pub fn start(lab: &Lab, workers: u32, lua: &str) -> (Running, u16) {
     // The workers may have no right to read the checkout.
     lab.sh(r#"cp "$FIXTURES"/programs/{*.lua,site.conf} ."#);
-    let modules = ["ndk_http", "ngx_http_lua"]
-        .map(|name| format!("load_module /usr/lib/nginx/modules/{name}_module.so;"));
-    let top = &format!("{} worker_processes {workers};", modules.concat());
+    let top = &format!("{} worker_processes {workers};", modules());
     let scripts = lab.path("?.lua");
     let http = &format!(
         "lua_package_path '{};;'; lua_shared_dict cache 1m; init_by_lua_block {{ {lua} }}",
@@ -29,6 +34,7 @@ pub fn start(lab: &Lab, workers: u32, lua: &str) -> (Running, u16) {
 
 /// The command that asks for the two handlers in turn.
 pub fn load(port: u16, seconds: u32) -> String {
+    require_installed("wrk");
     format!("wrk -t1 -c16 -d{seconds} -s in_turn.lua http://127.0.0.1:{port}/")
 }
 

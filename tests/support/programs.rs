@@ -1,12 +1,14 @@
 //! Real programs under load, all on loopback.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::{Lab, Running, Stacks, installed, require_installed};
+use super::runtimes::{require_interpreters, versions};
+use super::{Lab, Running, Stacks, all_versions, bounds, fixture, installed, require_installed, wait_until};
 
 const POSTGRES_PATH: &str = "PATH=$(echo /usr/lib/postgresql/*/bin | tr ' ' :):$PATH";
 
@@ -70,7 +72,15 @@ pub fn whole_share(stacks: &Stacks, more_roots: &[&str]) -> f64 {
                 || ROOTS.iter().chain(more_roots).any(|root| stack.contains(root)))
     };
     let is_taken = |stack: &str| !stack.contains("[unsampled]") && !stack.contains("[lost]");
-    stacks.weight_where(|stack| is_taken(stack) && is_whole(stack)) / stacks.weight_where(is_taken)
+    stacks.weight_where(|stack| is_taken(stack) && is_whole(stack)) / stacks.taken()
+}
+
+/// No more than a share of `rest` of the stacks fail to reach a root.
+#[track_caller]
+pub fn assert_whole(stacks: &Stacks, rest: f64, what: impl std::fmt::Debug) {
+    bounds::share(whole_share(stacks, &[]) * stacks.taken(), stacks.taken(), 1.0)
+        .allowing(rest, "code that cannot be unwound")
+        .assert(2.0 * rest + 0.02, (what, stacks));
 }
 
 pub fn free_port() -> u16 {
@@ -78,11 +88,7 @@ pub fn free_port() -> u16 {
 }
 
 pub fn wait_for_port(port: u16) {
-    let start = Instant::now();
-    while TcpStream::connect(("127.0.0.1", port)).is_err() {
-        assert!(start.elapsed() < Duration::from_secs(30), "nothing listens on port {port}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
+    wait_until("the server listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
 }
 
 fn background(lab: &Lab, line: &str) -> Running {
@@ -100,6 +106,7 @@ pub struct Site<'a> {
 
 /// A master, with one worker unless the site says otherwise.
 pub fn start_nginx(lab: &Lab, Site { top, http, listen, server }: Site<'_>) -> (Running, u16) {
+    require_installed("/usr/sbin/nginx");
     let port = free_port();
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path temporary;"))
@@ -112,7 +119,7 @@ pub fn start_nginx(lab: &Lab, Site { top, http, listen, server }: Site<'_>) -> (
     let nginx = background(lab, "/usr/sbin/nginx -e stderr -p . -c nginx.conf");
     wait_for_port(port);
     // The master listens before it forks.
-    std::thread::sleep(Duration::from_millis(200));
+    nginx.wait_until_asleep();
     (nginx, port)
 }
 
@@ -120,11 +127,13 @@ pub const HELLO: Site<'_> =
     Site { top: "", http: "", listen: "", server: "location / { return 200 'hello'; }" };
 
 pub fn nginx(lab: &Lab) -> Workload {
+    require_installed("wrk");
     let (program, port) = start_nginx(lab, HELLO);
     Workload { load: Some(background(lab, &format!("wrk -t1 -c16 -d60 http://127.0.0.1:{port}/"))), program }
 }
 
 fn nginx_with_tls(lab: &Lab) -> Workload {
+    require_installed("openssl wrk");
     lab.sh("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key -out certificate; head -c 100000 /dev/urandom > page");
     let server = "ssl_certificate certificate; ssl_certificate_key key; keepalive_requests 20; root .;";
     let (program, port) = start_nginx(lab, Site { listen: "ssl", server, ..Site::default() });
@@ -135,6 +144,7 @@ fn nginx_with_tls(lab: &Lab) -> Workload {
 }
 
 pub fn start_redis(lab: &Lab) -> (Running, u16) {
+    require_installed("redis-server redis-benchmark");
     let port = free_port();
     let program = background(lab, &format!("redis-server --bind 127.0.0.1 --port {port} --save ''"));
     wait_for_port(port);
@@ -151,6 +161,7 @@ fn redis(lab: &Lab) -> Workload {
 
 /// Also returns the arguments with which a client reaches it.
 pub fn start_postgres(lab: &Lab) -> (Workload, String) {
+    require_installed("/usr/lib/postgresql");
     let port = free_port();
     super::succeed(
         &mut lab.unprivileged_shell(&format!(
@@ -160,9 +171,8 @@ pub fn start_postgres(lab: &Lab) -> (Workload, String) {
     let server = format!("{POSTGRES_PATH}; LC_ALL=C exec postgres -D data -h 127.0.0.1 -p {port} -k '' -F");
     let program = Running::start(&mut lab.unprivileged_shell(&server));
     let client = format!("-h 127.0.0.1 -p {port} -U bench");
-    lab.sh(&format!(
-        "{POSTGRES_PATH}; for _ in {{1..300}}; do pg_isready {client} && break; sleep 0.1; done"
-    ));
+    let is_ready = format!("{POSTGRES_PATH}; pg_isready {client}");
+    wait_until("PostgreSQL takes clients", || super::run(&mut lab.shell(&is_ready)).status.success());
     (alone(program), client)
 }
 
@@ -179,11 +189,13 @@ fn alone(program: Running) -> Workload {
 }
 
 pub fn python(lab: &Lab) -> Workload {
+    require_interpreters("python");
     alone(lab.start(r#"/usr/bin/python3 "$FIXTURES/programs/busy.py" 60"#))
 }
 
 /// A round takes 2 s, so a recording of 4 s has each algorithm twice, wherever it starts.
 fn openssl(lab: &Lab) -> Workload {
+    require_installed("openssl");
     let each = "for work in '-evp aes-128-gcm' '-evp chacha20-poly1305' sha256 sha512 sha1 rsa2048 ecdhp256 ecdhx25519; do \
                 timeout --foreground 0.25 openssl speed -bytes 8192 $work || true; done";
     alone(Running::start(&mut lab.shell(&format!("while ((SECONDS < 60)); do {each}; done"))))
@@ -195,40 +207,67 @@ fn rustc(lab: &Lab) -> Workload {
 }
 
 pub fn node(lab: &Lab) -> Workload {
+    require_installed("node");
     alone(lab.start(r#"node --perf-basic-prof "$FIXTURES/programs/busy.js" 60"#))
 }
 
 pub fn java(lab: &Lab) -> Workload {
-    lab.sh(r#"javac -Xlint:all -Werror -d . "$FIXTURES/programs/Busy.java""#);
-    alone(lab.start("java Busy 60"))
+    alone(lab.start(&format!("{} Busy 60", javas(lab, "Busy")[0].0)))
 }
 
+/// Gives the Pythons from 3.11 on that have a GIL: the system's and the newest. `ALL_VERSIONS` adds those between.
 pub fn pythons() -> impl Iterator<Item = String> {
-    let others = (12..=15).filter_map(|minor| installed(&format!("python3.{minor}/bin/python3")));
-    ["/usr/bin/python3".into()].into_iter().chain(others)
+    versions("python", "system 3.15", "3.12 3.13 3.14").into_iter()
 }
 
-/// Compiles a class for them all. Returns each with its version. `ALL_VERSIONS` adds those between the oldest and the newest.
-pub fn javas(lab: &Lab, class: &str) -> Vec<(String, u32)> {
-    require_installed("javac");
-    lab.sh(&format!(r#"javac --release 11 -d . "$FIXTURES/programs/{class}.java""#));
-    let majors = if std::env::var_os("ALL_VERSIONS").is_some() { &[11, 21, 25][..] } else { &[11, 25] };
+/// Compiles the fixtures, and returns the system's JVM with its version. `ALL_VERSIONS` adds older and newer ones.
+pub fn javas(lab: &Lab, _class: &str) -> Vec<(String, u32)> {
+    const SYSTEM: &str = "/usr/bin/java";
+    require_installed(&format!("javac {SYSTEM}"));
+    // One run of the compiler takes hardly longer for all of them than for one.
+    let names = std::fs::read_dir(fixture("programs")).unwrap().map(|entry| entry.unwrap().file_name());
+    let names = BTreeSet::from_iter(
+        names.filter_map(|name| name.into_string().ok()).filter(|name| name.ends_with(".java")),
+    );
+    let sources = String::from_iter(names.iter().map(|name| format!(" $FIXTURES/programs/{name}")));
+    lab.build_once(&format!("javac -J-XX:TieredStopAtLevel=1 --release 11 -d .{sources}"));
+    let release = std::fs::canonicalize(SYSTEM).unwrap().with_file_name("../release");
+    let release = std::fs::read_to_string(release).unwrap();
+    let major = release.split_once("JAVA_VERSION=\"").unwrap().1.split(['.', '"', '-']).next().unwrap();
+    let majors = if all_versions() { &[11, 21, 25][..] } else { &[] };
     let others =
         majors.iter().filter_map(|&major| Some((installed(&format!("java{major}/bin/java"))?, major)));
-    [("/usr/bin/java".into(), 17)].into_iter().chain(others).collect()
+    [(SYSTEM.into(), major.parse().unwrap())].into_iter().chain(others).collect()
 }
 
-pub fn build_go(lab: &Lab, flags: &str) {
-    lab.sh(&format!(r#"GOCACHE=$PWD/go-cache go build {flags} -o busy "$FIXTURES/programs/busy.go""#));
+pub fn system_go() -> String {
+    require_installed("go");
+    "go".into()
+}
+
+pub fn newest_go() -> Option<String> {
+    installed("go1.26/bin/go")
+}
+
+/// Returns the start of a command for `Lab::build_once`. Builds that ran at once would each compile the standard library.
+pub fn go_build(go: &str) -> String {
+    // conda-forge's Go has no C compiler of its own.
+    let with_c = if go == "go" { "" } else { "CC=cc CGO_ENABLED=1" };
+    format!(r#"{with_c} flock "$GOCACHE.lock" {go} build"#)
+}
+
+/// Compiles `fixtures/programs/NAME.go` to `./NAME`.
+pub fn build_go(lab: &Lab, go: &str, flags: &str, name: &str) {
+    lab.build_once(&format!("{} {flags} $FIXTURES/programs/{name}.go", go_build(go)));
 }
 
 fn go(lab: &Lab) -> Workload {
-    build_go(lab, "");
+    build_go(lab, &system_go(), "", "busy");
     alone(lab.start("./busy 60"))
 }
 
 fn stripped_go(lab: &Lab) -> Workload {
-    build_go(lab, "-ldflags '-s -w'");
+    build_go(lab, &system_go(), "-ldflags '-s -w'", "busy");
     alone(lab.start("./busy 60"))
 }
 

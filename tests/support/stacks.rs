@@ -56,6 +56,12 @@ impl Stacks {
         self.share_of(frames, 1.0).allowing(rest, cause).assert(0.25, (frames, self));
     }
 
+    /// For frames whose true share depends on the machine, but is no less than `least`.
+    #[track_caller]
+    pub fn assert_at_least(&self, frames: &str, least: f64) {
+        self.share_of(frames, least).or_more().assert(least.min(0.3), (frames, self));
+    }
+
     /// A busy host can hold up a virtual machine's timer, so up to a twentieth may be unsampled without counting.
     #[track_caller]
     pub fn assert_share(&self, frames: &str, at_least: f64) {
