@@ -328,21 +328,19 @@ fn an_interpreters_arenas_are_credited_to_no_function() {
 fn the_commands_that_the_hint_on_arenas_gives_tell_more() {
     require_interpreters("python");
     let lab = Lab::with_bpf();
-    // `keep` holds 3,000 objects of 333 bytes, and `borrow` makes six times as many, with a tuple for each.
-    for (before, flags, function, objects) in [
-        ("PYTHONMALLOC=malloc", "--leaks", "keep", 3000.0),
-        ("", "--alloc --allocator PyObject_Malloc:arg0", "borrow", 18_000.0),
-    ] {
-        let profile = lab
-            .sh(&format!("{before} $PROFILE -f {flags} -- {SYSTEM_PYTHON} $FIXTURES/programs/hoard.py 3000"));
-        let stated =
-            profile.stderr.split_once("stands for up to ").and_then(|(_, rest)| rest.split(' ').next());
-        let weight_of_a_call = stated.map_or(333.0, |bytes| bytes.replace(',', "").parse().unwrap());
-        let stacks = by_name(profile.stacks());
-        bounds::weight(stacks.weight(function), 333.0 * objects, weight_of_a_call)
-            .or_more()
-            .assert(1.0, (flags, &stacks));
-    }
+    let profile = |before: &str, flags: &str| {
+        lab.sh(&format!("{before} $PROFILE -f {flags} -- {SYSTEM_PYTHON} $FIXTURES/programs/hoard.py 3000"))
+    };
+    let leaks = profile("PYTHONMALLOC=malloc", "--leaks");
+    let stated = leaks.stderr.split_once("stands for up to ").and_then(|(_, rest)| rest.split(' ').next());
+    let weight_of_a_call = stated.map_or(333.0, |bytes| bytes.replace(',', "").parse().unwrap());
+    let stacks = by_name(leaks.stacks());
+    // `keep` holds 3,000 objects of 333 bytes.
+    bounds::weight(stacks.weight("keep"), 999e3, weight_of_a_call).or_more().assert(1.0, &stacks);
+    // The probe sees only the calls that this build has not inlined, so their amount is not known.
+    let stacks = by_name(profile("", "--alloc --allocator PyObject_Malloc:arg0").stacks());
+    assert!(stacks.weight("borrow;*;PyObject_Malloc") > 0.0, "{stacks:?}");
+    stacks.assert_none("[Python arenas]");
 }
 
 crate::tests! {

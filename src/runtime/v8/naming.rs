@@ -29,9 +29,11 @@ impl Scripts {
         if heap.type_of(script)? != heap.layout.frames.script_type {
             return Some(Function::in_c(shown));
         }
+        if Script::is_being_moved(heap, script) {
+            return None;
+        }
         let placed = || self.script(heap, script)?.function(heap, script, name.as_deref(), position?);
-        let unplaced = || Function::in_file(shown, Script::file(heap, script, None), 0);
-        placed().or_else(|| (!Script::is_being_moved(heap, script)).then(unplaced))
+        Some(placed().unwrap_or_else(|| Function::in_file(shown, Script::file(heap, script, None), 0)))
     }
 }
 
