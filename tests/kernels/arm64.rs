@@ -1,9 +1,7 @@
 //! What is run only on arm64, and what has to come of it. The emulator gives the profiler a PMU only in one guest.
 
-use crate::checks::{
-    COUNTERS, CPU, Check, MEMORY, SCRIPTS, SPANS, USER_PROBES, WAITS, assert_at_least, assert_near,
-};
-use crate::support::programs::whole_share;
+use crate::checks::{COUNTERS, CPU, Check, MEMORY, SCRIPTS, SPANS, USER_PROBES, WAITS, assert_near};
+use crate::support::programs::assert_whole;
 use crate::support::{Finished, KNOWN_ALLOCATIONS, bounds};
 
 const USUAL: &[&str] = &["arm64-6.1"];
@@ -54,15 +52,8 @@ fn assert_counted_shares<const N: usize>(said: &Finished, functions: [&str; N]) 
 }
 
 #[track_caller]
-fn assert_whole(said: &Finished, least: f64) {
-    let stacks = said.stacks();
-    let whole = whole_share(&stacks, &[]) * stacks.taken();
-    bounds::share(whole, stacks.taken(), least).or_more().assert(2.0 * (1.0 - least) + 0.02, &stacks);
-}
-
-#[track_caller]
 fn assert_all_are_whole(said: &Finished) {
-    assert_whole(said, 0.999);
+    assert_whole(&said.stacks(), 0.001, "a native program");
 }
 
 fn attached(target: &str, flags: &str) -> String {
@@ -127,7 +118,7 @@ fn stacks() -> Vec<Check> {
         })
         .only_on(USUAL),
         Check::new("tagged-stack", CPU, "profile -f -u -F 199 -- tagged 1", |said| {
-            assert_at_least(&said.stacks(), "fiber;work", 0.85)
+            said.stacks().assert_at_least("fiber;work", 0.85)
         })
         .only_on(USUAL),
     ]);
@@ -173,18 +164,15 @@ fn languages() -> Vec<Check> {
                     -d opcache.jit_buffer_size=16M handlers.php split 3";
     let checks = [
         Check::new("go", CPU, "profile -f -u -F 499 -- busy 2", |said| {
-            assert_at_least(&said.stacks(), "runtime.goexit;*;main.fibonacci", 0.1);
-            assert_whole(said, 0.97);
+            said.stacks().assert_at_least("runtime.goexit;*;main.fibonacci", 0.1);
+            assert_whole(&said.stacks(), 0.03, "Go");
         }),
         Check::new("cgo", SCRIPTS, "profile -f -u -F 499 -- go-and-c run 2", |said| {
             let (into_c, back) = ("runtime.asmcgocall;*;inC", "crosscall2;runtime.cgocallback;*;main.inGo");
-            assert_at_least(
-                &said.stacks(),
-                &format!("main.main;*;{into_c};*;{back};*;{into_c};innermost"),
-                0.03,
-            );
-            assert_at_least(&said.stacks(), &format!("foreign;inC;*;{back};main.innermostInGo"), 0.03);
-            assert_whole(said, 0.9);
+            said.stacks()
+                .assert_at_least(&format!("main.main;*;{into_c};*;{back};*;{into_c};innermost"), 0.03);
+            said.stacks().assert_at_least(&format!("foreign;inC;*;{back};main.innermostInGo"), 0.03);
+            assert_whole(&said.stacks(), 0.1, "cgo");
         }),
         Check::new(
             "lua-interpreted",
@@ -198,8 +186,7 @@ fn languages() -> Vec<Check> {
             },
         ),
         Check::new("php-compiled", SCRIPTS, with_jit, |said| {
-            assert_at_least(
-                &said.stacks(),
+            said.stacks().assert_at_least(
                 "zend_execute;*;only_in_heavy (handlers.php:16)_[j];spin (handlers.php:7)_[j]",
                 0.3,
             );
@@ -298,12 +285,12 @@ fn pmu() -> Vec<Check> {
             "profile -f -u -- luajit ./handlers_main.lua split 1",
             |said| {
                 said.assert_says("(cpu-clock at 999 Hz");
-                assert_at_least(&said.stacks(), "only_in_heavy (handlers.lua:20)_[j]", 0.6);
+                said.stacks().assert_at_least("only_in_heavy (handlers.lua:20)_[j]", 0.6);
             },
         ),
         Check::new("timer-for-depth", CPU, "profile -f -u -- deep 300 1", |said| {
             said.assert_says("(cpu-clock at 999 Hz");
-            assert_at_least(&said.stacks(), "_start;*;main", 0.9);
+            said.stacks().assert_at_least("_start;*;main", 0.9);
         }),
     ]);
     checks.into_iter().map(|check| check.only_on(PMU)).collect()

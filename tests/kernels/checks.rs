@@ -123,12 +123,6 @@ pub fn assert_near(found: f64, truth: f64, allowance: f64, context: impl std::fm
         .assert(2.0 * allowance, context);
 }
 
-/// Checks frames whose true share depends on the emulator, but is no less than `least`.
-#[track_caller]
-pub fn assert_at_least(stacks: &Stacks, frames: &str, least: f64) {
-    stacks.share_of(frames, least).or_more().assert(least.min(0.3), (frames, stacks));
-}
-
 pub fn all() -> Vec<Check> {
     conservation()
         .chain(shares())
@@ -143,7 +137,7 @@ pub fn all() -> Vec<Check> {
 
 pub fn assert_32_bit_is_refused(said: &Finished) {
     said.assert_says("32-bit programs are not supported");
-    assert_at_least(&said.stacks(), "[truncated];[busy32]", 0.5);
+    said.stacks().assert_at_least("[truncated];[busy32]", 0.5);
     assert!(!said.stderr.contains("busy32 lacks symbols"), "{}", said.stderr);
 }
 
@@ -214,12 +208,12 @@ fn shares() -> Vec<Check> {
                     0.15,
                     &stacks,
                 );
-                assert_at_least(&stacks, "nap", 0.5);
+                stacks.assert_at_least("nap", 0.5);
                 said.stacks().assert_none("compute");
             },
         ),
         Check::new("wakers", WAKERS, "profile -f --off-cpu --wakers -- crowd nap 4", |said| {
-            assert_at_least(&said.stacks(), "nap;*;--;*;[interrupt]", 0.6)
+            said.stacks().assert_at_least("nap;*;--;*;[interrupt]", 0.6)
         }),
         Check::new("latency", SPANS, "profile latency probed -- crowd call 64", |said| {
             assert_eq!(said.measured("count:"), said.measured("counted"), "{}", said.stderr)
@@ -251,34 +245,34 @@ fn shares() -> Vec<Check> {
             },
         ),
         Check::new("lua", SCRIPTS, "profile -f -F 199 -- luajit ./handlers_main.lua split 2", |said| {
-            assert_at_least(&said.stacks(), "main;*;only_in_heavy (handlers.lua:20)_[j];spin (handlers.lua:7)_[j]", 0.3)
+            said.stacks().assert_at_least("main;*;only_in_heavy (handlers.lua:20)_[j];spin (handlers.lua:7)_[j]", 0.3)
         }),
         Check::new("python", SCRIPTS, &format!("profile -f -F 199 -- python3 -S -c '{python}'"), |said| {
-            assert_at_least(&said.stacks(), "Py_BytesMain;*;spin (<string>:1)_[j]", 0.3)
+            said.stacks().assert_at_least("Py_BytesMain;*;spin (<string>:1)_[j]", 0.3)
         }),
         Check::new(
             "perl",
             SCRIPTS,
             "profile -f -F 199 -- perl -e 'sub spin { 1 while (times)[0] < 1.5 } spin()'",
-            |said| assert_at_least(&said.stacks(), "perl_run;*;spin (-e:1)_[j]", 0.3),
+            |said| said.stacks().assert_at_least("perl_run;*;spin (-e:1)_[j]", 0.3),
         ).only_on(WITH_WALKERS),
         Check::new(
             "php",
             SCRIPTS,
             "profile -f -F 199 -- php -n -r 'function spin($end) { while (time() < $end); } spin(time() + 3);'",
-            |said| assert_at_least(&said.stacks(), "zend_execute;*;spin (Command line code:1)_[j]", 0.2),
+            |said| said.stacks().assert_at_least("zend_execute;*;spin (Command line code:1)_[j]", 0.2),
         ).only_on(WITH_WALKERS),
         Check::new(
             "ruby",
             SCRIPTS,
             "profile -f -F 199 -- ruby --disable-gems -e 'def spin(last) = (1 while Time.now < last); spin(Time.now + 2)'",
-            |said| assert_at_least(&said.stacks(), "ruby_run_node;*;spin (-e:1)_[j]", 0.2),
+            |said| said.stacks().assert_at_least("ruby_run_node;*;spin (-e:1)_[j]", 0.2),
         ).only_on(WITH_WALKERS),
         Check::new(
             "node",
             SCRIPTS,
             "profile -f -F 199 -- node -e 'function spin(end) { while (Date.now() < end); } spin(Date.now() + 3000)'",
-            |said| assert_at_least(&said.stacks(), "node::Start;*;spin ([eval]:1)_[j]", 0.2),
+            |said| said.stacks().assert_at_least("node::Start;*;spin ([eval]:1)_[j]", 0.2),
         ).only_on(WITH_WALKERS),
     ]
 }
@@ -382,7 +376,7 @@ fn surroundings() -> Vec<Check> {
         Check::new("bare-cgroup", WHOLE_MACHINE, in_cgroup, |said| {
             let found = said.stacks().weight("compute") + said.stacks().weight("[unsampled]");
             assert_near(found, said.measured("cpu") * 499e-6, 0.05, said.stacks());
-            assert_at_least(&said.stacks(), "compute", 0.5);
+            said.stacks().assert_at_least("compute", 0.5);
             said.stacks().assert_none("nap");
         })
         .only_on(DEFAULT_PREEMPTION),

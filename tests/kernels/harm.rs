@@ -1,6 +1,6 @@
 //! What could hang a kernel, or what an old one needs done differently.
 
-use crate::checks::{Check, MEMORY, SCRIPTS, WAITS, assert_at_least, assert_near};
+use crate::checks::{Check, MEMORY, SCRIPTS, WAITS, assert_near};
 use crate::support::Finished;
 
 const LOW_MEMORY: &[&str] = &["6.1-low-memory"];
@@ -34,7 +34,7 @@ pub fn all() -> Vec<Check> {
     vec![
         under_pressure("off-cpu", "-f -u --off-cpu", |said| {
             assert_all_were_served(said);
-            assert_at_least(&said.stacks(), "serve", 0.9);
+            said.stacks().assert_at_least("serve", 0.9);
             assert!(!said.stderr.contains("skipped"), "{}", said.stderr);
         }),
         under_pressure("diagnose", "diagnose", assert_all_were_served),
@@ -45,7 +45,7 @@ pub fn all() -> Vec<Check> {
         .only_on(&["6.1"]),
         // A kernel that interprets BPF refuses a tail call in a function, so the walkers are part of their caller.
         Check::new("without-jit", SCRIPTS, without_jit, |said| {
-            assert_at_least(&said.stacks(), "main;*;only_in_heavy (handlers.lua:20)_[j]", 0.3)
+            said.stacks().assert_at_least("main;*;only_in_heavy (handlers.lua:20)_[j]", 0.3)
         })
         .only_on(&["6.1"]),
         // Without a link that takes many probes, a few processes are too many to probe one by one.

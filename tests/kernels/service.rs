@@ -5,7 +5,7 @@ use std::fs;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::checks::{Check, WHOLE_MACHINE, assert_at_least};
+use crate::checks::{Check, WHOLE_MACHINE};
 use crate::support::store::{Log, rules};
 use crate::support::{Finished, Lab, pages};
 
@@ -71,7 +71,7 @@ fn verify(said: &Finished) {
     let log = Log { profiles: rules::decode(&pushed).unwrap(), ..Log::default() };
     let of =
         |unit| log.stacks(|profile| profile.labels.get("systemd_unit").is_some_and(|found| found == unit));
-    assert_at_least(&of("web.service"), "work;compute", 0.8);
-    assert_at_least(&of("script.service"), "[main chunk] ((command line):1)", 0.5);
+    of("web.service").assert_at_least("work;compute", 0.8);
+    of("script.service").assert_at_least("[main chunk] ((command line):1)", 0.5);
     assert!(of("script.service").weight("do_syscall_64") > 0.0, "{:?}", of("script.service"));
 }

@@ -247,7 +247,7 @@ fn many_stacks_without_guards_are_copied_only_to_their_tops() {
     let lab = Lab::with_bpf();
     lab.build("threads");
     let target = lab.start("./threads unguarded 4000");
-    target.wait_until_idle();
+    target.wait_until_asleep();
     let [assisted, plain, dump] = ["-f -u --off-cpu -t 0.3", "-f -u --off-cpu -t 0.3 --no-bpf", "dump"]
         .map(|mode| lab.sh(&format!("/usr/bin/time -f 'peak %M' $PROFILE {mode} -p {}", target.pid())));
     assisted.stacks().assert_all_in("idle");

@@ -68,7 +68,7 @@ fn a_deadlock_among_fifty_idle_threads_is_named_live_paused_and_from_a_core_with
 fn the_target_does_not_notice_a_dump_of_a_thousand_threads() {
     let lab = Lab::with_bpf();
     let target = hung(&lab, "deadlock 1000");
-    target.wait_until_idle();
+    target.wait_until_asleep();
     let switches =
         || lab.sh(&format!("cat /proc/{}/task/*/status | grep ctxt_switches", target.pid())).stdout;
     let (before, dump) = (switches(), lab.dump(&format!("-p {}", target.pid())));

@@ -81,7 +81,7 @@ fn seccomp_is_named_and_a_refusal_of_bpf_alone_gives_plain_capture() {
 fn a_process_that_never_runs_ends_on_time_and_points_to_off_cpu() {
     let lab = Lab::new();
     let sleeper = lab.start("sh -c 'echo ready; read line'");
-    sleeper.wait_until_idle();
+    sleeper.wait_until_asleep();
     for capture in lab.captures() {
         run(&mut lab.profiler(capture, &format!("-p {} -t 0.5", sleeper.pid())))
             .assert_fails(1, &["no samples", "--off-cpu"]);

@@ -31,7 +31,7 @@ fn in_c() {
     let lab = Lab::new();
     lab.build("locks");
     let target = lab.start("./locks");
-    target.wait_until_idle();
+    target.wait_until_asleep();
     for capture in lab.captures() {
         let locks = ["on_mutex", "on_rwlock", "on_semaphore", "on_condition"];
         let profile = assert_only_locks_remain(&lab, capture, &format!("-p {}", target.pid()), &locks);
@@ -46,7 +46,7 @@ fn in_python() {
     let lab = Lab::with_bpf();
     for python in pythons() {
         let target = lab.start(&format!("{python} $FIXTURES/programs/locks.py held 600"));
-        target.wait_until_idle();
+        target.wait_until_asleep();
         let profile =
             assert_only_locks_remain(&lab, Capture::Bpf, &format!("-p {}", target.pid()), &PYTHON_LOCKS);
         assert_heaviest_hidden(&profile, 4.0, "_worker (thread.py:");

@@ -111,7 +111,7 @@ fn in_c_and_rust() {
     lab.build("locks");
     lab.build_once("rustc --edition 2021 -O -g $FIXTURES/contended.rs && strip -o stripped contended");
     let targets = ["./locks", "./contended", "./stripped"].map(|program| lab.start(program));
-    targets.iter().for_each(Running::wait_until_idle);
+    targets.iter().for_each(Running::wait_until_asleep);
     let [in_c, in_rust, stripped] = targets.each_ref().map(|target| format!("-p {}", target.pid()));
     for capture in lab.captures() {
         assert_locks(&lab, capture, &in_c, &[("[mutex mutex]", 1.0), ("[read-write lock rwlock]", 1.0)]);
@@ -130,7 +130,7 @@ fn nothing_but_names_depends_on_the_c_librarys_debug_package() {
     let lab = Lab::with_bpf();
     lab.build("primitives");
     let target = lab.start("./primitives");
-    target.wait_until_idle();
+    target.wait_until_asleep();
     let source = format!("-p {}", target.pid());
     let locks = [
         ("[mutex plain]", 3.0),
@@ -166,7 +166,7 @@ fn in_python() {
     let lab = Lab::with_bpf();
     for python in pythons() {
         let held = lab.start(&format!("{python} $FIXTURES/programs/locks.py held 600"));
-        held.wait_until_idle();
+        held.wait_until_asleep();
         let locks = [("[Python lock in on_lock (", 1.0), ("[Python lock in on_reentrant_lock (", 1.0)];
         assert_locks(&lab, Capture::Bpf, &format!("-p {}", held.pid()), &locks);
         if !python.contains("t/bin/") {

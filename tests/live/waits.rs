@@ -45,7 +45,7 @@ impl Way {
 
     fn start(self, lab: &Lab, fixture: &str) -> Running {
         let target = Running::until_ready(&mut self.shell(lab, &format!("exec {fixture}")));
-        target.wait_until_idle();
+        target.wait_until_asleep();
         target
     }
 
@@ -172,7 +172,7 @@ fn every_kind_of_target_has_its_waits() {
         let Some(cgroup) = Cgroup::new() else { continue };
         let (inside, _outside) = (lab.start("./waits deadlock"), lab.start("sh -c 'echo ready; read line'"));
         std::fs::write(cgroup.0.join("cgroup.procs"), inside.pid().to_string()).unwrap();
-        inside.wait_until_idle();
+        inside.wait_until_asleep();
         let in_cgroup = lab.profile(capture, &format!("--off-cpu -t 0.4 --cgroup {}", cgroup.0.display()));
         assert_time(in_cgroup.stacks().total(), 2.0 * in_cgroup.recorded_micros(), in_cgroup.stacks());
         require(lab.has_namespaces());

@@ -39,7 +39,7 @@ fn a_languages_own_backtrace_has_the_same_files_and_lines() {
     let lab = Lab::with_bpf();
     for interpreter in Interpreter::all().filter(|one| one.language != Language::Node) {
         let target = lab.start(&format!("{} {}", interpreter.command, program(interpreter.language)));
-        target.wait_until_idle();
+        target.wait_until_asleep();
         let stacks = lab
             .sh(&format!("$PROFILE -f --off-cpu --lines --frames script -t 0.2 -p {}", target.pid()))
             .stacks();

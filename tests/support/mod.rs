@@ -19,7 +19,6 @@ pub mod runner;
 pub mod runtimes;
 pub mod sampling;
 mod stacks;
-pub mod steal;
 pub mod store;
 mod supervisor;
 

@@ -49,13 +49,25 @@ impl Lab {
 }
 
 impl Finished {
+    /// How long the recording lasted, by its summary. A busy machine makes that longer than `-t`.
+    #[track_caller]
+    pub fn recorded_micros(&self) -> f64 {
+        self.stated_micros(r" in (.*) \(")
+    }
+
+    /// Reads the time that stands for `(.*)` in a pattern for the summary.
+    #[track_caller]
+    pub fn stated_micros(&self, pattern: &str) -> f64 {
+        let pattern = Regex::new(&pattern.replace("(.*)", r"([\d.]+ [mu]?s)")).unwrap();
+        duration(&pattern.captures(&self.stderr).expect(&self.stderr)[1]).as_secs_f64() * 1e6
+    }
+
     /// That many threads have waited under these frames, which are without files and lines, for all of a recording of `-t 0.5`.
     /// A busy machine may have made that longer.
     #[track_caller]
     pub fn assert_threads_wait_throughout(&self, threads: u32, frames: &str, what: impl Debug) {
-        let stated = Regex::new(r" in ([\d.]+ m?s) \(").unwrap().captures(&self.stderr).expect(&self.stderr);
-        let (length, stacks) = (duration(&stated[1]), by_name(self.stacks()));
-        bounds::measured(stacks.weight(frames), f64::from(threads) * length.as_micros().max(500_000) as f64)
+        let stacks = by_name(self.stacks());
+        bounds::measured(stacks.weight(frames), f64::from(threads) * self.recorded_micros().max(500e3))
             .allowing(0.03, "the recording's start and end")
             .assert(0.1, (what, frames, &stacks));
     }
@@ -69,6 +81,10 @@ pub fn duration(text: &str) -> Duration {
 }
 
 impl Running {
+    pub fn children(&self) -> Vec<u32> {
+        children(self.pid())
+    }
+
     /// Waits until it and its descendants have used that much more CPU time.
     #[track_caller]
     pub fn wait_for_family_cpu(&self, seconds: f64) {
@@ -84,10 +100,10 @@ impl Running {
     pub fn wait_until_asleep(&self) {
         let is_asleep = || {
             let all = family(self.pid()).into_iter().flat_map(threads);
-            all.filter_map(Stat::of).all(|stat| stat.state() == "S")
+            all.filter_map(Stat::of).all(|stat| !["R", "D"].contains(&stat.state()))
         };
-        // The second look finds a thread that another has started or woken during the first.
-        wait_until("the target sleeps", || is_asleep() && is_asleep());
+        // A further look finds a thread that another has started or woken during the first.
+        wait_until("the target sleeps", || (0..3).all(|_| is_asleep()));
     }
 }
 
@@ -96,11 +112,14 @@ fn threads(pid: u32) -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-fn family(pid: u32) -> Vec<u32> {
+fn children(pid: u32) -> Vec<u32> {
     let list = |tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
-    let children = String::from_iter(threads(pid).into_iter().map(list));
-    let descendants = children.split_whitespace().flat_map(|child| family(child.parse().unwrap()));
-    [pid].into_iter().chain(descendants).collect()
+    let lists = String::from_iter(threads(pid).into_iter().map(list));
+    lists.split_whitespace().map(|child| child.parse().unwrap()).collect()
+}
+
+fn family(pid: u32) -> Vec<u32> {
+    [pid].into_iter().chain(children(pid).into_iter().flat_map(family)).collect()
 }
 
 /// Checks each case on a thread of its own, which suits targets that mostly sleep.

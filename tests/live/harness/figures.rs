@@ -2,7 +2,6 @@
 
 use std::fmt::Debug;
 
-use regex::Regex;
 use rustix::process::Signal;
 
 use crate::support::{Capture, Finished, Lab, Running, Stacks, Stat, bounds, has, run, wait_until};
@@ -41,25 +40,6 @@ impl Lab {
     }
 }
 
-impl Running {
-    pub fn children(&self) -> Vec<u32> {
-        let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
-        let lists =
-            String::from_iter(tasks.flat_map(|task| std::fs::read_to_string(task.path().join("children"))));
-        lists.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
-    }
-
-    /// Waits until a fixture's threads have all reached the waits that they stay in.
-    pub fn wait_until_idle(&self) {
-        let is_asleep = |task: std::fs::DirEntry| {
-            std::fs::read_to_string(task.path().join("stat")).map_or(true, |stat| !stat.contains(") R "))
-        };
-        let tasks = || std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
-        // One pass can miss a thread that another wakes meanwhile.
-        wait_until("its threads sleep", || (0..3).all(|_| tasks().all(is_asleep)));
-    }
-}
-
 impl Stacks {
     /// The fixture does all its work in these frames.
     #[track_caller]
@@ -76,27 +56,6 @@ impl Stacks {
     /// Counts the timer's ticks. The unsampled time is left out, since it includes what a hypervisor took.
     pub fn ticks(&self) -> f64 {
         self.total() - self.weight("[unsampled]")
-    }
-}
-
-impl Finished {
-    /// How long the recording lasted, by its summary. A busy machine makes that longer than `-t`.
-    #[track_caller]
-    pub fn recorded_micros(&self) -> f64 {
-        self.stated_micros(r" in (.*) \(")
-    }
-
-    /// Reads the time that stands for `(.*)` in a pattern for the summary.
-    #[track_caller]
-    pub fn stated_micros(&self, pattern: &str) -> f64 {
-        let pattern = Regex::new(&pattern.replace("(.*)", r"([\d.]+) ([mu]?)s")).unwrap();
-        let found = pattern.captures(&self.stderr).expect(&self.stderr);
-        let unit = match &found[2] {
-            "" => 1e6,
-            "m" => 1e3,
-            _ => 1.0,
-        };
-        found[1].parse::<f64>().unwrap() * unit
     }
 }
 
