@@ -22,8 +22,8 @@ pub const WHOLE_MACHINE: &str = "`-a`, `--cgroup`";
 
 /// These are of the kernels with assisted capture.
 const OLDEST_AND_NEWEST: &[&str] = &["6.1", "7"];
-/// A walker is verified only when its language is met, so each series has to meet them all.
-const WITH_WALKERS: &[&str] = &["6.1", "6.12", "6.18", "7"];
+/// A verifier sees only the code that a recording needs, so each series has to meet every walker and every kind of event.
+pub const WITH_ASSISTED_CAPTURE: &[&str] = &["6.1", "6.12", "6.18", "7"];
 const DEFAULT_PREEMPTION: &[&str] = &crate::SERIES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,7 +130,7 @@ pub fn all() -> Vec<Check> {
         .chain(surroundings())
         .chain(crate::harm::all())
         .chain(crate::inspection::all())
-        .chain([crate::service::check()])
+        .chain([crate::service::check(), crate::hardware::check()])
         .chain(crate::arm64::all())
         .collect()
 }
@@ -255,25 +255,25 @@ fn shares() -> Vec<Check> {
             SCRIPTS,
             "profile -f -F 199 -- perl -e 'sub spin { 1 while (times)[0] < 1.5 } spin()'",
             |said| said.stacks().assert_at_least("perl_run;*;spin (-e:1)_[j]", 0.3),
-        ).only_on(WITH_WALKERS),
+        ).only_on(WITH_ASSISTED_CAPTURE),
         Check::new(
             "php",
             SCRIPTS,
             "profile -f -F 199 -- php -n -r 'function spin($end) { while (time() < $end); } spin(time() + 3);'",
             |said| said.stacks().assert_at_least("zend_execute;*;spin (Command line code:1)_[j]", 0.2),
-        ).only_on(WITH_WALKERS),
+        ).only_on(WITH_ASSISTED_CAPTURE),
         Check::new(
             "ruby",
             SCRIPTS,
             "profile -f -F 199 -- ruby --disable-gems -e 'def spin(last) = (1 while Time.now < last); spin(Time.now + 2)'",
             |said| said.stacks().assert_at_least("ruby_run_node;*;spin (-e:1)_[j]", 0.2),
-        ).only_on(WITH_WALKERS),
+        ).only_on(WITH_ASSISTED_CAPTURE),
         Check::new(
             "node",
             SCRIPTS,
             "profile -f -F 199 -- node -e 'function spin(end) { while (Date.now() < end); } spin(Date.now() + 3000)'",
             |said| said.stacks().assert_at_least("node::Start;*;spin ([eval]:1)_[j]", 0.2),
-        ).only_on(WITH_WALKERS),
+        ).only_on(WITH_ASSISTED_CAPTURE),
     ]
 }
 

@@ -8,6 +8,7 @@ mod support;
 mod arm64;
 mod checks;
 mod guest;
+mod hardware;
 mod harm;
 mod inspection;
 mod root;
@@ -30,6 +31,9 @@ const ARM64: [(&str, Machine); 3] =
     [("6.1", Machine::Arm64), ("7", Machine::Arm64), ("6.1", Machine::Arm64WithPmu)];
 
 fn main() {
+    if std::env::args().next().is_some_and(|name| name == hardware::PROGRAM) {
+        return hardware::pose();
+    }
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let x86 = |is_fully_preemptible| move |series| (series, Machine::X86 { is_fully_preemptible });
     let guests = SERIES

@@ -3,6 +3,7 @@
 use std::fs;
 
 use crate::guest::Kernel;
+use crate::hardware;
 use crate::support::{Lab, PROFILE, all_versions, packages};
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kernels");
@@ -73,6 +74,10 @@ fn for_x86(lab: &Lab, program: &str, is_run: impl Fn(&str) -> bool) {
     }
     if is_run("static-profile") {
         fs::copy(packages::program("x86_64"), lab.path("root/bin/static-profile")).unwrap();
+    }
+    if is_run(hardware::PROGRAM) {
+        let own = std::env::current_exe().unwrap();
+        lab.sh(&format!("strip -o root/bin/{} '{}'", hardware::PROGRAM, own.display()));
     }
     if is_run("busy32") {
         build_go(lab, "386", "busy", "busy32");

@@ -14,9 +14,19 @@ const USUAL_GUESTS: [(&str, &str, &[&str]); 3] = [
     (
         "6.1",
         "-2",
-        &["attached", "event-loop", "locks", "kernel-locks", "vendor-number", "without-jit", "node", "dump"],
+        &[
+            "attached",
+            "event-loop",
+            "locks",
+            "kernel-locks",
+            "vendor-number",
+            "without-jit",
+            "hardware-event",
+            "node",
+            "dump",
+        ],
     ),
-    ("7", "-64", &["time-namespace", "nested", "kernel-types", "node"]),
+    ("7", "-64", &["time-namespace", "nested", "kernel-types", "hardware-event", "node"]),
     ("arm64-6.1", "-2", &["chain-assisted", "chain-plain", "hard", "go", "dump"]),
 ];
 

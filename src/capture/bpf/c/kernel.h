@@ -146,3 +146,10 @@ static struct pt_regs *(*const bpf_task_pt_regs)(struct task_struct *task) = (vo
         bpf_probe_read_kernel(&value_, sizeof(value_), from_);                                               \
         value_;                                                                                              \
     })
+
+// A verifier may refuse most arithmetic on what it knows to be a pointer, and the compiler
+// makes such arithmetic out of a comparison. A helper's copy is a plain number.
+INLINE u64 as_number(void *pointer)
+{
+    return (u64)KERNEL(pointer);
+}

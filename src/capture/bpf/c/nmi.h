@@ -42,7 +42,7 @@ INLINE void limit_copy(struct pt_regs *live, struct workspace *space, u64 bytes,
     struct stack_record *record = &space->record;
     space->script.deadline = now + MAX_SCRIPT_NS;
     if (record->flags & HAS_USER_STACK &&
-        are_registers_unsaved(live, &record->regs, (u64)bpf_task_pt_regs(bpf_get_current_task_btf()))) {
+        are_registers_unsaved(live, &record->regs, as_number(bpf_task_pt_regs(bpf_get_current_task_btf())))) {
         record->flags |= REGISTERS_ARE_UNSAVED;
         space->extent = (struct extent){};
     } else if (bytes > CAP) {
