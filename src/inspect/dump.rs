@@ -265,7 +265,7 @@ impl Dump {
             );
             rows.waits.push((Task { pid: inferior.pid, tid: thread.tid }, row));
         }
-        let purposes = idle::purposes(&rows, queued, LENGTH).into_iter();
+        let purposes = idle::purposes(&rows, queued, LENGTH, None).into_iter();
         let idle = FxHashSet::from_iter(
             purposes
                 .filter(|(_, purpose)| matches!(purpose, Purpose::Idle(_)))

@@ -272,7 +272,9 @@ impl Summary for WaitSummary {
 
     fn refine(&mut self, rows: &mut Rows, measurement: &mut Measurement) {
         self.unseen = unseen_waits(rows);
-        let mut purposes = idle::purposes(rows, &measurement.queued, self.length);
+        let undrawn = self.left_out.values().sum::<Duration>() + measurement.capture.lost_waiting;
+        let rowless = measurement.used.map(|used| used.total + undrawn);
+        let mut purposes = idle::purposes(rows, &measurement.queued, self.length, rowless);
         let mut idle = BTreeMap::<Arc<str>, Weight>::new();
         rows.map(|rows, id, row| {
             let Some(purpose) = purposes.remove(&id) else { return Some(row.clone()) };

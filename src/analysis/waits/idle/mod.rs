@@ -20,8 +20,14 @@ use crate::units::Task;
 const CROWD: f64 = 1.5;
 
 /// Returns the rows whose waits have a known purpose. Their weights are microseconds, in a recording of that length.
-/// `queued` are the threads that their runtime has shown to queue at the end.
-pub fn purposes(rows: &Rows, queued: &[Task], length: Duration) -> FxHashMap<RowId, Purpose> {
+/// `queued` are the threads that their runtime has shown to queue at the end. `rowless` is the most time that threads
+/// can have lived outside the rows, where that is known.
+pub fn purposes(
+    rows: &Rows,
+    queued: &[Task],
+    length: Duration,
+    rowless: Option<Duration>,
+) -> FxHashMap<RowId, Purpose> {
     if rows.waits.is_empty() {
         return FxHashMap::default();
     }
@@ -41,10 +47,13 @@ pub fn purposes(rows: &Rows, queued: &[Task], length: Duration) -> FxHashMap<Row
         let wait = position.wait.filter(|wait| wait.may_be_for_work());
         by_thread.entry(task).or_default().extend(position.place.zip(wait));
     }
+    let in_threads = |time: Duration| time.div_duration_f64(length.max(Duration::from_millis(1)));
     for (&id, position) in &positions {
-        let threads =
-            Duration::from_micros(rows.weight(id).0).div_duration_f64(length.max(Duration::from_millis(1)));
+        let threads = in_threads(Duration::from_micros(rows.weight(id).0));
         siblings.entry(position.routine).or_default().add_time(position, threads);
+    }
+    for one in siblings.values_mut() {
+        one.rowless = rowless.map(in_threads);
     }
     let in_turns = during_turns(&functions, &by_thread);
     let judge = |Position { routine, place, wait, .. }| {

@@ -15,6 +15,10 @@ pub struct Siblings {
     /// The time in which they may be waiting for work, or queueing.
     queued: f64,
     on_locks: f64,
+    /// The time in which they wait for a CPU, or have no user frames.
+    unplaced: f64,
+    /// The most time that they can have lived outside the rows, as on a CPU.
+    pub rowless: Option<f64>,
     /// The time in each other place where they sleep.
     elsewhere: FxHashMap<Site, f64>,
     known_to_queue: FxHashSet<(Task, Site)>,
@@ -66,7 +70,7 @@ impl Siblings {
             }
             Some(_) if position.is_for_a_lock => self.on_locks += time,
             Some(place) => *self.elsewhere.entry(place).or_default() += time,
-            None => {}
+            None => self.unplaced += time,
         }
     }
 
@@ -98,6 +102,9 @@ impl Siblings {
         let (count, asleep) = (self.threads.len() as f64, self.elsewhere.values().sum::<f64>());
         // The ends of a recording are blurred, which adds up over many threads.
         let away = Some(count - self.queued).filter(|&away| away > BLURRED_SHARE * count);
+        // Time that nothing comes near to explaining is from before the threads began or after they ended.
+        let explained = self.rowless.map_or(count, |time| time + self.unplaced + self.on_locks + asleep);
+        let away = away.filter(|&away| away < 2.0 * explained + 0.5);
         // Threads that lived for only a part of the recording have less time in all.
         let lifetime = (self.queued + self.on_locks + asleep) / count;
         let mut asleep = self.elsewhere.values().copied().chain([asleep]);

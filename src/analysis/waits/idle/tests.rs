@@ -13,6 +13,10 @@ use Verdict::{Idle, Kept, Queued};
 
 /// Each wait has its threads, the seconds that they wait there together in one second, and its folded stack.
 fn purposes(waits: &[(&[u32], f64, &str)]) -> Vec<Verdict> {
+    purposes_beside(waits, None)
+}
+
+fn purposes_beside(waits: &[(&[u32], f64, &str)], cpu_time: Option<Duration>) -> Vec<Verdict> {
     let mut stacks = Tree::default();
     let mut add = |(tids, seconds, folded): &(&[u32], f64, &str)| {
         let (folded, tag) =
@@ -33,7 +37,7 @@ fn purposes(waits: &[(&[u32], f64, &str)]) -> Vec<Verdict> {
         rows.waits.extend(tids.iter().map(|&tid| (Task::new(1, tid), id)));
         ids.push(id);
     }
-    let found = super::purposes(&rows, &[], Duration::from_secs(1));
+    let found = super::purposes(&rows, &[], Duration::from_secs(1), cpu_time);
     let purpose = |id| match found.get(id) {
         Some(Purpose::Idle(_)) => Idle,
         Some(Purpose::Queued) => Queued,
@@ -91,6 +95,15 @@ fn time_that_is_missing_from_all_threads_alike_changes_nothing() {
     let wait = "worker;pthread_cond_wait";
     assert_eq!(purposes(&[(&Vec::from_iter(1..=100), 99.0, wait)]), [Idle]);
     assert_eq!(purposes(&[(FOUR, 1.5, wait), (FOUR, 0.5, "worker;read")]), [Kept; 2]);
+}
+
+#[test]
+fn threads_that_end_before_the_recording_does_are_not_taken_for_busy_ones() {
+    let (wait, threads) = ("worker;pthread_cond_wait", Vec::from_iter(1..=100));
+    let beside = |millis| purposes_beside(&[(&threads, 96.0, wait)], Some(Duration::from_millis(millis)));
+    assert_eq!([beside(50), beside(4000)], [[Idle], [Kept]]);
+    let crowded_out = [(&threads[..], 96.0, wait), (&threads, 3.9, "worker;compute;[runnable]")];
+    assert_eq!(purposes_beside(&crowded_out, Some(Duration::from_millis(100))), [Kept; 2]);
 }
 
 #[test]
