@@ -146,7 +146,9 @@ pub fn with_namesakes_apart(
             let names = names_among(plain, &identities).into_iter();
             native.extend(names.map(|(identity, name)| ((plain.clone(), identity.clone()), name.into())));
         }
-        marked.extend((marks.len() > 1).then(|| plain.clone()));
+        if marks.len() > 1 {
+            marked.extend(marks.into_iter().map(|mark| (plain.clone(), mark)));
+        }
     }
     if native.is_empty() && marked.is_empty() {
         return None;
@@ -157,7 +159,8 @@ pub fn with_namesakes_apart(
             Frame { name, ..frame.clone() }.with_native_code(frame.place().cloned(), None)
         }
         (None, Some(mark)) => frame.with_script_code(|code| {
-            let shown = if marked.contains(&frame.name) { mark.to_string() } else { String::new() };
+            let shown =
+                if marked.contains(&(frame.name.clone(), mark)) { mark.to_string() } else { String::new() };
             ScriptCode { function: format!("{}{shown}", code.function).into(), mark: None, ..code.clone() }
         }),
         (None, None) => frame.clone(),

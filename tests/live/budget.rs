@@ -2,6 +2,7 @@
 
 use flame_profile::machine::Machine;
 
+use crate::support::precedence::turn_to_be_busy;
 use crate::support::runtimes::descents;
 use crate::support::{Capture, Finished, Lab, PROFILE, Running, Stacks, bounds, require_installed, run};
 
@@ -104,6 +105,8 @@ fn a_comparison_allows_for_the_samples_that_were_passed_over() {
 /// One of the two threads always waits for the other.
 fn deep_waits_add_up_and_keep_their_deep_wakers() {
     let lab = Lab::with_bpf();
+    // The lot for a wait is drawn at its waking, so a long wait for a CPU after that makes the total rough.
+    let _turn = turn_to_be_busy();
     for flags in ["--off-cpu", "--off-cpu --wakers"] {
         let said = record(&lab, &format!("{flags} -t 1.5"), &format!("taskset -c 0 {PYTHON} 1000 relay"));
         let stacks = said.stacks();

@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::diagnosis::{Diagnosis, Finding, take_precedence, turn_to_be_busy};
+use crate::support::diagnosis::{Diagnosis, Finding};
 use crate::support::dump::Dump;
+use crate::support::precedence::{take_precedence, turn_to_be_busy};
 use crate::support::programs::{
     HELLO, Site, build_go, free_port, javas, newest_go, pythons, start_nginx, start_postgres, start_redis,
     system_go,
@@ -136,7 +137,6 @@ fn a_program_that_others_crowd_out_is_starved() {
     let lab = Lab::with_bpf();
     lab.build("troubles");
     let _turn = turn_to_be_busy();
-    take_precedence();
     let all = [(); 3].map(|()| lab.start("taskset -c 0 ./troubles cpu"));
     assert_first(&lab, &all[0], BRIEFLY, ("cpu", "starved", HASHING_IN_C, "the 1 CPU that it may use"));
 }
@@ -157,10 +157,13 @@ fn a_program_past_its_quota_is_throttled() {
         .flat_map(|cgroup| ["cpu.cfs_quota_us", "cpu.max"].map(|file| cgroup.0.join(file)))
         .find(|file| file.exists());
     require(has(quota.is_some(), "the right to give a cgroup a quota"));
-    take_precedence();
-    let target = lab.start("./troubles cpu");
-    fs::write(quota.as_ref().unwrap(), "20000").unwrap();
-    fs::write(quota.unwrap().with_file_name("cgroup.procs"), target.pid().to_string()).unwrap();
+    let (quota, target) = (quota.unwrap(), lab.start("./troubles cpu"));
+    fs::write(&quota, "20000").unwrap();
+    // A target that others crowd out never uses its quota up, and in a cgroup only this gives it precedence.
+    let (file, most) =
+        if quota.ends_with("cpu.max") { ("cpu.weight", "10000") } else { ("cpu.shares", "102400") };
+    fs::write(quota.with_file_name(file), most).unwrap();
+    fs::write(quota.with_file_name("cgroup.procs"), target.pid().to_string()).unwrap();
     assert_first(&lab, &target, AT_LENGTH, ("cpu", "throttled", HASHING_IN_C, "profile-quota"));
 }
 

@@ -210,12 +210,13 @@ fn nothing_outlives_a_killed_profiler_and_other_tracers_see_every_event() {
 fn hits_that_are_lost_are_reported() {
     let lab = Lab::with_bpf();
     lab.build("heap");
-    let mut target = lab.start("./heap storm 600");
+    // Large stacks fill the ring soon, however slow a probe is on this machine.
+    let mut target = lab.start("./heap storm 600 40");
     let line = format!("exec $PROFILE -f --leaks -p {}", target.pid());
     let recording = Running::until_recording(&mut lab.shell(&line));
     recording.signal(Signal::STOP);
     target.go();
-    target.wait_for_cpu(1.5);
+    target.wait_for_cpu(1.0);
     drop(target);
     recording.signal(Signal::CONT);
     let said = recording.finish();

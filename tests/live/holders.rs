@@ -1,6 +1,6 @@
 //! Who is blamed for a wait for a lock, in programs whose holders are known.
 
-use crate::harness::figures::take_precedence;
+use crate::support::precedence::take_precedence;
 use crate::support::programs::{javas, pythons, start_postgres};
 use crate::support::runtimes::Language;
 use crate::support::{Lab, Running, Stacks, bounds, require_installed};

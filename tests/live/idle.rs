@@ -1,8 +1,9 @@
 //! `--hide-idle` keeps the waits for locks, and hides the waits for work.
 
-use crate::harness::figures::{assert_time, take_precedence};
+use crate::harness::figures::assert_time;
 use crate::locks::blocked_postgres;
 use crate::support::dump::Dump;
+use crate::support::precedence::take_precedence;
 use crate::support::programs::{javas, pythons};
 use crate::support::{Capture, Finished, Lab, bounds, representative, require_installed, run};
 

@@ -1,7 +1,7 @@
 //! The commands of the manual's pages, each on a program that has the page's trouble.
 
-use crate::harness::figures::take_precedence;
 use crate::support::manual::Page;
+use crate::support::precedence::{take_precedence, turn_to_be_busy};
 use crate::support::programs::{Site, start_nginx};
 use crate::support::store::Store;
 use crate::support::{Cgroup, Lab, Running, require_installed};
@@ -12,9 +12,14 @@ fn expect_each<const COUNT: usize>(page: &mut Page<'_>, target: &Running, words:
 }
 
 fn busy(lab: &Lab) -> Running {
-    take_precedence();
     lab.build("split");
     lab.start("./split 120")
+}
+
+/// A program that has to share its CPU is starved, and not busy.
+fn expect_of_the_only_busy_one(lab: &Lab, page: &mut Page<'_>, words: [&str; 2]) {
+    let _turn = turn_to_be_busy();
+    expect_each(page, &busy(lab), words);
 }
 
 /// A brief recording is enough for a target that does the same all the time.
@@ -30,9 +35,9 @@ fn write_makefile(lab: &Lab) {
 
 fn the_first_pages() {
     let lab = Lab::with_bpf();
-    let target = busy(&lab);
     let mut readme = brief_page(&lab, "../README.md", "Try it");
-    expect_each(&mut readme, &target, ["<title>large (", "[cpu] split"]);
+    expect_of_the_only_busy_one(&lab, &mut readme, ["<title>large (", "[cpu] split"]);
+    let target = busy(&lab);
     let mut start = brief_page(&lab, "getting-started.md", "*");
     expect_each(&mut start, &target, ["<title>sha256sum (", "<title>large (", "large", ";main;large;"]);
     let mut trouble = brief_page(&lab, "troubleshooting.md", "*");
@@ -43,9 +48,8 @@ fn the_first_pages() {
 fn it_is_slow() {
     require_installed("nginx wrk");
     let lab = Lab::with_bpf();
-    let (target, mut page) = (busy(&lab), brief_page(&lab, "slow.md", "*"));
-    expect_each(&mut page, &target, ["[cpu] split", "<title>large ("]);
-    drop(target);
+    let mut page = brief_page(&lab, "slow.md", "*");
+    expect_of_the_only_busy_one(&lab, &mut page, ["[cpu] split", "<title>large ("]);
     let (nginx, port) = start_nginx(&lab, Site { server: "return 200 hello;", ..Site::default() });
     page.prepare(&format!("URL=http://127.0.0.1:{port}/"));
     expect_each(&mut page, &nginx, ["<title>nginx ("]);

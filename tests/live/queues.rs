@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::support::diagnosis::{Diagnosis, take_precedence};
+use crate::support::diagnosis::Diagnosis;
+use crate::support::precedence::take_precedence;
 use crate::support::programs::{build_go, free_port, get, pythons, system_go, wait_for_port};
 use crate::support::runtimes::{Language, SYSTEM_PYTHON, require_interpreters};
 use crate::support::sampling::at_once;

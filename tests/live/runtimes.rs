@@ -151,7 +151,13 @@ fn the_split_is_the_same_when_launched_into_a_container() {
 fn a_known_wait_is_under_the_function_that_waits() {
     let lab = Lab::with_bpf();
     at_once(Language::ALL.into_iter().flat_map(Language::newest), |interpreter| {
-        let launched = lab.sh(&format!("$PROFILE -f --off-cpu -- {}", interpreter.handlers("nap 1")));
+        let line = format!("$PROFILE -f --off-cpu -- {}", interpreter.handlers("nap 1"));
+        let mut launched = Running::start(&mut lab.shell(&line));
+        launched.wait_until_it_says("elapsed");
+        // It lives on until its input ends, and meanwhile the names are read.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        let launched = launched.finish();
+        launched.assert_success();
         let within = by_name(launched.stacks());
         let check =
             |truth| bounds::measured(within.weight("nap"), truth).allowing(0.02, "going to sleep and waking");
@@ -181,7 +187,9 @@ fn calls_from_c_are_interleaved_and_names_survive_a_moving_collection() {
             }
             Language::Node => ("tangle;sort [C]_[j];*;[anonymous]", "compare;spin"),
         };
-        let stacks = by_name(lab.sample_script("", &interpreter.handlers("tangle 60"), 800));
+        // On one CPU, Python's two threads get equal time whatever else runs.
+        let program = format!("taskset -c 0 {}", interpreter.handlers("tangle 60"));
+        let stacks = by_name(lab.sample_script("", &program, 800));
         // V8 may have inlined `tangle` in its caller, and not have recorded that.
         let inlined = callers.replace("tangle;sort [C]", "[unrecorded inlining]_[j];sort [C]");
         let forms = BTreeSet::from([callers, &inlined]).into_iter();

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::harness::figures::{assert_time, take_precedence};
+use crate::harness::figures::assert_time;
+use crate::support::precedence::{TurnToBeBusy, turn_to_be_busy};
 use crate::support::programs::{Site, start_nginx};
 use crate::support::{Capture, Cgroup, Finished, Lab, Running, bounds, has, require, require_installed, run};
 
@@ -68,9 +69,9 @@ fn assert_sampled_time(found: f64, truth: f64, real_error: f64, context: impl De
 }
 
 /// A starved program switches too seldom to make a storm.
-fn build_storm(lab: &Lab) {
+fn build_storm(lab: &Lab) -> TurnToBeBusy {
     lab.build("pingpong");
-    take_precedence();
+    turn_to_be_busy()
 }
 
 const BPF: Way = Way::Privileged(Capture::Bpf);
@@ -107,9 +108,12 @@ fn fsync_has_its_true_length_and_the_disk_state() {
             let truth = fixture.measured(if way == Way::Unprivileged { "unscheduled" } else { "flush" });
             let named = stacks.weight("main;disk;flush");
             if way == Way::Unprivileged {
-                let from_outside = || bounds::measured(named, truth).allowing(0.1, BETWEEN_LOOKS);
-                from_outside().or_less().assert(0.15, &stacks);
-                from_outside()
+                let from_outside = |found| bounds::measured(found, truth).allowing(0.1, BETWEEN_LOOKS);
+                from_outside(named).or_less().assert(0.15, &stacks);
+                // The truth includes waiting for a CPU, which has no stack from outside.
+                assert!(named > 0.0, "{stacks:?}");
+                from_outside(named + stacks.weight("[truncated];[runnable]"))
+                    .or_more()
                     .allowing(0.2, "a wait that no look falls in has no stack")
                     .assert(0.35, &stacks);
             } else {
@@ -291,7 +295,7 @@ fn hiding_idle_threads_leaves_the_lock_and_the_nested_poll() {
 
 fn a_storm_of_switches_keeps_its_total_and_its_rare_long_waits() {
     let lab = Lab::new();
-    build_storm(&lab);
+    let _turn = build_storm(&lab);
     for way in Way::all(&lab) {
         let (profile, fixture) = way.profile(&lab, "--off-cpu", "./pingpong 1 stalls");
         let stacks = profile.stacks();
@@ -309,7 +313,7 @@ fn a_storm_of_switches_keeps_its_total_and_its_rare_long_waits() {
 
 fn a_launched_commands_children_stay_in_sight_during_a_storm() {
     let lab = Lab::new();
-    build_storm(&lab);
+    let _turn = build_storm(&lab);
     for way in Way::all(&lab) {
         let profile = run(&mut way.shell(
             &lab,
@@ -329,7 +333,7 @@ fn a_launched_commands_children_stay_in_sight_during_a_storm() {
 
 fn sampled_waits_keep_their_share_of_wall_clock_time() {
     let lab = Lab::new();
-    build_storm(&lab);
+    let _turn = build_storm(&lab);
     if lab.has_bpf() {
         let (profile, fixture) = BPF.profile(&lab, "--wall", "./pingpong 1");
         let stacks = profile.stacks();
@@ -341,7 +345,7 @@ fn sampled_waits_keep_their_share_of_wall_clock_time() {
 
 fn waits_during_a_pause_of_the_profiler_are_reported_as_lost() {
     let lab = Lab::new();
-    build_storm(&lab);
+    let _turn = build_storm(&lab);
     for way in Way::all(&lab).into_iter().filter(|way| *way != BPF) {
         let mut target = way.start(&lab, "./pingpong 1.2");
         let recording = Running::until_recording(

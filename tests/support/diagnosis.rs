@@ -1,27 +1,10 @@
 //! What `profile diagnose --json` says.
 
 use std::fmt;
-use std::fs::{self, File};
 
 use serde_json::Value;
 
-use super::{Lab, Running, scratch};
-
-/// Lets this test's processes have a CPU before those of other tests. The rules judge shares of the wall clock, so a
-/// target that is crowded out does not have the trouble that was planted in it.
-pub fn take_precedence() {
-    const NICENESS: i32 = -10;
-    // Each test is a session, and some kernels share the CPUs among sessions first.
-    let _ = fs::write("/proc/self/autogroup", NICENESS.to_string());
-    let _ = rustix::process::setpriority_process(None, NICENESS);
-}
-
-/// Only one test at a time keeps a CPU busy with precedence, for as long as it holds this file.
-pub fn turn_to_be_busy() -> File {
-    let turn = File::create(scratch().join("busy-with-precedence")).unwrap();
-    turn.lock().unwrap();
-    turn
-}
+use super::{Lab, Running};
 
 pub struct Diagnosis(Value);
 

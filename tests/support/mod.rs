@@ -13,6 +13,7 @@ mod needs;
 pub mod openresty;
 pub mod packages;
 pub mod pages;
+pub mod precedence;
 mod process;
 pub mod programs;
 pub mod runner;

@@ -59,14 +59,6 @@ impl Stacks {
     }
 }
 
-/// Gives the test precedence over the others, since a program that has to share its CPU is starved, and not busy.
-/// Only root may.
-pub fn take_precedence() {
-    // The first holds where the scheduler groups by session, and the second elsewhere.
-    let _ = std::fs::write("/proc/self/autogroup", "-15");
-    let _ = rustix::process::setpriority_process(None, -15);
-}
-
 /// Checks a time that is measured at each switch or call, and not sampled.
 #[track_caller]
 pub fn assert_time(found: f64, truth: f64, context: impl Debug) {
