@@ -61,10 +61,10 @@ VERIFIED_ONCE int send_span(u32 context, u64 from, u64 to)
     return SENT;
 }
 
-INLINE bool read_user_registers(struct stack_record *record, struct task_struct *task)
+INLINE bool read_user_registers(struct stack_record *record, struct task_struct *task, struct mm_struct *mm)
 {
     // In exec, the new memory has no code until the registers are about to point to it.
-    if (task->flags & PF_KTHREAD || !task->mm || !task->mm->start_code)
+    if (task->flags & PF_KTHREAD || !mm || !mm->start_code)
         return false;
     // The kernel's workers for io_uring are threads of the process that never run its code.
     if (bpf_probe_read_kernel(&record->regs, sizeof(record->regs), bpf_task_pt_regs(task)) ||
@@ -96,14 +96,17 @@ VERIFIED_ONCE u64 measure_stack(u32 context, u32 pid)
     if (!space)
         return 0;
     struct task_struct *task = bpf_get_current_task_btf();
+    // The verifier searches all of the kernel's types each time that a path loads a pointer from a task, so
+    // this comes before the paths divide.
+    struct mm_struct *mm = task->mm;
     struct stack_record *record = &space->record;
     struct extent *extent = &space->extent;
-    *extent = (struct extent){};
+    *extent = (struct extent){.main_top = mm ? mm->start_stack + 8 : 0};
     record->pid = pid;
     record->tid = tid_of(task);
     record->flags = 0;
     // A waker may be outside the profiler's namespace.
-    if (!pid || !read_user_registers(record, task))
+    if (!pid || !read_user_registers(record, task, mm))
         return 0;
     if (settings.copy_user_stacks && !is_32_bit(&record->regs))
         find_extent(extent, task, pid, &record->regs);

@@ -23,7 +23,7 @@ struct extent {
     // The stack that the thread left for a signal stack, the other of a goroutine's and the thread's, or the
     // rest of a stack that has been divided.
     struct span left;
-    u64 goroutine_sp, system_sp;
+    u64 goroutine_sp, system_sp, main_top;
     bool may_be_cut;
 };
 
@@ -57,7 +57,7 @@ VERIFIED_ONCE u64 current_goroutine(u64 thread)
 
 INLINE u64 top_of_stack(struct extent *extent, struct task_struct *task, u32 pid, u64 sp)
 {
-    u64 main_top = task->mm->start_stack + 8, thread_pointer = task->THREAD_POINTER;
+    u64 main_top = extent->main_top, thread_pointer = task->THREAD_POINTER;
     if (sp < main_top && main_top - sp <= MAIN_STACK_ROOM)
         return main_top;
     // C libraries put a thread's own data right above its stack. The main thread's is elsewhere.

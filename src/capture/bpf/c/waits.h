@@ -299,7 +299,7 @@ SEC("iter/task") int list_threads(struct bpf_iter__task *listing)
     record->reason = thread ? thread->reason : reason_in(task->__state);
     record->lost_ns = thread ? thread->lost_ns : 0;
     record->thread_pointer = task->THREAD_POINTER;
-    read_user_registers(record, task);
+    read_user_registers(record, task, task->mm);
     u64 size = record_size(bpf_get_task_stack(task, record->kernel, sizeof(record->kernel), 0));
     record->header = (struct header){RECORD_LISTED, size, bpf_ktime_get_ns()};
     bpf_seq_write(listing->meta->seq, record, size);
