@@ -69,5 +69,5 @@ fn each_command_of_the_page_answers_its_question() {
 }
 
 crate::tests! {
-    #[long] each_command_of_the_page_answers_its_question,
+    #[long] #[slow] each_command_of_the_page_answers_its_question,
 }

@@ -288,7 +288,7 @@ fn only_a_hang_that_cannot_end_is_a_deadlock_in_python() {
     let program = format!("{SYSTEM_PYTHON} $FIXTURES/programs/hangs.py");
     assert_hangs(&lab, &program, &representative(7, cases));
     let idle = Diagnosis::of(&lab, &lab.start_asleep(&format!("{program} queues")), 1.3);
-    assert_eq!(idle.findings().count(), 0, "{idle:?}");
+    assert_eq!(idle.own_troubles().count(), 0, "{idle:?}");
 }
 
 fn only_a_hang_that_cannot_end_is_a_deadlock_in_ruby() {
@@ -415,7 +415,7 @@ fn in_openresty() {
 fn assert_no_finding_while_idle(lab: &Lab, server: &Running) {
     server.wait_until_asleep();
     let idle = Diagnosis::of(lab, server, AT_LENGTH);
-    assert_eq!(idle.findings().count(), 0, "{idle:?}");
+    assert_eq!(idle.own_troubles().count(), 0, "{idle:?}");
 }
 
 /// The server first gets `warm_up` seconds of CPU time, to compile its hot code and fill its heap.
@@ -519,22 +519,22 @@ crate::tests! {
     a_program_that_others_crowd_out_is_starved,
     #[sleeps] a_program_past_its_quota_is_throttled,
     #[long] in_python,
-    #[long] in_java,
+    #[long] #[slow] in_java,
     a_java_method_that_is_inlined_is_blamed_through_its_caller_with_a_note,
-    #[long] in_node,
+    #[long] #[slow] in_node,
     #[sleeps] in_go,
-    #[long] #[sleeps] only_a_hang_that_cannot_end_is_a_deadlock_in_python,
+    #[long] #[sleeps] #[slow] only_a_hang_that_cannot_end_is_a_deadlock_in_python,
     #[sleeps] only_a_hang_that_cannot_end_is_a_deadlock_in_ruby,
     #[long] only_a_hang_that_cannot_end_is_a_deadlock_in_java,
     #[sleeps] a_hang_that_no_rule_can_judge_is_named_as_not_looked_at,
-    #[long] #[sleeps] a_dump_names_the_cycle_in_each_python_ruby_and_java,
+    #[long] #[sleeps] #[slow] a_dump_names_the_cycle_in_each_python_ruby_and_java,
     #[sleeps] a_thread_that_waits_on_a_condition_holds_its_other_locks,
-    #[long] #[sleeps] goroutines_are_deadlocked_only_in_a_cycle_of_known_holders,
-    #[sleeps] in_openresty,
+    #[long] #[sleeps] #[slow] goroutines_are_deadlocked_only_in_a_cycle_of_known_holders,
+    #[sleeps] #[slow] in_openresty,
     #[sleeps] a_subscriber_that_only_listens_gets_no_finding_in_any_network,
     nginx_and_redis_get_no_finding_but_cpu_under_load,
-    #[long] postgres_gets_no_finding_but_cpu_under_load,
-    #[long] node_and_java_get_no_finding_but_cpu_under_load,
+    #[long] #[slow] postgres_gets_no_finding_but_cpu_under_load,
+    #[long] #[slow] node_and_java_get_no_finding_but_cpu_under_load,
     #[sleeps] without_root_it_says_what_it_could_not_look_at,
-    a_cgroups_processes_come_first_and_the_report_links_to_the_evidence,
+    #[slow] a_cgroups_processes_come_first_and_the_report_links_to_the_evidence,
 }

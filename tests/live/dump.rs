@@ -315,7 +315,7 @@ fn rubys_threads_that_are_on_no_native_thread_are_dumped_and_missed_aloud() {
 
 crate::tests! {
     rubys_threads_that_are_on_no_native_thread_are_dumped_and_missed_aloud,
-    #[long] many_goroutines_take_no_more_memory_as_json_than_as_text,
+    #[long] #[slow] many_goroutines_take_no_more_memory_as_json_than_as_text,
     a_deadlock_among_fifty_idle_threads_is_named_live_paused_and_from_a_core_with_gdbs_stacks,
     the_target_does_not_notice_a_dump_of_a_thousand_threads,
     each_kind_of_lock_has_its_owner_and_only_a_true_cycle_is_a_deadlock,

@@ -185,14 +185,14 @@ fn a_fleet() {
 }
 
 crate::tests! {
-    #[long] the_first_pages,
-    #[long] it_is_slow,
+    #[long] #[slow] the_first_pages,
+    #[long] #[slow] it_is_slow,
     #[long] #[sleeps] it_waits,
-    #[long] it_is_slow_now_and_then,
+    #[long] #[slow] it_is_slow_now_and_then,
     it_hangs,
     #[sleeps] it_grows,
     it_crashed,
-    coming_from_other_tools,
+    #[slow] coming_from_other_tools,
     the_reference,
     a_fleet,
 }

@@ -91,5 +91,5 @@ fn each_command_of_the_page_answers_its_question() {
 }
 
 crate::tests! {
-    #[long] #[sleeps] each_command_of_the_page_answers_its_question,
+    #[long] #[sleeps] #[slow] each_command_of_the_page_answers_its_question,
 }

@@ -129,9 +129,9 @@ fn tasks_that_are_not_read_are_said_to_be() {
 }
 
 crate::tests! {
-    #[sleeps] in_threads_and_tasks,
+    #[sleeps] #[slow] in_threads_and_tasks,
     a_worker_that_has_its_job_is_not_idle_in_any_python,
-    #[sleeps] in_gunicorns_threads_and_greenlets,
+    #[sleeps] #[slow] in_gunicorns_threads_and_greenlets,
     #[sleeps] goroutines_queue_only_at_one_channel_that_is_a_resource,
     tasks_that_are_not_read_are_said_to_be,
 }

@@ -191,6 +191,6 @@ crate::tests! {
     the_native_frames_of_java_are_named_by_the_command_that_the_hint_gives,
     go_has_names_and_lines_however_it_is_linked,
     #[long] the_newest_go_is_named_unwound_and_probed_beside_c,
-    #[long] stacks_that_pass_between_go_and_c_are_whole_however_they_are_linked,
+    #[long] #[slow] stacks_that_pass_between_go_and_c_are_whole_however_they_are_linked,
     plain_capture_follows_a_callback_to_the_root_where_c_keeps_frame_pointers,
 }

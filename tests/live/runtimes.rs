@@ -46,8 +46,8 @@ fn assert_each_tier_gives_the_split_and_the_line(language: Language) {
     for (tier, interpreter) in
         language.versions().into_iter().flat_map(|one| one.tiers().into_iter().enumerate())
     {
-        // Only V8's top tier has the running line.
-        let sample = if (language, tier) == (Language::Node, 0) { sample_warm } else { Lab::sample_script };
+        // Node is still starting when it is ready, and only V8's top tier has the running line.
+        let sample = if language == Language::Node { sample_warm } else { Lab::sample_script };
         let stacks = sample(&lab, "--lines", &interpreter.handlers("split 60"), 1500);
         let in_function = |name| stacks.weight_where(|stack| stack.contains(&format!(";{name} (")));
         let assert_line = |name, line| {
@@ -256,7 +256,11 @@ fn short_requests_to_fpm_are_named_with_and_without_opcache() {
             }
             recording.join().unwrap()
         });
-        assert_split(profile.stacks(), 0.14, &flags);
+        // A request works for a time on the clock, so the server's share beside it depends on the machine's load.
+        let mut stacks = profile.stacks();
+        stacks.assert_at_least("php_execute_script", 0.3);
+        stacks.lines.retain(|(stack, _)| stack.contains(";php_execute_script;"));
+        assert_split(stacks, 0.14, &flags);
         std::fs::remove_file(lab.path("fpm.sock")).unwrap();
     }
 }
@@ -403,7 +407,7 @@ crate::tests! {
     a_function_that_is_drawn_under_the_c_that_calls_it_is_marked,
     the_frames_of_a_ruby_enumerator_are_in_their_own_calls,
     inlining_that_v8_does_not_record_is_marked,
-    #[long] a_line_of_javascript_is_the_sources_or_its_file_is_shown_as_generated,
+    #[long] #[slow] a_line_of_javascript_is_the_sources_or_its_file_is_shown_as_generated,
     a_script_that_v8_is_moving_keeps_its_file_and_lines,
     nodes_workers_that_follow_each_other_keep_their_own_names,
     #[long] the_split_is_the_same_when_launched_into_a_container,
@@ -411,8 +415,8 @@ crate::tests! {
     #[long] calls_from_c_are_interleaved_and_names_survive_a_moving_collection,
     #[long] code_that_is_freed_or_moved_never_gets_another_name,
     short_requests_to_fpm_are_named_with_and_without_opcache,
-    #[long] stripped_go_has_the_inlined_frames_that_its_debug_information_gives,
+    #[long] #[slow] stripped_go_has_the_inlined_frames_that_its_debug_information_gives,
     the_doctor_names_the_runtime_and_says_whether_it_is_read,
     a_wait_for_a_lock_is_kept_and_an_idle_pool_is_hidden,
-    arenas_are_credited_to_no_function,
+    #[slow] arenas_are_credited_to_no_function,
 }

@@ -235,7 +235,7 @@ fn php_generators_that_have_delegated_are_marked() {
 crate::tests! {
     php_generators_that_have_delegated_are_marked,
     twins_stay_apart_wherever_they_differ,
-    #[long] functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run,
+    #[long] #[slow] functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run,
     generated_code_has_the_same_names_in_each_run,
     names_survive_in_any_encoding,
     a_lua_function_never_gets_the_name_of_the_one_that_tail_called_it,

@@ -357,5 +357,5 @@ crate::tests! {
     an_interpreter_is_found_after_the_record_of_its_mapping_was_lost,
     python_frames_remain_while_an_exception_is_thrown_into_generators,
     an_interpreters_arenas_are_credited_to_no_function,
-    the_commands_that_the_hint_on_arenas_gives_tell_more,
+    #[slow] the_commands_that_the_hint_on_arenas_gives_tell_more,
 }

@@ -247,7 +247,7 @@ crate::tests! {
     one_recording_gives_every_format_and_each_reads_back_the_same,
     inferno_reads_every_line_of_our_folded_text,
     go_tool_pprof_reads_ours_and_we_read_gos,
-    speedscope_opens_ours,
+    #[slow] speedscope_opens_ours,
     real_json_from_node_samply_and_py_spy_keeps_every_sample,
     real_perf_script_output_keeps_every_sample,
     real_bpftrace_output_keeps_every_sample,

@@ -125,7 +125,7 @@ fn it_fits_a_terminal_of_any_size() {
 crate::tests! {
     it_ends_with_its_terminal_even_if_a_hang_up_is_ignored,
     it_gives_the_terminal_back_for_a_stop_and_for_a_quit,
-    it_fits_a_terminal_of_any_size,
+    #[slow] it_fits_a_terminal_of_any_size,
     it_ends_when_its_pipe_is_closed,
     in_a_terminal_it_drills_pauses_and_saves_and_gives_the_terminal_back,
 }

@@ -203,7 +203,7 @@ fn probes_take_arguments_by_name_however_they_were_compiled() {
 }
 
 crate::tests! {
-    values_agree_with_gdbs_for_each_compiler_and_version_of_dwarf,
+    #[slow] values_agree_with_gdbs_for_each_compiler_and_version_of_dwarf,
     #[all_versions] values_agree_with_gdbs_in_cpython_and_the_c_library,
     references_base_classes_and_namesakes_in_cpp,
     json_errors_and_limits,

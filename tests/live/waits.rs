@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use crate::harness::figures::assert_time;
-use crate::support::precedence::{TurnToBeBusy, turn_to_be_busy};
+use crate::support::precedence::{TurnToBeBusy, take_precedence, turn_to_be_busy};
 use crate::support::programs::{Site, start_nginx};
 use crate::support::{Capture, Cgroup, Finished, Lab, Running, bounds, has, require, require_installed, run};
 
@@ -22,6 +22,8 @@ enum Way {
 
 impl Way {
     fn all(lab: &Lab) -> Vec<Self> {
+        // From outside, a look that comes late lengthens a wait.
+        take_precedence();
         let privileged = if lab.sees_kernel() { lab.captures() } else { Vec::new() };
         let unprivileged = (lab.is_at_paranoid_2() && lab.allows_ptrace()).then_some(Self::Unprivileged);
         privileged.into_iter().map(Self::Privileged).chain(unprivileged).collect()
@@ -167,12 +169,12 @@ fn every_kind_of_target_has_its_waits() {
     for capture in lab.captures() {
         let profile = lab.profile(capture, "--off-cpu -- sh -c sleep${IFS}0.3;true");
         let launched = profile.stacks();
-        for process in ["sleep", "sh"] {
-            assert!(
-                (297e3..=1.01 * profile.recorded_micros()).contains(&launched.weight(process)),
-                "{launched:?}"
-            );
+        // The child is called `sh` too, until its exec.
+        for (process, tasks) in [("sleep", 1.0), ("sh", 2.0)] {
+            let possible = 297e3..=tasks * 1.01 * profile.recorded_micros();
+            assert!(possible.contains(&launched.weight(process)), "{launched:?}");
         }
+        assert!(launched.weight("sh;*;wait4") <= 1.01 * profile.recorded_micros(), "{launched:?}");
         let Some(cgroup) = Cgroup::new() else { continue };
         let (inside, _outside) = (lab.start("./waits deadlock"), lab.start("sh -c 'echo ready; read line'"));
         std::fs::write(cgroup.0.join("cgroup.procs"), inside.pid().to_string()).unwrap();

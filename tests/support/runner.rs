@@ -25,6 +25,7 @@ pub struct Test {
     body: fn(),
     lane: Lane,
     is_long: bool,
+    is_slow: bool,
     is_second_tier: bool,
 }
 
@@ -37,7 +38,7 @@ enum Lane {
 
 impl Test {
     pub fn new(name: String, body: fn()) -> Self {
-        Self { name, body, lane: Lane::Busy, is_long: false, is_second_tier: false }
+        Self { name, body, lane: Lane::Busy, is_long: false, is_slow: false, is_second_tier: false }
     }
 
     /// Starts the test early, so that the run does not end with one CPU idle.
@@ -53,6 +54,11 @@ impl Test {
     /// Runs the test when no other does.
     pub fn alone(self) -> Self {
         Self { lane: Lane::Alone, ..self }
+    }
+
+    /// Leaves a costly test to `--ignored`, which `.ci/run` gives. It suits one that shows no new use of the kernel.
+    pub fn slow(self) -> Self {
+        Self { is_slow: true, ..self }
     }
 
     /// Leaves the test to `ALL_VERSIONS=1`.
@@ -164,8 +170,12 @@ fn run_all(mut tests: Vec<Test>) {
             .unwrap(),
     });
     tests.sort_by_key(|test| !test.is_long);
-    let trial = |Test { name, lane, is_second_tier, .. }| {
-        let unrun = Trial::ignorable_test(&name, || Ok(Completion::ignored_with("runs with ALL_VERSIONS=1")));
+    let trial = |Test { name, lane, is_slow, is_second_tier, .. }| {
+        let ignored = |why| Trial::ignorable_test(&name, move || Ok(Completion::ignored_with(why)));
+        if is_slow && !(arguments.ignored || arguments.include_ignored) {
+            return ignored("takes long; .ci/run runs it, with --ignored");
+        }
+        let unrun = ignored("runs with ALL_VERSIONS=1").with_ignored_flag(is_slow);
         if arguments.is_filtered_out(&unrun) || (is_second_tier && !all_versions()) {
             return unrun;
         }
@@ -176,6 +186,7 @@ fn run_all(mut tests: Vec<Test>) {
             run.schedule.finish(lane);
             completion
         })
+        .with_ignored_flag(is_slow)
     };
     let trials = Vec::from_iter(tests.into_iter().map(trial));
     // Each test gets a thread, in which it waits for its turn.
