@@ -13,7 +13,7 @@ mod perl;
 pub mod php;
 mod pools;
 mod postgres;
-mod python;
+pub mod python;
 pub mod ruby;
 mod rust;
 pub mod v8;

@@ -129,3 +129,8 @@ fn verdict(frames: &[&Frame], call: Option<Call>) -> Option<Verdict> {
         |frame: &&Frame| frame.name.contains(".py:") || frame.name.starts_with("_PyEval_EvalFrame");
     (call == Some(Call::Condition) && frames.iter().any(is_python)).then_some(Verdict::Busy)
 }
+
+/// Tells whether this is the code that the interpreter puts under a call of `__init__`.
+pub fn is_shim(function: &str, file: &str) -> bool {
+    function == "__init__" && file == "__init__"
+}

@@ -115,7 +115,9 @@ fn deep_waits_add_up_and_keep_their_deep_wakers() {
         let (recorded, step) = (said.recorded_micros(), said.stated_micros("sampled under (.*),"));
         let possible = (0.93 * recorded - 2.0 * step).max(0.5 * recorded)..=2.0 * (recorded + step);
         assert!(possible.contains(&weight_in(&stacks, "relay")), "{}", said.stderr);
-        assert!(stacks.share("[waker not seen]") < 0.05, "{}", said.stderr);
+        bounds::share(stacks.weight("[waker not seen]") / step, stacks.total() / step, 0.0)
+            .allowing(0.02, "waits that grew long only after their waking")
+            .assert(0.7, &stacks);
         said.assert_says("deep stacks were passed over");
         assert_within_budget(&said, 4.0);
     }

@@ -149,7 +149,7 @@ fn a_heap_that_is_not_seen_is_named_in_the_picture_and_the_summary() {
     let (java, _) = javas(&lab, "Busy").remove(0);
     lab.build_once("go build -ldflags '-s -w' -o busy $FIXTURES/programs/busy.go");
     lab.build_with("heap", "-O2 -static -s");
-    let hoard = "/usr/bin/python3 $FIXTURES/programs/hoard.py";
+    let hoard = "/usr/bin/python3 $FIXTURES/programs/hoard.py 1000000";
     for (command, name) in
         [(&*format!("{java} Busy 2"), "JVM"), ("./busy 2", "Go"), (hoard, "Python"), ("./heap", "malloc")]
     {

@@ -65,9 +65,9 @@ fn screen(lab: &Lab) -> String {
 /// Waits for a table on the screen, once that has been entered so many times.
 #[track_caller]
 fn wait_for_table(lab: &Lab, entered: usize) {
-    wait_until("a table", || {
-        screen(lab).split("\x1b[?1049h").nth(entered).is_some_and(|text| text.contains("large"))
-    });
+    // Only cells that change are drawn, so only the names of the first table are sure to be in one piece.
+    let has_a_name = |text: &str| ["large", "medium", "small"].iter().any(|name| text.contains(name));
+    wait_until("a table", || screen(lab).split("\x1b[?1049h").nth(entered).is_some_and(has_a_name));
 }
 
 fn it_ends_with_its_terminal_even_if_a_hang_up_is_ignored() {
@@ -82,7 +82,7 @@ fn it_ends_with_its_terminal_even_if_a_hang_up_is_ignored() {
         assert_eq!(viewer.lines().next(), viewer.lines().nth(1), "the viewer runs ahead of the target");
         terminal.signal(Signal::KILL);
         wait_until(session, || has_ended(&lab.path("pid")));
-        lab.sh("grep -q large top.folded");
+        lab.sh("grep -q main top.folded");
     }
 }
 

@@ -30,6 +30,7 @@ pub struct Check {
     truth: f64,
     noise: Noise,
     allowances: Vec<(f64, &'static str)>,
+    unplaced: f64,
     may_be_less: bool,
     may_be_more: bool,
 }
@@ -56,13 +57,27 @@ pub fn measured(found: f64, truth: f64) -> Check {
 
 impl Check {
     fn new(found: f64, truth: f64, noise: Noise) -> Self {
-        Self { found, truth, noise, allowances: Vec::new(), may_be_less: false, may_be_more: false }
+        Self {
+            found,
+            truth,
+            noise,
+            allowances: Vec::new(),
+            unplaced: 0.0,
+            may_be_less: false,
+            may_be_more: false,
+        }
     }
 
     /// Allows for a systematic error, which more samples would not lessen.
     pub fn allowing(mut self, error: f64, cause: &'static str) -> Self {
         self.allowances.push((error, cause));
         self
+    }
+
+    /// Allows for a share that the recording itself draws as missing, since that could be of any kind. It is no fault
+    /// of the check, so it does not count against its power.
+    pub fn with_unplaced(self, unplaced: f64) -> Self {
+        Self { unplaced, ..self }
     }
 
     pub fn or_less(self) -> Self {
@@ -98,7 +113,9 @@ impl Check {
         for (error, cause) in &self.allowances {
             write!(bound, ", with {error} for {cause}").unwrap();
         }
-        if (found < least && !self.may_be_less) || (found > most && !self.may_be_more) {
+        if (found + self.unplaced < least && !self.may_be_less)
+            || (found - self.unplaced > most && !self.may_be_more)
+        {
             return Err(format!("{found:.4} is outside {bound}"));
         }
         // An error that would take the figure out of its possible values cannot occur.

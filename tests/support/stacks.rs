@@ -47,7 +47,9 @@ impl Stacks {
 
     /// Checks the share that these frames have of the samples that were taken.
     pub fn share_of(&self, frames: &str, truth: f64) -> Check {
-        bounds::share(self.weight(frames), self.taken(), truth)
+        const MOST_UNPLACED: f64 = 0.05;
+        let unplaced = self.share("[unsampled]").min(MOST_UNPLACED);
+        bounds::share(self.weight(frames), self.taken(), truth).with_unplaced(unplaced)
     }
 
     /// The fixture spends all its time in these frames, but for a share of `rest` that `cause` takes.

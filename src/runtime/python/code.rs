@@ -4,6 +4,7 @@ use super::layout::PythonLayout;
 use crate::memory::ProcessMemory;
 use crate::profile::{Frame, Mark};
 use crate::units::Bytes;
+use crate::vocabulary;
 
 const TYPE: u8 = 8;
 const SIZE: u8 = 16;
@@ -69,9 +70,9 @@ impl Code {
         Bytes((self.name.len() + self.file.len() + self.line_table.len()) as u64)
     }
 
-    /// Returns `None` for the code that the interpreter puts under `__init__`.
+    /// Returns `None` for code that is no function of the program.
     pub fn frame(&self, line: Option<u32>) -> Option<Frame> {
-        (self.name != "__init__" || self.file != "__init__")
+        (!vocabulary::python::is_shim(&self.name, &self.file))
             .then(|| Frame::script(&self.name, &self.file, line.unwrap_or(self.first_line), self.mark))
     }
 
