@@ -163,6 +163,7 @@ impl Dump {
                     .iter()
                     .any(|thread| thread.task.tid == *tid && is_still_blocked(thread, inferior, runtimes))
         };
+        dump.forget_later_holders(is_still);
         dump.deadlocks = deadlocks::among(
             dump.threads.iter().filter_map(|thread| Some((thread.tid, thread.wait.as_ref()?))),
         );
@@ -245,6 +246,21 @@ impl Dump {
             },
             nodes,
         ))
+    }
+
+    /// Holders are read after the stacks. So a thread that seems to hold what it waits for, and has moved, has only taken
+    /// that lock since, and another held it at the time of the stacks.
+    fn forget_later_holders(&mut self, is_still: impl Fn(&Tid) -> bool) {
+        let changed_hands = |thread: &Thread| {
+            let wait = thread.wait.as_ref()?;
+            wait.lock.clone().filter(|_| wait.owner == Owner::Thread(thread.tid) && !is_still(&thread.tid))
+        };
+        let locks = FxHashSet::from_iter(self.threads.iter().filter_map(changed_hands));
+        for wait in self.threads.iter_mut().filter_map(|thread| thread.wait.as_mut()) {
+            if wait.lock.as_ref().is_some_and(|lock| locks.contains(lock)) {
+                wait.owner = Owner::Unknown;
+            }
+        }
     }
 
     fn assign_roles(&mut self, inferior: &Inferior, queued: &[Task]) {

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::dump::Dump;
-use crate::support::runtimes::Interpreter;
+use crate::support::runtimes::{Interpreter, require_interpreters};
 use crate::support::{
     Lab, Running, all_versions, debug_package, installed, require, require_installed, succeed, wait_until,
 };
@@ -313,7 +313,34 @@ fn rubys_threads_that_are_on_no_native_thread_are_dumped_and_missed_aloud() {
     }
 }
 
+fn no_thread_holds_the_lock_that_it_waits_for_when_that_changes_hands() {
+    require_interpreters("python");
+    let lab = Lab::with_bpf();
+    let script = "import threading, time
+lock = threading.Lock()
+def serve():
+    while True:
+        with lock:
+            time.sleep(0.02)
+        time.sleep(0.005)
+for _ in range(4):
+    threading.Thread(target=serve).start()
+print('ready', flush=True)";
+    fs::write(lab.path("turns.py"), script).unwrap();
+    let target = lab.start("/usr/bin/python3 turns.py");
+    let mut waits = 0;
+    for _ in 0..6 {
+        let dump = lab.dump(&format!("-p {}", target.pid()));
+        for thread in dump.list("threads").iter().filter(|thread| thread["wait"]["lock"].is_string()) {
+            assert_ne!(thread["wait"]["owner"], thread["tid"], "{dump:?}");
+            waits += 1;
+        }
+    }
+    assert!(waits > 0);
+}
+
 crate::tests! {
+    no_thread_holds_the_lock_that_it_waits_for_when_that_changes_hands,
     rubys_threads_that_are_on_no_native_thread_are_dumped_and_missed_aloud,
     #[long] #[slow] many_goroutines_take_no_more_memory_as_json_than_as_text,
     a_deadlock_among_fifty_idle_threads_is_named_live_paused_and_from_a_core_with_gdbs_stacks,
