@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::capture::counter::Counter;
 use crate::runtime::threads::ThreadLocal;
-use crate::sys::walker::WalkerPlan;
+use crate::sys::walker::{Walker, WalkerPlan};
 use crate::units::{Address, Bytes, CountingTimes, Hertz, Pid, Timestamp, Weight};
 use crate::warning::Warning;
 pub use event::{Event, EventKind, HandlerId, Hit, Reason, Scheduling, Value, Wait};
@@ -133,6 +133,8 @@ pub enum Feedback {
     CopyMoreStack(Pid),
     /// It has loaded an interpreter, or has none any more.
     CopyScripts(Pid, Option<WalkerPlan>),
+    /// Some process is likely to need this soon.
+    ExpectWalker(Walker),
     /// The threads of the process keep their running task here, which leads to their second stack, or no longer do.
     TaskSlot(Pid, Option<ThreadLocal>),
     /// This says whether its stacks have names that can only be read while it lives.

@@ -61,12 +61,16 @@ impl Linked {
     }
 }
 
-fn interpreter_of(script: &Binary) -> Option<Arc<Binary>> {
+/// Returns what follows the `#!` on a script's first line.
+pub fn interpreter_line(script: &Binary) -> Option<Vec<u8>> {
     let mut start = [0; 256];
     let length = host().read_at(script.file.as_ref()?, &mut start, 0).ok()?;
-    let path =
-        start[..length].strip_prefix(b"#!")?.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
-    open(Path::new(OsStr::from_bytes(path)))
+    Some(start[..length].strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?.trim_ascii().into())
+}
+
+fn interpreter_of(script: &Binary) -> Option<Arc<Binary>> {
+    let line = interpreter_line(script)?;
+    open(Path::new(OsStr::from_bytes(line.split(u8::is_ascii_whitespace).next()?)))
 }
 
 /// The program's own loader knows best, and is about to be run anyway.

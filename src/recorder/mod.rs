@@ -6,7 +6,7 @@ mod pipeline;
 mod prober;
 mod reach;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -39,8 +39,8 @@ pub struct RecordOptions {
     pub keeps_time: bool,
     /// Long rounds save CPU time. More processes then end before their scripts have been named.
     pub has_long_rounds: bool,
-    /// A launched target is about to become this program.
-    pub program: Option<OsString>,
+    /// A launched target is about to run this. It is empty for any other target.
+    pub command: Vec<OsString>,
 }
 
 impl Default for RecordOptions {
@@ -53,12 +53,16 @@ impl Default for RecordOptions {
             naming: TaskNaming::default(),
             keeps_time: false,
             has_long_rounds: false,
-            program: None,
+            command: Vec::new(),
         }
     }
 }
 
 impl RecordOptions {
+    pub fn program(&self) -> Option<&OsStr> {
+        self.command.first().map(OsString::as_os_str)
+    }
+
     pub fn capture_plan(&self, needs: Needs) -> CapturePlan {
         CapturePlan {
             samples_cpu: needs.samples,

@@ -17,8 +17,10 @@ use crate::host::host;
 use crate::lookups::{Descriptors, UnseenHeaps};
 use crate::machine::priority::run_ahead_of_target;
 use crate::probe::Resolver;
+use crate::probe::linked;
 use crate::procfs;
 use crate::rows::TagTable;
+use crate::runtime;
 use crate::runtime::Loaded;
 use crate::runtime::threads::ThreadLocal;
 use crate::scope::Scope;
@@ -46,6 +48,18 @@ pub struct Pipeline<A: ?Sized> {
     last_exec: Timestamp,
     /// A launched target was still our own program at this time. Repeats of its hits come only at the end.
     last_refused_hit: Timestamp,
+}
+
+/// Has the walkers that a launched command is likely to need loaded before it starts, since a short script could be over
+/// before that was done.
+fn expect_walkers(options: &RecordOptions, source: &mut dyn Source) {
+    let program = options.program().and_then(linked::on_path).as_deref().and_then(linked::open);
+    let first_line = program.and_then(|script| linked::interpreter_line(&script)).unwrap_or_default();
+    let command = options.command.join(" ".as_ref());
+    let text = format!("{} {}", command.display(), String::from_utf8_lossy(&first_line));
+    for walker in runtime::walkers_named_in(&text, options.stacks.level != Level::Native) {
+        source.feedback(Feedback::ExpectWalker(walker));
+    }
 }
 
 impl<A: Analysis + ?Sized> Pipeline<A> {
@@ -84,8 +98,9 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
             last_refused_hit: Timestamp::default(),
         };
         if has_probes {
-            pipeline.prober.start(source, scope, options.program.as_deref(), &mut pipeline.processes)?;
+            pipeline.prober.start(source, scope, options.program(), &mut pipeline.processes)?;
         }
+        expect_walkers(options, source);
         // Of the whole machine, a process is read when it first shows up.
         let members = if matches!(scope, Scope::Machine) { Vec::new() } else { scope.processes_now() };
         members.into_iter().for_each(|pid| _ = pipeline.processes.files_of(pid));

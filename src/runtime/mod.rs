@@ -60,6 +60,8 @@ pub const TASKS_JUDGED: &str = "only goroutines, asyncio's tasks and greenlets a
 
 pub struct Language {
     pub name: &'static str,
+    /// The names of the usual programs that run it start with these.
+    pub programs: &'static [&'static str],
     /// This is what to tell the user of an interpreter whose layout is unknown.
     pub known_versions: &'static str,
     /// Native unwinding needs its walker's copy, even when script frames are not shown.
@@ -98,6 +100,17 @@ impl LanguageId {
     fn walker(self) -> Option<Walker> {
         Walker::in_folder(LANGUAGES[usize::from(self.0)].0)
     }
+}
+
+/// Guesses the walkers that a command will need, from the programs that its text names.
+pub fn walkers_named_in(command: &str, shows_scripts: bool) -> impl Iterator<Item = Walker> {
+    let is_named = move |program: &&str| {
+        command.split(|c: char| !c.is_alphanumeric()).any(|word| word.starts_with(program))
+    };
+    let is_needed = move |language: &Language| {
+        (shows_scripts || language.has_native_frames) && language.programs.iter().any(is_named)
+    };
+    LanguageId::all().filter(move |id| is_needed(id.language())).filter_map(LanguageId::walker)
 }
 
 /// One language's runtime, as one process has loaded it. A fork shares it.

@@ -101,7 +101,7 @@ impl Session {
         let selected = selection
             .map(|selection| Target::select(&selection, with_descendants, follows_children))
             .transpose()?;
-        record.program = command.first().cloned().filter(|_| selected.is_none());
+        record.command = if selected.is_none() { command.to_vec() } else { Vec::new() };
         record.stacks.cpus = Machine::this().online_cpus().len();
         // The fork comes before we catch signals, so that the command gets them as we were given them.
         let streams = match (silences_command, takes_stdout) {
@@ -135,9 +135,7 @@ impl Session {
                 Warning::new("the command runs as root, and the files that it makes will be root's");
             target.warnings.push(warning.remedy(format!("to run it as yourself, add --run-as {name}")));
         }
-        if source.report().backend != Backend::Bpf
-            && record.program.as_deref().is_some_and(changes_credentials)
-        {
+        if source.report().backend != Backend::Bpf && record.program().is_some_and(changes_credentials) {
             let warning = Warning::new("plain capture ends when the command starts");
             let cause = "it is setuid or setgid, and so is not dumpable";
             target.warnings.push(warning.because(cause).remedy(capture::to_use_bpf(record.allows_bpf)));

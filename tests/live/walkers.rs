@@ -35,30 +35,52 @@ fn a_process_with_two_interpreters_gets_the_frames_of_both() {
     stacks.assert_share("outer;*;lua_pcall;*;inner", 0.9);
 }
 
+/// Other recordings may run beside this one, so its programs are told by their maps.
+fn programs_of(lab: &Lab, recording: &Running) -> impl Fn() -> BTreeSet<String> + use<> {
+    require(has(loaded_programs().any(|program| program.is_ok()), "the right to list BPF programs"));
+    let descriptors = lab.sh(&format!("grep -hs map_id /proc/{}/fdinfo/* || true", recording.pid())).stdout;
+    let maps =
+        BTreeSet::from_iter(descriptors.split_whitespace().filter_map(|word| word.parse::<u32>().ok()));
+    move || {
+        let ours = loaded_programs().flatten().filter(|program| {
+            program.map_ids().ok().flatten().is_some_and(|used| used.iter().any(|map| maps.contains(map)))
+        });
+        BTreeSet::from_iter(ours.filter_map(|program| program.name_as_str().map(String::from)))
+    }
+}
+
+fn walkers_among(programs: BTreeSet<String>) -> Vec<String> {
+    programs.into_iter().filter(|name| name.ends_with("_walker")).collect()
+}
+
 fn only_the_walkers_that_are_needed_are_loaded_and_none_outlives_a_kill() {
     let lab = Lab::with_bpf();
     let target = start_lua_in_python(&lab);
     let recording =
         Running::until_recording(&mut lab.profiler(Capture::Bpf, &format!("--wall -p {}", target.pid())));
-    require(has(loaded_programs().any(|program| program.is_ok()), "the right to list BPF programs"));
-    let descriptors = lab.sh(&format!("grep -hs map_id /proc/{}/fdinfo/* || true", recording.pid())).stdout;
-    let maps =
-        BTreeSet::from_iter(descriptors.split_whitespace().filter_map(|word| word.parse::<u32>().ok()));
-    // Other recordings may run beside this one, so its programs are told by their maps.
-    let programs = || {
-        let ours = loaded_programs().flatten().filter(|program| {
-            program.map_ids().ok().flatten().is_some_and(|used| used.iter().any(|map| maps.contains(map)))
-        });
-        BTreeSet::from_iter(ours.filter_map(|program| program.name_as_str().map(String::from)))
-    };
-    let walkers = Vec::from_iter(programs().into_iter().filter(|name| name.ends_with("_walker")));
-    assert_eq!(walkers, ["lua_walker", "python_walker"]);
+    let programs = programs_of(&lab, &recording);
+    assert_eq!(walkers_among(programs()), ["lua_walker", "python_walker"]);
     recording.signal(Signal::KILL);
     recording.finish();
     wait_until("the kernel has unloaded the programs", || programs().is_empty());
 }
 
+/// No interpreter ever runs here, so only the command's words can have had a walker loaded.
+fn the_walkers_that_a_command_names_are_loaded_before_it_starts() {
+    let lab = Lab::with_bpf();
+    lab.sh(r"printf '#!./ruby3\n' > gem; cp /bin/cat ruby3; chmod +x gem");
+    for (command, walkers) in [
+        ("cat", &[][..]),
+        ("sh -c 'cat; true /usr/bin/python3.11'", &["python_walker"]),
+        ("./gem -", &["ruby_walker"]),
+    ] {
+        let recording = Running::until_recording(&mut lab.shell(&format!("exec $PROFILE -f -- {command}")));
+        assert_eq!(walkers_among(programs_of(&lab, &recording)()), walkers, "{command}");
+    }
+}
+
 crate::tests! {
     a_process_with_two_interpreters_gets_the_frames_of_both,
     only_the_walkers_that_are_needed_are_loaded_and_none_outlives_a_kill,
+    the_walkers_that_a_command_names_are_loaded_before_it_starts,
 }

@@ -173,7 +173,7 @@ impl BpfSource {
         self.has_scripts |= plan.is_some();
         self.adapt_clock();
         if let Some(plan) = &plan {
-            self.programs.add_walkers(plan)?;
+            plan.walkers().try_for_each(|walker| self.programs.add_walker(walker))?;
         }
         let is_set = self.programs.set_script_plan(pid, plan).is_ok();
         ensure!(is_set || plan.is_none(), "too many have an interpreter");
@@ -299,6 +299,8 @@ impl Source for BpfSource {
             Feedback::TaskSlot(pid, slot) => _ = self.programs.set_goroutine_slot(pid, slot),
             Feedback::Preview(pid, true) => _ = self.previews.processes.insert(pid),
             Feedback::Preview(pid, false) => _ = self.previews.processes.remove(&pid),
+            // A failure is reported if the walker is really needed.
+            Feedback::ExpectWalker(walker) => _ = self.programs.add_walker(walker),
             Feedback::CopyScripts(pid, plan) => {
                 if let Err(error) = self.copy_scripts(pid, plan) {
                     self.warnings.push(

@@ -25,7 +25,7 @@ use crate::runtime::threads::ThreadLocal;
 use crate::scope::Scope;
 use crate::sys::bpf::{self, ProgramKind};
 use crate::sys::perf_event::{PerfEvent, Watched};
-use crate::sys::walker::WalkerPlan;
+use crate::sys::walker::{Walker, WalkerPlan};
 use crate::text::{printable, until_nul};
 use crate::types::btf::{self, Types};
 use crate::units::{Address, Bytes, Pid, Timestamp, Weight};
@@ -231,9 +231,9 @@ impl Programs {
         self.program("on_sample", ProgramKind::PerfEvent)
     }
 
-    /// Comes before any process is given this plan, so that no sample finds its walker missing.
-    pub fn add_walkers(&mut self, plan: &WalkerPlan) -> Result<()> {
-        plan.walkers().try_for_each(|walker| self.walkers.add(&self.object, walker))
+    /// Comes before any process is given a plan with this walker, so that no sample finds it missing.
+    pub fn add_walker(&mut self, walker: Walker) -> Result<()> {
+        self.walkers.add(&self.object, walker)
     }
 
     /// Loads a new sampler, unless the ring has its full size already. Returns its ring, and the old sampler's walkers,

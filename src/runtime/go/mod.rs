@@ -29,6 +29,7 @@ use crate::unwind::{StackMemory, UserStack};
 
 pub static LANGUAGE: Language = Language {
     name: "Go",
+    programs: &[],
     known_versions: "only Go 1.16 and later is understood",
     has_native_frames: false,
     for_inlined_leaves: None,

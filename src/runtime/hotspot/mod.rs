@@ -32,6 +32,7 @@ use crate::unwind::{InterpreterFrames, UserStack};
 
 pub static LANGUAGE: Language = Language {
     name: "Java",
+    programs: &["java"],
     known_versions: "only HotSpot 11 to 25 is understood",
     has_native_frames: true,
     for_inlined_leaves: Some("start java with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints"),

@@ -39,6 +39,7 @@ use crate::unwind::{InterpreterFrames, UserStack};
 
 pub static LANGUAGE: Language = Language {
     name: "Lua",
+    programs: &["luajit", "openresty", "resty"],
     known_versions: "only LuaJIT 2.1 from 2020 on (2022 on arm64), with GC64, is understood",
     has_native_frames: true,
     for_inlined_leaves: None,

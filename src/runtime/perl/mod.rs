@@ -31,6 +31,7 @@ const ANONYMOUS: u32 = FRAME + 4;
 
 pub static LANGUAGE: Language = Language {
     name: "Perl",
+    programs: &["perl"],
     known_versions: "only Perl 5.30 to 5.44 is understood",
     has_native_frames: false,
     for_inlined_leaves: None,

@@ -29,6 +29,7 @@ const DELEGATION: u32 = FRAME + 3;
 
 pub static LANGUAGE: Language = Language {
     name: "PHP",
+    programs: &["php"],
     known_versions: "only PHP 7.4 to 8.5 is understood, and no thread-safe build",
     has_native_frames: true,
     for_inlined_leaves: None,

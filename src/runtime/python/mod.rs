@@ -47,6 +47,7 @@ const PYTHON_CALL: u32 = PYTHON_FRAME + 1;
 
 pub static LANGUAGE: Language = Language {
     name: "Python",
+    programs: &["python"],
     known_versions: "only CPython 3.8 to 3.15 is understood",
     has_native_frames: false,
     for_inlined_leaves: None,

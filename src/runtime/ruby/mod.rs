@@ -45,6 +45,7 @@ const UNFINISHED: u32 = FRAME + 3;
 
 pub static LANGUAGE: Language = Language {
     name: "Ruby",
+    programs: &["ruby"],
     known_versions: "only CRuby 3.1 to 4.0 is understood",
     has_native_frames: false,
     for_inlined_leaves: None,

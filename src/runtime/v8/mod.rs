@@ -29,6 +29,7 @@ const UNFINISHED: u32 = FRAME + 1;
 
 pub static LANGUAGE: Language = Language {
     name: "JavaScript",
+    programs: &["node"],
     known_versions: "only Node 18, 20, and 22 to 26 are understood",
     has_native_frames: false,
     for_inlined_leaves: Some("start node with --no-maglev-inlining"),
