@@ -13,6 +13,8 @@ struct Blame {
 
 impl Blame {
     fn of(lab: &Lab, target: &Running, flags: &str) -> Self {
+        // A holder that has to wait for a CPU holds its lock for longer than the fixture means it to.
+        take_precedence();
         let profile = lab.sh(&format!(
             "$PROFILE --locks --wakers -t 1 -p {} -o table.txt -o graph.folded {flags}",
             target.pid()
@@ -142,8 +144,6 @@ fn in_ruby_no_thread_is_blamed_for_giving_up_the_gvl() {
 fn in_ruby_every_thread_that_waits_is_counted_and_blames_the_holder() {
     require_installed("/usr/bin/ruby");
     let lab = Lab::with_bpf();
-    // The truth below leaves no time for waiting for a CPU.
-    take_precedence();
     let target = lab.start("/usr/bin/ruby $FIXTURES/programs/queued_main.rb");
     let blame = Blame::of(&lab, &target, "");
     blame.assert_is_held_by("Ruby mutex in quick_read", "slow_reload");

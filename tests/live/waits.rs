@@ -119,7 +119,9 @@ fn fsync_has_its_true_length_and_the_disk_state() {
                     .allowing(0.2, "a wait that no look falls in has no stack")
                     .assert(0.35, &stacks);
             } else {
-                assert_time(named, truth, (way, &stacks));
+                bounds::measured(named, truth)
+                    .allowing(0.1, "the task clock stops for longer at each of a thousand switches")
+                    .assert(0.15, (way, &stacks));
             }
             let stacks = stacks.without_runnable();
             assert_eq!(stacks.weight("disk;usleep") < 10e3, way == BPF, "{stacks:?}");

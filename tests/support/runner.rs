@@ -9,7 +9,7 @@ use std::time::Instant;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use serde::{Deserialize, Serialize};
 
-use super::{all_versions, bounds, debug_package, needs, scratch, supervisor};
+use super::{all_versions, bounds, debug_package, needs, precedence, scratch, supervisor};
 
 const SUPERVISE: &str = "--supervise";
 const PERFORM: &str = "--perform";
@@ -46,7 +46,7 @@ impl Test {
         Self { is_long: true, ..self }
     }
 
-    /// A test that mostly sleeps takes no CPU's turn.
+    /// A test that mostly sleeps takes no CPU's turn. It has precedence, so that its sleeps end on time.
     pub fn sleeps(self) -> Self {
         Self { lane: Lane::Sleeping, ..self }
     }
@@ -208,6 +208,9 @@ fn supervise(name: &str) {
 }
 
 fn perform(test: &Test) {
+    if matches!(test.lane, Lane::Sleeping) {
+        precedence::take_precedence();
+    }
     let lacking = needs::lacking_in(test.body);
     let outcome = Outcome {
         has_passed: true,
