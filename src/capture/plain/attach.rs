@@ -28,7 +28,11 @@ pub struct Attachment {
 impl Attachment {
     /// A target that never stops making threads gives new ones at each scan, but by now they come
     /// from threads that have events to pass on.
-    const MAX_SCANS: usize = 6;
+    const USUAL_SCANS: usize = 6;
+    /// Threads that end before they get events may each have started the next, so scanning goes on if that has happened.
+    const MAX_SCANS: usize = 40;
+    /// Bounds the descriptors that those further scans take.
+    const MAX_FURTHER_EVENTS: usize = 512;
 
     pub fn open(
         scope: &Scope,
@@ -120,8 +124,14 @@ impl Attachment {
 
     /// A thread born before its creator has events inherits none, so scan until there is no new one.
     fn add_threads(&mut self, rings: &[&Ring], members: impl Fn() -> Vec<Pid>) -> io::Result<()> {
-        let mut seen = FxHashSet::default();
+        let (mut seen, mut was_too_late, mut most_events) = (FxHashSet::default(), false, usize::MAX);
         for scan in 0..Self::MAX_SCANS {
+            if scan == Self::USUAL_SCANS {
+                most_events = self.by_cpu.len() + Self::MAX_FURTHER_EVENTS;
+            }
+            if scan >= Self::USUAL_SCANS && (!was_too_late || self.by_cpu.len() >= most_events) {
+                break;
+            }
             let threads = members().into_iter().flat_map(procfs::threads);
             let new: Vec<_> = threads.filter(|task| seen.insert(task.tid)).collect();
             if new.is_empty() {
@@ -130,9 +140,11 @@ impl Attachment {
             self.may_overlap |= scan > 0;
             for task in new {
                 match self.add_events(rings, Watched::Thread(task.tid)) {
-                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => was_too_late = true,
                     // The kernel refuses to say anything of a thread that is on its way out.
-                    Err(_) if procfs::Stat::of_thread(task).is_none_or(|stat| stat.is_dead_thread()) => {}
+                    Err(_) if procfs::Stat::of_thread(task).is_none_or(|stat| stat.is_dead_thread()) => {
+                        was_too_late = true
+                    }
                     outcome => outcome?,
                 }
             }
