@@ -255,8 +255,12 @@ fn each_wait_has_the_code_that_ended_it() {
         ("nap", "hrtimer_wakeup_[k];*;[interrupt]"),
     ] {
         let woken = stacks.weight(&format!("mixed;{wait};*;--;*;{waker}"));
+        let weight = |frames| stacks.weight(&format!("mixed;{wait}{frames}"));
+        // The kernel skips our program for a waking that interrupts another run of it.
+        let unseen = weight(";*;[waker not seen]");
+        assert!(unseen < 0.2 * weight(""), "{stacks:?}");
         let asleep =
-            stacks.weight(&format!("mixed;{wait}")) - stacks.weight(&format!("mixed;{wait};*;[runnable]"));
+            weight("") - weight(";*;[runnable]") - unseen + weight(";*;[runnable];*;[waker not seen]");
         assert_time(woken - stacks.weight(&format!("mixed;{wait};*;[runnable];*;{waker}")), asleep, &stacks);
     }
     assert_eq!(stacks.weight("[interrupt]"), stacks.weight_where(|stack| stack.ends_with(";[interrupt];")));
