@@ -62,12 +62,12 @@ fn screen(lab: &Lab) -> String {
     String::from_utf8_lossy(&fs::read(lab.path("screen")).unwrap_or_default()).into()
 }
 
-/// Waits for a table on the screen, once that has been entered so many times.
+/// Waits for a table on the screen, once that has been entered so many times. It is entered once more if SIGCONT is seen late.
 #[track_caller]
 fn wait_for_table(lab: &Lab, entered: usize) {
     // Only cells that change are drawn, so only the names of the first table are sure to be in one piece.
     let has_a_name = |text: &str| ["large", "medium", "small"].iter().any(|name| text.contains(name));
-    wait_until("a table", || screen(lab).split("\x1b[?1049h").nth(entered).is_some_and(has_a_name));
+    wait_until("a table", || screen(lab).split("\x1b[?1049h").skip(entered).any(has_a_name));
 }
 
 fn it_ends_with_its_terminal_even_if_a_hang_up_is_ignored() {
