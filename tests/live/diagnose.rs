@@ -79,6 +79,8 @@ fn assert_each_is_first(lab: &Lab, program: &str, busy: &[Case<'_>], quiet: &[Ca
         let _turn = turn_to_be_busy();
         check(case, BRIEFLY);
     }
+    // A loop that stalls for work has to get a CPU for that work.
+    let _turn = quiet.iter().any(|&(_, kind, ..)| kind == "stall").then(turn_to_be_busy);
     at_once(quiet, |case| check(case, AT_LENGTH));
 }
 
@@ -396,7 +398,7 @@ fn goroutines_are_deadlocked_only_in_a_cycle_of_known_holders() {
 
 fn in_openresty() {
     let top = &openresty::modules();
-    take_precedence();
+    let _turn = turn_to_be_busy();
     let cases = [("stall", "rebuild_index"), ("memory-growth", "remember_session")];
     at_once(cases, |(kind, function)| {
         let lab = Lab::with_bpf();
@@ -498,7 +500,7 @@ fn a_cgroups_processes_come_first_and_the_report_links_to_the_evidence() {
     let lab = Lab::with_bpf();
     lab.build("troubles");
     let Some(cgroup) = Cgroup::new() else { return };
-    take_precedence();
+    let _turn = turn_to_be_busy();
     let targets = ["stall", "calm"].map(|name| lab.start(&format!("./troubles {name}")));
     targets
         .iter()

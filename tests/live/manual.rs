@@ -1,7 +1,7 @@
 //! The commands of the manual's pages, each on a program that has the page's trouble.
 
 use crate::support::manual::Page;
-use crate::support::precedence::{take_precedence, turn_to_be_busy};
+use crate::support::precedence::turn_to_be_busy;
 use crate::support::programs::{Site, start_nginx};
 use crate::support::store::Store;
 use crate::support::{Cgroup, Lab, Running, require_installed};
@@ -80,7 +80,7 @@ fn it_is_slow_now_and_then() {
     require_installed("make");
     let lab = Lab::with_bpf();
     lab.build("spike");
-    take_precedence();
+    let _turn = turn_to_be_busy();
     write_makefile(&lab);
     let mut page = Page::read(&lab, "now-and-then.md", "*");
     // It grows with each spike, so each command gets a new one.

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::TcpStream;
 
 use crate::support::diagnosis::Diagnosis;
-use crate::support::precedence::take_precedence;
+use crate::support::precedence::turn_to_be_busy;
 use crate::support::programs::{build_go, free_port, get, pythons, system_go, wait_for_port};
 use crate::support::runtimes::{Language, SYSTEM_PYTHON, require_interpreters};
 use crate::support::sampling::at_once;
@@ -24,7 +24,7 @@ fn assert_queue(lab: &Lab, name: &str, target: &Running, function: Option<&str>)
 fn in_threads_and_tasks() {
     require_interpreters("python");
     let lab = Lab::with_bpf();
-    take_precedence();
+    let _turn = turn_to_be_busy();
     let cases = [
         ("idle-beside-a-pool", None),
         ("steady-jobs", None),
