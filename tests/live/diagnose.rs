@@ -477,7 +477,10 @@ fn node_and_java_get_no_finding_but_cpu_under_load() {
         (lab.start(&format!("{program} serve {port}")), port)
     };
     let servers = Vec::from_iter(node.into_iter().chain([java]).map(start));
+    // A JVM's compilers are still at work, and queue for their lock if its holder has no CPU.
+    let turn = turn_to_be_busy();
     at_once(&servers, |(server, _)| assert_no_finding_while_idle(&lab, server));
+    drop(turn);
     for (server, port) in representative(1, &servers) {
         assert_only_cpu_under_load(&lab, server, &wrk(*port), if all_versions() { 3.0 } else { 1.0 });
     }
