@@ -186,7 +186,7 @@ fn in_python() {
 
 fn in_java() {
     let lab = Lab::with_bpf();
-    let (java, _) = &javas(&lab, "Troubles")[0];
+    let (java, _) = &javas(&lab)[0];
     if all_versions() {
         // Only with these flags does the JVM say which inlined method is running.
         let exact = format!("{java} -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints Troubles");
@@ -204,7 +204,7 @@ fn in_java() {
 /// A stock JVM does not say which inlined method is running, so the time goes to the direct caller, with a note.
 fn a_java_method_that_is_inlined_is_blamed_through_its_caller_with_a_note() {
     let lab = Lab::with_bpf();
-    let (java, _) = &javas(&lab, "Troubles")[0];
+    let (java, _) = &javas(&lab)[0];
     let target = lab.start(&format!("{java} -Xbatch Troubles cpu"));
     target.wait_for_cpu(0.5);
     let case = ("cpu", "cpu", "Troubles$$Lambda.run [hashPasswords]", "of a CPU");
@@ -311,7 +311,7 @@ fn only_a_hang_that_cannot_end_is_a_deadlock_in_java() {
         ("chain", "lock", "Hangs.transfer|Hangs.audit", "held by a thread that is now in Hangs.reload"),
         ("join", "deadlock", "Hangs.audit|Hangs.joinAWaiter", "to end"),
     ];
-    assert_hangs(&lab, &format!("{} Hangs", javas(&lab, "Hangs")[0].0), &representative(2, cases));
+    assert_hangs(&lab, &format!("{} Hangs", javas(&lab)[0].0), &representative(2, cases));
 }
 
 fn a_hang_that_no_rule_can_judge_is_named_as_not_looked_at() {
@@ -323,7 +323,7 @@ fn a_hang_that_no_rule_can_judge_is_named_as_not_looked_at() {
         (python("timed-pool"), ("await_own_pool", false)),
         (python("tasks"), ("transfer_in_a_task", true)),
     ];
-    let java = javas(&lab, "Hangs").into_iter().find(|(_, version)| *version >= 25);
+    let java = javas(&lab).into_iter().find(|(_, version)| *version >= 25);
     cases.extend(java.map(|(java, _)| (format!("{java} Hangs virtual"), ("virtual threads", true))));
     diagnose_at_once(&lab, cases, |(words, is_said), diagnosis| {
         assert_eq!(diagnosis.has_not_looked_at(words), is_said, "{words}: {diagnosis:?}");
@@ -341,7 +341,7 @@ fn a_dump_names_the_cycle_in_each_python_ruby_and_java() {
             .map(move |name| format!("{python} $FIXTURES/programs/hangs.py {name}"))
     });
     let ruby = installed("ruby4.0/bin/ruby").map(|ruby| format!("{ruby} $FIXTURES/programs/hangs.rb cycle"));
-    let javas = javas(&lab, "Hangs").into_iter().flat_map(|(java, version)| {
+    let javas = javas(&lab).into_iter().flat_map(|(java, version)| {
         let other_layouts =
             (version >= 25).then(|| format!("{java} -XX:+UseZGC -XX:+UseCompactObjectHeaders"));
         [java].into_iter().chain(other_layouts)
@@ -471,7 +471,7 @@ fn postgres_gets_no_finding_but_cpu_under_load() {
 fn node_and_java_get_no_finding_but_cpu_under_load() {
     let lab = Lab::with_bpf();
     let node = Language::Node.usual().map(|node| format!("{} $FIXTURES/programs/troubles.js", node.command));
-    let java = format!("{} -Xmx64m Troubles", javas(&lab, "Troubles")[0].0);
+    let java = format!("{} -Xmx64m Troubles", javas(&lab)[0].0);
     let start = |program| {
         let port = free_port();
         (lab.start(&format!("{program} serve {port}")), port)

@@ -162,7 +162,7 @@ fn in_ruby_every_thread_that_waits_is_counted_and_blames_the_holder() {
 
 fn in_java() {
     let lab = Lab::with_bpf();
-    for (java, _) in javas(&lab, "Convoy").into_iter().take(1) {
+    for (java, _) in javas(&lab).into_iter().take(1) {
         let blame = Blame::of(&lab, &lab.start(&format!("{java} Convoy")), "");
         for lock in ["Java monitor in Convoy.quickRead", "ReentrantLock in Convoy.quickCount"] {
             blame.assert_is_held_by(lock, "Convoy.slowReload");

@@ -86,7 +86,7 @@ fn the_gil_is_a_lock_even_where_it_has_no_name() {
 
 fn in_java() {
     let lab = Lab::new();
-    for (java, _) in javas(&lab, "Locks") {
+    for (java, _) in javas(&lab) {
         let target = lab.start(&format!("{java} Locks"));
         for capture in lab.usual_captures() {
             let locks = [
@@ -156,7 +156,7 @@ fn a_queue_for_a_connection_is_never_idle() {
         );
     }
     assert_the_queue_shows(&lab, "ruby $FIXTURES/programs/pool.rb", "handle_request");
-    assert_the_queue_shows(&lab, &format!("{} Pool", javas(&lab, "Pool")[0].0), "handleRequest");
+    assert_the_queue_shows(&lab, &format!("{} Pool", javas(&lab)[0].0), "handleRequest");
 }
 
 fn goroutines_waits_are_said_to_be_out_of_sight() {

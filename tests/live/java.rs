@@ -6,7 +6,7 @@ use crate::support::{Capture, Lab, bounds, require_installed};
 
 fn callers_keep_their_shares_however_the_code_is_run() {
     let lab = Lab::new();
-    for (java, major) in javas(&lab, "Handlers") {
+    for (java, major) in javas(&lab) {
         let exact = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
         let not_inlined = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Handlers::spin";
         for (flags, capture) in
@@ -31,7 +31,7 @@ fn callers_keep_their_shares_however_the_code_is_run() {
 fn the_stacks_of_waiting_threads_are_those_that_jstack_gives() {
     require_installed("jstack");
     let lab = Lab::new();
-    for (java, major) in javas(&lab, "Locks") {
+    for (java, major) in javas(&lab) {
         let target = lab.start_asleep(&format!("{java} Locks"));
         let stacks =
             lab.profile(lab.captures()[0], &format!("--off-cpu --lines -t 0.2 -p {}", target.pid())).stacks();
@@ -52,7 +52,7 @@ fn the_stacks_of_waiting_threads_are_those_that_jstack_gives() {
 
 fn a_class_in_the_place_of_an_unloaded_one_does_not_get_its_name() {
     let lab = Lab::new();
-    for (java, major) in javas(&lab, "Handlers") {
+    for (java, major) in javas(&lab) {
         let target = lab.start(&format!("{java} -Xmx32m Handlers reload 5"));
         let (profile, said) = Lab::profile_to_end(&mut lab.profiler(lab.captures()[0], ""), target);
         let stacks = by_name(profile.stacks());
@@ -66,7 +66,7 @@ fn a_class_in_the_place_of_an_unloaded_one_does_not_get_its_name() {
 
 fn a_leaf_that_may_be_inlined_is_not_guessed() {
     let lab = Lab::new();
-    let (java, _) = &javas(&lab, "Busy")[0];
+    let (java, _) = &javas(&lab)[0];
     let target = lab.start(&format!("{java} Busy 60"));
     target.wait_for_cpu(0.3);
     let profile = lab.sample(Capture::Perf, "", &target, 1500);
@@ -83,7 +83,7 @@ fn apart(method: &str) -> String {
 
 fn a_leaf_is_marked_only_if_something_is_inlined_in_it() {
     let lab = Lab::new();
-    for (java, major) in javas(&lab, "Generated") {
+    for (java, major) in javas(&lab) {
         for (method, leaf) in [("handle", "[unrecorded inlining]_[j]"), ("checksum", "Generated.checksum")] {
             // The inlined loop has no safepoint under this collector, and so leaves no scope.
             let flags = format!("-XX:+UseSerialGC {}", apart(&format!("Generated::{method}")));
@@ -99,7 +99,7 @@ fn a_leaf_is_marked_only_if_something_is_inlined_in_it() {
 
 fn generated_classes_have_the_same_names_in_each_run_and_stay_apart() {
     let lab = Lab::new();
-    for (java, major) in javas(&lab, "Generated") {
+    for (java, major) in javas(&lab) {
         for run in ["plain", "verbose"] {
             let target = lab.start(&format!("{java} {} Generated {run}", apart("Generated::handle")));
             let profile = lab.sample(lab.captures()[0], "", &target, 1000);
@@ -122,9 +122,7 @@ fn generated_classes_have_the_same_names_in_each_run_and_stay_apart() {
 
 fn stacks_are_whole_through_stubs_and_skip_no_caller() {
     let lab = Lab::new();
-    for ((java, major), capture) in
-        javas(&lab, "Intrinsics").into_iter().zip(lab.captures().into_iter().cycle())
-    {
+    for ((java, major), capture) in javas(&lab).into_iter().zip(lab.captures().into_iter().cycle()) {
         let target = lab.start(&format!("{java} {} Intrinsics 60", apart("Intrinsics::use*")));
         let stacks = by_name(lab.sample(capture, "-u", &target, 2500).stacks());
         let in_stub = |stack: &str| stack.contains(";[StubRoutines") || stack.contains(";[vtable chunks]");

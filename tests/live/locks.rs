@@ -195,7 +195,7 @@ fn in_ruby() {
 
 fn in_java() {
     let lab = Lab::with_bpf();
-    for (java, _) in javas(&lab, "Locks") {
+    for (java, _) in javas(&lab) {
         let target = lab.start(&format!("{java} Locks"));
         let locks = [
             ("[ReentrantLock in Locks.onLock", 1.0),

@@ -146,7 +146,7 @@ fn top_and_a_trigger_show_all_that_is_held() {
 fn a_heap_that_is_not_seen_is_named_in_the_picture_and_the_summary() {
     require_installed("go python3");
     let lab = Lab::with_bpf();
-    let (java, _) = javas(&lab, "Busy").remove(0);
+    let (java, _) = javas(&lab).remove(0);
     lab.build_once("go build -ldflags '-s -w' -o busy $FIXTURES/programs/busy.go");
     lab.build_with("heap", "-O2 -static -s");
     let hoard = "/usr/bin/python3 $FIXTURES/programs/hoard.py 1000000";

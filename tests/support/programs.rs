@@ -212,7 +212,7 @@ pub fn node(lab: &Lab) -> Workload {
 }
 
 pub fn java(lab: &Lab) -> Workload {
-    alone(lab.start(&format!("{} Busy 60", javas(lab, "Busy")[0].0)))
+    alone(lab.start(&format!("{} Busy 60", javas(lab)[0].0)))
 }
 
 /// Gives the Pythons from 3.11 on that have a GIL: the system's and the newest. `ALL_VERSIONS` adds those between.
@@ -221,7 +221,7 @@ pub fn pythons() -> impl Iterator<Item = String> {
 }
 
 /// Compiles the fixtures, and returns the system's JVM with its version. `ALL_VERSIONS` adds older and newer ones.
-pub fn javas(lab: &Lab, _class: &str) -> Vec<(String, u32)> {
+pub fn javas(lab: &Lab) -> Vec<(String, u32)> {
     const SYSTEM: &str = "/usr/bin/java";
     require_installed(&format!("javac {SYSTEM}"));
     // One run of the compiler takes hardly longer for all of them than for one.
