@@ -3,14 +3,12 @@
 
 use std::process::Command;
 
-use flame_profile::capture::bpf::BpfSource;
-use flame_profile::capture::perf_event::clock::Clock;
-use flame_profile::capture::{CapturePlan, Event, EventKind, Source};
+use flame_profile::capture::{Event, EventKind, Source};
 use flame_profile::machine::Machine;
-use flame_profile::scope::{Selection, Target};
-use flame_profile::units::{Hertz, Pid};
+use flame_profile::units::Hertz;
 
 use crate::checks::{CPU, Check, WITH_ASSISTED_CAPTURE};
+use crate::support::sampler;
 
 /// The name by which a guest runs this program.
 pub const PROGRAM: &str = "pose-as-hardware";
@@ -23,12 +21,8 @@ pub fn check() -> Check {
 /// Samples a busy child until a sample has come.
 pub fn pose() {
     let mut busy = Command::new("sh").args(["-c", "while :; do :; done"]).spawn().unwrap();
-    let target = Target::select(&Selection::Pids(vec![Pid(busy.id())]), false, true).unwrap();
-    let mut clock = Clock::timer(Hertz::new(99));
-    clock.is_hardware = true;
-    let plan = CapturePlan::on_cpu(clock.rate);
-    let mut source = BpfSource::open(&target.scope, &plan, &Machine::at("/".as_ref()), clock).unwrap();
-    source.start().unwrap();
+    let clock = sampler::posing_as_hardware(Hertz::new(99));
+    let mut source = sampler::start(busy.id(), clock, &Machine::at("/".as_ref()));
     let mut events = Vec::<Event>::new();
     while !events.iter().any(|event| matches!(event.kind, EventKind::Sample { .. })) {
         source.drain(&mut events);

@@ -182,8 +182,7 @@ fn trace_prints_every_event_though_it_passes_over_deep_stacks() {
     let profiler = Running::until_recording(&mut lab.shell(&line));
     target.go();
     target.wait_until_ready();
-    profiler.signal(rustix::process::Signal::INT);
-    let said = profiler.finish();
+    let said = profiler.interrupt();
     let count = |words| said.stdout.lines().filter(|line| line.contains(words)).count();
     let (whole, passed_over) = (count("\"down (deep.py"), count("[unsampled]"));
     assert!(whole > 0 && passed_over > 0 && whole + passed_over == 3000, "{whole} and {passed_over}");

@@ -1,13 +1,11 @@
 //! Whether the amounts are true, and how they are shown.
 
 use crate::harness::figures::assert_ticks;
-use crate::support::{Capture, Finished, Lab, Running, Stacks, bounds, require, run, succeed};
-use flame_profile::capture::bpf::BpfSource;
+use crate::support::{Capture, Finished, Lab, Running, Stacks, bounds, require, run, sampler, succeed};
 use flame_profile::capture::perf_event::clock::Clock;
-use flame_profile::capture::{CapturePlan, EventKind, Source};
+use flame_profile::capture::{EventKind, Source};
 use flame_profile::machine::Machine;
-use flame_profile::scope::{Selection, Target};
-use flame_profile::units::{Hertz, Pid};
+use flame_profile::units::Hertz;
 use rustix::process::Signal;
 
 fn assert_true_split(profile: &Finished, rate: f64, real_error: f64) {
@@ -145,12 +143,7 @@ fn a_hardware_event_copies_little_and_gives_way_to_the_timer_for_a_deep_stack() 
     let machine = Machine::at(&lab.path(""));
     for (kilobytes, event) in [(16, "cycles"), (100, "cpu-clock")] {
         let deep = lab.start_working(&format!("./deep {kilobytes} 60"));
-        let target = Target::select(&Selection::Pids(vec![Pid(deep.pid())]), false, true).unwrap();
-        let mut clock = Clock::timer(Hertz::new(999));
-        clock.is_hardware = true;
-        let plan = CapturePlan::on_cpu(clock.rate);
-        let mut source = BpfSource::open(&target.scope, &plan, &machine, clock).unwrap();
-        source.start().unwrap();
+        let mut source = sampler::start(deep.pid(), sampler::posing_as_hardware(Hertz::new(999)), &machine);
         let mut largest_copy = || {
             let mut events = Vec::new();
             deep.wait_for_cpu(0.05);
@@ -174,12 +167,8 @@ fn ticks_that_a_late_timer_skips_are_counted_and_idle_time_is_not() {
     lab.build("crowd");
     let missed_and_sampled = |command: &str, rate| {
         let program = Running::start(&mut lab.shell(&format!("exec {command}")));
-        let target = Target::select(&Selection::Pids(vec![Pid(program.pid())]), false, true).unwrap();
-        let clock = Clock::timer(Hertz::new(rate));
-        let plan = CapturePlan::on_cpu(clock.rate);
-        let mut source = BpfSource::open(&target.scope, &plan, &Machine::this(), clock).unwrap();
+        let mut source = sampler::start(program.pid(), Clock::timer(Hertz::new(rate)), &Machine::this());
         let mut events = Vec::new();
-        source.start().unwrap();
         for _ in 0..50 {
             std::thread::sleep(std::time::Duration::from_millis(10));
             source.drain(&mut events);

@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::support::{Lab, Running, Stacks, bounds, has, is_root, require};
 use flame_profile::procfs::Status;
 use flame_profile::units::Tid;
-use rustix::process::Signal;
 
 fn periods(lab: &Lab, pattern: &str) -> Vec<Stacks> {
     let names = lab.sh(&format!("ls {pattern}")).stdout;
@@ -66,8 +65,7 @@ fn memory_and_files_stay_flat_while_programs_come_and_go() {
         late.0 < early.0 * 6 / 5 && late.1 < early.1 + 30 && late.2 < early.2 + 40,
         "{early:?} then {late:?}"
     );
-    recording.signal(Signal::INT);
-    recording.finish().assert_success();
+    recording.interrupt();
 }
 
 fn on_a_full_disk_a_few_periods_are_rescued_and_writing_resumes() {

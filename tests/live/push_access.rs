@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use rustix::process::Signal;
-
 use crate::support::store::{Behaviour, Store, tunnel};
 use crate::support::{Lab, Running, require_installed, run};
 
@@ -49,8 +47,7 @@ fn a_token_that_is_replaced_is_used_from_then_on() {
         lab.sh("sleep 0.05");
     }
     lab.sh(": > token; sleep 0.3; echo new > token");
-    agent.signal(Signal::INT);
-    agent.finish().assert_success();
+    agent.interrupt();
     let mut sent = store.log().header("authorization");
     sent.dedup();
     assert_eq!(sent, ["Bearer old", "Bearer new"]);

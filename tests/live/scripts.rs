@@ -289,8 +289,7 @@ fn an_interpreter_is_found_after_the_record_of_its_mapping_was_lost() {
     target.wait_until_ready();
     recording.signal(Signal::CONT);
     target.wait_for_cpu(0.6);
-    recording.signal(Signal::INT);
-    by_name(recording.finish().stacks()).assert_at_least("heavy;only_in_heavy;spin", 0.3);
+    by_name(recording.interrupt().stacks()).assert_at_least("heavy;only_in_heavy;spin", 0.3);
 }
 
 fn python_frames_remain_while_an_exception_is_thrown_into_generators() {

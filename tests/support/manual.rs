@@ -77,10 +77,7 @@ impl<'a> Page<'a> {
         let line = command.replacen("sudo profile", &format!("exec {PROFILE}"), 1);
         let recording = Running::until_recording(self.lab.shell(&line).env("PID", target.pid().to_string()));
         work();
-        recording.signal(Signal::INT);
-        let said = recording.finish();
-        said.assert_success();
-        said
+        recording.interrupt()
     }
 
     #[track_caller]

@@ -18,6 +18,7 @@ mod process;
 pub mod programs;
 pub mod runner;
 pub mod runtimes;
+pub mod sampler;
 pub mod sampling;
 mod stacks;
 pub mod store;
@@ -35,7 +36,6 @@ pub use cgroup::Cgroup;
 pub use needs::{STATIC_LIBC, has, is_root, is_x86, lacking_in, require, require_installed, trial};
 use needs::{is_administrator, paranoid_level};
 pub use process::{Finished, Running, Stat, has_ended, run, succeed, wait_until};
-use rustix::process::Signal;
 pub use stacks::Stacks;
 use tempfile::TempDir;
 
@@ -222,10 +222,7 @@ impl Lab {
     pub fn profile_for_cpu(profiler: &mut Command, target: &Running, seconds: f64) -> Finished {
         let recording = Running::until_recording(profiler.args(["-p", &target.pid().to_string()]));
         target.wait_for_cpu(seconds);
-        recording.signal(Signal::INT);
-        let profile = recording.finish();
-        profile.assert_success();
-        profile
+        recording.interrupt()
     }
 
     /// A shell without privileges, with a copy of the profiler that it can reach.

@@ -132,6 +132,15 @@ impl Running {
         let _ = kill_process_group(Pid::from_child(&self.child), signal);
     }
 
+    /// Ends a recording as Ctrl-C does, which has to succeed.
+    #[track_caller]
+    pub fn interrupt(self) -> Finished {
+        self.signal(Signal::INT);
+        let finished = self.finish();
+        finished.assert_success();
+        finished
+    }
+
     pub fn finish(mut self) -> Finished {
         self.child.stdin.take();
         let start = Instant::now();

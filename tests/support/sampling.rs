@@ -27,10 +27,8 @@ impl Lab {
         target.signal_group(Signal::CONT);
         target.wait_for_family_cpu(seconds);
         pause();
-        recording.signal(Signal::INT);
-        let profile = recording.finish();
+        let profile = recording.interrupt();
         target.signal_group(Signal::CONT);
-        profile.assert_success();
         profile
     }
 

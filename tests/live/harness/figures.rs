@@ -2,8 +2,6 @@
 
 use std::fmt::Debug;
 
-use rustix::process::Signal;
-
 use crate::support::{Capture, Finished, Lab, Running, Stacks, Stat, bounds, has, run, wait_until};
 
 impl Lab {
@@ -33,10 +31,7 @@ impl Lab {
         let used = || Stat::of(worker).unwrap().cpu_seconds();
         let goal = used() + 0.1;
         wait_until("the target uses CPU time", || used() >= goal);
-        recording.signal(Signal::INT);
-        let profile = recording.finish();
-        profile.assert_success();
-        profile
+        recording.interrupt()
     }
 }
 
