@@ -1,6 +1,7 @@
 //! The helpers that the other tests trust.
 
 pub mod figures;
+pub mod troubles;
 
 use crate::support::{Lab, Running, bounds, has_ended, lacking_in, wait_until};
 

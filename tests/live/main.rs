@@ -14,7 +14,9 @@ mod dump;
 mod events;
 mod faults;
 mod flight;
+mod hangs;
 mod harness;
+mod healthy;
 mod heap;
 mod holders;
 mod idle;
@@ -73,7 +75,9 @@ fn main() {
         events::tests,
         faults::tests,
         flight::tests,
+        hangs::tests,
         harness::tests,
+        healthy::tests,
         heap::tests,
         holders::tests,
         idle::tests,
