@@ -51,6 +51,17 @@ fn in_threads_and_tasks() {
     }
 }
 
+/// Workers that are replaced all the time have each run for longer than the process whose tasks queue.
+fn tasks_are_read_in_the_processes_that_are_left() {
+    require_interpreters("python");
+    let lab = Lab::with_bpf();
+    let workers = format!("while {SYSTEM_PYTHON} -S -c 'sum(range(3_000_000))'; do :; done");
+    let target = lab.start(&format!("sh -c \"{workers} & exec {SYSTEM_PYTHON} {PROGRAM} tasks-limited\""));
+    let diagnosis = Diagnosis::of(&lab, &target, 1.0);
+    let queue = diagnosis.findings().find(|finding| finding.kind() == "queue");
+    assert_eq!(queue.and_then(|queue| queue.functions().pop()), Some("limited"), "{diagnosis:?}");
+}
+
 fn a_worker_that_has_its_job_is_not_idle_in_any_python() {
     require_interpreters("python");
     let lab = Lab::with_bpf();
@@ -130,6 +141,7 @@ fn tasks_that_are_not_read_are_said_to_be() {
 
 crate::tests! {
     #[sleeps] #[slow] in_threads_and_tasks,
+    tasks_are_read_in_the_processes_that_are_left,
     a_worker_that_has_its_job_is_not_idle_in_any_python,
     #[sleeps] #[slow] in_gunicorns_threads_and_greenlets,
     #[sleeps] goroutines_queue_only_at_one_channel_that_is_a_resource,

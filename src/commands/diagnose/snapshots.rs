@@ -1,5 +1,6 @@
 //! What is asked of a live process beside the recording: its deadlocks, its tasks and its peers.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -13,7 +14,7 @@ use crate::inspect::owner::Owner;
 use crate::inspect::standstill;
 use crate::inspect::waits::Wait;
 use crate::lookups::open_file;
-use crate::procfs::{self, sockets};
+use crate::procfs::{Stat, sockets};
 use crate::profile::{Frame, NodeId, Tree};
 use crate::rows::File;
 use crate::runtime::Loaded;
@@ -36,6 +37,14 @@ pub(super) fn wait_in(stacks: &Tree<Frame>, leaf: NodeId) -> ActivityTime {
     ActivityTime::of(Rc::new(Activity::of_wait(&frames)), Weight::ONE)
 }
 
+/// Lists the processes that can still be looked into, the busiest first.
+pub(super) fn living_by_time(program: &Program) -> Vec<Pid> {
+    let is_alive = |&pid: &Pid| Stat::of_process(pid).is_some_and(|stat| !stat.is_dead_process());
+    let mut living = Vec::from_iter(program.processes.keys().copied().filter(is_alive));
+    living.sort_by_key(|pid| Reverse(program.processes[pid]));
+    living
+}
+
 impl Snapshots<'_> {
     pub fn add_to(&self, program: &mut Program) {
         let waiting = BTreeSet::from_iter(program.last_waits.iter().map(|(task, _)| task.pid));
@@ -49,8 +58,8 @@ impl Snapshots<'_> {
             .min_by_key(|hang| matches!(hang.kind, HangKind::LongHold(_)));
         program.open_ended = open_ended(program, dump_of);
         if program.unjudged_waits.is_some() {
-            let processes = program.processes.keys().take(MAX_PROCESSES);
-            program.queues = processes.filter_map(|&pid| self.queues_by_reason(pid)).flatten().collect();
+            let processes = living_by_time(program).into_iter().take(MAX_PROCESSES);
+            program.queues = processes.filter_map(|pid| self.queues_by_reason(pid)).flatten().collect();
         } else {
             program.tasks = self.task_queues(program);
         }
@@ -144,11 +153,7 @@ fn add_connections(program: &mut Program) {
     let waits = program.times_where(|one| one.cause == Cause::Network);
     let files = BTreeSet::from_iter(waits.iter().filter_map(|one| one.activity.file.clone()));
     let is_needed = program.in_threads(total(waits)) > 0.01;
-    let Some(&first) =
-        program.processes.keys().find(|&&pid| procfs::Stat::of_process(pid).is_some()).filter(|_| is_needed)
-    else {
-        return;
-    };
+    let Some(first) = is_needed.then(|| living_by_time(program).first().copied()).flatten() else { return };
     let connections = sockets::connections(first);
     for file in files {
         let now =

@@ -1,12 +1,11 @@
 //! The tasks of event loops, judged by the objects that they wait on. A recording of threads does not see their waits.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::snapshots::{MAX_PROCESSES, Snapshots};
+use super::snapshots::{MAX_PROCESSES, Snapshots, living_by_time};
 use crate::diagnosis::evidence::{Program, TaskQueues};
 use crate::diagnosis::tasks::Sightings;
 use crate::host::host;
@@ -22,10 +21,9 @@ impl Snapshots<'_> {
         if program.spent.iter().all(|one| one.in_loop.is_zero()) {
             return queues;
         }
-        let mut processes = Vec::from_iter(program.processes.keys().copied());
-        processes.sort_by_key(|pid| Reverse(program.processes[pid]));
+        let processes = living_by_time(program);
         let (busiest, others) = processes.split_at(processes.len().min(MAX_PROCESSES));
-        let mut reasons = BTreeSet::new();
+        let mut reasons = BTreeSet::from_iter(processes.is_empty().then(|| "it has ended".into()));
         for &pid in busiest {
             match self.read_tasks(pid, &mut queues) {
                 Ok(gaps) => reasons.extend(gaps),
