@@ -7,10 +7,11 @@ use rustix::process::{Gid, Uid, geteuid};
 use uzers::os::unix::UserExt;
 
 use crate::sys::names::IS_STATIC;
-use crate::sys::process::Credentials;
+use crate::sys::process::{Credentials, run_as};
 use crate::text::printable;
 use crate::warning::bad_usage;
 
+#[derive(Clone)]
 pub struct Account(uzers::User);
 
 impl Account {
@@ -32,17 +33,22 @@ impl Account {
         Ok(Self(user))
     }
 
-    /// Gives the command that user's environment. Returns what the child has to take on, unless it has that already.
-    pub fn prepare(&self, command: &mut Command) -> Result<Option<Credentials>> {
+    /// Makes the command run as this user, with their environment.
+    pub fn apply_to(&self, command: &mut Command) -> Result<()> {
         let Self(user) = self;
         command.env("HOME", user.home_dir()).env("USER", user.name()).env("LOGNAME", user.name());
         let groups = user.groups().context("cannot list the groups of the user for --run-as")?;
         let groups = groups.iter().map(uzers::Group::gid).chain([user.primary_group_id()]);
-        Ok(geteuid().is_root().then(|| Credentials {
+        let credentials = Credentials {
             user: Uid::from_raw(user.uid()),
             group: Gid::from_raw(user.primary_group_id()),
             groups: groups.map(Gid::from_raw).collect(),
-        }))
+        };
+        // Anyone else may only name themselves.
+        if geteuid().is_root() {
+            run_as(command, credentials);
+        }
+        Ok(())
     }
 }
 

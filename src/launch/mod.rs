@@ -47,11 +47,13 @@ impl HeldCommand {
             Streams::OutputToStderr => command.stdout(io::stderr()),
             Streams::None => command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()),
         };
-        let credentials = account.map(|account| account.prepare(&mut command)).transpose()?.flatten();
         let witness = Witness::fork()?;
         let (mut reported, report) = io::pipe()?;
         let (gate, key) = io::pipe()?;
-        hold_before_exec(&mut command, report, gate, &key, raise_open_file_limit(), credentials);
+        hold_before_exec(&mut command, report, gate, &key, raise_open_file_limit());
+        if let Some(account) = account {
+            account.apply_to(&mut command)?;
+        }
         let spawning = thread::Builder::new().spawn(move || command.spawn())?;
         let words: Vec<_> = words.iter().map(|word| printable(word.as_encoded_bytes())).collect();
         let mut pid = [0; 4];

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use crate::elf::Binary;
 use crate::elf::symbols::{SymbolKind, Symbols};
 use crate::host::host;
+use crate::launch::account::Account;
 use crate::text::until_nul;
 use crate::units::BinaryId;
 
@@ -46,7 +47,7 @@ pub fn on_path(program: &OsStr) -> Option<PathBuf> {
 }
 
 impl Linked {
-    pub fn of_command(program: &OsStr) -> Self {
+    pub fn of_command(program: &OsStr, account: Option<&Account>) -> Self {
         let Some(mut program) = on_path(program).as_deref().and_then(open) else {
             return Self { files: Vec::new(), may_load_more: true };
         };
@@ -55,7 +56,7 @@ impl Linked {
         program = interpreter.unwrap_or(program);
         let files: Vec<_> = [program.clone()]
             .into_iter()
-            .chain(libraries(&program).iter().filter_map(|path| open(path)))
+            .chain(libraries(&program, account).iter().filter_map(|path| open(path)))
             .collect();
         Self { may_load_more: is_a_script || files.iter().any(|file| loads_code(file)), files }
     }
@@ -73,12 +74,16 @@ fn interpreter_of(script: &Binary) -> Option<Arc<Binary>> {
     open(Path::new(OsStr::from_bytes(line.split(u8::is_ascii_whitespace).next()?)))
 }
 
-/// The program's own loader knows best, and is about to be run anyway.
-fn libraries(program: &Binary) -> Vec<PathBuf> {
+/// The program's own loader knows best, and is about to be run anyway. The program chooses that loader, so it gets no more
+/// rights than the program will have.
+fn libraries(program: &Binary, account: Option<&Account>) -> Vec<PathBuf> {
     let list = || {
         let elf = program.elf()?;
         let loader = elf.segment_contents(elf.segment(object::elf::PT_INTERP)?)?;
         let mut command = Command::new(OsStr::from_bytes(until_nul(&loader)));
+        if let Some(account) = account {
+            account.apply_to(&mut command).ok()?;
+        }
         command.arg("--list").arg(&program.path).stdin(Stdio::null()).stderr(Stdio::null()).output().ok()
     };
     let text = list().map_or(String::new(), |output| String::from_utf8_lossy(&output.stdout).into_owned());

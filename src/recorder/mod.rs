@@ -18,6 +18,7 @@ use self::pipeline::Pipeline;
 use crate::analysis::{Analysis, Needs, PeriodEnd, SlowSpan};
 use crate::capture::{CapturePlan, Source, TimeOrder};
 use crate::host::host;
+use crate::launch::account::Account;
 use crate::process::TaskNaming;
 use crate::runtime::Loaded;
 use crate::scope::Scope;
@@ -41,6 +42,8 @@ pub struct RecordOptions {
     pub has_long_rounds: bool,
     /// A launched target is about to run this. It is empty for any other target.
     pub command: Vec<OsString>,
+    /// The command runs as this user, and not as ours.
+    pub account: Option<Account>,
 }
 
 impl Default for RecordOptions {
@@ -54,6 +57,7 @@ impl Default for RecordOptions {
             keeps_time: false,
             has_long_rounds: false,
             command: Vec::new(),
+            account: None,
         }
     }
 }

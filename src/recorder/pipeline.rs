@@ -98,7 +98,13 @@ impl<A: Analysis + ?Sized> Pipeline<A> {
             last_refused_hit: Timestamp::default(),
         };
         if has_probes {
-            pipeline.prober.start(source, scope, options.program(), &mut pipeline.processes)?;
+            pipeline.prober.start(
+                source,
+                scope,
+                options.program(),
+                options.account.as_ref(),
+                &mut pipeline.processes,
+            )?;
         }
         expect_walkers(options, source);
         // Of the whole machine, a process is read when it first shows up.

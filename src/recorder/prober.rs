@@ -14,6 +14,7 @@ use crate::capture::kernel::Kernel;
 use crate::capture::{Hit, Point, Site, Source, Value};
 use crate::elf::Binary;
 use crate::host::host;
+use crate::launch::account::Account;
 use crate::probe::Resolver;
 use crate::probe::linked::{self, Linked};
 use crate::probe::spec::Probe;
@@ -69,17 +70,21 @@ impl Prober {
         Self { resolver, has_user_probes, is_machine_wide, ..Self::default() }
     }
 
-    /// `command` is the program that the target is about to become.
+    /// `command` is the program that the target is about to become, under `account`.
     pub fn start(
         &mut self,
         source: &mut dyn Source,
         scope: &Scope,
         command: Option<&OsStr>,
+        account: Option<&Account>,
         processes: &mut Processes,
     ) -> Result<()> {
         let sites = self.resolver.in_kernel()?;
         self.attach(source, None, &sites)?;
-        let linked = command.filter(|_| self.has_user_probes).map(Linked::of_command).unwrap_or_default();
+        let linked = command
+            .filter(|_| self.has_user_probes)
+            .map(|program| Linked::of_command(program, account))
+            .unwrap_or_default();
         let members = if self.has_user_probes { scope.processes_now() } else { Vec::new() };
         let mapped: Vec<_> = members
             .into_iter()

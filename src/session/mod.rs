@@ -97,7 +97,7 @@ impl Session {
             debug_dirs,
         } = options;
         names.lines |= record.stacks.locates_code || analysis.needs().own_code;
-        let account = run_as.as_deref().map(Account::named).transpose()?;
+        record.account = run_as.as_deref().map(Account::named).transpose()?;
         let selected = selection
             .map(|selection| Target::select(&selection, with_descendants, follows_children))
             .transpose()?;
@@ -110,7 +110,7 @@ impl Session {
             (false, false) => Streams::Ours,
         };
         let held = (!command.is_empty())
-            .then(|| HeldCommand::fork(&command, streams, account.as_ref()))
+            .then(|| HeldCommand::fork(&command, streams, record.account.as_ref()))
             .transpose()?;
         let user = Arc::new(User {
             console: console.clone(),
@@ -130,7 +130,7 @@ impl Session {
             "-k needs the right to see the kernel\n{}, or leave out -k.",
             crate::machine::rights::after_refusal("CAP_PERFMON")
         );
-        if let Some(name) = invoking_user().filter(|_| held.is_some() && account.is_none()) {
+        if let Some(name) = invoking_user().filter(|_| held.is_some() && record.account.is_none()) {
             let warning =
                 Warning::new("the command runs as root, and the files that it makes will be root's");
             target.warnings.push(warning.remedy(format!("to run it as yourself, add --run-as {name}")));

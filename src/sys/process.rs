@@ -17,6 +17,18 @@ pub struct Credentials {
     pub groups: Vec<Gid>,
 }
 
+/// Makes the child take these on before it execs, after any steps that the command already has.
+pub fn run_as(command: &mut Command, Credentials { user, group, groups }: Credentials) {
+    let take_on = move || {
+        // The child has only this thread.
+        set_thread_groups(&groups)?;
+        set_thread_gid(group)?;
+        Ok(set_thread_uid(user)?)
+    };
+    // SAFETY: the closure makes only system calls, and does not allocate.
+    unsafe { command.pre_exec(take_on) };
+}
+
 /// Makes the child write its PID to `report`, then wait for a byte on `gate` before it execs. If
 /// `key`, the other end of the gate, is closed first, the child gives up.
 pub fn hold_before_exec(
@@ -25,7 +37,6 @@ pub fn hold_before_exec(
     gate: PipeReader,
     key: &PipeWriter,
     files: Rlimit,
-    credentials: Option<Credentials>,
 ) {
     let key = key.as_raw_fd();
     let hold = move || {
@@ -37,12 +48,7 @@ pub fn hold_before_exec(
         match rustix::io::retry_on_intr(|| rustix::io::read(&gate, &mut [0]))? {
             // SAFETY: `_exit` is async-signal-safe.
             0 => unsafe { libc::_exit(1) },
-            _ => credentials.iter().try_for_each(|Credentials { user, group, groups }| {
-                // The child has only this thread.
-                set_thread_groups(groups)?;
-                set_thread_gid(*group)?;
-                Ok(set_thread_uid(*user)?)
-            }),
+            _ => Ok(()),
         }
     };
     // SAFETY: the closure makes only system calls, and does not allocate.

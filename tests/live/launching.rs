@@ -44,6 +44,16 @@ fn under_sudo_a_command_can_run_as_the_user() {
     run(&mut lab.unprivileged_shell("$PROFILE -f --run-as root -- true")).assert_fails(1, &["only root"]);
 }
 
+/// For a probe, the profiler asks the program's loader which libraries it needs. This loader notes who has run it.
+fn a_command_for_another_user_has_its_loader_run_as_that_user() {
+    let lab = Lab::with_bpf();
+    require(has(is_root(), "root, to become another user"));
+    lab.sh(r#"printf '#!/bin/sh\nid -u > asked-by\n' > loader; chmod +x loader
+              echo 'int main() {}' | cc -xc - -o program -Wl,--dynamic-linker=$PWD/loader"#);
+    run(&mut lab.shell("$PROFILE -f -e main --run-as nobody -- ./program"));
+    assert_eq!(lab.sh("cat asked-by").stdout, "65534\n");
+}
+
 fn a_process_that_is_not_dumpable_is_said_to_be_so() {
     let lab = Lab::new();
     lab.build("server");
@@ -55,5 +65,6 @@ fn a_process_that_is_not_dumpable_is_said_to_be_so() {
 crate::tests! {
     ctrl_c_leaves_a_server_to_clean_up,
     under_sudo_a_command_can_run_as_the_user,
+    a_command_for_another_user_has_its_loader_run_as_that_user,
     a_process_that_is_not_dumpable_is_said_to_be_so,
 }
