@@ -126,6 +126,15 @@ fn generated_code_has_the_same_names_in_each_run() {
     }
 }
 
+fn a_perl_sub_that_is_being_left_does_not_lend_its_file_to_its_caller() {
+    require_interpreters("perl");
+    let script = r#"eval "sub first { 1 } sub second { 2 }";
+        $| = 1; print "ready\n";
+        while (1) { first(); second() }"#;
+    let stacks = record(&Lab::with_bpf(), "perl", script);
+    assert_eq!(Vec::from_iter(frames_with(&stacks, "[top level]")), ["[top level] (main:1)_[j]"]);
+}
+
 fn names_survive_in_any_encoding() {
     require_interpreters("luajit perl php ruby");
     let lab = Lab::with_bpf();
@@ -237,6 +246,7 @@ crate::tests! {
     twins_stay_apart_wherever_they_differ,
     #[long] #[slow] functions_on_one_line_stay_apart_and_have_the_same_names_in_each_run,
     generated_code_has_the_same_names_in_each_run,
+    a_perl_sub_that_is_being_left_does_not_lend_its_file_to_its_caller,
     names_survive_in_any_encoding,
     a_lua_function_never_gets_the_name_of_the_one_that_tail_called_it,
     only_a_trace_that_has_inlined_a_function_is_marked,

@@ -193,8 +193,11 @@ VERIFIED_ONCE u64 copy_perl_context(u32 context, u64 stack)
     u8 type = words[0], kind = type & 15;
     if (kind == PERL_SUB && !(type & PERL_IS_FAKE_SUB)) {
         int old_depth = ((u32 *)words)[layout->old_depth / 4 & 31];
-        if (!add_perl_sub(context, walk, layout, words[layout->sub / 8 & 15], old_depth))
+        if (!add_perl_sub(context, walk, layout, words[layout->sub / 8 & 15], old_depth)) {
+            // A sub that is being left still has the current statement, which its caller must not get.
+            PERL_STATEMENT(walk) = words[layout->old_statement / 8 & 15];
             return stack;
+        }
     } else if (kind == PERL_EVAL && !(type & PERL_IS_TRY_OR_BLOCK)) {
         add_perl_frame(context, 0, 0, 0);
     } else if (kind != PERL_BLOCK) {
