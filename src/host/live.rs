@@ -162,6 +162,10 @@ impl Host for Live {
         crate::sys::process::cpu_time(pid)
     }
 
+    fn thread_cpu_time(&self) -> Duration {
+        clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+    }
+
     fn allowed_cpus(&self, pid: Pid) -> Option<u32> {
         sched_getaffinity(Some(raw(pid)?)).ok().map(|set| set.count())
     }

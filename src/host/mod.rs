@@ -6,6 +6,7 @@
 mod confined;
 mod files;
 mod live;
+mod stopwatch;
 mod time_namespace;
 
 use std::ffi::OsString;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::files::{FileKind, FileStatus, Links, Root, RootId, memory_file, own_path};
 pub use self::live::{KERNEL_TYPES, Live};
+pub use self::stopwatch::CpuStopwatch;
 pub use self::time_namespace::ClockOffset;
 use crate::units::{Pid, Timestamp};
 
@@ -88,6 +90,9 @@ pub trait Host: Send + Sync {
 
     /// Is exact, where `/proc` counts in ticks.
     fn cpu_time(&self, pid: Pid) -> Option<Duration>;
+
+    /// Returns the CPU time of the thread that asks.
+    fn thread_cpu_time(&self) -> Duration;
 
     fn allowed_cpus(&self, pid: Pid) -> Option<u32>;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::host::host;
+use crate::host::{CpuStopwatch, host};
 use crate::procfs::{self, Stat, Status, number_after};
 use crate::units::{Bytes, Pid, Tid};
 
@@ -92,7 +92,7 @@ impl VitalsMeter {
         if time < self.next_reading {
             return;
         }
-        let start = host().now();
+        let cost = CpuStopwatch::start();
         for pid in living {
             let has_room = self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&pid);
             let Some(reading) = has_room.then(|| Reading::of(pid, time)).flatten() else { continue };
@@ -107,7 +107,7 @@ impl VitalsMeter {
             vitals.readings.push(reading);
         }
         // With thousands of processes, or in a long recording, readings are fewer.
-        self.next_reading = time + USUAL_PAUSE.max(host().now().since(start) * 100).max(time / 50);
+        self.next_reading = time + USUAL_PAUSE.max(cost.elapsed() * 100).max(time / 50);
     }
 
     pub fn finish(self) -> BTreeMap<Pid, Vitals> {

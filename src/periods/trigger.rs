@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::analysis::Mode;
-use crate::host::host;
+use crate::host::{CpuStopwatch, host};
 use crate::meters::load::{CpuLoad, resident};
 use crate::probe::spec::Watch;
 use crate::recorder::Recorder;
@@ -75,6 +75,7 @@ impl Triggers {
         /// With thousands of processes, readings are dear, and so fewer.
         const REST: u32 = 100;
         let start = Some(host().now()).filter(|&now| now >= self.next_reading)?;
+        let cost = CpuStopwatch::start();
         let cpu = self.cpu.as_mut().and_then(|cpu| cpu.read(recorder.living()));
         let high = self.all.iter().find_map(|trigger| match *trigger {
             Trigger::Cpu(limit) => {
@@ -86,7 +87,7 @@ impl Triggers {
             }
             Trigger::Span(..) | Trigger::Signal => None,
         });
-        self.next_reading = start + host().now().since(start) * REST;
+        self.next_reading = start + cost.elapsed() * REST;
         let is_new = is_armed && !self.is_high;
         self.is_high = high.is_some() && (self.is_high || is_armed);
         high.filter(|_| is_new)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::analysis::Stretch;
 use crate::capture::{CaptureReport, Source};
-use crate::host::host;
+use crate::host::{CpuStopwatch, host};
 use crate::machine::Machine;
 use crate::meters::cpu_time::{CpuMeter, CpuTime};
 use crate::scope::Scope;
@@ -67,13 +67,14 @@ impl Meter {
     pub fn read(&mut self, processes: &Processes, source: &dyn Source) {
         const USUAL_PAUSE: Duration = Duration::from_millis(250);
         let start = host().now();
+        let cost = CpuStopwatch::start();
         self.used =
             self.used.into_iter().chain(self.cpu.read(processes.living())).max_by_key(|used| used.total);
         self.history.iter_mut().for_each(|history| {
             history.push(Reading { time: host().now(), used: self.used, losses: source.losses() })
         });
         // With thousands of processes, readings are dear, and so fewer.
-        self.next_reading = start + USUAL_PAUSE.max(host().now().since(start) * 200);
+        self.next_reading = start + USUAL_PAUSE.max(cost.elapsed() * 200);
     }
 
     pub fn end_period(&mut self, end: Timestamp, source: &mut dyn Source) -> Readings {

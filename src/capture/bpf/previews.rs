@@ -12,7 +12,7 @@ use super::edges;
 use super::programs::Programs;
 use crate::capture::outside::StackReader;
 use crate::capture::{Event, EventKind};
-use crate::host::host;
+use crate::host::{CpuStopwatch, host};
 use crate::units::{Pid, Task, Timestamp};
 
 #[derive(Default)]
@@ -37,8 +37,9 @@ impl Previews {
         // The looks thin out, so that what the last one misses is a small part of the whole.
         self.interval = (self.interval + self.interval / 40).max(FIRST_INTERVAL);
         self.next = start + self.interval;
+        let cost = CpuStopwatch::start();
         let mut threads = programs.list_threads()?;
-        self.next = self.next.max(start + host().now().since(start) * REST);
+        self.next = self.next.max(start + cost.elapsed() * REST);
         threads.retain(|thread| {
             let is_long = thread.since.is_none_or(|since| start.since(since) >= SHORTEST_WAIT);
             !thread.is_on_cpu && is_long && self.processes.contains(&thread.task.pid)

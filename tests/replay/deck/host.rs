@@ -250,6 +250,11 @@ impl Host for Deck {
         self.option(format!("cpu time {pid}"), || Live.cpu_time(pid))
     }
 
+    /// The clock stands still between two ticks, so no work takes any time.
+    fn thread_cpu_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
     fn allowed_cpus(&self, pid: Pid) -> Option<u32> {
         self.option(format!("allowed cpus {pid}"), || Live.allowed_cpus(pid))
     }
