@@ -1,6 +1,6 @@
 //! Who is blamed for a wait for a lock, in programs whose holders are known.
 
-use crate::support::precedence::take_precedence;
+use crate::support::precedence::{take_precedence, turn_to_be_busy};
 use crate::support::programs::{javas, pythons, start_postgres};
 use crate::support::runtimes::Language;
 use crate::support::{Lab, Running, Stacks, bounds, require_installed};
@@ -144,6 +144,7 @@ fn in_ruby_no_thread_is_blamed_for_giving_up_the_gvl() {
 fn in_ruby_every_thread_that_waits_is_counted_and_blames_the_holder() {
     require_installed("/usr/bin/ruby");
     let lab = Lab::with_bpf();
+    let _turn = turn_to_be_busy();
     let target = lab.start("/usr/bin/ruby $FIXTURES/programs/queued_main.rb");
     let blame = Blame::of(&lab, &target, "");
     blame.assert_is_held_by("Ruby mutex in quick_read", "slow_reload");

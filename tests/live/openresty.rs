@@ -62,8 +62,11 @@ fn each_command_of_the_page_answers_its_question() {
     ["cache", "user:420", "Ann"].into_iter().for_each(|words| page.expect(words));
 
     let writers = page.run_next("shared dictionary", &nginx, each_thrice).stdout;
-    assert!(writers.starts_with("         3  nginx\n") && !writers.contains("save_other"), "{writers}");
-    assert!(writers.contains("save_user (site.lua:20)_[j]\n        remember (site.lua:28)_[j]"), "{writers}");
+    // A call that LuaJIT has compiled has other frames above these, and so a count of its own.
+    let counts = writers.lines().filter_map(|line| line.strip_suffix("  nginx")?.trim().parse().ok());
+    let counts = Vec::<u32>::from_iter(counts);
+    let from_its_writer = writers.matches("save_user (site.lua:20)_[j]\n        remember (site.lua:28)_[j]");
+    assert_eq!((counts.iter().sum(), from_its_writer.count()), (3, counts.len()), "{writers}");
 
     let requests = page.run_next("Request latency", &nginx, each_thrice).stdout;
     assert!(requests.contains("count: 15\n"), "{requests}");

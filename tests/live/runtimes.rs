@@ -7,6 +7,7 @@ use std::thread;
 
 use regex::Regex;
 
+use crate::support::precedence::take_precedence;
 use crate::support::programs::{build_go, newest_go, system_go};
 use crate::support::runtimes::{
     Interpreter, Language, assert_handlers_stay_apart, assert_templates_stay_apart, assert_three_to_one,
@@ -150,6 +151,8 @@ fn the_split_is_the_same_when_launched_into_a_container() {
 
 fn a_known_wait_is_under_the_function_that_waits() {
     let lab = Lab::with_bpf();
+    // A script that is kept from the CPU for its whole second never gets to its nap.
+    take_precedence();
     at_once(Language::ALL.into_iter().flat_map(Language::newest), |interpreter| {
         let line = format!("$PROFILE -f --off-cpu -- {}", interpreter.handlers("nap 1"));
         let mut launched = Running::start(&mut lab.shell(&line));

@@ -252,6 +252,6 @@ crate::tests! {
     real_perf_script_output_keeps_every_sample,
     real_bpftrace_output_keeps_every_sample,
     the_package_has_every_source,
-    #[all_versions] #[long] installed_from_the_package_or_from_git_it_does_the_main_job,
+    #[all_versions] #[alone] installed_from_the_package_or_from_git_it_does_the_main_job,
     the_doctor_says_what_works_for_whom_and_what_each_file_has,
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use crate::support::precedence::turn_to_be_busy;
 use crate::support::runtimes::{Interpreter, Language};
 use crate::support::{Lab, Stacks, bounds, require_installed};
 
@@ -85,6 +86,8 @@ fn v8s_own_profiler_gives_the_same_shares_of_the_typescript_compiler() {
     require_installed("target/ci-tools/node_modules/typescript");
     let (lab, root) = (Lab::with_bpf(), env!("CARGO_MANIFEST_DIR"));
     for Interpreter { command, .. } in Language::Node.versions() {
+        // V8 counts the time for which it waits for a CPU too.
+        let _turn = turn_to_be_busy();
         let compiler = format!("{root}/target/ci-tools/node_modules/typescript/lib/tsc.js -p {root}/web");
         let run = lab.sh(&format!(
             "$PROFILE -f --frames script -- {command} --cpu-prof --cpu-prof-name=theirs.json {compiler}"
