@@ -14,8 +14,8 @@ use crate::analysis::diagnose::Forks;
 use crate::meters::vitals::{Reading, Vitals};
 use crate::procfs::sockets::Connection;
 use crate::profile::role::RuntimeWork;
-use crate::profile::timeline::{Bin, Lane, Timeline};
-use crate::rows::{File, RowId, Rows};
+use crate::profile::timeline::Bin;
+use crate::rows::{File, Rows};
 use crate::runtime::Awaited;
 use crate::units::{Pid, Task, Weight};
 
@@ -27,7 +27,7 @@ pub const SLOW_TURN: Duration = Duration::from_millis(50);
 pub struct Program {
     pub name: Arc<str>,
     pub length: Duration,
-    /// Each has the time for which it ran.
+    /// Each has the time for which it ran. One that has begun another program is only that one's.
     pub processes: BTreeMap<Pid, Duration>,
     pub spent: Vec<ActivityTime>,
     /// Each is the time for which one thread ran, or was ready to.
@@ -166,6 +166,8 @@ impl Program {
         let (mut programs, mut places) = (BTreeMap::<Arc<str>, Self>::new(), FxHashMap::default());
         let idle_on_locks = waits_for_a_turn(rows, timeline.length);
         let mut activities = FxHashMap::default();
+        let last_programs =
+            FxHashMap::from_iter(timeline.processes.iter().map(|process| process.pid).zip(0..));
         for lane in &timeline.lanes {
             let mut activity_of = |bin: Bin| {
                 let row = timeline.stack_of(bin)?;
@@ -205,35 +207,39 @@ impl Program {
                 program.spent[place].in_loop += one.time * u32::from(is_a_loop);
                 history.push((entry.during, one));
             }
-            program.add_thread(timeline, lane, &history, is_a_loop);
+            let Some(process) = timeline.processes.get(lane.process.0) else { continue };
+            let task = Task { pid: process.pid, tid: lane.tid };
+            program.add_thread(task, &history, last_programs[&task.pid] == lane.process.0);
+            if is_a_loop {
+                program.add_slow_turns(&history, process.end.is_some());
+            }
         }
         let running = programs.values().map(Self::running).sum();
         programs.into_values().map(|program| Self { running_in_all: running, ..program }).collect()
     }
 
-    fn add_thread(
-        &mut self,
-        timeline: &Timeline<RowId>,
-        lane: &Lane,
-        history: &[(Range<Duration>, ActivityTime)],
-        is_a_loop: bool,
-    ) {
-        let pid = timeline.processes.get(lane.process.0).map_or(Pid(0), |process| process.pid);
+    fn add_thread(&mut self, task: Task, history: &[(Range<Duration>, ActivityTime)], is_last_program: bool) {
         let time_where = |is_wanted: fn(&Activity) -> bool| {
             total(history.iter().map(|(_, one)| one).filter(|one| is_wanted(&one.activity)))
         };
-        *self.processes.entry(pid).or_default() += time_where(Activity::is_running);
+        if is_last_program {
+            *self.processes.entry(task.pid).or_default() += time_where(Activity::is_running);
+        }
         self.threads.push(time_where(|one| one.is_running() || one.cause == Cause::Runnable));
-        self.last_waits
-            .extend(last_wait(history, timeline.length).map(|wait| (Task { pid, tid: lane.tid }, wait)));
+        self.last_waits.extend(last_wait(history, self.length).map(|wait| (task, wait)));
         let other_wait = history.last().filter(|(_, one)| one.activity.cause == Cause::OtherWait);
-        self.other_waits.extend(other_wait.map(|(_, wait)| (Task { pid, tid: lane.tid }, wait.clone())));
+        self.other_waits.extend(other_wait.map(|(_, wait)| (task, wait.clone())));
+    }
+
+    fn add_slow_turns(&mut self, history: &[(Range<Duration>, ActivityTime)], has_ended: bool) {
+        let last_poll = history.iter().rfind(|(_, one)| one.activity.polls).map(|(during, _)| during.end);
         let ever_rests = history.iter().any(|(_, one)| rests_in_a_loop(&one.activity));
         let turns = history.split(|(_, one)| one.activity.cause == Cause::Idle || one.activity.polls);
-        for (index, turn) in turns.enumerate().filter(|_| is_a_loop) {
-            // What comes before the first poll may be the program's start.
+        for (index, turn) in turns.enumerate() {
+            // What comes before the first poll may be the program's start, and what comes after the last its exit.
+            let is_exit = has_ended && turn.last().map(|(during, _)| during.end) > last_poll;
             let is_known = |one: &&ActivityTime| {
-                (index > 0 || one.activity.is_dispatched)
+                (index > 0 && !is_exit || one.activity.is_dispatched)
                     && !matches!(one.activity.cause, Cause::Runnable | Cause::Unknown)
             };
             let spent = Vec::from_iter(turn.iter().map(|(_, one)| one).filter(is_known).cloned());

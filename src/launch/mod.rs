@@ -180,15 +180,6 @@ impl RunningCommand {
             && [Signal::INT, Signal::TERM, Signal::HUP].map(Signal::as_raw).into_iter().any(is_heard)
     }
 
-    /// Its status if it exits by itself within `timeout`; otherwise it is told to end.
-    pub fn finish(&mut self, timeout: Duration) -> Option<ExitStatus> {
-        let status = self.wait_for(timeout);
-        if status.is_none() {
-            self.handle.terminate();
-        }
-        status
-    }
-
     pub fn wait_for(&mut self, timeout: Duration) -> Option<ExitStatus> {
         let start = Instant::now();
         loop {
@@ -203,7 +194,8 @@ impl RunningCommand {
 
 impl Drop for RunningCommand {
     fn drop(&mut self) {
-        if self.finish(Duration::ZERO).is_none() && self.wait_for(Self::TIME_TO_CLEAN_UP).is_none() {
+        self.handle.terminate();
+        if self.wait_for(Self::TIME_TO_CLEAN_UP).is_none() {
             self.handle.kill();
             self.wait_for(Duration::MAX);
         }

@@ -70,7 +70,7 @@ pub fn unseen(recording: &GraphRecording, programs: &[Program]) -> Vec<String> {
     let active: Duration = programs.iter().map(Program::running).sum::<Duration>() + unknown;
     let is_much = unknown > active.mul_f64(WORTH_SAYING)
         && unknown > recording.measurement.length.mul_f64(WORTH_SAYING);
-    let has = |wanted| recording.rows.stacks.frames().iter().any(|frame| frame.role.has(wanted));
+    let has = |wanted| recording.rows.roles().any(|role| role.has(wanted));
     let scripts = &recording.measurement.quality.scripts;
     let inlining =
         scripts.iter().filter(|((_, outcome), _)| *outcome == Ok(Some(Activity::CompiledWithInlining)));

@@ -3,12 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::tag::Tag;
 use super::tags::{Tags, find_tag};
 use super::wait_log::LoggedWait;
 use crate::profile::histogram::Histogram;
+use crate::profile::role::Role;
 use crate::profile::{Frame, Marker, NodeId, Timeline, Tree};
 use crate::stacks::{Outcome, Quality};
 use crate::units::{Task, Weight};
@@ -137,6 +138,15 @@ impl Rows {
     /// Returns them leaf first.
     pub fn frames(&self, stack: NodeId) -> Vec<&Frame> {
         self.stacks.ancestry(stack).map(|node| self.stacks.frame(node)).collect()
+    }
+
+    /// Gives the roles in the rows' own stacks. `stacks` also has those of wakers, which may be any process's.
+    pub fn roles(&self) -> impl Iterator<Item = &'static Role> {
+        let mut nodes = FxHashSet::default();
+        for (_, row, _) in self.iter() {
+            _ = self.stacks.ancestry(row.stack).all(|node| nodes.insert(node));
+        }
+        nodes.into_iter().map(|node| self.stacks.frame(node).role)
     }
 
     /// Returns them leaf first.

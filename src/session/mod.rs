@@ -168,6 +168,18 @@ impl Session {
         &mut self,
         recorder: Recorder<A>,
         shows_progress: bool,
+        each_round: impl FnMut(&mut Recorder<A>, Duration) -> Result<Option<Duration>>,
+    ) -> Result<Period<A::Findings>> {
+        let period = self.record_and_keep_command(recorder, shows_progress, each_round)?;
+        self.end_command();
+        Ok(period)
+    }
+
+    /// Leaves a launched command running until `end_command`, so that it can be looked into.
+    pub fn record_and_keep_command<A: Analysis + ?Sized>(
+        &mut self,
+        recorder: Recorder<A>,
+        shows_progress: bool,
         mut each_round: impl FnMut(&mut Recorder<A>, Duration) -> Result<Option<Duration>>,
     ) -> Result<Period<A::Findings>> {
         self.begin(shows_progress)?;
@@ -221,10 +233,15 @@ impl Session {
         let timeout = if self.user.signals.asked_to_stop() { TIME_TO_REACT } else { Duration::ZERO };
         if let Some(command) = &mut self.command {
             self.is_cleaning_up = command.was_signalled_too();
-            self.status =
-                if self.is_cleaning_up { command.wait_for(timeout) } else { command.finish(timeout) };
+            self.status = command.wait_for(timeout);
         }
         self.user.signals.recording_has_stopped();
+    }
+
+    pub fn end_command(&self) {
+        if let Some(command) = self.command.as_ref().filter(|_| !self.is_cleaning_up) {
+            command.handle().terminate();
+        }
     }
 
     /// Returns the status to exit with if all else has gone well. The result should be written first, since this may

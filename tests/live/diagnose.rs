@@ -9,7 +9,7 @@ use crate::harness::troubles::{AT_LENGTH, BRIEFLY, Case, is_as_expected, slow_pe
 use crate::support::diagnosis::Diagnosis;
 use crate::support::precedence::{take_precedence, turn_to_be_busy};
 use crate::support::programs::{HELLO, Site, build_go, javas, start_nginx, system_go};
-use crate::support::runtimes::{Language, require_interpreters};
+use crate::support::runtimes::{Language, SYSTEM_PYTHON, require_interpreters};
 use crate::support::sampling::at_once;
 use crate::support::{
     Browser, Cgroup, Lab, Running, all_versions, has, openresty, representative, require, require_installed,
@@ -204,6 +204,35 @@ fn in_go() {
     assert_each_is_first(&lab, "./troubles", &representative(0, busy), &quiet);
 }
 
+/// The shell has the same process id, but none of the goroutines.
+fn a_launched_programs_goroutines_are_read_or_said_not_to_be() {
+    let lab = Lab::with_bpf();
+    build_go(&lab, &system_go(), "", "troubles");
+    lab.sh("mkfifo endless");
+    let running = Diagnosis::with(&lab, "-t 1.5 -- sh -c 'sleep 0.1; exec ./troubles lock' <> endless");
+    let case = ("lock", "lock", "main.updateAccount", "troubles: ");
+    let findings = Vec::from_iter(running.own_troubles());
+    assert!(matches!(findings[..], [only] if is_as_expected(only, case)), "{running:?}");
+    let ended = Diagnosis::with(&lab, "-- sh -c 'timeout 1 ./troubles lock; true'");
+    assert!(
+        ended.has_not_looked_at("tasks of troubles queue for a mutex, a pool or a channel: it has ended"),
+        "{ended:?}"
+    );
+}
+
+/// The interrupts that end the target's waits land on a neighbour, whose stacks are then copied as those of wakers.
+fn nothing_is_said_of_a_neighbours_runtime() {
+    require_interpreters("python");
+    let lab = Lab::with_bpf();
+    build_go(&lab, &system_go(), "", "troubles");
+    let _neighbour = lab.start_working(&format!("taskset -c 0 {SYSTEM_PYTHON} -c 'while True: pass'"));
+    let diagnosis = Diagnosis::of(&lab, &lab.start("taskset -c 0 ./troubles lock"), BRIEFLY);
+    assert!(
+        diagnosis.has_not_looked_at("goroutines") && !diagnosis.has_not_looked_at("Python"),
+        "{diagnosis:?}"
+    );
+}
+
 fn in_openresty() {
     let top = &openresty::modules();
     let _turn = turn_to_be_busy();
@@ -263,6 +292,8 @@ crate::tests! {
     a_java_method_that_is_inlined_is_blamed_through_its_caller_with_a_note,
     #[long] #[slow] in_node,
     #[sleeps] in_go,
+    #[sleeps] a_launched_programs_goroutines_are_read_or_said_not_to_be,
+    nothing_is_said_of_a_neighbours_runtime,
     #[sleeps] #[slow] in_openresty,
     #[sleeps] without_root_it_says_what_it_could_not_look_at,
     #[slow] a_cgroups_processes_come_first_and_the_report_links_to_the_evidence,

@@ -44,6 +44,13 @@ fn a_subscriber_that_only_listens_gets_no_finding_in_any_network() {
     at_once(programs, |program| assert_no_finding_while_idle(&lab, &lab.start(&program)));
 }
 
+fn what_a_process_does_after_its_loop_has_ended_is_no_stall() {
+    require_interpreters("python");
+    let script = "import asyncio, time\nasyncio.run(asyncio.sleep(0.2))\nwhile time.process_time() < 0.8: sum(range(9999))";
+    let diagnosis = Diagnosis::with(&Lab::with_bpf(), &format!("-- {SYSTEM_PYTHON} -c '{script}'"));
+    assert!(diagnosis.findings().all(|finding| finding.kind() != "stall"), "{diagnosis:?}");
+}
+
 fn nginx_and_redis_get_no_finding_but_cpu_under_load() {
     let lab = Lab::with_bpf();
     let ((nginx, http), (redis, port)) = (start_nginx(&lab, HELLO), start_redis(&lab));
@@ -83,6 +90,7 @@ fn node_and_java_get_no_finding_but_cpu_under_load() {
 
 crate::tests! {
     #[sleeps] a_subscriber_that_only_listens_gets_no_finding_in_any_network,
+    what_a_process_does_after_its_loop_has_ended_is_no_stall,
     nginx_and_redis_get_no_finding_but_cpu_under_load,
     #[long] #[slow] postgres_gets_no_finding_but_cpu_under_load,
     #[long] #[slow] node_and_java_get_no_finding_but_cpu_under_load,

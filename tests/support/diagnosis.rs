@@ -15,7 +15,12 @@ impl Diagnosis {
     /// Watches a target and its descendants.
     #[track_caller]
     pub fn of(lab: &Lab, target: &Running, seconds: f64) -> Self {
-        let said = lab.sh(&format!("$PROFILE diagnose --json -t {seconds} --children -p {}", target.pid()));
+        Self::with(lab, &format!("-t {seconds} --children -p {}", target.pid()))
+    }
+
+    #[track_caller]
+    pub fn with(lab: &Lab, arguments: &str) -> Self {
+        let said = lab.sh(&format!("$PROFILE diagnose --json {arguments}"));
         Self(serde_json::from_str(&said.stdout).unwrap())
     }
 

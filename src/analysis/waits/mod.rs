@@ -235,7 +235,7 @@ impl Analysis for Waits {
 
 /// Returns the remarks on runtimes whose tasks wait without their threads.
 pub(super) fn unseen_waits(rows: &Rows) -> BTreeSet<&'static str> {
-    rows.stacks.frames().iter().filter_map(|frame| frame.role.unseen_waits).collect()
+    rows.roles().filter_map(|role| role.unseen_waits).collect()
 }
 
 fn how_seen(capture: &CaptureReport) -> String {

@@ -48,13 +48,13 @@ pub fn run(Options { mut session, as_json, output, presenter }: Options) -> Resu
     let (mut session, recorder) = Session::start(session, Box::new(Diagnose::default()), true, console)?;
     let faults = PageFaults::start(session.target.scope.clone(), &record, session.names.clone())?;
     let (about, mut meter, mut forks) = (session.about(), VitalsMeter::default(), Forks::default());
-    let mut unjudged_waits = BTreeMap::new();
-    let period = session.record(recorder, true, |recorder, left| {
+    // On a busy machine, the time may be up before the first round.
+    let mut unjudged_waits = BTreeMap::from_iter(wait_reasons::unjudged(&recorder));
+    let period = session.record_and_keep_command(recorder, true, |recorder, left| {
         console.show_progress(recorder.elapsed(), || "watching".into());
         meter.read_if_due(recorder.elapsed(), recorder.living());
         // A process may have ended by the time that it is judged, so its runtimes are asked now.
-        let ask = |pid| Some((pid, wait_reasons::unjudged(recorder.runtimes(pid)?)?));
-        unjudged_waits.extend(recorder.living().filter_map(ask));
+        unjudged_waits.extend(wait_reasons::unjudged(recorder));
         forks = recorder.analysis().forks;
         Ok(Some(left))
     })?;
@@ -75,6 +75,7 @@ pub fn run(Options { mut session, as_json, output, presenter }: Options) -> Resu
         program.unjudged_waits = program.processes.keys().find_map(|pid| unjudged_waits.get(pid).copied());
         snapshots.add_to(program);
     }
+    session.end_command();
     let (mut found, mut unseen) = (diagnosis::findings(&programs), findings::unseen(&recording, &programs));
     match faults {
         Ok(named) if found.iter().any(|one| one.kind == Kind::MemoryGrowth) => {

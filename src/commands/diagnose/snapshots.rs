@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use anyhow::Result;
+
 use crate::capture::snapshot::ThreadReader;
 use crate::diagnosis::activity::{Activity, Cause};
 use crate::diagnosis::evidence::{ActivityTime, Hang, HangKind, Program, total};
@@ -20,10 +22,11 @@ use crate::rows::File;
 use crate::runtime::Loaded;
 use crate::stacks::StackOptions;
 use crate::symbolize::NamePlan;
+use crate::text::counted;
 use crate::units::{Pid, Weight};
 
 /// No more of a program's processes than this are looked into.
-pub(super) const MAX_PROCESSES: usize = 4;
+const MAX_PROCESSES: usize = 4;
 
 /// How the snapshots of a process are taken.
 pub struct Snapshots<'a> {
@@ -38,11 +41,32 @@ pub(super) fn wait_in(stacks: &Tree<Frame>, leaf: NodeId) -> ActivityTime {
 }
 
 /// Lists the processes that can still be looked into, the busiest first.
-pub(super) fn living_by_time(program: &Program) -> Vec<Pid> {
+fn living_by_time(program: &Program) -> Vec<Pid> {
     let is_alive = |&pid: &Pid| Stat::of_process(pid).is_some_and(|stat| !stat.is_dead_process());
     let mut living = Vec::from_iter(program.processes.keys().copied().filter(is_alive));
     living.sort_by_key(|pid| Reverse(program.processes[pid]));
     living
+}
+
+/// Has the tasks of a program's busiest processes read. Returns what was not read, as `read` does for one of them.
+pub(super) fn read_busiest(
+    program: &Program,
+    mut read: impl FnMut(Pid) -> Result<BTreeSet<String>>,
+) -> BTreeSet<String> {
+    let processes = living_by_time(program);
+    let (busiest, others) = processes.split_at(processes.len().min(MAX_PROCESSES));
+    let mut gaps = BTreeSet::from_iter(processes.is_empty().then(|| "it has ended".into()));
+    for &pid in busiest {
+        match read(pid) {
+            Ok(more) => gaps.extend(more),
+            Err(error) => gaps.extend(error.to_string().lines().next().map(String::from)),
+        }
+    }
+    if gaps.is_empty() && !others.is_empty() {
+        let others = counted(others.len() as u64, "quieter process", "quieter processes");
+        gaps.insert(format!("the tasks of {others} were not read"));
+    }
+    gaps
 }
 
 impl Snapshots<'_> {
@@ -58,8 +82,7 @@ impl Snapshots<'_> {
             .min_by_key(|hang| matches!(hang.kind, HangKind::LongHold(_)));
         program.open_ended = open_ended(program, dump_of);
         if program.unjudged_waits.is_some() {
-            let processes = living_by_time(program).into_iter().take(MAX_PROCESSES);
-            program.queues = processes.filter_map(|pid| self.queues_by_reason(pid)).flatten().collect();
+            self.add_queues_by_reason(program);
         } else {
             program.tasks = self.task_queues(program);
         }

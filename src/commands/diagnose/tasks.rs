@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::snapshots::{MAX_PROCESSES, Snapshots, living_by_time};
+use super::snapshots::{Snapshots, read_busiest};
 use crate::diagnosis::evidence::{Program, TaskQueues};
 use crate::diagnosis::tasks::Sightings;
 use crate::host::host;
 use crate::inferior::Inferior;
 use crate::runtime::{Loaded, QueueEvidence, TASKS_JUDGED};
-use crate::text::counted;
 use crate::units::Pid;
 
 impl Snapshots<'_> {
@@ -21,21 +20,7 @@ impl Snapshots<'_> {
         if program.spent.iter().all(|one| one.in_loop.is_zero()) {
             return queues;
         }
-        let processes = living_by_time(program);
-        let (busiest, others) = processes.split_at(processes.len().min(MAX_PROCESSES));
-        let mut reasons = BTreeSet::from_iter(processes.is_empty().then(|| "it has ended".into()));
-        for &pid in busiest {
-            match self.read_tasks(pid, &mut queues) {
-                Ok(gaps) => reasons.extend(gaps),
-                Err(error) => reasons.extend(error.to_string().lines().next().map(String::from)),
-            }
-        }
-        if reasons.is_empty() && !others.is_empty() {
-            reasons.insert(format!(
-                "the tasks of {} were not read",
-                counted(others.len() as u64, "quieter process", "quieter processes")
-            ));
-        }
+        let reasons = read_busiest(program, |pid| self.read_tasks(pid, &mut queues));
         let words = |reason| {
             format!("requests that queue in an event loop of {}, on no thread: {reason}", program.name)
         };

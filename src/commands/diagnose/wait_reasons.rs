@@ -1,23 +1,26 @@
 //! The tasks that queue for mutexes, pools and channels, by the reasons that their scheduler notes. A recording of
 //! threads does not see them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::snapshots::{Snapshots, wait_in};
-use crate::diagnosis::evidence::{ActivityTime, Queue};
+use super::snapshots::{Snapshots, read_busiest, wait_in};
+use crate::analysis::diagnose::Diagnose;
+use crate::diagnosis::evidence::{ActivityTime, Program, Queue};
 use crate::host::host;
 use crate::inferior::Inferior;
 use crate::inspect::dump::{Contents, Dump};
 use crate::inspect::file_locks::FileLocks;
+use crate::recorder::Recorder;
 use crate::runtime::{Awaited, Loaded, QueueEvidence, Runtime};
 use crate::units::Pid;
 
-/// Returns the waits that are not judged, if one of the runtimes notes why its tasks wait.
-pub(super) fn unjudged(runtimes: &Loaded) -> Option<&'static str> {
-    with_reasons(runtimes).map(|(_, unjudged)| unjudged)
+/// Gives each process with a runtime that notes why its tasks wait, and the waits that are not judged even so.
+pub(super) fn unjudged(recorder: &Recorder<Diagnose>) -> impl Iterator<Item = (Pid, &'static str)> {
+    recorder.living().filter_map(|pid| Some((pid, with_reasons(recorder.runtimes(pid)?)?.1)))
 }
 
 fn with_reasons(runtimes: &Loaded) -> Option<(&dyn Runtime, &'static str)> {
@@ -28,14 +31,27 @@ fn with_reasons(runtimes: &Loaded) -> Option<(&dyn Runtime, &'static str)> {
 }
 
 impl Snapshots<'_> {
-    pub(super) fn queues_by_reason(&self, pid: Pid) -> Option<Vec<Queue>> {
+    pub(super) fn add_queues_by_reason(&self, program: &mut Program) {
+        let mut queues = Vec::new();
+        let gaps = read_busiest(program, |pid| {
+            queues.extend(self.queues_by_reason(pid)?);
+            Ok(BTreeSet::new())
+        });
+        let words =
+            |gap| format!("which tasks of {} queue for a mutex, a pool or a channel: {gap}", program.name);
+        program.tasks.unseen = gaps.into_iter().map(words).collect();
+        program.queues = queues;
+    }
+
+    fn queues_by_reason(&self, pid: Pid) -> Result<Vec<Queue>> {
         const SNAPSHOTS: usize = 8;
         const INTERVAL: Duration = Duration::from_millis(70);
         /// Every stack is kept until it is named, so a crowd gets fewer snapshots.
         const ENOUGH_STACKS: usize = 20_000;
-        let inferior = Inferior::live(pid, self.names.debug_dirs.clone()).ok()?;
+        let inferior = Inferior::live(pid, self.names.debug_dirs.clone())?;
         let runtimes = Loaded::of(&inferior);
-        let reader = with_reasons(&runtimes)?.0.task_reader(&inferior)?.ok()?;
+        let reader = with_reasons(&runtimes).and_then(|(runtime, _)| runtime.task_reader(&inferior));
+        let reader = reader.context("its tasks cannot be read")??;
         let (mut taken, mut tasks) = (0, Vec::new());
         while taken < SNAPSHOTS && tasks.len() < ENOUGH_STACKS {
             host().sleep(INTERVAL * u32::from(taken > 0));
@@ -43,7 +59,7 @@ impl Snapshots<'_> {
             taken += 1;
         }
         let contents = Contents { threads: Vec::new(), tasks, file_locks: FileLocks::default() };
-        let dump = Dump::of(&inferior, &Loaded::default(), contents, self.stacks, self.names).ok()?;
+        let dump = Dump::of(&inferior, &Loaded::default(), contents, self.stacks, self.names)?;
         let mut queues = BTreeMap::<Awaited, Queue>::new();
         let mut sightings = FxHashMap::<&str, usize>::default();
         for group in dump.tasks.chunk_by(|one, next| (one.stack, &one.state) == (next.stack, &next.state)) {
@@ -68,6 +84,6 @@ impl Snapshots<'_> {
                 .filter(|task| sightings.get(&*task.id) == Some(&taken) && ids.remove(&task.id));
             queue.deadlocked = in_cycles.map(|task| wait_in(&dump.stacks, task.stack)).collect();
         }
-        Some(queues.into_values().collect())
+        Ok(queues.into_values().collect())
     }
 }
