@@ -167,6 +167,7 @@ fn in_java() {
 /// A stock JVM does not say which inlined method is running, so the time goes to the direct caller, with a note.
 fn a_java_method_that_is_inlined_is_blamed_through_its_caller_with_a_note() {
     let lab = Lab::with_bpf();
+    take_precedence();
     let (java, _) = &javas(&lab)[0];
     let target = lab.start(&format!("{java} -Xbatch Troubles cpu"));
     target.wait_for_cpu(0.5);
@@ -224,6 +225,7 @@ fn a_launched_programs_goroutines_are_read_or_said_not_to_be() {
 fn nothing_is_said_of_a_neighbours_runtime() {
     require_interpreters("python");
     let lab = Lab::with_bpf();
+    take_precedence();
     build_go(&lab, &system_go(), "", "troubles");
     let _neighbour = lab.start_working(&format!("taskset -c 0 {SYSTEM_PYTHON} -c 'while True: pass'"));
     let diagnosis = Diagnosis::of(&lab, &lab.start("taskset -c 0 ./troubles lock"), BRIEFLY);

@@ -33,20 +33,21 @@ fn every_hit_of_a_probe_is_counted_under_its_whole_stack() {
 }
 
 #[track_caller]
-fn assert_each_page_faults(stacks: &Stacks, allowance: f64) {
+fn assert_each_page_faults(stacks: &Stacks) {
     bounds::measured(stacks.weight("main;touch_pages"), 500.0)
-        .allowing(allowance, "faults in the code, and each CPU's unfinished period")
-        .assert(2.0 * allowance, stacks);
+        .allowing(0.01, "faults in the code")
+        .assert(0.02, stacks);
 }
 
 fn page_faults_are_counted_with_or_without_privileges() {
     let lab = Lab::new();
     lab.build("calls");
     for capture in lab.captures() {
-        for (pace, allowance) in [("", 0.01), ("-c 5", 0.1)] {
-            let stacks = lab.profile(capture, &format!("-e page-faults {pace} -- ./calls pages")).stacks();
-            assert_each_page_faults(&stacks, allowance);
-        }
+        let faults = |pace| lab.profile(capture, &format!("-e page-faults {pace} -- ./calls pages")).stacks();
+        assert_each_page_faults(&faults(""));
+        // A CPU's counter also counts the faults of other processes, so which of the target's are taken is chance.
+        let some = faults("-c 5");
+        bounds::weight(some.weight("main;touch_pages"), 500.0, 5.0).assert(0.7, &some);
         assert!(
             lab.profile(capture, "-e faults -F 2000 -- ./calls pages").stacks().weight("touch_pages") > 100.0
         );
@@ -69,7 +70,7 @@ fn other_processes_faults_do_not_set_the_targets_pace() {
     // The target stays below this rate, so each of its faults counts, whatever the profiler's own do.
     for _ in 0..3 {
         let stacks = lab.profile(Capture::Bpf, "-e faults -F 9999 -- ./calls pages").stacks();
-        assert_each_page_faults(&stacks, 0.01);
+        assert_each_page_faults(&stacks);
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
+use crate::support::precedence::take_precedence;
 use crate::support::{Capture, Lab, Running, Stacks, Stat, has, is_root, require_installed, run, wait_until};
 
 fn bad_usage_names_the_remedy() {
@@ -122,6 +123,7 @@ fn a_signal_or_the_targets_end_writes_the_profile_so_far() {
 fn a_launched_command_gives_its_status_and_is_never_orphaned() {
     let lab = Lab::new();
     lab.build("chain");
+    take_precedence();
     for (ending, status) in [("exit 7", 7), ("kill -SEGV $$", 139)] {
         let profile =
             run(&mut lab.shell(&format!("ulimit -c 0; $PROFILE -f -- sh -c './chain 0.2; {ending}'")));
@@ -172,6 +174,7 @@ fn a_terminal_gets_progress_the_hottest_functions_and_a_new_file() {
     require_installed("script");
     let lab = Lab::new();
     lab.build("chain");
+    take_precedence();
     let target = lab.start("./chain");
     let screen = lab.sh(&format!("touch profile-1.svg; TERM=xterm script -qec 'stty cols 100 rows 24; $PROFILE -p {} -t 1' /dev/null", target.pid())).stdout;
     for words in ["█", " samples", "spin", "wrote ./profile-2.svg"] {

@@ -168,7 +168,7 @@ fn goroutines_are_deadlocked_only_in_a_cycle_of_known_holders() {
 crate::tests! {
     #[long] #[sleeps] #[slow] only_a_hang_that_cannot_end_is_a_deadlock_in_python,
     #[sleeps] only_a_hang_that_cannot_end_is_a_deadlock_in_ruby,
-    #[long] only_a_hang_that_cannot_end_is_a_deadlock_in_java,
+    #[long] #[sleeps] only_a_hang_that_cannot_end_is_a_deadlock_in_java,
     #[sleeps] a_hang_that_no_rule_can_judge_is_named_as_not_looked_at,
     #[long] #[sleeps] #[slow] a_dump_names_the_cycle_in_each_python_ruby_and_java,
     #[sleeps] a_thread_that_waits_on_a_condition_holds_its_other_locks,

@@ -86,6 +86,7 @@ fn the_gil_is_a_lock_even_where_it_has_no_name() {
 
 fn in_java() {
     let lab = Lab::new();
+    take_precedence();
     for (java, _) in javas(&lab) {
         let target = lab.start(&format!("{java} Locks"));
         for capture in lab.usual_captures() {

@@ -2,6 +2,7 @@
 
 use crate::harness::figures::assert_time;
 use crate::support::dump::Dump;
+use crate::support::precedence::take_precedence;
 use crate::support::programs::{Workload, javas, pythons, start_postgres};
 use crate::support::runtimes::Language;
 use crate::support::{
@@ -195,6 +196,7 @@ fn in_ruby() {
 
 fn in_java() {
     let lab = Lab::with_bpf();
+    take_precedence();
     for (java, _) in javas(&lab) {
         let target = lab.start(&format!("{java} Locks"));
         let locks = [

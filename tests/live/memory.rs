@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use crate::support::precedence::take_precedence;
 use crate::support::programs::javas;
 use crate::support::store::Store;
 use crate::support::{KNOWN_ALLOCATIONS, Lab, Running, bounds, require_installed, run, wait_until};
@@ -146,6 +147,7 @@ fn top_and_a_trigger_show_all_that_is_held() {
 fn a_heap_that_is_not_seen_is_named_in_the_picture_and_the_summary() {
     require_installed("go python3");
     let lab = Lab::with_bpf();
+    take_precedence();
     let (java, _) = javas(&lab).remove(0);
     lab.build_once("go build -ldflags '-s -w' -o busy $FIXTURES/programs/busy.go");
     lab.build_with("heap", "-O2 -static -s");

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::TcpStream;
 
 use crate::support::diagnosis::Diagnosis;
-use crate::support::precedence::turn_to_be_busy;
+use crate::support::precedence::{take_precedence, turn_to_be_busy};
 use crate::support::programs::{build_go, free_port, get, pythons, system_go, wait_for_port};
 use crate::support::runtimes::{Language, SYSTEM_PYTHON, require_interpreters};
 use crate::support::sampling::at_once;
@@ -55,6 +55,7 @@ fn in_threads_and_tasks() {
 fn tasks_are_read_in_the_processes_that_are_left() {
     require_interpreters("python");
     let lab = Lab::with_bpf();
+    take_precedence();
     let workers = format!("while {SYSTEM_PYTHON} -S -c 'sum(range(3_000_000))'; do :; done");
     let target = lab.start(&format!("sh -c \"{workers} & exec {SYSTEM_PYTHON} {PROGRAM} tasks-limited\""));
     let diagnosis = Diagnosis::of(&lab, &target, 1.0);
@@ -134,6 +135,7 @@ fn goroutines_queue_only_at_one_channel_that_is_a_resource() {
 fn tasks_that_are_not_read_are_said_to_be() {
     let Some(node) = Language::Node.usual() else { return };
     let lab = Lab::with_bpf();
+    take_precedence();
     let target = lab.start(&format!("{} $FIXTURES/programs/troubles.js serve {}", node.command, free_port()));
     let said = lab.sh(&format!("$PROFILE diagnose -t 0.3 -p {}", target.pid())).stdout;
     assert!(said.contains("Not looked at: requests that queue in an event loop of "), "{said}");

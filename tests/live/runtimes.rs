@@ -193,11 +193,18 @@ fn calls_from_c_are_interleaved_and_names_survive_a_moving_collection() {
         // On one CPU, Python's two threads get equal time whatever else runs.
         let program = format!("taskset -c 0 {}", interpreter.handlers("tangle 60"));
         let stacks = by_name(lab.sample_script("", &program, 800));
-        // V8 may have inlined `tangle` in its caller, and not have recorded that.
+        // V8 does not record what it has inlined at a call, either in `tangle`'s caller or in the callback.
         let inlined = callers.replace("tangle;sort [C]", "[unrecorded inlining]_[j];sort [C]");
-        let forms = BTreeSet::from([callers, &inlined]).into_iter();
+        let forms = [callers, &inlined]
+            .map(|callers| [callers.into(), format!("{callers};[unrecorded inlining]_[j]")]);
+        let forms = BTreeSet::from_iter(
+            forms
+                .into_iter()
+                .flatten()
+                .filter(|form| form == callers || interpreter.language == Language::Node),
+        );
         bounds::share(
-            forms.map(|callers| stacks.weight(&format!("{callers};{leaf}"))).sum(),
+            forms.iter().map(|callers| stacks.weight(&format!("{callers};{leaf}"))).sum(),
             stacks.weight(leaf),
             1.0,
         )

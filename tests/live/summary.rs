@@ -1,11 +1,13 @@
 //! Whether the summary and the text say what the user has to know.
 
+use crate::support::precedence::take_precedence;
 use crate::support::programs::start_redis;
 use crate::support::{Capture, Lab, Running, require_installed};
 
 fn an_interpreter_that_cannot_be_read_is_named() {
     require_installed("lua5.4 pypy3 redis-server");
     let lab = Lab::with_bpf();
+    take_precedence();
     lab.sh("$PROFILE -f -- lua5.4 -e 'for _ = 1, 1e8 do end'").assert_says("for PUC Lua that cannot be read");
     let pypy = lab.start(r#"pypy3 -c $'print("ready", flush=True)\nwhile True: sum(range(1000))'"#);
     check_unread(&lab, &pypy, "PyPy");

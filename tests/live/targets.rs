@@ -3,6 +3,7 @@
 use std::fs;
 
 use crate::harness::figures::assert_ticks;
+use crate::support::precedence::turn_to_be_busy;
 use crate::support::{Capture, Cgroup, Lab, has, require, run};
 
 /// Five times the default rate. Small copies let a user's small ring hold enough samples.
@@ -142,6 +143,7 @@ fn a_cgroup_admits_its_members_alone() {
 /// The namespace is the filter: the profiler drops every task that has no number in it.
 fn inside_a_pid_namespace_the_whole_machine_is_that_namespace() {
     let lab = Lab::new();
+    let _turn = turn_to_be_busy();
     require(lab.has_namespaces());
     lab.build("chain");
     lab.build("split");

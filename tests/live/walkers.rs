@@ -6,6 +6,7 @@ use std::fs;
 use aya::programs::loaded_programs;
 use rustix::process::Signal;
 
+use crate::support::precedence::take_precedence;
 use crate::support::runtimes::by_name;
 use crate::support::{Capture, Lab, Running, has, require, wait_until};
 
@@ -30,6 +31,7 @@ fn start_lua_in_python(lab: &Lab) -> Running {
 
 fn a_process_with_two_interpreters_gets_the_frames_of_both() {
     let lab = Lab::with_bpf();
+    take_precedence();
     let target = start_lua_in_python(&lab);
     let stacks = by_name(lab.profile(Capture::Bpf, &format!("-p {} -t 0.5", target.pid())).stacks());
     stacks.assert_share("outer;*;lua_pcall;*;inner", 0.9);

@@ -6,6 +6,7 @@ use std::fs;
 use regex::Regex;
 use rustix::process::Signal;
 
+use super::precedence::take_precedence;
 use super::{Cgroup, Finished, Lab, PROFILE, Running, pages, succeed};
 
 pub struct Page<'a> {
@@ -22,6 +23,8 @@ pub struct Page<'a> {
 
 impl<'a> Page<'a> {
     pub fn read(lab: &'a Lab, name: &str, section: &str) -> Self {
+        // A page's commands record for a fixed time, in which their target has to run.
+        take_precedence();
         lab.sh("mkdir -p bin; ln -sf $PROFILE bin/profile");
         let prelude = r#"exec < /dev/null; set -o pipefail; PATH=$PWD/bin:$PATH; sudo() { "$@"; }"#.into();
         Self { lab, commands: pages::commands(name, section).into(), prelude, cgroup: None, seconds: 1.0 }

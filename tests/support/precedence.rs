@@ -10,7 +10,8 @@ fn set_niceness(niceness: i32) {
     let _ = rustix::process::setpriority_process(None, niceness);
 }
 
-/// Puts this test's processes before those of ordinary tests. It suits a target that mostly sleeps.
+/// Puts this test's processes before those of ordinary tests. It suits a target that mostly sleeps, and one that has to
+/// run at all within a fixed time: an ordinary test may get a hundredth of a CPU while another has its turn.
 pub fn take_precedence() {
     set_niceness(-10);
 }
