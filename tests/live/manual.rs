@@ -80,9 +80,9 @@ fn it_is_slow_now_and_then() {
     require_installed("make");
     let lab = Lab::with_bpf();
     lab.build("spike");
-    let _turn = turn_to_be_busy();
     write_makefile(&lab);
     let mut page = Page::read(&lab, "now-and-then.md", "*");
+    let _turn = turn_to_be_busy();
     // It grows with each spike, so each command gets a new one.
     let spiky = || lab.start("./spike 20 0 0.25 < /dev/null");
     expect_each(&mut page, &spiky(), [";handle;", "<title>handle (", "<title>handle ("]);
