@@ -26,16 +26,26 @@ fn weight_in(stacks: &Stacks, function: &str) -> f64 {
     stacks.weight_where(|stack| stack.contains(&format!(";{function} (")))
 }
 
+fn passed_over(said: &Finished) -> f64 {
+    let line = said.stderr.lines().find(|line| line.contains("passed over"));
+    line.map_or(0.0, |line| line.split(' ').next().unwrap().replace(',', "").parse().unwrap())
+}
+
+#[track_caller]
+fn assert_three_to_one(said: &Finished, samples: f64, real_error: f64, program: &str) {
+    let stacks = said.stacks().without_runnable();
+    let [deep, shallow] = ["deep_part", "shallow_part"].map(|part| weight_in(&stacks, part));
+    bounds::share(samples * deep / (deep + shallow), samples, 0.75)
+        .allowing(0.02, "the recording cuts a round in two")
+        .assert(real_error, (program, deep, shallow, &said.stderr));
+    assert!(deep + shallow >= 0.9 * stacks.ticks(), "{program}: {deep} and {shallow}\n{}", said.stderr);
+}
+
 /// Weights may be microseconds or calls, so the samples are reckoned from the CPU time.
 #[track_caller]
 fn assert_split(lab: &Lab, flags: &str, program: &str, seconds: f64, real_error: f64) -> Finished {
     let said = record_work(lab, flags, program, seconds);
-    let (stacks, samples) = (said.stacks().without_runnable(), 999.0 * seconds);
-    let [deep, shallow] = ["deep_part", "shallow_part"].map(|part| weight_in(&stacks, part));
-    bounds::share(samples * deep / (deep + shallow), samples, 0.75)
-        .allowing(0.02, "the recording cuts a round in two")
-        .assert(real_error, (flags, program, deep, shallow, &said.stderr));
-    assert!(deep + shallow >= 0.9 * stacks.ticks(), "{program}: {deep} and {shallow}\n{}", said.stderr);
+    assert_three_to_one(&said, 999.0 * seconds, real_error, &format!("{flags} {program}"));
     said
 }
 
@@ -48,7 +58,15 @@ fn assert_within_budget(said: &Finished, percent: f64) {
 fn a_deep_stack_keeps_its_share_beside_a_shallow_one_in_every_language() {
     let lab = Lab::with_bpf();
     for program in descents() {
-        let said = assert_split(&lab, "", &format!("{program} 2000 split"), 0.6, 0.15);
+        let command = format!("{program} 2000 split");
+        // Node's loader makes the shallow part's stack deep too. Both are then drawn by lot, so only the copies count.
+        let said = if program.ends_with(".js") {
+            let said = record_work(&lab, "", &command, 3.0);
+            assert_three_to_one(&said, said.stacks().ticks() - passed_over(&said), 0.2, &command);
+            said
+        } else {
+            assert_split(&lab, "", &command, 0.6, 0.15)
+        };
         said.assert_says("deep stacks were passed over");
         assert_within_budget(&said, 3.0);
     }
@@ -68,9 +86,7 @@ fn the_room_that_ruby_reserves_in_a_threads_stack_is_not_copied() {
         "/usr/bin/ruby -e 'def spin = loop {}; puts :ready; $stdout.flush; Thread.new { spin }.join'";
     let said = record_work(&lab, "-F 299", program, 0.6);
     said.stacks().assert_all_in("[libc.so.6];*;rb_vm_invoke_proc;*;spin (-e:1)_[j]");
-    let line = said.stderr.lines().find(|line| line.contains("passed over"));
-    let passed_over = line.map_or(0, |line| line.split(' ').next().unwrap().parse().unwrap());
-    assert!(passed_over < 60, "{}", said.stderr);
+    assert!(passed_over(&said) < 60.0, "{}", said.stderr);
 }
 
 fn deep_stacks_keep_their_share_of_wall_clock_time_and_of_events() {
