@@ -211,7 +211,8 @@ fn installed_from_the_package_or_from_git_it_does_the_main_job() {
     let cargo =
         format!("export CARGO_TARGET_DIR={checkout}/target/install CARGO_PROFILE_DEV_OPT_LEVEL=0; cargo");
     lab.sh(&format!("{cargo} package --allow-dirty --no-verify --manifest-path {checkout}/Cargo.toml; tar xf $CARGO_TARGET_DIR/package/*.crate"));
-    lab.sh(&format!("cp -r flame-profile-* repository; cd repository; rm Cargo.toml*; cp {checkout}/Cargo.toml .; git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm test"));
+    // Unlike the package, a repository has the whole workspace.
+    lab.sh(&format!("cp -r flame-profile-* repository; cd repository; rm Cargo.toml*; cp {checkout}/Cargo.{{toml,lock}} .; mkdir -p tests; cp -r {checkout}/tests/fuzz tests; git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm test"));
     for source in ["--path flame-profile-*", "--git file://$PWD/repository flame-profile"] {
         lab.sh(&format!("{cargo} install --locked --debug --force --root installed {source}"));
         lab.sh("installed/bin/profile -f -- ./split 0.5").stacks().assert_at_least("main;large", 0.5);
