@@ -67,6 +67,7 @@ fn each_command_of_the_page_answers_its_question() {
     let counts = Vec::<u32>::from_iter(counts);
     let from_its_writer = writers.matches("save_user (site.lua:20)_[j]\n        remember (site.lua:28)_[j]");
     assert_eq!((counts.iter().sum(), from_its_writer.count()), (3, counts.len()), "{writers}");
+    assert!(!writers.contains("save_other"), "{writers}");
 
     let requests = page.run_next("Request latency", &nginx, each_thrice).stdout;
     assert!(requests.contains("count: 15\n"), "{requests}");
