@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use crate::harness::troubles::{AT_LENGTH, BRIEFLY, Case, is_as_expected, slow_peer};
+use crate::harness::troubles::{AT_LENGTH, BRIEFLY, Case, is_as_expected};
 use crate::support::diagnosis::Diagnosis;
 use crate::support::precedence::{take_precedence, turn_to_be_busy};
-use crate::support::programs::{HELLO, Site, build_go, javas, start_nginx, system_go};
+use crate::support::programs::{HELLO, Site, build_go, javas, slow_peer, start_nginx, system_go};
 use crate::support::runtimes::{Language, SYSTEM_PYTHON, require_interpreters};
 use crate::support::sampling::at_once;
 use crate::support::{
@@ -48,7 +48,7 @@ fn assert_first(lab: &Lab, target: &Running, seconds: f64, case: Case<'_>) -> Di
 /// The `busy` cases are watched in turn, and the `quiet` ones at once.
 fn assert_each_is_first(lab: &Lab, program: &str, busy: &[Case<'_>], quiet: &[Case<'_>]) {
     let check = |&(name, kind, function, words): &Case<'_>, seconds| {
-        let port = slow_peer().to_string();
+        let port = slow_peer(0).to_string();
         let target = lab.start(&format!("{program} {name} {port}"));
         assert_first(lab, &target, seconds, (name, kind, function, &words.replace("PORT", &port)));
     };

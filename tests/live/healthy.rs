@@ -1,9 +1,11 @@
 //! `profile diagnose`, on servers that have no trouble.
 
-use crate::harness::troubles::{AT_LENGTH, BRIEFLY, slow_peer};
+use crate::harness::troubles::{AT_LENGTH, BRIEFLY};
 use crate::support::diagnosis::Diagnosis;
 use crate::support::precedence::turn_to_be_busy;
-use crate::support::programs::{HELLO, free_port, javas, start_nginx, start_postgres, start_redis};
+use crate::support::programs::{
+    HELLO, free_port, javas, slow_peer, start_nginx, start_postgres, start_redis,
+};
 use crate::support::runtimes::{Language, SYSTEM_PYTHON, require_interpreters};
 use crate::support::sampling::at_once;
 use crate::support::{Lab, Running, all_versions, representative, require_installed};
@@ -38,7 +40,7 @@ fn a_subscriber_that_only_listens_gets_no_finding_in_any_network() {
         "import os, socket; os.system('ip link set lo up'); s = socket.create_server(('127.0.0.1', 7000))";
     let subscribe = "s.set_inheritable(True); os.execl('troubles', 'troubles', 'subscriber', '7000')";
     let programs = [
-        format!("./troubles subscriber {}", slow_peer()),
+        format!("./troubles subscriber {}", slow_peer(0)),
         format!("unshare --net {SYSTEM_PYTHON} -c \"{listen}; {subscribe}\""),
     ];
     at_once(programs, |program| assert_no_finding_while_idle(&lab, &lab.start(&program)));

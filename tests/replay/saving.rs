@@ -3,18 +3,17 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::thread::{sleep, spawn};
+use std::thread::sleep;
 use std::time::Duration;
 
 use crate::deck::tape::{self, Tape};
 use crate::deck::{SAVE, files};
 use crate::replay::{Replay, product, without_cost};
 use crate::scenes::{self, Scene};
+use crate::support::programs::slow_peer;
 use crate::support::store::Store;
 use crate::support::{Cgroup, Running, fixture};
 
@@ -46,7 +45,7 @@ pub fn save(names: &[String]) {
         fs::remove_dir_all(tape::directory()).unwrap();
     }
     fs::create_dir_all(files::directory()).unwrap();
-    let peer = slow_peer();
+    let peer = slow_peer(7000);
     for scene in scenes::ALL.iter().filter(|scene| names.is_empty() || names.contains(&scene.name.into())) {
         save_scene(scene, peer);
     }
@@ -109,22 +108,6 @@ fn new_cgroup(controller: &str) -> Cgroup {
     let path = mount.join(if controller == "cpu" { "profile-quota" } else { "profile-test" });
     fs::create_dir_all(&path).unwrap();
     Cgroup(path)
-}
-
-/// Starts a server that answers each byte after 60 ms, but never a question mark. Returns its port.
-fn slow_peer() -> u16 {
-    const PORT: u16 = 7000;
-    let listener = TcpListener::bind(("127.0.0.1", PORT)).unwrap();
-    spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let mut byte = [0];
-            while client.read(&mut byte).is_ok_and(|length| length > 0) {
-                sleep(Duration::from_millis(60));
-                let _ = client.write_all(if byte == *b"?" { b"" } else { b"y" });
-            }
-        }
-    });
-    PORT
 }
 
 fn remove_unused_files() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::thread::{sleep, spawn};
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -38,7 +39,7 @@ impl Drop for Workload {
         self.load.take();
         // PostgreSQL's children leave its group, so it has to take them down itself.
         self.program.signal(Signal::INT);
-        std::thread::sleep(Duration::from_millis(300));
+        sleep(Duration::from_millis(300));
         let _ = std::fs::remove_file(format!("/tmp/perf-{}.map", self.program.pid()));
     }
 }
@@ -278,4 +279,20 @@ pub fn get(port: u16, path: &str) {
     server.write_all(request.as_bytes()).unwrap();
     server.read_to_end(&mut answer).unwrap();
     assert!(answer.starts_with(b"HTTP/1.1 200"), "{path}: {}", String::from_utf8_lossy(&answer));
+}
+
+/// Starts a server that answers each byte but `?` after 60 ms, and returns its port. With 0, that is any free one.
+pub fn slow_peer(port: u16) -> u16 {
+    let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let mut byte = [0];
+            while client.read(&mut byte).is_ok_and(|length| length > 0) {
+                sleep(Duration::from_millis(60));
+                let _ = client.write_all(if byte == *b"?" { b"" } else { b"y" });
+            }
+        }
+    });
+    port
 }

@@ -1,10 +1,5 @@
 //! What the tests of `profile diagnose` share.
 
-use std::io::{Read, Write};
-use std::net::TcpListener;
-use std::thread::{sleep, spawn};
-use std::time::Duration;
-
 use crate::support::diagnosis::Finding;
 
 /// A target that keeps a CPU busy is watched for this many seconds, and one that mostly sleeps for longer.
@@ -19,20 +14,4 @@ pub fn is_as_expected(finding: Finding<'_>, (_, kind, functions, words): Case<'_
     finding.kind() == kind
         && functions.split('|').any(|end| finding.functions().ends_with(&Vec::from_iter(end.split(';'))))
         && finding.summary().contains(words)
-}
-
-/// Starts a server that answers each byte but `?` after 60 ms, and returns its port.
-pub fn slow_peer() -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let mut byte = [0];
-            while client.read(&mut byte).is_ok_and(|length| length > 0) {
-                sleep(Duration::from_millis(60));
-                let _ = client.write_all(if byte == *b"?" { b"" } else { b"y" });
-            }
-        }
-    });
-    port
 }
